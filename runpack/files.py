@@ -1,0 +1,57 @@
+"""File operations that stay correct when a process dies halfway."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path, PurePath
+from typing import IO
+
+from runpack.report import Advance
+
+CHUNK = 1 << 20
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a name beside `path`; what is written there replaces `path` only if the block succeeds."""
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as partial:
+        partial.write_bytes(content)
+
+
+def chunks(stream: IO[bytes], advance: Advance | None = None) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK):
+        yield chunk
+        if advance:
+            advance(len(chunk))
+
+
+def sha256_of(path: Path, advance: Advance | None = None) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        for chunk in chunks(stream, advance):
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def identity(status: os.stat_result) -> str:
+    """A text that changes whenever the file does, even if its modification time is set back."""
+    return f"{status.st_dev}:{status.st_ino}:{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+
+
+def is_within(path: str | PurePath, folder: str | PurePath) -> bool:
+    """Whether `path` is `folder` or lies below it, by name alone."""
+    return f"{path}/".startswith(f"{str(folder).rstrip('/')}/")

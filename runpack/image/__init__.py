@@ -1,0 +1,1 @@
+"""Turns an image source into a base and layers."""
