@@ -25,7 +25,7 @@ def names_of(folder: Path, *also: Path) -> tuple[str, ...]:
     """
     real = os.path.realpath(folder)
     candidates = {os.path.abspath(folder), *_through_other_mounts(real)}
-    for seen in (os.environ.get("PWD", "/"), os.environ.get("HOME", "/"), *also):
+    for seen in [os.environ.get("PWD", "/"), os.environ.get("HOME", "/"), *map(str, also)]:
         logical = Path(os.path.abspath(seen))
         for ancestor in (logical, *logical.parents):
             target = os.path.realpath(ancestor)
