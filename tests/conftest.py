@@ -1,0 +1,118 @@
+"""Fixtures over tests/stack. docs/development.md describes them."""
+
+import os
+import secrets
+from contextlib import contextmanager
+
+import pytest
+
+from tests.stack import account, tools, workspace, workstation
+from tests.stack.cluster import NODES, VARIABLE, attached_or_started
+from tests.stack.system import IS_ROOT, area
+from tests.stack.user import User
+
+
+def pytest_addoption(parser):
+    parser.addoption("--keep-files", action="store_true", help="leave each test user's folder to look at")
+
+
+def pytest_configure():
+    os.umask(0o022)  # the ordinary user has to read what the tests write
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    return _forbid_skips_in_ci((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return _forbid_skips_in_ci((yield))
+
+
+def _forbid_skips_in_ci(report):
+    if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
+        _file, _line, reason = report.longrepr
+        report.outcome, report.longrepr = "failed", f"CI=true allows no skips. {reason}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def apptainer():
+    return tools.apptainer()
+
+
+@pytest.fixture(scope="session")
+def train_venv():
+    return tools.train_venv()
+
+
+@pytest.fixture(scope="session")
+def tiny_venv(_session_folder):
+    return tools.empty_venv(_session_folder / "tiny-venv")
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if not IS_ROOT:
+        pytest.skip("the Slurm cluster is made of namespaces and cgroups, which need root")
+    with attached_or_started() as running:
+        yield running
+
+
+@pytest.fixture
+def breakable_cluster(cluster, slurm_user):
+    """For a test that kills a node or the controller. Repaired before `slurm_user` cancels its jobs."""
+    if os.environ.get(VARIABLE):
+        pytest.skip(f"would break the cluster for the others who share it through {VARIABLE}")
+    yield cluster
+    cluster.start_controller()
+    for name in NODES:
+        cluster.start_node(name)
+
+
+@pytest.fixture
+def user(_workstation, _new_user):
+    host, system_path = _workstation
+    with _new_user(host, system_path) as person:
+        yield person
+
+
+@pytest.fixture
+def slurm_user(cluster, _new_user):
+    with _new_user(cluster.head, workstation.SYSTEM_PATH, cluster.env) as person:
+        yield person
+        person.kill_processes()  # first, or they might submit more
+        cluster.cancel_jobs_in(person.dir)
+
+
+@pytest.fixture(scope="session")
+def _session_folder():
+    with workspace.temporary("pytest") as folder:
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def _workstation(_session_folder):
+    return workstation.prepare(_session_folder)
+
+
+@pytest.fixture(scope="session")
+def _new_user(_session_folder, apptainer, pytestconfig):
+    runpack_bin = tools.install_runpack(_session_folder / "cli")
+    store = account.make_folder(_session_folder / "store")
+    keep = pytestconfig.getoption("keep_files")
+
+    @contextmanager
+    def new_user(host, system_path, env=None):
+        folder = (area("kept") if keep else _session_folder) / f"user-{secrets.token_hex(4)}"
+        print(f"the user's folder is {folder}")
+        path = f"{runpack_bin}:{apptainer.program.parent}:{system_path}"
+        person = User(folder, host=host, path=path, env=env)
+        person.share_store(store)
+        yield person
+        person.kill_processes()
+        if not keep:
+            workspace.delete_tree(folder)
+
+    return new_user

@@ -1,0 +1,80 @@
+"""Programs for the ordinary user. The slow ones are built once and found again by their requirements."""
+
+import hashlib
+import inspect
+import shutil
+import sys
+from pathlib import Path
+from string import Template
+
+from runpack import apptainer as runtime
+from tests.stack.system import CHECKOUT, FILES, IS_ROOT, area, call, locked
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # comes with pytest
+
+# Root's own interpreter may be inside its home, where the ordinary user cannot read it.
+PYTHON = Path("/usr/bin/python3" if IS_ROOT else sys._base_executable)
+
+
+def apptainer():
+    prefix = _cached("apptainer", inspect.getsource(runtime.install), runtime.install)
+    return runtime.Apptainer(prefix / "bin/singularity")
+
+
+def train_venv():
+    lines = (FILES / "train-requirements.txt").read_text().splitlines()
+    return _cached_venv("train", [line for line in lines if line and not line.startswith("#")])
+
+
+def empty_venv(folder):
+    call(PYTHON, "-m", "venv", "--without-pip", folder)
+    return folder
+
+
+def install_runpack(folder):
+    """Install the checkout as it is now. Returns a folder for PATH that holds only the command."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    dependencies = _cached_venv("dependencies", project["dependencies"])
+    venv = empty_venv(folder / "venv")
+    packages, python = _site_packages(venv), venv / "bin/python"
+    (packages / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
+    shutil.copytree(CHECKOUT / "runpack", packages / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
+    call("chmod", "-R", "a+rX", packages)
+    call(python, "-m", "compileall", "-q", packages)
+
+    module, function = project["scripts"]["runpack"].split(":")
+    script = Template((FILES / "entry-point.in").read_text())
+    command = folder / "bin/runpack"
+    command.parent.mkdir()
+    command.write_text(script.substitute(python=python, module=module, function=function))
+    command.chmod(0o755)
+    return command.parent
+
+
+def _site_packages(venv):
+    return next(venv.glob("lib/python*/site-packages"))
+
+
+def _cached_venv(name, requirements):
+    def build(folder):
+        call(PYTHON, "-m", "venv", folder)
+        call(folder / "bin/python", "-m", "pip", "install", *requirements)
+
+    return _cached(name, repr([PYTHON.resolve(), requirements]), build)
+
+
+def _cached(name, requirements, build):
+    """Each version has its own folder, so a rebuild never pulls a tool from under another test run."""
+    folder = area("tools") / f"{name}-{hashlib.sha256(requirements.encode()).hexdigest()[:10]}"
+    complete = folder.with_suffix(".complete")
+    with locked(folder.with_suffix(".lock")):
+        if not (complete.exists() and folder.exists()):
+            print(f"building {folder}", file=sys.stderr)
+            complete.unlink(missing_ok=True)
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)  # in place, since neither a venv nor a conda prefix can be moved
+            complete.touch()
+    return folder
