@@ -33,6 +33,8 @@ class Host:
             (self.folder / name).write_text(Path("/etc", name).read_text() + line)
         # Debian's default, and a trap: this address is of no use to the other nodes.
         (self.folder / "hosts").write_text(f"127.0.1.1 {self.name}\n{known_hosts}")
+        lookup = "passwd: files\ngroup: files\nhosts: files" + ("\n" if own_network else " dns\n")
+        (self.folder / "nsswitch.conf").write_text(lookup)
         namespaces = ["--mount", "--uts", *(["--net"] if own_network else [])]
         call("setsid", "--wait", "unshare", *namespaces, "bash", FILES / "boot.sh", self.folder)
 
@@ -77,14 +79,13 @@ class Host:
                     os.kill(pid, signal.SIGKILL)
             return not pids
 
+        if self._cgroup.exists():
+            self.freezer("thaw")  # a suspended job cannot die
         wait_for(none_left, 60, f"the processes of {self.name} to die")
 
     def remove(self):
-        cgroup = self.folder / "cgroup"
-        if cgroup.exists():
-            self.freezer("thaw")  # a suspended job cannot die
         self.kill_processes()
-        if cgroup.exists():
+        if self._cgroup.exists():
             self.freezer("remove")
         if holder := self.holder:
             os.kill(holder, signal.SIGKILL)
@@ -94,4 +95,8 @@ class Host:
         """Act on this host's own branch of the cgroup tree, where Slurm tracks its jobs."""
         branch = f"runpack-{self.folder.parents[1].name}-{self.name}"
         enter = self.as_root() if action == "attach" else ["unshare", "--mount"]
-        call(*enter, "bash", FILES / "freezer.sh", action, self.folder / "cgroup", branch)
+        call(*enter, "bash", FILES / "freezer.sh", action, self._cgroup, branch)
+
+    @property
+    def _cgroup(self):
+        return self.folder / "cgroup"

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$1"
 
 echo "${PWD##*/}" >/proc/sys/kernel/hostname
-for file in passwd group hosts; do
+for file in passwd group hosts nsswitch.conf; do
     mount --bind "$file" "/etc/$file"
 done
 mount -t tmpfs tmpfs /dev/shm
@@ -15,5 +15,5 @@ mount -t tmpfs tmpfs dev
 mknod --mode=666 dev/fuse c 10 229
 mount --bind dev/fuse /dev/fuse
 
-sleep infinity </dev/null &>/dev/null &
+sleep infinity &>/dev/null &
 echo $! >holder.pid
