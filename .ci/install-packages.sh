@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that the tests need and this machine lacks.
+set -euo pipefail
+
+packages=(
+    slurmctld slurmd slurm-client munge iproute2 # the cluster
+    python3-venv                                 # an interpreter that the ordinary user can read
+    g++ python3-dev libibverbs1 ibverbs-providers ca-certificates # what a host image takes along
+    git git-lfs make
+)
+
+# Without root the tests that need these skip. Other distributions install their own.
+if ((EUID != 0)) || ! command -v apt-get >/dev/null; then
+    exit 0
+fi
+
+missing=()
+for package in "${packages[@]}"; do
+    status=$(dpkg-query --show --showformat='${db:Status-Status}\n' "$package" 2>/dev/null || true)
+    grep -qx installed <<<"$status" || missing+=("$package")
+done
+
+if ((${#missing[@]})); then
+    apt-get update -qq
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}"
+fi

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+DEV := .venv/bin
+DEMO := $(CURDIR)/.demo
+
+.PHONY: test lint cluster demo system-packages
+
+# make test ARGS='tests/test_stack.py -x'
+test: system-packages .venv/installed
+	$(DEV)/pytest $(ARGS)
+
+lint: .venv/installed
+	$(DEV)/ruff check
+	$(DEV)/ruff format --check
+	$(DEV)/mypy
+	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 $(DEV)/shellcheck
+
+cluster: system-packages .venv/installed
+	$(DEV)/python -m tests.stack run
+
+# The command line has an environment of its own. It freezes the active one, which holds torch.
+demo: export RUNPACK_HOME := $(DEMO)/home
+demo: .demo/cli/installed .demo/torch/installed
+	.demo/cli/bin/runpack setup
+	. .demo/torch/bin/activate && cd recipes/quickstart \
+	&& "$(DEMO)/cli/bin/runpack" build -o "$(DEMO)/bundle.tar" \
+	&& "$(DEMO)/cli/bin/runpack" run "$(DEMO)/bundle.tar" --nodes 2 --gpus-per-node 0 --wait
+
+system-packages:
+	@.ci/install-packages.sh
+
+.venv/installed: pyproject.toml
+	test -x $(DEV)/pip || $(PYTHON) -m venv $(@D)
+	$(DEV)/pip install --quiet --editable '.[dev]'
+	touch $@
+
+.demo/cli/installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --quiet --editable .
+	touch $@
+
+.demo/torch/installed: recipes/quickstart/requirements.txt
+	$(PYTHON) -m venv --clear $(@D)
+	$(@D)/bin/pip install --requirement $<
+	touch $@
