@@ -2,20 +2,56 @@
 
 from __future__ import annotations
 
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, StringConstraints
+
 from runpack.bundle.blob import Blob
 from runpack.model import AbsolutePath, FileName, Model
 
 
+def is_tree_path(path: str) -> bool:
+    """Whether `path` is a normal relative path that stays in a work tree and out of its `.git`."""
+    return "\0" not in path and {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
+
+
+def _tree_path(path: str) -> str:
+    if not is_tree_path(path):
+        raise ValueError("must be a normal relative path outside .git")
+    return path
+
+
+TreePath = Annotated[str, AfterValidator(_tree_path)]
+ObjectId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{40}([0-9a-f]{24})?$")]
+
+
 class GitState(Model):
-    commit: str | None  # None before the first commit
+    commit: ObjectId | None  # None before the first commit
     branch: str | None  # None on a detached HEAD
     remote: str | None  # without credentials
     dirty: bool
-    unpushed: tuple[str, ...] = ()
+    unpushed: tuple[ObjectId, ...] = ()  # those that `packs` holds, newest first
+    subfolder: TreePath | None = None  # where the root lies in the repository, unless it is the top
+    packs: tuple[Blob, ...] = ()  # git packs: the commits with their trees, then what is only staged
+    shallow: tuple[ObjectId, ...] = ()  # the commits whose parents were left behind
+    index: Blob | None = None  # see runpack.capture.git_index
+    ignored: tuple[TreePath, ...] = ()  # frozen although git ignores them, perhaps by a rule of that host
+    object_format: Literal["sha1", "sha256"] = "sha1"
+    # The settings that change what `git status` says.
+    file_mode: bool = True
+    autocrlf: bool = False
+    lfs: bool = False
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
-        return ()
+        return (*self.packs, self.index) if self.index else self.packs
+
+
+class NestedRepository(Model):
+    """A submodule, or any other repository below a code root. Its files are in the root's tar."""
+
+    path: TreePath  # from the code root
+    git: GitState
 
 
 class CodeRoot(Model):
@@ -26,7 +62,9 @@ class CodeRoot(Model):
     file_count: int
     mount_points: tuple[AbsolutePath, ...]  # the real path first
     git: GitState | None = None
+    nested: tuple[NestedRepository, ...] = ()
 
     @property
     def blobs(self) -> tuple[Blob, ...]:
-        return (self.tar, *(self.git.blobs if self.git else ()))
+        states = [self.git, *(repository.git for repository in self.nested)]
+        return (self.tar, *(blob for state in states if state for blob in state.blobs))

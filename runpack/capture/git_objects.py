@@ -1,0 +1,137 @@
+"""Packing the git objects that a checkout needs, and searching them for credentials."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import IO
+
+from runpack.bundle.blob import Blob
+from runpack.bundle.store import Store
+from runpack.capture.code_tar import read_exactly
+from runpack.capture.git import Git
+from runpack.capture.secrets import Scanner
+from runpack.files import chunks
+from runpack.model import Model
+
+MAX_COMMITS = 100
+MAX_HISTORY_BYTES = 50_000_000  # beyond what HEAD's own tree takes
+
+# Nothing is copied from the repository's packs, so the bytes do not depend on when `git gc` last ran.
+_PACK = ("pack-objects", "--stdout", "--quiet", "--no-reuse-object", "--window=0", "--compression=1")
+
+
+class Leak(Model):
+    """A credential in a git object."""
+
+    object_id: str
+    path: str  # empty for a commit message
+    line: int
+    kind: str
+
+
+class Pack(Model):
+    blob: Blob
+    leaks: tuple[Leak, ...]
+
+
+class History(Model):
+    pack: Pack
+    unpushed: tuple[str, ...]
+    shallow: tuple[str, ...]
+    is_cut: bool  # older unpushed commits were left behind
+
+
+@dataclass(frozen=True)
+class ObjectPacker:
+    git: Git
+    subfolder: str | None  # the contents of files outside it stay out
+    store: Store
+    scanner: Scanner
+
+    def history(self, head: str) -> History:
+        """HEAD, and as many of the commits that no remote has as the bounds allow."""
+        listing = self.git.run(
+            "rev-list", "--parents", f"-{MAX_COMMITS + 1}", head, "--not", "--remotes", "--"
+        )
+        key = repr((head, listing.text, self.subfolder, self.scanner.cache_key))
+        if remembered := self.store.recall("git-history", key):
+            history = History.model_validate(remembered)
+            if self.store.has(history.pack.blob):
+                return history
+        parents = {commit: rest for commit, *rest in map(str.split, listing.text.splitlines())}
+        history = self._pack_history(head, parents)
+        self.store.remember("git-history", key, history.model_dump())
+        return history
+
+    def pack(self, objects: Mapping[str, str]) -> Pack:
+        """Pack and search `objects`, given as id -> path."""
+        with self._fed(_PACK, objects) as output:
+            blob = self.store.add_chunks(chunks(output))
+        return Pack(blob=blob, leaks=tuple(self._leaks(objects)))
+
+    def _pack_history(self, head: str, parents: Mapping[str, Sequence[str]]) -> History:
+        unpushed = list(parents)[:MAX_COMMITS]
+        of_head = self._objects([head])
+        objects = of_head
+        while len(unpushed) > 1:
+            wider = self._objects(_with_merged(unpushed, parents))
+            if self._size(wider.keys() - of_head.keys()) <= MAX_HISTORY_BYTES:
+                objects = wider
+                break
+            unpushed = unpushed[: len(unpushed) // 2]
+        commits = _with_merged(unpushed, parents) or [head]
+        # In a shallow clone, a commit that seems to have no parents may have some.
+        is_whole = self.git.ask("rev-parse", "--is-shallow-repository") == "false"
+        connected = {c for c in unpushed if set(parents[c]) <= set(commits) and (parents[c] or is_whole)}
+        return History(
+            pack=self.pack(objects),
+            unpushed=tuple(unpushed),
+            shallow=tuple(commit for commit in commits if commit not in connected),
+            is_cut=len(unpushed) < len(parents),
+        )
+
+    def _objects(self, commits: Sequence[str]) -> dict[str, str]:
+        def listed(*options: str) -> dict[str, str]:
+            # A partial clone lacks the contents of the files that it never checked out.
+            command = ("rev-list", "--objects", "--no-walk", "--sparse", "--missing=allow-any", *commits)
+            lines = self.git.run(*command, *options).text.split("\n")[:-1]
+            return {object_id: path for object_id, _, path in (line.partition(" ") for line in lines)}
+
+        if self.subfolder is None:
+            return listed("--")
+        return listed("--filter=blob:none", "--") | listed("--", f":(literal){self.subfolder}")
+
+    def _size(self, objects: Iterable[str]) -> int:
+        with self._fed(("cat-file", "--batch-check=%(objectsize)", "--buffer"), objects) as sizes:
+            return sum(map(int, sizes))
+
+    def _leaks(self, objects: Mapping[str, str]) -> Iterator[Leak]:
+        with self._fed(("cat-file", "--batch", "--buffer"), objects) as output:
+            for object_id in sorted(objects):
+                if len(header := output.readline().split()) != 3:
+                    raise EOFError
+                content = read_exactly(output, int(header[2]))
+                for path, line, kind in self.scanner.search(objects[object_id], content):
+                    yield Leak(object_id=object_id, path=path, line=line, kind=kind)
+                output.read(1)
+
+    @contextmanager
+    def _fed(self, command: Sequence[str], objects: Iterable[str]) -> Iterator[IO[bytes]]:
+        with tempfile.TemporaryFile() as ids:
+            ids.writelines(f"{object_id}\n".encode() for object_id in sorted(objects))
+            ids.seek(0)
+            with self.git.stream(*command, stdin=ids) as child:
+                assert child.stdout
+                yield child.stdout
+
+
+def _with_merged(commits: Sequence[str], parents: Mapping[str, Sequence[str]]) -> list[str]:
+    """Add the other side of each merge, since git can cut a commit from all of its parents or from none."""
+    kept = set(commits)
+    merged = (
+        parent for commit in commits if kept.intersection(parents[commit]) for parent in parents[commit]
+    )
+    return list(dict.fromkeys([*commits, *merged]))

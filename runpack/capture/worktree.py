@@ -1,0 +1,266 @@
+"""Walking a code root, and deciding for each path: frozen, used in place, or left out."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from runpack.capture import kinds
+from runpack.capture.git import is_repository
+from runpack.capture.packing import ChangedError, unreadable
+from runpack.capture.patterns import Patterns
+from runpack.capture.scopes import Scope, Scopes, parents_of
+from runpack.report import human_size
+
+LARGE_FILE_BYTES = 50_000_000
+CROWD = 100  # more ignored files than this in one folder are data, and too many to mount one by one
+
+_OUTPUT = "output or cache"
+
+
+class LeftOut(NamedTuple):
+    path: Path
+    reason: str
+
+
+@dataclass(frozen=True)
+class Rules:
+    include: Patterns
+    exclude: Patterns
+    named: Collection[str]
+    never: Collection[str]
+    roots: Collection[str]
+
+
+@dataclass
+class Selection:
+    """What became of a folder's contents. Paths are absolute."""
+
+    frozen: list[str] = field(default_factory=list)  # each folder before its contents
+    links: list[str] = field(default_factory=list)
+    extras: list[str] = field(default_factory=list)
+    in_place: list[str] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    merged_roots: list[str] = field(default_factory=list)
+    file_count: int = 0
+    size: int = 0
+    has_content: bool = False  # a frozen file that is more than a placeholder
+    has_code: bool = False  # something that must not be hidden by a live folder
+
+    def absorb(self, inner: Selection) -> None:
+        for name, value in vars(inner).items():
+            mine = getattr(self, name)
+            if isinstance(mine, list):
+                mine.extend(value)
+            else:
+                setattr(self, name, mine or value if isinstance(mine, bool) else mine + value)
+
+    def leave_out(self, path: str, reason: str) -> None:
+        self.left_out.append(LeftOut(Path(path), reason))
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What the folders above say about the paths in one."""
+
+    scope: Scope
+    in_output: bool = False
+    in_data: bool = False  # ignored, and entered only for the sake of a few paths
+    in_extra: bool = False  # ignored, and frozen whole as Python code
+
+
+class Walk:
+    def __init__(self, root: Path, rules: Rules, scopes: Scopes) -> None:
+        self._root, self._rules, self._scopes = str(root), rules, scopes
+        self._above_named = parents_of(rules.named)
+        self._above_mounted = parents_of([*rules.never, *rules.roots])
+
+    def select(self) -> Selection:
+        with self._scopes.of_root(Path(self._root)) as scope:
+            return self._contents(self._root, _Place(scope))
+
+    def _contents(self, folder: str, place: _Place) -> Selection:
+        entries = [entry for entry in _list(folder) if self._is_candidate(entry)]
+        asked = () if place.in_extra else (entry.path for entry in entries)
+        ignored = place.scope.ignored_among(asked)
+        if len(ignored) > CROWD and not kinds.is_package(folder):
+            place = replace(place, in_data=place.in_data or sum(map(_is_data, ignored)) > CROWD)
+        result = Selection()
+        for entry in entries:
+            is_ignored = entry.path in ignored
+            if entry.is_dir(follow_symlinks=False):
+                self._folder(entry, is_ignored, place, result)
+            else:
+                self._file(entry, is_ignored, place, result)
+        if result.has_code or folder == self._root:
+            self._thin_out(folder, result)
+        return result
+
+    def _is_candidate(self, entry: os.DirEntry[str]) -> bool:
+        return not (
+            kinds.is_never_code(entry.name)
+            or entry.path in self._rules.never
+            or self._rules.exclude.match(self._relative(entry), is_folder=entry.is_dir(follow_symlinks=False))
+        )
+
+    def _folder(self, entry: os.DirEntry[str], is_ignored: bool, place: _Place, result: Selection) -> None:
+        path, scope = entry.path, place.scope
+        is_tracked = scope.tracks(path)
+        if reason := _never_packed(entry, is_tracked):
+            return result.leave_out(path, reason)
+        is_output = place.in_output or (
+            kinds.is_output_folder(entry.name)
+            and not kinds.is_package(path)
+            and not scope.has_source_in(path)
+        )
+        is_included = self._rules.include.match(self._relative(entry), is_folder=True)
+        is_root = path in self._rules.roots
+        if is_root and (is_ignored or is_output or place.in_extra):
+            result.has_code = True
+            return None  # it becomes a root of its own, with its own ignore rules
+        is_code = is_ignored and not is_output and kinds.holds_modules(path)
+        is_extra = is_code and kinds.is_python_project(path)
+        if not (is_tracked or is_included or is_code or self._leads_somewhere(entry)):
+            if is_output:
+                return result.leave_out(path, _OUTPUT)
+            if is_ignored:
+                return result.in_place.append(path)
+
+        if is_repository(path) and (is_tracked or is_extra or not (is_ignored or is_output)):
+            with self._scopes.of_folder(Path(path)) as nested:
+                inner = self._contents(path, _Place(nested))
+            inner.has_content = inner.has_code = True
+            scope.note_frozen(path, is_ignored=is_ignored or place.in_extra)
+        else:
+            within = _Place(scope, is_output, is_ignored and not is_extra, place.in_extra or is_extra)
+            inner = self._contents(path, within)
+            if is_extra or is_tracked:
+                scope.note_frozen(path, is_ignored=is_extra)
+        if is_extra:
+            inner.extras = [path]
+        if is_root:
+            inner.merged_roots.append(path)
+            inner.has_content = inner.has_code = True
+        return self._close(path, inner, is_ignored, is_output, result)
+
+    def _leads_somewhere(self, folder: os.DirEntry[str]) -> bool:
+        return (
+            folder.path in self._above_named
+            or folder.path in self._above_mounted
+            or (self._rules.include.may_match_below(self._relative(folder)) and os.access(folder, os.R_OK))
+        )
+
+    def _close(
+        self, path: str, inner: Selection, is_ignored: bool, is_output: bool, result: Selection
+    ) -> None:
+        """Add a folder's contents to its parent's, as one path where they all went the same way."""
+        if is_output:
+            others = [item for item in inner.left_out if item.reason != _OUTPUT]
+            if len(others) < len(inner.left_out) or not inner.frozen:
+                inner.left_out = [LeftOut(Path(path), _OUTPUT), *others]
+        elif inner.in_place and not inner.has_code:
+            is_crowded = len(inner.in_place) > CROWD
+            if is_crowded and inner.has_content:
+                inner.warnings = [
+                    f"{path} holds too many ignored files to mount one by one, so the whole folder is used "
+                    "in place: a run sees later edits to the frozen files in it too."
+                ]
+            if is_crowded or not (inner.has_content or path in self._above_mounted):
+                inner.in_place = [path]
+        if inner.frozen or not (is_ignored or is_output or inner.in_place):
+            result.frozen.append(path)
+        result.absorb(inner)
+
+    def _thin_out(self, folder: str, result: Selection) -> None:
+        """Where code lies beside a crowd of ignored files, neither they nor their folder can be mounted."""
+        crowd = {path for path in result.in_place if posixpath.dirname(path) == folder}
+        crowd.difference_update(self._rules.named, self._above_named)
+        if len(crowd) > CROWD:
+            result.in_place = [path for path in result.in_place if path not in crowd]
+            result.warnings.append(
+                f"{folder} holds {len(crowd):,} ignored paths beside code, such as {min(crowd)}. "
+                "They are too many to mount, so a run will not see them. Move them to a folder of their own, "
+                "or declare this one as an input."
+            )
+
+    def _file(self, entry: os.DirEntry[str], is_ignored: bool, place: _Place, result: Selection) -> None:
+        path, name, is_link = entry.path, entry.name, entry.is_symlink()
+        if not (is_link or entry.is_file()):
+            return result.leave_out(path, "not a regular file")
+        size = 0 if is_link else _size(path)
+        if kinds.is_bundle(path, size):
+            return result.leave_out(path, "an earlier bundle")
+        is_named = path in self._rules.named
+        if not place.scope.tracks(path):
+            file = Path(path)
+            if kinds.is_credential_file(file):
+                return result.leave_out(path, "credentials")
+            is_wanted = self._rules.include.match(self._relative(entry)) or (
+                is_named and (kinds.is_script(file) or kinds.is_small_config(file))
+            )
+            is_output = place.in_output or kinds.is_output_file(name, ignored=is_ignored)
+            if is_wanted:
+                pass
+            elif is_output or (is_link and kinds.is_output_folder(name) and entry.is_dir()):
+                return result.in_place.append(path) if is_named else result.leave_out(path, _OUTPUT)
+            elif is_link and kinds.is_environment(path) and os.path.realpath(path) not in self._rules.never:
+                return result.leave_out(path, "another environment")
+            elif is_link or kinds.is_module(name):
+                pass  # a link cannot be mounted, and a module must not be
+            elif is_ignored and (place.in_data or not kinds.is_small_config(file)):
+                return result.in_place.append(path)
+            elif size > LARGE_FILE_BYTES:
+                result.leave_out(path, f"untracked and large ({human_size(size)})")
+                return result.in_place.append(path)
+
+        place.scope.note_frozen(path, is_ignored=is_ignored, is_covered=place.in_extra)
+        result.frozen.append(path)
+        result.file_count += 1
+        result.size += size
+        result.has_content |= not kinds.is_placeholder(name)
+        result.has_code |= kinds.is_module(name) or (is_named and kinds.is_script(Path(path)))
+        if is_link:
+            result.links.append(path)
+        if is_ignored:
+            result.extras.append(path)
+        return None
+
+    def _relative(self, entry: os.DirEntry[str]) -> str:
+        return entry.path[len(self._root) + 1 :]
+
+
+def _never_packed(folder: os.DirEntry[str], is_tracked: bool) -> str | None:
+    if kinds.is_environment(folder.path):
+        return "another environment"
+    if kinds.is_run_folder(folder.path):
+        return "a run folder"
+    return "credentials" if kinds.is_credential_folder(folder.name) and not is_tracked else None
+
+
+def _is_data(path: str) -> bool:
+    name = posixpath.basename(path)
+    return not (kinds.is_module(name) or kinds.is_output_file(name, ignored=True))
+
+
+def _list(folder: str) -> Iterable[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            return sorted(listing, key=lambda entry: os.fsencode(entry.name))
+    except PermissionError:
+        raise unreadable(folder) from None
+    except (FileNotFoundError, NotADirectoryError):
+        raise ChangedError(folder) from None
+
+
+def _size(path: str) -> int:
+    try:
+        return os.lstat(path).st_size
+    except PermissionError:
+        raise unreadable(path) from None
+    except FileNotFoundError:
+        raise ChangedError(path) from None
