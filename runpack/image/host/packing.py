@@ -1,0 +1,56 @@
+"""Turns the parts of the tree into blobs, and packs only those that the store has not seen."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from runpack.bundle.blob import Blob
+from runpack.bundle.image import LAYER_MARKER, Layer
+from runpack.image import sif_format, squashfs
+from runpack.image.entries import Generated, size_of
+from runpack.image.host.bytecode import Bytecode
+from runpack.image.host.layers import Part
+from runpack.image.source import Request
+from runpack.report import counted
+
+_AT_ONCE = 3  # enough to keep the cores busy while one part is read or hashed
+
+
+class Packer:
+    def __init__(self, request: Request, bytecode: Bytecode, salt: str) -> None:
+        """`salt` names all else that a blob depends on."""
+        self._request = request
+        self._bytecode = bytecode
+        self._salt = salt
+        self._mksquashfs = squashfs.find_mksquashfs(request.runtime)
+
+    def pack(self, parts: Sequence[Part]) -> tuple[Blob, tuple[Layer, ...]]:
+        """The base and the layers."""
+        with ThreadPoolExecutor(_AT_ONCE) as pool:
+            base, *layers = pool.map(self._layer, parts)
+        return base.blob, tuple(layers)
+
+    def _layer(self, part: Part) -> Layer:
+        store = self._request.store
+        marker, key = part.digests()
+        memo = store.recall("layer", self._salt + key)
+        if not (memo and store.has(blob := Blob.model_validate(memo))):
+            blob = self._pack(part, marker)
+            store.remember("layer", self._salt + key, blob.model_dump())
+        return Layer(name=part.name, blob=blob, mount_points=part.mount_points, marker=marker)
+
+    def _pack(self, part: Part, marker: str) -> Blob:
+        store, reporter = self._request.store, self._request.reporter
+        with store.scratch() as scratch:
+            entries = part.entries | self._bytecode.for_entries(part.mount_points[0], part.entries, scratch)
+            entries[LAYER_MARKER] = Generated(marker.encode())
+            output = scratch / "image"
+            offset = sif_format.DATA_OFFSET if part.is_base else 0
+            title = f"Packing {part.name} ({counted(len(entries), 'file')})"
+            with reporter.task(title, sum(map(size_of, entries.values()))) as advance:
+                squashfs.pack(self._mksquashfs, entries, output, advance, offset=offset)
+                if part.is_base:
+                    sif_format.write_header(output, os.uname().machine)
+                return store.adopt(output)

@@ -1,0 +1,73 @@
+"""Freezes the active environment, or finds with one pass of stat that the last result still stands."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from runpack import __version__
+from runpack.capture.aliases import names_of
+from runpack.errors import RunpackError
+from runpack.image.environment import ActiveEnvironment, find_active
+from runpack.image.host.compose import Composed, compose
+from runpack.image.host.libraries import SHARED_LIBRARY
+from runpack.image.source import FrozenImage, Request
+from runpack.image.survey import Survey, stamp_of, still_holds
+
+_VARIABLES_READ = ("PATH", "LD_LIBRARY_PATH", "HOME", "PWD")
+_ABOVE_PACKAGES = ("src", "lib", "python")
+
+
+def accepts(source: str) -> bool:
+    return source == "host"
+
+
+def freeze(request: Request) -> FrozenImage:
+    active = find_active()
+    if active.prefix.resolve() in (root.resolve() for root in request.code_roots):
+        raise RunpackError(
+            f"{active.prefix} is both the environment and the code",
+            "Give the environment a folder of its own: python3 -m venv .venv",
+        )
+    extensions = sorted({path for root in request.code_roots for path in _extensions(os.path.realpath(root))})
+    key = _key(request, active, extensions)
+    composed = _recall(request, key)
+    if not composed:
+        survey = Survey()
+        composed = compose(request, active, extensions, survey)
+        request.store.remember("host", key, {"composed": composed.model_dump(), "receipt": survey.receipt()})
+    for warning in composed.warnings:
+        request.reporter.warn(warning)
+    settings = tuple(map(Path, composed.settings_files))
+    return FrozenImage(composed.image, composed.requirements, composed.conda_list, settings)
+
+
+def _key(request: Request, active: ActiveEnvironment, extensions: list[str]) -> str:
+    """All that the image depends on, apart from the files that the survey looks at."""
+    roots = sorted(map(os.path.realpath, request.code_roots))
+    variables = [os.environ.get(name) for name in _VARIABLES_READ]
+    stamps = [(path, stamp_of(path)) for path in extensions]
+    return json.dumps([__version__, str(active.prefix), names_of(active.prefix), roots, variables, stamps])
+
+
+def _recall(request: Request, key: str) -> Composed | None:
+    memo = request.store.recall("host", key)
+    if not (memo and still_holds(memo["receipt"])):
+        return None
+    composed = Composed.model_validate(memo["composed"])
+    return composed if all(map(request.store.has, composed.image.blobs)) else None
+
+
+def _extensions(folder: str, in_package: bool = False) -> Iterator[str]:
+    """The compiled files at the top of a code root and in its packages. Other folders may hold a data set."""
+    if not os.access(folder, os.R_OK | os.X_OK) or not os.path.isdir(folder):
+        return
+    for entry in os.scandir(folder):
+        if entry.is_dir(follow_symlinks=False):
+            is_package = os.path.exists(f"{entry.path}/__init__.py")
+            if is_package or (in_package and entry.name != "__pycache__") or entry.name in _ABOVE_PACKAGES:
+                yield from _extensions(entry.path, is_package)
+        elif ".so" in entry.name and SHARED_LIBRARY.fullmatch(entry.name):
+            yield entry.path

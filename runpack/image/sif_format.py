@@ -1,0 +1,47 @@
+"""The header of a SIF file, which is what Apptainer and Singularity run.
+
+Written here because `apptainer sif` stamps a random id and the time into it, and copies the data.
+"""
+
+from __future__ import annotations
+
+import struct
+from pathlib import Path
+
+from runpack.errors import RunpackError
+
+DATA_OFFSET = 4096
+
+_MAGIC = b"SIF_MAGIC\0"
+# Launch script, magic, version, CPU, id; created, modified, free and total descriptors,
+# offset and size of the descriptors, offset and size of the data.
+_HEADER = struct.Struct("<32s10s3s3s16s8q")
+# Type, used, id, group, link; offset, size, padded size, created, modified, uid, gid; name;
+# and for a partition: file system, role, CPU.
+_DESCRIPTOR = struct.Struct("<i?3I7q128s2i376s")
+_PARTITION, _FIRST_GROUP, _SQUASHFS, _ROOT_FILE_SYSTEM = 0x4004, 0xF0000001, 1, 2
+_CPU_CODES = {"x86_64": b"02", "aarch64": b"04", "ppc64le": b"06", "s390x": b"11", "riscv64": b"12"}
+
+
+def write_header(file: Path, architecture: str) -> None:
+    """Make a SIF of a file that holds a SquashFS root file system at DATA_OFFSET."""
+    cpu = _CPU_CODES.get(architecture, b"00")
+    size = file.stat().st_size - DATA_OFFSET
+    sections = (_HEADER.size, _DESCRIPTOR.size, DATA_OFFSET, size)
+    header = _HEADER.pack(b"#!/usr/bin/env run-singularity\n", _MAGIC, b"01", cpu, b"", 0, 0, 0, 1, *sections)
+    place = (DATA_OFFSET, size, size, 0, 0, 0, 0)
+    root = _DESCRIPTOR.pack(
+        _PARTITION, True, 1, _FIRST_GROUP, 0, *place, b"", _SQUASHFS, _ROOT_FILE_SYSTEM, cpu
+    )
+    with file.open("r+b") as stream:
+        stream.write(header + root)
+
+
+def check(file: Path) -> None:
+    """Refuse a file that is not a whole SIF."""
+    with file.open("rb") as stream:
+        _, magic, *_, data_offset, data_size = _HEADER.unpack(stream.read(_HEADER.size).ljust(_HEADER.size))
+    if magic != _MAGIC:
+        raise RunpackError(f"{file} is not a SIF image", "Make one with: apptainer build image.sif SOURCE")
+    if file.stat().st_size < data_offset + data_size:
+        raise RunpackError(f"{file} is cut short", "Copy or build it again.")

@@ -1,0 +1,118 @@
+"""Looks at host files and remembers each look, so that one pass of stat shows whether anything changed."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable
+from typing import NamedTuple, TypedDict
+
+from runpack.errors import RunpackError
+
+MOST_LINKS = 40  # as in the kernel
+
+
+class Stamp(NamedTuple):
+    """Changes whenever the file does. It has no device number, as those differ between login nodes."""
+
+    mode: int
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+
+
+class Receipt(TypedDict):
+    paths: list[str]
+    passed_folders: list[str]  # only ever on the way to something, so what else they hold is no matter
+    digest: str
+
+
+def stamp_of(path: str) -> Stamp | None:
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return Stamp(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+def still_holds(receipt: Receipt) -> bool:
+    """Whether the survey that gave `receipt` would see the same today."""
+    return all(
+        (stamp := stamp_of(folder)) and stat.S_ISDIR(stamp.mode) for folder in receipt["passed_folders"]
+    ) and receipt["digest"] == _digest(map(stamp_of, receipt["paths"]))
+
+
+class Survey:
+    def __init__(self) -> None:
+        self._stamps: dict[str, Stamp | None] = {}
+        self._listed: set[str] = set()
+        self._resolved: dict[str, str | None] = {"/": "/"}
+
+    def stamp(self, path: str) -> Stamp | None:
+        """Of a symlink itself, not of its target. None where there is nothing."""
+        if path not in self._stamps:
+            self._stamps[path] = stamp_of(path)
+        return self._stamps[path]
+
+    def resolve(self, path: str, links_left: int = MOST_LINKS) -> str | None:
+        """The real path, or None if it leads nowhere."""
+        if path not in self._resolved:
+            self._resolved[path] = self._resolve(path, links_left)
+        return self._resolved[path]
+
+    def is_file(self, path: str) -> bool:
+        return stat.S_ISREG(self.followed(path).mode)
+
+    def is_folder(self, path: str) -> bool:
+        return stat.S_ISDIR(self.followed(path).mode)
+
+    def followed(self, path: str) -> Stamp:
+        """Of what `path` leads to; all zeros where that is nothing."""
+        real = self.resolve(path)
+        return (real and self.stamp(real)) or Stamp(0, 0, 0, 0)
+
+    def names(self, folder: str) -> list[str]:
+        """What a folder holds, sorted; nothing if there is no such folder."""
+        real = self.resolve(folder)
+        if not real or not self.is_folder(real):
+            return []
+        self._listed.add(real)
+        try:
+            return sorted(os.listdir(real))
+        except OSError as error:
+            raise unreadable(folder, error) from None
+
+    def receipt(self) -> Receipt:
+        folders = {path for path, stamp in self._stamps.items() if stamp and stat.S_ISDIR(stamp.mode)}
+        passed = folders - self._listed
+        paths = [path for path in self._stamps if path not in passed]
+        digest = _digest(self._stamps[path] for path in paths)
+        return Receipt(paths=paths, passed_folders=sorted(passed), digest=digest)
+
+    def _resolve(self, path: str, links_left: int) -> str | None:
+        folder, name = os.path.split("/" + path.lstrip("/"))
+        parent = self.resolve(folder, links_left)
+        if parent is None:
+            return None
+        here = os.path.normpath(os.path.join(parent, name))
+        stamp = self.stamp(here)
+        if stamp and stat.S_ISLNK(stamp.mode):
+            return (
+                self.resolve(os.path.join(parent, os.readlink(here)), links_left - 1) if links_left else None
+            )
+        return here if stamp else None
+
+
+def unreadable(path: str, error: OSError) -> RunpackError:
+    return RunpackError(
+        f"cannot read {path} for the image: {error.strerror}",
+        "Make it readable or remove it, let any installer finish, and build again.",
+    )
+
+
+def _digest(stamps: Iterable[Stamp | None]) -> str:
+    digest = hashlib.sha256()
+    for stamp in stamps:
+        digest.update(b"%d %d %d %d\n" % stamp if stamp else b"\n")
+    return digest.hexdigest()
