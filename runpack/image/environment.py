@@ -63,14 +63,12 @@ def venv_settings(prefix: Path) -> dict[str, str]:
 def _active_prefix() -> Path:
     variables = ("VIRTUAL_ENV", "CONDA_PREFIX")
     declared = [Path(os.environ[name]).absolute() for name in variables if os.environ.get(name)]
-    python = shutil.which("python") or shutil.which("python3")
-    if python:
-        prefix = Path(os.path.abspath(python)).parent.parent
-        is_environment = (prefix / "pyvenv.cfg").is_file() or (prefix / "conda-meta").is_dir()
-        if is_environment and all(_python_of(other).exists() for other in declared[:1] if _on_path(other)):
-            return prefix
+    on_path = [Path(folder).absolute().parent for folder in os.get_exec_path() if Path(folder).name == "bin"]
+    if any(prefix in on_path for prefix in declared):
+        return next(prefix for prefix in on_path if prefix in declared or _is_environment(prefix))
     if declared:
         return declared[0]
+    python = shutil.which("python") or shutil.which("python3")
     if not python:
         raise RunpackError("no Python environment is active, and PATH has no python", _ACTIVATE_HINT)
     # A shim, such as pyenv's, shows where it leads only when it runs.
@@ -81,8 +79,9 @@ def _active_prefix() -> Path:
     return prefix
 
 
-def _on_path(prefix: Path) -> bool:
-    return str(prefix / "bin") in os.get_exec_path()
+def _is_environment(prefix: Path) -> bool:
+    marks = (prefix / "pyvenv.cfg", prefix / "conda-meta")
+    return any(map(os.path.exists, marks)) and _python_of(prefix).exists()
 
 
 def _python_of(prefix: Path) -> Path:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import json
 import os
-import re
 from pathlib import Path
 
 from runpack import process
+from runpack.capture.secrets import looks_secret
 from runpack.errors import RunpackError
 from runpack.image.host import system
 from runpack.image.source import SCRIPTS
 from runpack.image.urls import without_credentials
 
 _SET_BY_BASH = {"_", "HOME", "OLDPWD", "PWD", "SHLVL"}
-_SECRET_NAME = re.compile(r"(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|KEY|APIKEY|CREDENTIALS?)(_|$)", re.IGNORECASE)
 _TIMEOUT = 120
 
 
@@ -38,7 +37,7 @@ def conda_variables(prefix: Path) -> dict[str, str]:
 
 def is_secret(name: str, value: str) -> bool:
     """A script may read a token from a file, where no scan of the script would find it."""
-    return bool(_SECRET_NAME.search(name)) or without_credentials(value) != value
+    return looks_secret(name) or without_credentials(value) != value
 
 
 def _read_json(file: Path, key: str | None = None) -> dict[str, str]:

@@ -11,7 +11,7 @@ from runpack.bundle.image import Image
 from runpack.errors import RunpackError
 from runpack.files import is_within
 from runpack.image import inventory
-from runpack.image.entries import Folder, Link
+from runpack.image.entries import Entry, HostFile, Link
 from runpack.image.environment import ActiveEnvironment, venv_settings
 from runpack.image.host import activation, compiler, layers, python, system
 from runpack.image.host.bytecode import Bytecode
@@ -42,6 +42,9 @@ def compose(
     facts = _inventory(active)
     prefix = os.path.realpath(active.prefix)
     code_roots = [os.path.realpath(root) for root in request.code_roots]
+    for project in facts.egg_links:  # `setup.py develop` keeps the version with the source
+        for info in Path(project).glob("*.egg-info/PKG-INFO"):
+            survey.stamp(str(info))
     tree = Tree(survey)
     whole = python.add_environment(tree, active, facts, code_roots, request.store.root)
     frozen = [*whole, *code_roots]
@@ -126,13 +129,11 @@ def _programs(tree: Tree, search_path: str) -> tuple[str, ...]:
     folders = [*search_path.split(":"), *([f"{own.target}/bin"] if isinstance(own, Link) else [])]
     places = {*folders, *map(os.path.realpath, folders)}
     paths = (path for path in tree.entries if path.rpartition("/")[0] in places)
-    programs = (
-        path
-        for path in paths
-        if isinstance(entry := tree.entries[path], Link)
-        or (not isinstance(entry, Folder) and os.access(path, os.X_OK))
-    )
-    return tuple(sorted(set(map(os.path.basename, programs))))
+    return tuple(sorted({os.path.basename(path) for path in paths if _is_program(tree.entries[path])}))
+
+
+def _is_program(entry: Entry) -> bool:
+    return isinstance(entry, Link) or (isinstance(entry, HostFile) and bool(entry.stamp.mode & 0o111))
 
 
 def _user_site_warnings(survey: Survey, active: ActiveEnvironment, facts: Inventory) -> list[str]:

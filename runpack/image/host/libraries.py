@@ -22,6 +22,7 @@ SHARED_LIBRARY = re.compile(r"[^/]+\.so(\.[\w.]+)?")
 _SEARCH_PATH_COPIES = "/.runpack/lib"
 _OTHER_COPIES = "/.runpack/cached-lib"
 
+_SYSTEM_FILE = re.compile(r"(/usr)?/(s?bin|lib|lib64)/")
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 # Opened by name at run time, or needed by the driver that `--nv` brings, so nothing here links them.
 _OPENED_AT_RUN_TIME = (
@@ -48,7 +49,9 @@ class Libraries:
         self._tree = tree
         self._survey = survey = tree.survey
         self._frozen = frozen
-        self._search_path = [folder for folder in search_path if survey.is_folder(folder)]
+        self._search_path = [
+            folder for folder in search_path if survey.is_folder(folder) and os.access(folder, os.R_OK)
+        ]
         self._machine = (own := elf.read(python)) and own.machine
         self._cache: dict[str, list[linker_cache.Cached]] = {}
         if survey.is_file(linker_cache.PATH):
@@ -73,7 +76,7 @@ class Libraries:
         known = {*self._cache, *(name for folder in self._search_path for name in self._survey.names(folder))}
         for pattern in _OPENED_AT_RUN_TIME:
             for name in sorted(fnmatch.filter(known, pattern)):
-                self._need(name, (), ())
+                self._need(name, self._search_path, ())
         while self._pending:
             self._visit(*self._pending.popleft())
         index = (linker_cache.Cached(name, path, self._flags) for name, path in self._index.items())
@@ -112,30 +115,36 @@ class Libraries:
         if binary.interpreter:
             self._tree.add(binary.interpreter)
         rpath = (*_expand(binary.rpath, path), *inherited)
-        folders = (*(() if binary.runpath else rpath), *self._search_path, *_expand(binary.runpath, path))
+        before, after = () if binary.runpath else rpath, _expand(binary.runpath, path)
         for name in binary.needed:
-            self._need(name, folders, rpath)
+            self._need(name, (*before, *self._search_path, *after), rpath)
+            if _SYSTEM_FILE.match(path):  # the shell has to start before LD_LIBRARY_PATH is set
+                self._need(name, (*before, *after), rpath)
 
     def _need(self, name: str, folders: Sequence[str], inherited: tuple[str, ...]) -> None:
-        path = self._find(name, folders or self._search_path)
+        path = self._find(name, folders)
         if not path or self._is_driver(path):
             return
         if not self._is_frozen(path):
             if name in self._shipped and self._survey.followed(path).size > _SECOND_COPY_LIMIT:
                 return  # such as cuDNN, which torch loads from its own wheel before anything asks for it
             self._take(os.path.basename(name), path)
+        elif os.path.dirname(path) in self._search_path:  # a module's Python finds its libpython so
+            self._index.setdefault(name, os.path.join(os.path.realpath(os.path.dirname(path)), name))
         if path not in self._visited:
             self._pending.append((path, inherited))
 
     def _take(self, name: str, path: str) -> None:
-        entry = self._tree.entries[self._tree.add(path) or path]
+        place = self._tree.add(path) or path
         folder = os.path.dirname(path)
         if _is_system_folder(folder):
             self._index[name] = path
+        elif folder not in self._search_path and any(is_within(place, top) for top in self._tree.mounts):
+            self._index.setdefault(name, path)
         else:
             copy = f"{_SEARCH_PATH_COPIES if folder in self._search_path else _OTHER_COPIES}/{name}"
             if copy not in self._tree.entries:
-                self._put_copy(copy, entry)
+                self._put_copy(copy, self._tree.entries[place])
             self._index.setdefault(name, copy)
         if name in _PLUGIN_FOLDERS and path not in self._visited:
             plugins = f"{folder}/{_PLUGIN_FOLDERS[name]}"
@@ -175,8 +184,12 @@ class Libraries:
         return any(map(GPU_DRIVER.fullmatch, names)) or os.path.dirname(path).endswith("/stubs")
 
     def _is_frozen(self, path: str) -> bool:
-        names = (os.path.normpath(path), self._survey.resolve(path) or path)
-        return any(is_within(name, folder) for name in names for folder in self._frozen)
+        """The innermost folder decides: a base Python, which is not taken whole, may lie in the code."""
+        for name in (os.path.normpath(path), self._survey.resolve(path) or path):
+            holders = [top for top in (*self._frozen, *self._tree.mounts) if is_within(name, top)]
+            if holders and max(holders, key=len) in self._frozen:
+                return True
+        return False
 
 
 def _may_be_binary(path: str, entry: Entry) -> bool:

@@ -28,8 +28,13 @@ class Packer:
 
     def pack(self, parts: Sequence[Part]) -> tuple[Blob, tuple[Layer, ...]]:
         """The base and the layers."""
-        with ThreadPoolExecutor(_AT_ONCE) as pool:
-            base, *layers = pool.map(self._layer, parts)
+        largest_first = sorted(parts, key=lambda part: -sum(map(size_of, part.entries.values())))
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            packed = {layer.mount_points: layer for layer in pool.map(self._layer, largest_first)}
+        finally:
+            pool.shutdown(cancel_futures=True)
+        base, *layers = (packed[part.mount_points] for part in parts)
         return base.blob, tuple(layers)
 
     def _layer(self, part: Part) -> Layer:

@@ -10,13 +10,13 @@ from pathlib import Path
 from runpack import __version__
 from runpack.capture.aliases import names_of
 from runpack.errors import RunpackError
-from runpack.image.environment import ActiveEnvironment, find_active
+from runpack.image.environment import ActiveEnvironment, find_active, venv_settings
 from runpack.image.host.compose import Composed, compose
 from runpack.image.host.libraries import SHARED_LIBRARY
 from runpack.image.source import FrozenImage, Request
 from runpack.image.survey import Survey, stamp_of, still_holds
 
-_VARIABLES_READ = ("PATH", "LD_LIBRARY_PATH", "HOME", "PWD")
+_VARIABLES_READ = ("PATH", "LD_LIBRARY_PATH", "HOME")
 _ABOVE_PACKAGES = ("src", "lib", "python")
 
 
@@ -35,8 +35,13 @@ def freeze(request: Request) -> FrozenImage:
     key = _key(request, active, extensions)
     composed = _recall(request, key)
     if not composed:
-        survey = Survey()
+        survey, installed = Survey(), _installed(active)
         composed = compose(request, active, extensions, survey)
+        if _installed(active) != installed:
+            raise RunpackError(
+                f"packages were installed or removed in {active.prefix} while it was being packed",
+                "Let the installer finish, then build again.",
+            )
         request.store.remember("host", key, {"composed": composed.model_dump(), "receipt": survey.receipt()})
     for warning in composed.warnings:
         request.reporter.warn(warning)
@@ -44,12 +49,19 @@ def freeze(request: Request) -> FrozenImage:
     return FrozenImage(composed.image, composed.requirements, composed.conda_list, settings)
 
 
+def _installed(active: ActiveEnvironment) -> set[Path]:
+    patterns = ("lib*/python*/site-packages/*-info", "conda-meta/*.json")
+    return {path for pattern in patterns for path in active.prefix.glob(pattern)}
+
+
 def _key(request: Request, active: ActiveEnvironment, extensions: list[str]) -> str:
     """All that the image depends on, apart from the files that the survey looks at."""
     roots = sorted(map(os.path.realpath, request.code_roots))
     variables = [os.environ.get(name) for name in _VARIABLES_READ]
     stamps = [(path, stamp_of(path)) for path in extensions]
-    return json.dumps([__version__, str(active.prefix), names_of(active.prefix), roots, variables, stamps])
+    base_python = Path(venv_settings(active.prefix).get("home", active.prefix))
+    names = [str(active.prefix), names_of(active.prefix), names_of(base_python)]
+    return json.dumps([__version__, names, roots, variables, stamps])
 
 
 def _recall(request: Request, key: str) -> Composed | None:

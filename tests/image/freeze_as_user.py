@@ -1,0 +1,49 @@
+"""Run by the ordinary user: freezes SOURCE [CODE_ROOT...] and prints the outcome as JSON."""
+
+import json
+import os
+import sys
+from contextlib import contextmanager
+from pathlib import Path
+
+from runpack import apptainer
+from runpack.bundle.store import Store
+from runpack.errors import RunpackError
+from runpack.image.freeze import freeze_image
+from runpack.report import Reporter
+
+
+class Recorder(Reporter):
+    def __init__(self):
+        self.tasks, self.warnings = [], []
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+    @contextmanager
+    def task(self, title, total_bytes=None):
+        self.tasks.append(title.split()[1])
+        if self.tasks[-1] == "environment" and (path := os.environ.get("WRITE_WHILE_PACKING")):
+            Path(path).write_text("x = 2\n")
+        yield lambda _amount: None
+
+
+def main(source, *roots):
+    recorder = Recorder()
+    try:
+        frozen = freeze_image(
+            source,
+            base_dir=Path.cwd(),
+            code_roots=[Path(root) for root in roots],
+            store=Store(Path(os.environ["RUNPACK_HOME"], "store")),
+            runtime=apptainer.require(),
+            reporter=recorder,
+        )
+    except RunpackError as error:
+        return {"error": str(error)}
+    files = [str(file) for file in frozen.settings_files]
+    return vars(frozen) | vars(recorder) | {"image": frozen.image.model_dump(), "settings_files": files}
+
+
+if __name__ == "__main__":
+    print(json.dumps(main(*sys.argv[1:])))
