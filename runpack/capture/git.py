@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 from runpack import process
 from runpack.errors import RunpackError, ToolError
@@ -39,6 +39,10 @@ class Git:
         """A one-line answer, or None where git has none."""
         result = self.run(*arguments, check=False)
         return None if result.code else result.text.removesuffix("\n")
+
+    @property
+    def object_format(self) -> Literal["sha1", "sha256"]:
+        return "sha256" if self.ask("rev-parse", "--show-object-format") == "sha256" else "sha1"
 
     @contextmanager
     def stream(self, *arguments: str, stdin: IO[bytes] | int) -> Iterator[process.Child]:

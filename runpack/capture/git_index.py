@@ -13,6 +13,7 @@ ORDINARY = "H"
 SKIP_WORKTREE = "S"
 ASSUME_UNCHANGED = "h"
 INTENT_TO_ADD = "N"  # runpack's own: git has no letter for it
+SYMLINK_MODE = "120000"
 SUBMODULE_MODE = "160000"
 
 _RECORD = re.compile(rb"([A-Za-z]) ([0-7]{6}) ([0-9a-f]{40,64}) ([0-3])\t([^\0]+)\0")

@@ -1,9 +1,16 @@
-"""Packing the git objects that a checkout needs, and searching them for credentials."""
+"""Packing the git objects that a checkout needs, and searching them for credentials.
+
+The pack is written here because the bytes of `git pack-objects` depend on the repository's tags, settings
+and last `git gc`. Without deltas the format is small: see gitformat-pack(5).
+"""
 
 from __future__ import annotations
 
+import hashlib
+import struct
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
@@ -13,14 +20,13 @@ from runpack.bundle.store import Store
 from runpack.capture.code_tar import read_exactly
 from runpack.capture.git import Git
 from runpack.capture.secrets import Scanner
-from runpack.files import chunks
+from runpack.errors import RunpackError
 from runpack.model import Model
 
 MAX_COMMITS = 100
 MAX_HISTORY_BYTES = 50_000_000  # beyond what HEAD's own tree takes
 
-# Nothing is copied from the repository's packs, so the bytes do not depend on when `git gc` last ran.
-_PACK = ("pack-objects", "--stdout", "--quiet", "--no-reuse-object", "--window=0", "--compression=1")
+_PACK_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
 
 
 class Leak(Model):
@@ -68,9 +74,42 @@ class ObjectPacker:
 
     def pack(self, objects: Mapping[str, str]) -> Pack:
         """Pack and search `objects`, given as id -> path."""
-        with self._fed(_PACK, objects) as output:
-            blob = self.store.add_chunks(chunks(output))
-        return Pack(blob=blob, leaks=tuple(self._leaks(objects)))
+        leaks: list[Leak] = []
+        checksum = hashlib.new(self.git.object_format)
+        with (
+            self.store.scratch() as scratch,
+            self._fed(("cat-file", "--batch", "--buffer"), objects) as source,
+        ):
+            with (scratch / "pack").open("wb") as file:
+
+                def write(data: bytes) -> None:
+                    checksum.update(data)
+                    file.write(data)
+
+                write(struct.pack(">4sII", b"PACK", 2, len(objects)))
+                for object_id in sorted(objects):
+                    content = self._copy_object(source, write)
+                    for path, line, kind in self.scanner.search(objects[object_id], content):
+                        leaks.append(Leak(object_id=object_id, path=path, line=line, kind=kind))
+                file.write(checksum.digest())
+            return Pack(blob=self.store.adopt(scratch / "pack"), leaks=tuple(leaks))
+
+    def _copy_object(self, source: IO[bytes], write: Callable[[bytes], None]) -> Iterator[bytes]:
+        """Write the next object of `git cat-file --batch` as a pack entry, and yield its content."""
+        header = source.readline().split()
+        if header[1:] == [b"missing"]:
+            raise RunpackError(
+                f"{self.git.top} lacks the git object {header[0].decode()}", "See what `git fsck` says there."
+            )
+        if not header:
+            raise EOFError
+        write(_entry_header(_PACK_TYPES[header[1]], int(header[2])))
+        compressor = zlib.compressobj(level=1)
+        for chunk in read_exactly(source, int(header[2])):
+            write(compressor.compress(chunk))
+            yield chunk
+        write(compressor.flush())
+        source.read(1)
 
     def _pack_history(self, head: str, parents: Mapping[str, Sequence[str]]) -> History:
         unpushed = list(parents)[:MAX_COMMITS]
@@ -108,16 +147,6 @@ class ObjectPacker:
         with self._fed(("cat-file", "--batch-check=%(objectsize)", "--buffer"), objects) as sizes:
             return sum(map(int, sizes))
 
-    def _leaks(self, objects: Mapping[str, str]) -> Iterator[Leak]:
-        with self._fed(("cat-file", "--batch", "--buffer"), objects) as output:
-            for object_id in sorted(objects):
-                if len(header := output.readline().split()) != 3:
-                    raise EOFError
-                content = read_exactly(output, int(header[2]))
-                for path, line, kind in self.scanner.search(objects[object_id], content):
-                    yield Leak(object_id=object_id, path=path, line=line, kind=kind)
-                output.read(1)
-
     @contextmanager
     def _fed(self, command: Sequence[str], objects: Iterable[str]) -> Iterator[IO[bytes]]:
         with tempfile.TemporaryFile() as ids:
@@ -126,6 +155,17 @@ class ObjectPacker:
             with self.git.stream(*command, stdin=ids) as child:
                 assert child.stdout
                 yield child.stdout
+
+
+def _entry_header(type_: int, size: int) -> bytes:
+    """The type and the size's low four bits, then seven bits a byte; a high bit says that more follow."""
+    header = [type_ << 4 | size & 0x0F]
+    size >>= 4
+    while size:
+        header[-1] |= 0x80
+        header.append(size & 0x7F)
+        size >>= 7
+    return bytes(header)
 
 
 def _with_merged(commits: Sequence[str], parents: Mapping[str, Sequence[str]]) -> list[str]:

@@ -82,7 +82,7 @@ def record_git_state(checkout: Checkout, store: Store, scanner: Scanner, reporte
         shallow=history.shallow if history else (),
         index=store.add_chunks(entry.record for entry in _index(checkout, changes, commit)),
         ignored=tuple(checkout.ignored),
-        object_format="sha256" if git.ask("rev-parse", "--show-object-format") == "sha256" else "sha1",
+        object_format=git.object_format,
         file_mode=git.ask("config", "--bool", "core.fileMode") != "false",
         autocrlf=git.ask("config", "core.autocrlf") == "input"
         or git.ask("config", "--bool", "core.autocrlf") == "true",
@@ -102,15 +102,31 @@ def _changes(checkout: Checkout, store: Store) -> _Changes:
     for record in status.text.split("\0"):
         if not record.startswith(("1 ", "u ")):  # changed, or unmerged
             continue
-        _, letters, _, head_mode, *_, path = record.split(" ", 8 if record[0] == "1" else 10)
+        _, letters, *_, path = record.split(" ", 8 if record[0] == "1" else 10)
         changes.paths.add(path)
         if letters.endswith("D"):
             changes.deleted.add(path)
-        if letters == ".A" or (letters == ".D" and head_mode == "000000"):
-            changes.intended.add(path)
-        elif not letters.startswith("."):
+        if not letters.startswith("."):
             changes.staged.add(path)
+    changes.intended = _intended(checkout, changes.paths)
+    changes.staged -= changes.intended
     return changes
+
+
+def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
+    """The paths given to `git add -N`. `git ls-files` shows each as an empty file, and only a diff knows."""
+    git = checkout.git
+    empty_file, empty_tree = (
+        git.run("hash-object", "-t", kind, "--stdin").text.strip() for kind in ("blob", "tree")
+    )
+    entries = parse_index(checkout.index if changed else b"")
+    suspects = {entry.path for entry in entries if entry.object_id == empty_file and entry.path in changed}
+    if not suspects:
+        return set()
+    staged = git.run(
+        "diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", empty_tree, "--"
+    )
+    return suspects.difference(staged.text.split("\0"))
 
 
 def _staged_objects(checkout: Checkout, paths: Collection[str]) -> dict[str, str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import re
+import tarfile
 from collections import deque
 from pathlib import Path
 
@@ -83,10 +84,14 @@ def is_never_code(name: str) -> bool:
 
 
 def is_bundle(path: str, size: int) -> bool:
-    if size == 0 or size % 512:
+    if size == 0 or size % tarfile.BLOCKSIZE or _start_of(path, 262)[257:] != b"ustar":
         return False
-    header = _start_of(path, 512)
-    return header.startswith(b"manifest.json\0") and header[257:262] == b"ustar"
+    try:
+        with tarfile.open(path, "r:") as tar:
+            first = tar.next()
+    except tarfile.TarError:
+        return False
+    return first is not None and first.name == "manifest.json"
 
 
 def is_environment(folder: str) -> bool:

@@ -140,14 +140,22 @@ def _restore_index(git: Git, entries: Sequence[IndexEntry]) -> None:
     for flag, option in options.items():
         if paths := [entry.path for entry in entries if entry.flag == flag]:
             git.run("update-index", option, "-z", "--stdin", stdin=_joined(paths))
-    if intended := [entry.path for entry in entries if entry.flag == git_index.INTENT_TO_ADD]:
-        # `git add -N` wants files, and the real ones may have been deleted since.
-        with tempfile.TemporaryDirectory(dir=git.top / ".git") as stand_ins:
-            for path in intended:
-                Path(stand_ins, path).parent.mkdir(parents=True, exist_ok=True)
-                Path(stand_ins, path).touch()
-            aside = Git(Path(stand_ins), {**git.env, "GIT_WORK_TREE": stand_ins})
-            aside.run("add", "--intent-to-add", "--force", "--ignore-removal", ".")
+    if intended := [entry for entry in entries if entry.flag == git_index.INTENT_TO_ADD]:
+        _intend_to_add(git, intended)
+
+
+def _intend_to_add(git: Git, entries: Sequence[IndexEntry]) -> None:
+    """`git add -N` wants files, and the real ones may have changed or gone since. It gets stand-ins."""
+    with tempfile.TemporaryDirectory(dir=git.top / ".git") as folder:
+        for entry in entries:  # every folder before any link, so that none is reached through one
+            Path(folder, entry.path).parent.mkdir(parents=True, exist_ok=True)
+        for entry in entries:
+            if entry.mode == git_index.SYMLINK_MODE:
+                Path(folder, entry.path).symlink_to("nowhere")
+            else:
+                Path(folder, entry.path).touch(int(entry.mode, 8) & 0o700 | 0o400, exist_ok=False)
+        aside = Git(Path(folder), {**git.env, "GIT_WORK_TREE": folder})
+        aside.run("add", "--intent-to-add", "--force", "--ignore-removal", ".")
 
 
 def _settings(state: GitState) -> dict[str, str]:

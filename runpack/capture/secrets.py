@@ -20,7 +20,7 @@ _LISTED = 20
 
 def _token(prefix: str, body: str) -> re.Pattern[bytes]:
     # The look-behind comes second because `re` is fast only on a pattern that starts with plain text.
-    return re.compile(rf"{prefix}(?<![A-Za-z0-9+]{prefix})({body})(?![A-Za-z0-9+])".encode())
+    return re.compile(rf"{prefix}(?<![A-Za-z0-9+]{prefix})({body})(?![A-Za-z0-9+(])".encode())
 
 
 _FORMATS = {
