@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, StringConstraints
@@ -9,10 +10,20 @@ from pydantic import AfterValidator, StringConstraints
 from runpack.bundle.blob import Blob
 from runpack.model import AbsolutePath, FileName, Model
 
+MAX_DEPTH = 200  # of a path in a work tree; tools that recurse into folders give up not far beyond
+
+_NOT_ENCODABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+
+
+def is_system_text(text: str) -> bool:
+    """Whether `text` can be given to the system, as a path or as an argument of a program."""
+    return len(text) < 4096 and not _NOT_ENCODABLE.search(text)
+
 
 def is_tree_path(path: str) -> bool:
     """Whether `path` is a normal relative path that stays in a work tree and out of its `.git`."""
-    return "\0" not in path and {"", ".", "..", ".git"}.isdisjoint(path.lower().split("/"))
+    parts = path.lower().split("/")
+    return is_system_text(path) and len(parts) <= MAX_DEPTH and {"", ".", "..", ".git"}.isdisjoint(parts)
 
 
 def _tree_path(path: str) -> str:

@@ -15,12 +15,13 @@ from runpack.bundle.store import Store
 from runpack.capture.aliases import names_of
 from runpack.capture.git import enclosing_repository, git_is_installed, holds_home, open_repository
 from runpack.capture.git_state import record_git_state
-from runpack.capture.kinds import is_credential_file, is_small_config
+from runpack.capture.kinds import is_credential_file, is_environment, is_small_config
 from runpack.capture.packing import ChangedError, pack_code
 from runpack.capture.patterns import Patterns
 from runpack.capture.scopes import Scopes
 from runpack.capture.secrets import Scanner
-from runpack.capture.worktree import LeftOut, Rules, Selection, Walk
+from runpack.capture.selection import LeftOut, Selection
+from runpack.capture.worktree import Rules, Walk
 from runpack.errors import RunpackError
 from runpack.files import is_within
 from runpack.report import Reporter
@@ -156,6 +157,11 @@ def _names_by_root(roots: Sequence[Path]) -> dict[str, set[str]]:
             raise RunpackError(
                 f"{root} cannot be a code root: that would freeze your whole home folder",
                 "Put the project in a folder of its own and build from there, or set `code` in the recipe.",
+            )
+        if is_environment(real):
+            raise RunpackError(
+                f"{root} cannot be a code root: it is itself a Python environment",
+                "Make the environment in a folder of its own, such as .venv.",
             )
         names.setdefault(real, set()).update([real, *others])
     return names

@@ -86,7 +86,9 @@ def holds_home(folder: Path) -> bool:
 
 
 def is_repository(folder: str | Path) -> bool:
-    return os.path.isfile(f"{folder}/.git") or os.path.isfile(f"{folder}/.git/HEAD")
+    marker = f"{folder}/.git"
+    is_locked = os.path.isdir(marker) and not os.access(marker, os.X_OK)
+    return is_locked or os.path.isfile(marker) or os.path.isfile(f"{marker}/HEAD")
 
 
 def enclosing_repository(folder: Path) -> Path | None:

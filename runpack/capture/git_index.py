@@ -16,7 +16,7 @@ INTENT_TO_ADD = "N"  # runpack's own: git has no letter for it
 SYMLINK_MODE = "120000"
 SUBMODULE_MODE = "160000"
 
-_RECORD = re.compile(rb"([A-Za-z]) ([0-7]{6}) ([0-9a-f]{40,64}) ([0-3])\t([^\0]+)\0")
+_RECORD = re.compile(r"([A-Za-z]) ([0-7]{6}) ([0-9a-f]{40,64}) ([0-3])\t([^\0]+)\0")
 
 
 class IndexEntry(NamedTuple):
@@ -36,10 +36,10 @@ class IndexEntry(NamedTuple):
         return f"{self.flag} ".encode() + self.index_info
 
 
-def parse_index(records: bytes) -> Iterator[IndexEntry]:
+def parse_index(records: str) -> Iterator[IndexEntry]:
     position = 0
     while position < len(records):
         if not (match := _RECORD.match(records, position)):
-            raise DamagedError(f"the recorded git index is malformed at byte {position}")
-        yield IndexEntry(*map(os.fsdecode, match.groups()))
+            raise DamagedError(f"the recorded git index is malformed at character {position}")
+        yield IndexEntry(*match.groups())
         position = match.end()

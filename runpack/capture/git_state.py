@@ -26,13 +26,13 @@ class Checkout:
 
     git: Git
     subfolder: str | None
-    index: bytes = field(init=False)
+    index: str = field(init=False)
     omitted: set[str] = field(init=False)  # tracked, and not frozen
     ignored: list[str] = field(default_factory=list)  # frozen all the same
     has_untracked: bool = False
 
     def __post_init__(self) -> None:
-        self.index = self.git.run("ls-files", "-v", "--stage", "-z", "--", self.pathspec).stdout
+        self.index = self.git.run("ls-files", "-v", "--stage", "-z", "--", self.pathspec).text
         self.omitted = {entry.path for entry in parse_index(self.index)}
 
     @property
@@ -119,7 +119,7 @@ def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
     empty_file, empty_tree = (
         git.run("hash-object", "-t", kind, "--stdin").text.strip() for kind in ("blob", "tree")
     )
-    entries = parse_index(checkout.index if changed else b"")
+    entries = parse_index(checkout.index if changed else "")
     suspects = {entry.path for entry in entries if entry.object_id == empty_file and entry.path in changed}
     if not suspects:
         return set()
@@ -130,7 +130,7 @@ def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
 
 
 def _staged_objects(checkout: Checkout, paths: Collection[str]) -> dict[str, str]:
-    entries = parse_index(checkout.index if paths else b"")
+    entries = parse_index(checkout.index if paths else "")
     return {e.object_id: e.path for e in entries if e.path in paths and e.mode != git_index.SUBMODULE_MODE}
 
 

@@ -13,7 +13,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from tarfile import DIRTYPE, SYMTYPE
 
-from runpack.bundle.code import CodeRoot, GitState, is_tree_path
+from runpack.bundle.code import CodeRoot, GitState, is_system_text, is_tree_path
 from runpack.bundle.store import Store
 from runpack.capture import git_index
 from runpack.capture.code_tar import check_code_tar, read_exactly, read_members
@@ -113,7 +113,7 @@ def _restore_repository(top: Path, state: GitState, store: Store) -> None:
         (git_dir / "shallow").write_text("".join(f"{commit}\n" for commit in state.shallow))
     _restore_head(git, state)
     if state.index:
-        _restore_index(git, list(parse_index(store.path(state.index).read_bytes())))
+        _restore_index(git, list(parse_index(os.fsdecode(store.path(state.index).read_bytes()))))
     (git_dir / "info").mkdir()
     (git_dir / "info/exclude").write_bytes(b"".join(map(_exact_pattern, state.ignored)))
     for key, value in _settings(state).items():
@@ -123,7 +123,7 @@ def _restore_repository(top: Path, state: GitState, store: Store) -> None:
 def _restore_head(git: Git, state: GitState) -> None:
     if state.branch is not None:
         reference = f"refs/heads/{state.branch}"
-        if not _is_text(reference) or git.ask("check-ref-format", reference) is None:
+        if not is_system_text(reference) or git.ask("check-ref-format", reference) is None:
             raise DamagedError(f"{state.branch!r} is not the name of a git branch")
         git.run("symbolic-ref", "HEAD", reference)
     if state.commit:
@@ -162,17 +162,12 @@ def _settings(state: GitState) -> dict[str, str]:
     settings = {} if state.file_mode else {"core.fileMode": "false"}
     if state.autocrlf:
         settings["core.autocrlf"] = "input"
-    if state.remote and _is_text(state.remote) and _PLAIN_REMOTE.fullmatch(state.remote):
+    if state.remote and is_system_text(state.remote) and _PLAIN_REMOTE.fullmatch(state.remote):
         settings["remote.origin.url"] = state.remote
         settings["remote.origin.fetch"] = "+refs/heads/*:refs/remotes/origin/*"
     if state.lfs and shutil.which("git-lfs"):
         settings |= _LFS_FILTER
     return settings
-
-
-def _is_text(value: str) -> bool:
-    """Whether `value` can be an argument of a program."""
-    return len(value) < 4096 and not re.search("[\0\ud800-\udc7f\udd00-\udfff]", value)
 
 
 def _exact_pattern(path: str) -> bytes:

@@ -97,6 +97,6 @@ class Scopes:
         if git:
             self.checkouts[folder] = Checkout(git, None)
         elif is_repository(folder):
-            self.warnings.append(f"{folder}/.git leads to no work tree, so no commit is recorded for it.")
+            self.warnings.append(f"git finds no repository through {folder}/.git, so no commit is recorded.")
         with IgnoreRules.of(git or borrow_repository(folder, self.scratch)) as rules:
             yield Scope(folder, rules, self.checkouts.get(folder))

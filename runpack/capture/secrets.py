@@ -42,10 +42,10 @@ _FORMATS = {
 }
 _URL_LOGIN = re.compile(rb"://([\w.%+~@-]{0,100}):([\w.%+~!=&*$^-]{4,1000})@([A-Za-z0-9][\w.-]*)")
 _STAND_IN_PASSWORD = re.compile(
-    rb"^[$%]|^[A-Z_]+$|\*\*|\.\.\.|xxx|(?i:example|your|^(?:my|some|test|api|access)?[_-]?"
-    rb"(?:pass(?:w(?:or)?d)?|pwd|secret|token|key|test|changeme|x-oauth-basic)\d?$)"
+    rb"^[$%]|^[A-Z_]+$|^[a-z]{4}$|\*\*|\.\.\.|xxx"
+    rb"|(?i:example|your|(?:pass(?:w(?:or)?d)?|pwd|secret|token|key|changeme|x-oauth-basic)\d?$)"
 )
-_STAND_IN_HOST = re.compile(rb"localhost|127\.0\.0\.1|host(?:name)?|(?:.*\.)?example\.(?:com|org|net)")
+_STAND_IN_HOST = re.compile(rb"localhost|127\.0\.0\.1|host(?:name)?|.*\bexample\.(?:com|org|net)|.*\.invalid")
 _SECRET_NAME = re.compile(
     r"(?:^|_)(?:TOKEN|SECRET|\w*PASSW(?:OR)?D|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|AUTH|PAT|JWT)$"
     r"|(?:^|_)(?:API|ACCESS|SECRET|PRIVATE|LICENSE|ACCOUNT|AUTH|WANDB|OPENAI|KAGGLE)_KEY(?:_ID)?$"

@@ -5,26 +5,24 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from runpack.bundle.code import MAX_DEPTH
 from runpack.capture import kinds
 from runpack.capture.git import is_repository
 from runpack.capture.packing import ChangedError, unreadable
 from runpack.capture.patterns import Patterns
 from runpack.capture.scopes import Scope, Scopes, parents_of
+from runpack.capture.selection import LeftOut, Selection
+from runpack.errors import RunpackError
 from runpack.report import human_size
 
 LARGE_FILE_BYTES = 50_000_000
 CROWD = 100  # more ignored files than this in one folder are data, and too many to mount one by one
 
 _OUTPUT = "output or cache"
-
-
-class LeftOut(NamedTuple):
-    path: Path
-    reason: str
 
 
 @dataclass(frozen=True)
@@ -36,34 +34,6 @@ class Rules:
     roots: Collection[str]
 
 
-@dataclass
-class Selection:
-    """What became of a folder's contents. Paths are absolute."""
-
-    frozen: list[str] = field(default_factory=list)  # each folder before its contents
-    links: list[str] = field(default_factory=list)
-    extras: list[str] = field(default_factory=list)
-    in_place: list[str] = field(default_factory=list)
-    left_out: list[LeftOut] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
-    merged_roots: list[str] = field(default_factory=list)
-    file_count: int = 0
-    size: int = 0
-    has_content: bool = False  # a frozen file that is more than a placeholder
-    has_code: bool = False  # something that must not be hidden by a live folder
-
-    def absorb(self, inner: Selection) -> None:
-        for name, value in vars(inner).items():
-            mine = getattr(self, name)
-            if isinstance(mine, list):
-                mine.extend(value)
-            else:
-                setattr(self, name, mine or value if isinstance(mine, bool) else mine + value)
-
-    def leave_out(self, path: str, reason: str) -> None:
-        self.left_out.append(LeftOut(Path(path), reason))
-
-
 @dataclass(frozen=True)
 class _Place:
     """What the folders above say about the paths in one."""
@@ -72,6 +42,14 @@ class _Place:
     in_output: bool = False
     in_data: bool = False  # ignored, and entered only for the sake of a few paths
     in_extra: bool = False  # ignored, and frozen whole as Python code
+
+
+class _Fate(NamedTuple):
+    reason: str = ""  # why it is left out, if the user should hear that
+    in_place: bool = False
+
+
+_FROZEN, _IN_PLACE = _Fate(), _Fate(in_place=True)
 
 
 class Walk:
@@ -85,6 +63,8 @@ class Walk:
             return self._contents(self._root, _Place(scope))
 
     def _contents(self, folder: str, place: _Place) -> Selection:
+        if folder.count("/") >= MAX_DEPTH:
+            raise RunpackError(f"{folder} lies too deep to freeze", "Remove it, or exclude it in the recipe.")
         entries = [entry for entry in _list(folder) if self._is_candidate(entry)]
         asked = () if place.in_extra else (entry.path for entry in entries)
         ignored = place.scope.ignored_among(asked)
@@ -189,46 +169,60 @@ class Walk:
             )
 
     def _file(self, entry: os.DirEntry[str], is_ignored: bool, place: _Place, result: Selection) -> None:
-        path, name, is_link = entry.path, entry.name, entry.is_symlink()
+        path, is_link = entry.path, entry.is_symlink()
         if not (is_link or entry.is_file()):
             return result.leave_out(path, "not a regular file")
         size = 0 if is_link else _size(path)
         if kinds.is_bundle(path, size):
             return result.leave_out(path, "an earlier bundle")
-        is_named = path in self._rules.named
         if not place.scope.tracks(path):
-            file = Path(path)
-            if kinds.is_credential_file(file):
-                return result.leave_out(path, "credentials")
-            is_wanted = self._rules.include.match(self._relative(entry)) or (
-                is_named and (kinds.is_script(file) or kinds.is_small_config(file))
-            )
-            is_output = place.in_output or kinds.is_output_file(name, ignored=is_ignored)
-            if is_wanted:
-                pass
-            elif is_output or (is_link and kinds.is_output_folder(name) and entry.is_dir()):
-                return result.in_place.append(path) if is_named else result.leave_out(path, _OUTPUT)
-            elif is_link and kinds.is_environment(path) and os.path.realpath(path) not in self._rules.never:
-                return result.leave_out(path, "another environment")
-            elif is_link or kinds.is_module(name):
-                pass  # a link cannot be mounted, and a module must not be
-            elif is_ignored and (place.in_data or not kinds.is_small_config(file)):
-                return result.in_place.append(path)
-            elif size > LARGE_FILE_BYTES:
-                result.leave_out(path, f"untracked and large ({human_size(size)})")
-                return result.in_place.append(path)
+            fate = self._fate_of_untracked(entry, size, is_ignored, place)
+            if fate.reason:
+                result.leave_out(path, fate.reason)
+            if fate.in_place:
+                result.in_place.append(path)
+            if fate != _FROZEN:
+                return None
 
         place.scope.note_frozen(path, is_ignored=is_ignored, is_covered=place.in_extra)
         result.frozen.append(path)
         result.file_count += 1
         result.size += size
-        result.has_content |= not kinds.is_placeholder(name)
-        result.has_code |= kinds.is_module(name) or (is_named and kinds.is_script(Path(path)))
+        result.has_content |= not kinds.is_placeholder(entry.name)
+        result.has_code |= kinds.is_module(entry.name) or (
+            path in self._rules.named and kinds.is_script(Path(path))
+        )
         if is_link:
             result.links.append(path)
         if is_ignored:
             result.extras.append(path)
         return None
+
+    def _fate_of_untracked(
+        self, entry: os.DirEntry[str], size: int, is_ignored: bool, place: _Place
+    ) -> _Fate:
+        file, is_named = Path(entry), entry.path in self._rules.named
+        if kinds.is_credential_file(file):
+            return _Fate("credentials")
+        if self._rules.include.match(self._relative(entry)):
+            return _FROZEN
+        if is_named and (kinds.is_script(file) or kinds.is_small_config(file)):
+            return _FROZEN
+        is_output = place.in_output or kinds.is_output_file(entry.name, ignored=is_ignored)
+        if entry.is_symlink():  # which cannot be mounted
+            if kinds.is_environment(entry.path) and os.path.realpath(file) not in self._rules.never:
+                return _Fate("another environment")
+            is_output |= kinds.is_output_folder(entry.name) and os.path.isdir(file)
+            return _Fate(_OUTPUT) if is_output and not is_named else _FROZEN
+        if is_output:
+            return _IN_PLACE if is_named else _Fate(_OUTPUT)
+        if kinds.is_module(entry.name):
+            return _FROZEN
+        if is_ignored and (place.in_data or not kinds.is_small_config(file)):
+            return _IN_PLACE
+        if size > LARGE_FILE_BYTES:
+            return _Fate(f"untracked and large ({human_size(size)})", in_place=True)
+        return _FROZEN
 
     def _relative(self, entry: os.DirEntry[str]) -> str:
         return entry.path[len(self._root) + 1 :]

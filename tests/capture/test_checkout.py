@@ -127,6 +127,17 @@ def test_a_merge_conflict_comes_back(freeze, project):
     assert git(copy, "show", ":1:both", ":2:both", ":3:both") == "baseourstheirs"
 
 
+def test_files_that_are_only_intended_to_be_added_come_back(freeze, project):
+    repository(project, {"forgotten": "x"})
+    git(project, "rm", "--cached", "forgotten")
+    write(project, {"new": "x", "deleted": "x", "link": Path("new"), "empty": ""})
+    git(project, "add", "empty")
+    git(project, "add", "--intent-to-add", "forgotten", "new", "deleted", "link")
+    for name in ("deleted", "link", "empty"):
+        (project / name).unlink()
+    round_trip(freeze, project)
+
+
 def test_a_linked_work_tree_comes_back(freeze, project, home):
     git(repository(home / "first", {"train.py": ""}), "worktree", "add", "-b", "second", project)
     write(project, {"train.py": "edited"})

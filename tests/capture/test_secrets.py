@@ -49,6 +49,7 @@ def test_a_credential_is_found_with_its_line(text, kind):
         "hf_hub_download_with_a_rather_long_name_indeed(repo)",
         "def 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():",
         f"commit = {HEX}",
+        "github://org:repo@sha/catalog.yml https://jo:a%20secret@lab.test",
         f"{gibberish(60)}AKIA{gibberish(16, string.ascii_uppercase)}{gibberish(60)}",
         'if line == "-----BEGIN RSA PRIVATE KEY-----":',
         "https://user:password@proxy.lab.test https://oauth2:${TOKEN}@lab.test https://me:%s@lab.test",

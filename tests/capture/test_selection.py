@@ -177,6 +177,11 @@ def test_home_and_its_parents_are_refused(freeze, home):
         freeze(home / "typo")
 
 
+def test_an_environment_is_not_taken_for_code(freeze, project):
+    with pytest.raises(RunpackError, match="itself a Python environment"):
+        freeze(write(project, {"pyvenv.cfg": "", "train.py": ""}))
+
+
 def test_the_root_is_the_outermost_superproject(project, home):
     middle = repository(home / "middle", {})
     git(middle, "submodule", "add", repository(home / "inner", {"src/a.py": ""}), "inner")

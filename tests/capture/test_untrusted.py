@@ -91,7 +91,16 @@ def test_garbled_blobs_give_a_work_tree_or_a_clear_error(freeze, root, tmp_path,
     assert refusals
 
 
-@pytest.mark.parametrize("field", [{"subfolder": ".."}, {"subfolder": ".git/hooks"}, {"commit": "--help"}])
+@pytest.mark.parametrize(
+    "field",
+    [
+        {"subfolder": ".."},
+        {"subfolder": ".git/hooks"},
+        {"commit": "--help"},
+        {"ignored": ("\ud800",)},
+        {"subfolder": "a/" * 999 + "a"},
+    ],
+)
 def test_a_manifest_with_a_bad_field_does_not_load(root, field):
     with pytest.raises(ValidationError):
         CodeRoot.model_validate(with_git(root, **field).model_dump())
