@@ -17,6 +17,7 @@ from runpack import process
 from runpack.image.entries import Entries, Folder, HostFile
 from runpack.image.source import SCRIPTS
 from runpack.image.survey import stamp_of
+from runpack.report import Reporter, counted
 
 _HEADER = struct.Struct("<4xIII")  # flags, and the time and size of the source
 _BATCH = 250  # fixed, because what a process compiled earlier can change the bytes that it writes
@@ -24,11 +25,12 @@ _MOST_PROCESSES = 8
 
 
 class Bytecode:
-    def __init__(self, python: Path, cache_tag: str, venv: str | None) -> None:
+    def __init__(self, python: Path, cache_tag: str, venv: str | None, reporter: Reporter) -> None:
         """In `venv`, a real path, only the RECORD files tell installed .pyc files from gained ones."""
         self._python = python
         self._cache_tag = cache_tag
         self._venv = venv
+        self._reporter = reporter
         self._installed: set[str] = set()
         for site in (
             {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ()
@@ -73,8 +75,13 @@ class Bytecode:
         def run(batch: Iterable[tuple[str, str, str]]) -> None:
             process.run(argv, env=env, stdin=json.dumps(batch).encode())
 
-        with ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool:
-            list(pool.map(run, (jobs[start : start + _BATCH] for start in range(0, len(jobs), _BATCH))))
+        batches = [jobs[start : start + _BATCH] for start in range(0, len(jobs), _BATCH)]
+        reporter = self._reporter if len(batches) > 1 else Reporter()  # one batch is over in a moment
+        with (
+            reporter.task(f"Compiling {counted(len(jobs), 'Python file')}"),
+            ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool,
+        ):
+            list(pool.map(run, batches))
 
 
 def _host_file(path: str) -> HostFile | None:

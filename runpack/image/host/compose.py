@@ -61,7 +61,7 @@ def compose(
         env["LD_LIBRARY_PATH"] = ":".join(folders)
 
     parts = layers.split(tree, prefix, [os.path.realpath(site) for site in facts.site_dirs])
-    bytecode = Bytecode(active.python, facts.cache_tag, prefix if active.is_venv else None)
+    bytecode = Bytecode(active.python, facts.cache_tag, prefix if active.is_venv else None, request.reporter)
     base, packed = Packer(request, bytecode, salt=f"{__version__} {facts.version}").pack(parts)
     image = Image(
         source=request.source,

@@ -60,6 +60,7 @@ class Libraries:
         self._elves: dict[str, elf.Elf | None] = {}
         self._pending: deque[tuple[str, tuple[str, ...]]] = deque()
         self._visited: set[str] = set()
+        self._searched: set[tuple[str, ...]] = set()
         self._shipped: set[str] = set()
         self._index: dict[str, str] = {}
         libc = self._find("libc.so.6", ())
@@ -122,6 +123,9 @@ class Libraries:
                 self._need(name, (*before, *after), rpath)
 
     def _need(self, name: str, folders: Sequence[str], inherited: tuple[str, ...]) -> None:
+        if (name, *folders) in self._searched:
+            return
+        self._searched.add((name, *folders))
         path = self._find(name, folders)
         if not path or self._is_driver(path):
             return

@@ -23,6 +23,7 @@ class Tree:
         self.entries: Entries = {"/": Folder()}
         self.mounts: dict[str, tuple[str, ...]] = {}  # the real path of each layer -> all of its names
         self._real_names: dict[str, str] = {}
+        self._places = {"/": "/"}  # where each path that was added led
 
     def put(self, path: str, entry: Entry) -> None:
         if (parent := os.path.dirname(path)) not in self.entries:
@@ -51,9 +52,11 @@ class Tree:
             _FolderCopy(self, top, leave_out, frozen).copy(os.path.realpath(path), top, ())
 
     def _add(self, path: str) -> str:
-        folder, name = os.path.split("/" + path.lstrip("/"))
-        if folder == "/" and not name:
-            return "/"
+        if path not in self._places:
+            self._places[path] = self._add_last_step(*os.path.split("/" + path.lstrip("/")))
+        return self._places[path]
+
+    def _add_last_step(self, folder: str, name: str) -> str:
         here = os.path.normpath(os.path.join(self._add(folder), name))
         if isinstance(self.entries.get(here), Folder):  # perhaps a symlink on the host, above a mount point
             return self._real_names.get(here, here)
