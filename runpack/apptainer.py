@@ -63,9 +63,7 @@ def find(name: str | None = None) -> Apptainer | None:
 def require(name: str | None = None) -> Apptainer:
     if runtime := find(name):
         return runtime
-    raise RunpackError(
-        f"no container runtime: {name or 'apptainer or singularity'} is not on PATH", _SETUP_HINT
-    )
+    raise RunpackError(f"no container runtime: {name or 'apptainer or singularity'} is not on PATH", _SETUP_HINT)
 
 
 def install(prefix: Path) -> Apptainer:

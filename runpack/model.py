@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import posixpath
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
 
@@ -15,6 +15,9 @@ class Model(BaseModel):
     def to_json(self) -> bytes:
         # The standard encoder, because it keeps file names that are not UTF-8. Read with json.loads.
         return json.dumps(self.model_dump(), indent=1).encode() + b"\n"
+
+
+ModelT = TypeVar("ModelT", bound=Model)
 
 
 def _absolute(path: str) -> str:

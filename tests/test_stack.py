@@ -50,9 +50,7 @@ def test_a_node_resolves_its_own_name_to_loopback(slurm_user):
 
 
 def test_each_node_has_a_temporary_folder_that_the_other_cannot_see(slurm_user):
-    script = slurm_user.write(
-        "job.sh", "srun sh -c 'touch $TMPDIR/$(hostname)'; srun sh -c 'echo $(ls $SLURM_TMPDIR)'"
-    )
+    script = slurm_user.write("job.sh", "srun sh -c 'touch $TMPDIR/$(hostname)'; srun sh -c 'echo $(ls $SLURM_TMPDIR)'")
     assert lines(slurm_user.run("salloc", "--nodes=2", "sh", script)) == ["node1", "node2"]
 
 

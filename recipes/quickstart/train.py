@@ -63,9 +63,7 @@ def train(model, arguments, generator, device):
     for step in range(1, arguments.steps + 1):
         batch = spirals(arguments.global_batch, generator)
         points, labels = (part[rank::world_size].to(device) for part in batch)
-        share = (
-            nn.functional.cross_entropy(parallel(points), labels, reduction="sum") / arguments.global_batch
-        )
+        share = nn.functional.cross_entropy(parallel(points), labels, reduction="sum") / arguments.global_batch
         optimizer.zero_grad()
         (share * world_size).backward()  # DistributedDataParallel averages the gradients of the ranks
         optimizer.step()

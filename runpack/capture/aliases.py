@@ -15,6 +15,7 @@ class _Mount(NamedTuple):
     device: str
     root: str  # the folder of the file system that is shown
     point: str
+    type: str
 
 
 def names_of(folder: Path, *also: Path) -> tuple[str, ...]:
@@ -35,11 +36,18 @@ def names_of(folder: Path, *also: Path) -> tuple[str, ...]:
     return (real, *sorted(others))
 
 
+def file_system_of(real: str) -> str | None:
+    return holder.type if (holder := _holder_of(real)) else None
+
+
+def _holder_of(real: str) -> _Mount | None:
+    holders = [mount for mount in reversed(_mounts()) if is_within(real, mount.point)]
+    return max(holders, key=lambda mount: len(mount.point), default=None)
+
+
 def _through_other_mounts(real: str) -> list[str]:
-    holders = [mount for mount in _mounts() if is_within(real, mount.point)]
-    if not holders:
+    if not (holder := _holder_of(real)):
         return []
-    holder = max(reversed(holders), key=lambda mount: len(mount.point))
     inside = os.path.normpath(os.path.join(holder.root, os.path.relpath(real, holder.point)))
     return [
         os.path.normpath(os.path.join(mount.point, os.path.relpath(inside, mount.root)))
@@ -54,7 +62,10 @@ def _mounts() -> list[_Mount]:
         return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
 
     lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).strip().split("\n")
-    return [_Mount(*map(unescape, line.split(" ")[2:5])) for line in lines]
+    return [
+        _Mount(device, unescape(root), unescape(point), rest[rest.index("-") + 1])
+        for _, _, device, root, point, *rest in (line.split(" ") for line in lines)
+    ]
 
 
 def _same(name: str, real: str) -> bool:

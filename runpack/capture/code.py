@@ -126,8 +126,7 @@ class _Root:
             mount_points=self.mount_points,
             git=states.pop(folder, None),
             nested=tuple(
-                NestedRepository(path=str(place.relative_to(folder)), git=state)
-                for place, state in states.items()
+                NestedRepository(path=str(place.relative_to(folder)), git=state) for place, state in states.items()
             ),
         )
         return root, selection

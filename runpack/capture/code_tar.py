@@ -117,11 +117,7 @@ def _parse(tar: IO[bytes]) -> Member | None:
         block = tar.read(BLOCKSIZE)
         type_, size_field = block[156:157], block[124:136]
         try:
-            size = (
-                int.from_bytes(size_field[1:], "big")
-                if size_field[:1] == b"\x80"
-                else int(size_field[:11], 8)
-            )
+            size = int.from_bytes(size_field[1:], "big") if size_field[:1] == b"\x80" else int(size_field[:11], 8)
         except ValueError:
             return None
         if size < 0:

@@ -49,9 +49,7 @@ class Git:
         """Start a command whose input or output may not fit in memory."""
         with tempfile.TemporaryFile() as errors:
             argv = self._argv(arguments)
-            child = process.start(
-                argv, cwd=self.top, env=self.env, stdin=stdin, stdout=process.PIPE, stderr=errors
-            )
+            child = process.start(argv, cwd=self.top, env=self.env, stdin=stdin, stdout=process.PIPE, stderr=errors)
             cut_short = False
             try:
                 with child:
@@ -141,9 +139,7 @@ class IgnoreRules:
     def ignored_among(self, paths: Sequence[str]) -> set[str]:
         longest = max((len(os.fsencode(path)) for path in paths), default=0)
         step = max(1, _PIPE_BYTES // (longest + len("./\0")))
-        return {
-            path for start in range(0, len(paths), step) for path in self._ask(paths[start : start + step])
-        }
+        return {path for start in range(0, len(paths), step) for path in self._ask(paths[start : start + step])}
 
     def _ask(self, paths: Sequence[str]) -> list[str]:
         self._questions.write(b"".join(b"./%s\0" % os.fsencode(path) for path in paths))

@@ -59,9 +59,7 @@ class ObjectPacker:
 
     def history(self, head: str) -> History:
         """HEAD, and as many of the commits that no remote has as the bounds allow."""
-        listing = self.git.run(
-            "rev-list", "--parents", f"-{MAX_COMMITS + 1}", head, "--not", "--remotes", "--"
-        )
+        listing = self.git.run("rev-list", "--parents", f"-{MAX_COMMITS + 1}", head, "--not", "--remotes", "--")
         key = repr((head, listing.text, self.subfolder, self.scanner.cache_key))
         if remembered := self.store.recall("git-history", key):
             history = History.model_validate(remembered)
@@ -171,7 +169,5 @@ def _entry_header(type_: int, size: int) -> bytes:
 def _with_merged(commits: Sequence[str], parents: Mapping[str, Sequence[str]]) -> list[str]:
     """Add the other side of each merge, since git can cut a commit from all of its parents or from none."""
     kept = set(commits)
-    merged = (
-        parent for commit in commits if kept.intersection(parents[commit]) for parent in parents[commit]
-    )
+    merged = (parent for commit in commits if kept.intersection(parents[commit]) for parent in parents[commit])
     return list(dict.fromkeys([*commits, *merged]))

@@ -116,16 +116,12 @@ def _changes(checkout: Checkout, store: Store) -> _Changes:
 def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
     """The paths given to `git add -N`. `git ls-files` shows each as an empty file, and only a diff knows."""
     git = checkout.git
-    empty_file, empty_tree = (
-        git.run("hash-object", "-t", kind, "--stdin").text.strip() for kind in ("blob", "tree")
-    )
+    empty_file, empty_tree = (git.run("hash-object", "-t", kind, "--stdin").text.strip() for kind in ("blob", "tree"))
     entries = parse_index(checkout.index if changed else "")
     suspects = {entry.path for entry in entries if entry.object_id == empty_file and entry.path in changed}
     if not suspects:
         return set()
-    staged = git.run(
-        "diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", empty_tree, "--"
-    )
+    staged = git.run("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", empty_tree, "--")
     return suspects.difference(staged.text.split("\0"))
 
 

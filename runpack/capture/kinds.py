@@ -33,11 +33,7 @@ _PROBED_FOLDERS = 100
 
 
 def is_small_config(path: Path) -> bool:
-    return (
-        bool(_CONFIG.fullmatch(path.name))
-        and os.path.isfile(path)
-        and path.stat().st_size <= SMALL_CONFIG_BYTES
-    )
+    return bool(_CONFIG.fullmatch(path.name)) and os.path.isfile(path) and path.stat().st_size <= SMALL_CONFIG_BYTES
 
 
 def is_credential_file(path: Path) -> bool:
@@ -131,9 +127,7 @@ def holds_modules(folder: str) -> bool:
         waiting.extend(
             entry.path
             for entry in entries
-            if entry.is_dir(follow_symlinks=False)
-            and entry.name.isidentifier()
-            and not is_output_folder(entry.name)
+            if entry.is_dir(follow_symlinks=False) and entry.name.isidentifier() and not is_output_folder(entry.name)
         )
         waiting.extendleft(entry.path for entry in entries if is_python_project(entry.path))
     return False

@@ -85,9 +85,7 @@ def _unpack(path: Path, folder: Path) -> set[str]:
             elif member.type == SYMTYPE:
                 destination.symlink_to(member.target)
             else:
-                with open(
-                    os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode), "wb"
-                ) as file:
+                with open(os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode), "wb") as file:
                     file.writelines(read_exactly(tar, member.size))
     return folders
 

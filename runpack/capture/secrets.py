@@ -126,9 +126,7 @@ class Scanner:
                     yield match.start(), kind
         for match in _URL_LOGIN.finditer(text):
             user, password, host = match.groups()
-            if not (
-                user == password or _STAND_IN_PASSWORD.search(password) or _STAND_IN_HOST.fullmatch(host)
-            ):
+            if not (user == password or _STAND_IN_PASSWORD.search(password) or _STAND_IN_HOST.fullmatch(host)):
                 yield match.start(), "a password in a URL"
 
 
@@ -139,9 +137,7 @@ def _looks_random(token: bytes) -> bool:
 
 def strip_credentials(url: str) -> str:
     """`url` without its login and its query, either of which may be a token. An SSH user name stays."""
-    parts = re.fullmatch(
-        r"(.*?://)(?:([^/]*|[^/:]*:(?!\d+/).*?)@)?([^?#]*)(?:\?[^#]*)?(#.*)?", url, re.DOTALL
-    )
+    parts = re.fullmatch(r"(.*?://)(?:([^/]*|[^/:]*:(?!\d+/).*?)@)?([^?#]*)(?:\?[^#]*)?(#.*)?", url, re.DOTALL)
     if not parts:
         return url
     scheme, login, place, fragment = parts.groups("")

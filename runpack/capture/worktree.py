@@ -94,9 +94,7 @@ class Walk:
         if reason := _never_packed(entry, is_tracked):
             return result.leave_out(path, reason)
         is_output = place.in_output or (
-            kinds.is_output_folder(entry.name)
-            and not kinds.is_package(path)
-            and not scope.has_source_in(path)
+            kinds.is_output_folder(entry.name) and not kinds.is_package(path) and not scope.has_source_in(path)
         )
         is_included = self._rules.include.match(self._relative(entry), is_folder=True)
         is_root = path in self._rules.roots
@@ -135,9 +133,7 @@ class Walk:
             or (self._rules.include.may_match_below(self._relative(folder)) and os.access(folder, os.R_OK))
         )
 
-    def _close(
-        self, path: str, inner: Selection, is_ignored: bool, is_output: bool, result: Selection
-    ) -> None:
+    def _close(self, path: str, inner: Selection, is_ignored: bool, is_output: bool, result: Selection) -> None:
         """Add a folder's contents to its parent's, as one path where they all went the same way."""
         if is_output:
             others = [item for item in inner.left_out if item.reason != _OUTPUT]
@@ -189,18 +185,14 @@ class Walk:
         result.file_count += 1
         result.size += size
         result.has_content |= not kinds.is_placeholder(entry.name)
-        result.has_code |= kinds.is_module(entry.name) or (
-            path in self._rules.named and kinds.is_script(Path(path))
-        )
+        result.has_code |= kinds.is_module(entry.name) or (path in self._rules.named and kinds.is_script(Path(path)))
         if is_link:
             result.links.append(path)
         if is_ignored:
             result.extras.append(path)
         return None
 
-    def _fate_of_untracked(
-        self, entry: os.DirEntry[str], size: int, is_ignored: bool, place: _Place
-    ) -> _Fate:
+    def _fate_of_untracked(self, entry: os.DirEntry[str], size: int, is_ignored: bool, place: _Place) -> _Fate:
         file, is_named = Path(entry), entry.path in self._rules.named
         if kinds.is_credential_file(file):
             return _Fate("credentials")

@@ -22,9 +22,7 @@ def accepts(source: str) -> bool:
 def freeze(request: Request) -> FrozenImage:
     file = request.base_dir / os.path.expanduser(os.path.expandvars(request.source))
     if not (file.is_file() and os.access(file, os.R_OK)):
-        raise RunpackError(
-            f"the image {file} is not a file that you can read", "Check the path of the image."
-        )
+        raise RunpackError(f"the image {file} is not a file that you can read", "Check the path of the image.")
     sif_format.check(file)
     base, facts = _recall(file, request) or _copy_and_inspect(file, request)
     image = Image(

@@ -30,9 +30,7 @@ def write_header(file: Path, architecture: str) -> None:
     sections = (_HEADER.size, _DESCRIPTOR.size, DATA_OFFSET, size)
     header = _HEADER.pack(b"#!/usr/bin/env run-singularity\n", _MAGIC, b"01", cpu, b"", 0, 0, 0, 1, *sections)
     place = (DATA_OFFSET, size, size, 0, 0, 0, 0)
-    root = _DESCRIPTOR.pack(
-        _PARTITION, True, 1, _FIRST_GROUP, 0, *place, b"", _SQUASHFS, _ROOT_FILE_SYSTEM, cpu
-    )
+    root = _DESCRIPTOR.pack(_PARTITION, True, 1, _FIRST_GROUP, 0, *place, b"", _SQUASHFS, _ROOT_FILE_SYSTEM, cpu)
     with file.open("r+b") as stream:
         stream.write(header + root)
 

@@ -98,9 +98,7 @@ class Survey:
         here = os.path.normpath(os.path.join(parent, name))
         stamp = self.stamp(here)
         if stamp and stat.S_ISLNK(stamp.mode):
-            return (
-                self.resolve(os.path.join(parent, os.readlink(here)), links_left - 1) if links_left else None
-            )
+            return self.resolve(os.path.join(parent, os.readlink(here)), links_left - 1) if links_left else None
         return here if stamp else None
 
 

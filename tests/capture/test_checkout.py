@@ -218,9 +218,7 @@ def test_unpushed_commits_are_kept_and_pushed_history_is_not(freeze, project):
     mine = [commit(project, {"new": str(number)}) for number in range(2)][::-1]
     root, copy = round_trip(freeze, project)
     assert git(copy, "log", "--format=%H").split() == list(root.git.unpushed) == mine
-    assert (
-        root.git.remote == git(copy, "remote", "get-url", "origin").strip() == "https://example.com/lab/x.git"
-    )
+    assert root.git.remote == git(copy, "remote", "get-url", "origin").strip() == "https://example.com/lab/x.git"
 
 
 def test_unpushed_commits_behind_a_merge_stay_in_the_log(freeze, project):
@@ -234,9 +232,7 @@ def test_unpushed_commits_behind_a_merge_stay_in_the_log(freeze, project):
     assert behind in git(round_trip(freeze, project)[1], "log", "--format=%H")
 
 
-@pytest.mark.parametrize(
-    ("bound", "value", "kept"), [("MAX_COMMITS", 3, 3), ("MAX_HISTORY_BYTES", 15_000, 2)]
-)
+@pytest.mark.parametrize(("bound", "value", "kept"), [("MAX_COMMITS", 3, 3), ("MAX_HISTORY_BYTES", 15_000, 2)])
 def test_a_long_history_with_no_remote_is_cut_and_says_so(freeze, project, monkeypatch, bound, value, kept):
     monkeypatch.setattr(git_objects, bound, value)
     repository(project)

@@ -41,9 +41,7 @@ def test_ignored_data_is_used_in_place_and_ignored_code_is_frozen(freeze, projec
 def test_an_ignored_folder_with_code_is_never_mounted_live(freeze, project):
     repository(project, {".gitignore": "vendor/\nmodels/\n"})
     repository(project / "vendor/apex", {"setup.py": "", "apex/__init__.py": "", "csrc/a.cu": ""})
-    write(
-        project, {"models/falcon/modeling.py": "", "models/falcon/w.safetensors": "", "models/t5/w.bin": ""}
-    )
+    write(project, {"models/falcon/modeling.py": "", "models/falcon/w.safetensors": "", "models/t5/w.bin": ""})
     frozen = freeze(project)
     assert freeze.names(frozen) >= {"vendor/apex/csrc/a.cu", "models/falcon/modeling.py"}
     assert below(project, frozen.in_place) == {"models/falcon/w.safetensors", "models/t5"}
@@ -122,9 +120,7 @@ def test_a_large_untracked_file_is_named_and_used_in_place(freeze, project):
 def test_include_reaches_into_ignored_folders_and_exclude_beats_it(freeze, project):
     repository(project, {".gitignore": "data/\n", "docs/big.md": "", "a.ipynb": "", "keep.ipynb": ""})
     write(project, dict.fromkeys(["data/vocab/en.txt", "data/vocab/de.txt", "data/raw/1", "build/k.ptx"], ""))
-    frozen = freeze(
-        project, include=["./data/vocab", "*.ptx"], exclude=["docs/", "*.ipynb", "!keep.ipynb", "de.txt"]
-    )
+    frozen = freeze(project, include=["./data/vocab", "*.ptx"], exclude=["docs/", "*.ipynb", "!keep.ipynb", "de.txt"])
     assert freeze.names(frozen) == {".gitignore", "keep.ipynb", "data/vocab/en.txt", "build/k.ptx"}
     assert (frozen.in_place, frozen.left_out) == ((project / "data/raw",), ())
 

@@ -48,9 +48,7 @@ def test_every_style_of_editable_install_gives_its_project(venv, tmp_path):
     for project in (modern, clone):
         info = site / f"{project.name}-1.dist-info"
         info.mkdir()
-        (info / "direct_url.json").write_text(
-            json.dumps({"url": project.as_uri(), "dir_info": {"editable": True}})
-        )
+        (info / "direct_url.json").write_text(json.dumps({"url": project.as_uri(), "dir_info": {"editable": True}}))
     (site / "egg.egg-link").write_text(f"{egg}/src\n../")
     (site / "__editable___hook_finder.py").write_text(f"MAPPING: dict[str, str] = {{'m': '{hook}/m'}}\n")
     (site / "own").mkdir()

@@ -104,9 +104,7 @@ def test_a_modules_libraries_are_frozen_but_not_the_gpu_driver(builder, user):
     builder.library(module / "libbyname.so", "int named() { return 5; }")
     driver = builder.library(module / "libcuda.so.1", "int cu() { return 0; }")
     builder.library(module / "libnvidia-ml.so.1", "int ml() { return 0; }")
-    builder.library(
-        site / "ext.so", "int deep(); int f() { return deep() + 2; }", f"-L{module}", "-l:libdeep.so.1"
-    )
+    builder.library(site / "ext.so", "int deep(); int f() { return deep() + 2; }", f"-L{module}", "-l:libdeep.so.1")
     builder.library(site / "gpu.so", "int cu(); int g() { return cu(); }", f"-L{module}", "-l:libcuda.so.1")
     user.run("ln", "-s", driver, site / "libcuda.so")
     image = builder.freeze(env={"LD_LIBRARY_PATH": f"{module}:/nowhere:"}).image

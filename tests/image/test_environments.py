@@ -39,9 +39,7 @@ def test_a_venv_takes_only_the_interpreter_of_a_base_python_behind_a_symlink(bui
     builder.install(conda_prefix / "lib/python3.12/site-packages", "unrelated")
     user.run("ln", "-s", conda_prefix, "cpython-3.12")
     builder.venv(python=user.dir / "cpython-3.12/bin/python3")
-    user.write(
-        "venv/pyvenv.cfg", f"home = {user.dir}/cpython-3.12/bin\ninclude-system-site-packages = false\n"
-    )
+    user.write("venv/pyvenv.cfg", f"home = {user.dir}/cpython-3.12/bin\ninclude-system-site-packages = false\n")
     image = builder.freeze().image
     for folder in (conda_prefix, user.dir / "venv"):
         shutil.rmtree(folder)
@@ -53,15 +51,11 @@ def test_a_venv_with_system_site_packages_has_those_of_its_base(builder, user, c
     base_site = conda_prefix / "lib/python3.12/site-packages"
     builder.install(base_site, "shared")
     builder.install(base_site, "both", "1.0")
-    builder.install(
-        builder.venv("venv", "--system-site-packages", python=conda_prefix / "bin/python"), "both", "2.0"
-    )
+    builder.install(builder.venv("venv", "--system-site-packages", python=conda_prefix / "bin/python"), "both", "2.0")
     builder.install(user.home / ".local/lib/python3.12/site-packages", "personal")
     frozen = builder.freeze()
     shutil.rmtree(conda_prefix)
-    assert (
-        builder.python(frozen.image, "import shared, both; print(shared.version, both.version)") == "1.0 2.0"
-    )
+    assert builder.python(frozen.image, "import shared, both; print(shared.version, both.version)") == "1.0 2.0"
     assert {"both==2.0", "shared==1.0"} <= set(frozen.requirements.split())
     assert "personal" not in frozen.image.packages
     assert "personal" in frozen.warnings[0]
@@ -87,18 +81,13 @@ def test_a_venv_is_frozen_under_each_of_its_odd_names(builder, user):
     real = account.make_folder(user.dir / "a b, c:d")
     user.run("ln", "-s", real, "short")
     builder.install(builder.venv("short/venv"), "package")
-    user.write(
-        "short/venv/bin/tool", f"#!{user.dir}/short/venv/bin/python\nimport package; print('ran')", 0o700
-    )
+    user.write("short/venv/bin/tool", f"#!{user.dir}/short/venv/bin/python\nimport package; print('ran')", 0o700)
     user.activate(real / "venv")
     image = builder.freeze().image
     shutil.rmtree(real)
     [layer] = [layer for layer in image.layers if layer.name == "environment"]
     assert layer.mount_points == (f"{real}/venv", f"{user.dir}/short/venv")
-    assert (
-        builder.run(image, "cat", *(f"{name}/{LAYER_MARKER}" for name in layer.mount_points))
-        == layer.marker * 2
-    )
+    assert builder.run(image, "cat", *(f"{name}/{LAYER_MARKER}" for name in layer.mount_points)) == layer.marker * 2
     assert builder.run(image, "tool") == "ran"
     assert builder.python(image, "import package; print(package.version)") == "1.0"
 
@@ -127,9 +116,7 @@ def test_requirements_keep_origins_and_lose_tokens(builder, user):
     site = builder.venv()
     vcs = {"url": "https://me:hunter2@git.invalid/a.git", "vcs_info": {"vcs": "git", "commit_id": "abc"}}
     builder.install(site, "a", direct_url=vcs)
-    builder.install(
-        site, "b", direct_url={"url": "https://files.invalid/b.whl?sig=hunter2", "archive_info": {}}
-    )
+    builder.install(site, "b", direct_url={"url": "https://files.invalid/b.whl?sig=hunter2", "archive_info": {}})
     builder.install(site, "c", "2.1+cu121", {"url": "file:///build/c", "dir_info": {}})
     builder.install(site, "d", direct_url={"url": "file:///my%20code/d", "dir_info": {"editable": True}})
     clone = user.project({"setup.py": ""}, "venv/src/e")

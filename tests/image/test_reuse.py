@@ -28,9 +28,7 @@ def test_a_small_install_repacks_only_the_small_layer(builder, user):
     builder.install(site, "small")
     frozen = builder.freeze()
     assert frozen.tasks == ["environment"]
-    assert (
-        builder.python(frozen.image, "import large, small; print(large.version, small.version)") == "1.0 1.0"
-    )
+    assert builder.python(frozen.image, "import large, small; print(large.version, small.version)") == "1.0 1.0"
 
 
 def test_an_edit_that_keeps_size_and_time_is_frozen(builder, user):

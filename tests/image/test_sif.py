@@ -31,10 +31,7 @@ def test_a_sif_is_described_by_its_own_python_and_read_only_once(builder, user, 
 
     file.write_bytes(file.read_bytes()[:100_000])
     assert "is cut short" in builder.refusal(file.name)
-    assert (
-        builder.run(frozen.image, frozen.image.python, "-c", "import torch; print(torch.version)")
-        == "2.1+cu121"
-    )
+    assert builder.run(frozen.image, frozen.image.python, "-c", "import torch; print(torch.version)") == "2.1+cu121"
 
 
 def test_a_sif_with_no_python_is_refused(builder, user, sandbox):

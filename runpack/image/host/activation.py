@@ -23,9 +23,7 @@ def conda_variables(prefix: Path) -> dict[str, str]:
     for file in sorted(prefix.glob("etc/conda/env_vars.d/*")):
         env |= _read_json(file)
     if (state := prefix / "conda-meta/state").is_file():
-        env |= {
-            name: value for name, value in _read_json(state, "env_vars").items() if value != "***unset***"
-        }
+        env |= {name: value for name, value in _read_json(state, "env_vars").items() if value != "***unset***"}
     if scripts := sorted(prefix.glob("etc/conda/activate.d/*.sh")):
         argv: process.Argv = ["/bin/bash", SCRIPTS / "activate.sh", *scripts]
         hint = f"A script in {scripts[0].parent} fails in a new shell. Fix it, and build again."

@@ -32,9 +32,7 @@ class Bytecode:
         self._venv = venv
         self._reporter = reporter
         self._installed: set[str] = set()
-        for site in (
-            {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ()
-        ):
+        for site in {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ():
             for record in site.glob("*.dist-info/RECORD"):
                 names = (line.partition(",")[0] for line in os.fsdecode(record.read_bytes()).splitlines())
                 self._installed.update(f"{site}/{name}" for name in names if name.endswith(".pyc"))
@@ -49,9 +47,7 @@ class Bytecode:
             cache, full_path = self._cache_of(path), os.path.join(top, path)
             host_cache = os.path.join(top, cache)
             in_venv = self._venv and full_path.startswith(f"{self._venv}/")
-            found[cache] = (
-                None if in_venv and host_cache not in self._installed else _if_fresh(host_cache, source)
-            )
+            found[cache] = None if in_venv and host_cache not in self._installed else _if_fresh(host_cache, source)
             if not found[cache]:
                 jobs[cache] = (source.source, full_path, f"{scratch}/{len(jobs)}.pyc")
         self._compile(list(jobs.values()))

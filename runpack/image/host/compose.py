@@ -35,9 +35,7 @@ class Composed(Model):
     warnings: tuple[str, ...]
 
 
-def compose(
-    request: Request, active: ActiveEnvironment, extensions: Sequence[str], survey: Survey
-) -> Composed:
+def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[str], survey: Survey) -> Composed:
     """`extensions` are compiled files of the code, whose libraries the image must have."""
     facts = _inventory(active)
     prefix = os.path.realpath(active.prefix)

@@ -64,9 +64,7 @@ class Libraries:
         self._shipped: set[str] = set()
         self._index: dict[str, str] = {}
         libc = self._find("libc.so.6", ())
-        self._flags = next(
-            (cached.flags for cached in self._cache.get("libc.so.6", ()) if cached.path == libc), 0
-        )
+        self._flags = next((cached.flags for cached in self._cache.get("libc.so.6", ()) if cached.path == libc), 0)
 
     def add_all(self, extensions: Iterable[str]) -> list[str]:
         """Add what the tree's own files and the code's `extensions` load. Returns notes for the user."""
@@ -154,9 +152,7 @@ class Libraries:
             plugins = f"{folder}/{_PLUGIN_FOLDERS[name]}"
             paths = [f"{plugins}/{plugin}" for plugin in self._survey.names(plugins)]
             # Older releases keep the verbs providers beside the library.
-            paths += [
-                f"{folder}/{other}" for other in fnmatch.filter(self._survey.names(folder), "*-rdmav*.so")
-            ]
+            paths += [f"{folder}/{other}" for other in fnmatch.filter(self._survey.names(folder), "*-rdmav*.so")]
             self._pending.extend((plugin, ()) for plugin in paths if self._tree.add(plugin))
 
     def _put_copy(self, path: str, entry: Entry) -> None:

@@ -23,9 +23,7 @@ _NOT_OF_THE_STDLIB = re.compile(r".*/(python[^/]+/(site-packages|dist-packages|t
 # What conda's builds of OpenSSL, ncurses and Python read from their own prefix.
 _BASE_PYTHON_DATA = ("share/zoneinfo", "share/terminfo/x")
 _HOLDS_URLS = re.compile(r".*(\.dist-info/direct_url\.json|/conda-meta/([^/]+\.json|history)|/\.git/config)")
-_SETTINGS = re.compile(
-    r"[^/]+|bin/[^/]*[aA]ctivate[^/]*|conda-meta/state|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)"
-)
+_SETTINGS = re.compile(r"[^/]+|bin/[^/]*[aA]ctivate[^/]*|conda-meta/state|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)")
 _STARTUP_FILES = re.compile(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
 _SHEBANG = re.compile(rb"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n]*?)/bin/python""")
 
@@ -48,9 +46,7 @@ def add_environment(
         whole.append(base)  # its packages have their programs and libraries all over it
     elif outer_sites:
         whole += outer_sites
-        shared = (
-            found for found in facts.distributions if not is_within(os.path.realpath(found.location), prefix)
-        )
+        shared = (found for found in facts.distributions if not is_within(os.path.realpath(found.location), prefix))
         system.add_programs(tree, [script for found in shared for script in found.scripts])
 
     left_out = {*code_roots, os.path.realpath(store), *_personal_folders()}
@@ -73,9 +69,7 @@ def settings_files(tree: Tree, prefixes: Sequence[str]) -> list[str]:
             return bool(_STARTUP_FILES.fullmatch(path))
         return any(path.startswith(f"{top}/") and _SETTINGS.fullmatch(path, len(top) + 1) for top in prefixes)
 
-    return sorted(
-        path for path, entry in tree.entries.items() if isinstance(entry, HostFile) and is_setting(path)
-    )
+    return sorted(path for path, entry in tree.entries.items() if isinstance(entry, HostFile) and is_setting(path))
 
 
 def _add_base_python(tree: Tree, facts: Inventory, interpreters: Sequence[str]) -> None:
@@ -117,11 +111,7 @@ def _personal_folders() -> list[str]:
 
 def _remove_credentials(tree: Tree) -> None:
     for path, entry in tree.entries.items():
-        if (
-            isinstance(entry, HostFile)
-            and path.endswith(("json", "history", "config"))
-            and _HOLDS_URLS.fullmatch(path)
-        ):
+        if isinstance(entry, HostFile) and path.endswith(("json", "history", "config")) and _HOLDS_URLS.fullmatch(path):
             text = os.fsdecode(Path(entry.source).read_bytes())
             if (clean := without_credentials(text)) != text:
                 tree.entries[path] = Generated(os.fsencode(clean))

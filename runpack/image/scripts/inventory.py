@@ -32,9 +32,7 @@ def describe(info: str) -> dict[str, object] | None:
     name, version = (re.search(rf"^{key}: *(\S+)", metadata, re.MULTILINE) for key in ("Name", "Version"))
     if not name or not version:
         return None
-    scripts = re.search(
-        r"^\[console_scripts\]([^\n]*(?:\n(?!\[)[^\n]*)*)", read(info, "entry_points.txt"), re.M
-    )
+    scripts = re.search(r"^\[console_scripts\]([^\n]*(?:\n(?!\[)[^\n]*)*)", read(info, "entry_points.txt"), re.M)
     return {
         "name": name[1],
         "version": version[1],

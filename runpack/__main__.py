@@ -1,0 +1,3 @@
+from runpack.cli import main
+
+main()

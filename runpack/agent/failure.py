@@ -1,0 +1,63 @@
+"""Reports the failure that came first, and not those that it caused in other ranks."""
+
+from __future__ import annotations
+
+import os
+import re
+import socket
+import time
+
+from . import layout
+from .job import publish
+
+# What a rank says when a peer has died under it.
+_ECHO = re.compile(
+    r"Connection (closed|reset) by peer|Connection refused|Broken pipe|remote process exited|ncclRemoteError"
+    r"|DistNetworkError|DistStoreError|RendezvousConnectionError|Failed to recv|Watchdog caught collective"
+    r"|gloo/transport|NCCL communicator was aborted|rendezvous timed out",
+    re.IGNORECASE,
+)
+# A Python process closes its sockets well before it exits, so its peers can be the first to end.
+_ECHO_DELAY = 5.0
+_TAIL_LINES = 60
+
+
+def exists(step: str) -> bool:
+    return step + ".failure" in os.listdir(layout.REPORTS)
+
+
+def claim(step: str, rank: int | None, status: int, last_output: str, out_of_memory: bool = False) -> None:
+    """`status` is negative for a signal. The first claim stands."""
+    text = _last_error(last_output)
+    echo = bool(_ECHO.search(text)) and status != -9
+    deadline = time.monotonic() + (_ECHO_DELAY if echo else 0)
+    while time.monotonic() < deadline and not exists(step):
+        time.sleep(0.1)
+    report = {
+        "code": exit_code(status),  # first, for the job script
+        "signal": -status if status < 0 else None,
+        "step": step,
+        "rank": rank,
+        "node": socket.gethostname(),
+        "echo": echo,
+        "out_of_memory": out_of_memory,
+        "output": text,
+    }
+    publish(step + ".failure", report)
+
+
+def exit_code(status: int) -> int:
+    return 128 - status if status < 0 else status
+
+
+def oom_kills() -> int:
+    """How many processes the kernel has killed for memory on this node."""
+    with open("/proc/vmstat") as file:
+        return next((int(line.split()[1]) for line in file if line.startswith("oom_kill ")), 0)
+
+
+def _last_error(output: str) -> str:
+    lines = [line.rpartition("\r")[2] for line in output.rstrip().split("\n")]
+    starts = [index for index, line in enumerate(lines) if "Traceback (most recent call last)" in line]
+    starts = starts or [index for index, line in enumerate(lines) if "Fatal Python error" in line]
+    return "\n".join(lines[starts[-1] :][-_TAIL_LINES:] if starts else lines[-15:])

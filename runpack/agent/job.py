@@ -1,0 +1,90 @@
+"""What the host tells a task: the job's settings, its step and its place among the tasks."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import re
+from typing import Any, Mapping, NamedTuple
+
+from . import layout
+
+_PLACEHOLDER = re.compile(r"@\{(\w*)\}")
+
+
+class AgentError(Exception):
+    """Stops the task with a message and no traceback."""
+
+
+class Step(NamedTuple):
+    name: str
+    tasks_per_node: int
+    nodes: int
+    processes_per_node: int
+    launcher: list[str]  # empty where each task is a process of the program
+    command: list[str]
+    variables: dict[str, str]
+
+
+class Place(NamedTuple):
+    node_rank: int
+    local_task: int
+
+    @property
+    def leads_node(self) -> bool:
+        return self.local_task == 0
+
+    @property
+    def leads_job(self) -> bool:
+        return self.leads_node and self.node_rank == 0
+
+
+def read_settings() -> Any:
+    with open(layout.ATTEMPT + "/settings.json") as file:
+        return json.load(file)
+
+
+def read_step(name: str) -> Step:
+    def words(part: str) -> list[str]:
+        with open(f"{layout.ATTEMPT}/{name}.{part}", "rb") as file:
+            return _split(file.read())
+
+    nodes, tasks, processes = map(int, words("shape"))
+    return Step(name, tasks, nodes, processes, words("launcher"), words("command"), _pairs(words("variables")))
+
+
+def take_task_variables() -> dict[str, str]:
+    """Slurm's variables and the secrets. They cross into the container encoded, so no runtime can alter them."""
+    return _pairs(_split(base64.b64decode(os.environ.pop("RUNPACK_TASK"))))
+
+
+def fill(text: str, late: Mapping[str, str]) -> str:
+    """Put in the values that are known only now. `@{}` is an @ that the user wrote before a brace."""
+    return _PLACEHOLDER.sub(lambda match: late[match.group(1)] if match.group(1) else "@", text)
+
+
+def publish(name: str, content: Any) -> bool:
+    """Write a report whole, unless there is one of that name already."""
+    path = f"{layout.REPORTS}/{name}"
+    partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
+    with open(partial, "w") as file:
+        json.dump(content, file, indent=0)
+    try:
+        os.link(partial, path)
+    except OSError:  # it exists, or the file system has no hard links
+        if os.path.exists(path):
+            return False
+        os.rename(partial, path)
+    finally:
+        if os.path.exists(partial):
+            os.unlink(partial)
+    return True
+
+
+def _split(content: bytes) -> list[str]:
+    return [os.fsdecode(word) for word in content.split(b"\0")[:-1]]
+
+
+def _pairs(words: list[str]) -> dict[str, str]:
+    return {name: value for name, _, value in (word.partition("=") for word in words)}

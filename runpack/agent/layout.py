@@ -1,0 +1,18 @@
+"""Where a job's own folders are inside the container.
+
+They are the same in every run, so that results which mention a path can still be identical.
+"""
+
+ROOT = "/runpack"
+AGENT = ROOT + "/agent"
+RANK_PROGRAM = AGENT + "/rank.sh"
+ATTEMPT = ROOT + "/attempt"  # from the host: settings, steps and signals
+SIGNALS = ATTEMPT + "/signals"
+REPORTS = ROOT + "/reports"  # to the host
+CONFIG = ROOT + "/config"
+HOME = ROOT + "/home"
+LOGS = ROOT + "/logs"
+OUTPUT = ROOT + "/output"
+TMP = ROOT + "/tmp"
+WORK = ROOT + "/work"
+HUGGING_FACE = HOME + "/.cache/huggingface"

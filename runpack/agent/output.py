@@ -1,0 +1,49 @@
+"""Passes a program's output on by whole lines, so that ranks do not cut into each other's."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+from typing import BinaryIO
+
+_TAIL_BYTES = 32768
+_LONGEST_WAIT = 1.0  # for the end of a line
+
+
+class Stream:
+    def __init__(self, source: int, destination: int, log: BinaryIO | None) -> None:
+        self.source = source
+        self.tail = b""
+        self._destination = destination
+        self._log = log
+        self._pending = b""
+        self._pending_since = 0.0
+
+    def pump(self) -> bool:
+        """Move what can be read now. False at the end of the stream."""
+        data = os.read(self.source, 65536)
+        self.tail = (self.tail + data)[-_TAIL_BYTES:]
+        if not self._pending:
+            self._pending_since = time.monotonic()
+        self._pending += data
+        self._emit(max(self._pending.rfind(b"\n"), self._pending.rfind(b"\r")) + 1)
+        return bool(data)
+
+    def flush(self, overdue_only: bool = False) -> None:
+        if not overdue_only or time.monotonic() - self._pending_since > _LONGEST_WAIT:
+            self._emit(len(self._pending))
+
+    def _emit(self, length: int) -> None:
+        lines, self._pending = self._pending[:length], self._pending[length:]
+        if not lines:
+            return
+        self._pending_since = time.monotonic()
+        with contextlib.suppress(OSError):  # a full disk must not end the training
+            if self._log:
+                self._log.write(lines)
+        with contextlib.suppress(OSError):
+            while lines:
+                # A pipe keeps a write of up to 4096 bytes in one piece.
+                end = lines.rfind(b"\n", 0, 4096) + 1 or len(lines)
+                lines = lines[os.write(self._destination, lines[:end]) :]

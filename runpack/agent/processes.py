@@ -1,0 +1,122 @@
+"""Finds the training processes among a program's descendants."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+import resource
+import signal
+from typing import Iterable, Iterator, NamedTuple
+
+from . import layout
+
+_LAUNCHER = re.compile(
+    r"(\S*/)?(torchrun|accelerate|deepspeed|torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+)"
+)
+_HELPERS = ("pt_data_worker", "wandb-core")
+
+
+class Process(NamedTuple):
+    pid: int
+    parent: int
+    name: str
+    caught: int  # a bit for each signal that has a handler
+
+    def catches(self, number: int) -> bool:
+        return bool(self.caught >> (number - 1) & 1)
+
+    @property
+    def is_supervisor(self) -> bool:
+        return self._words("cmdline")[3:5] == [layout.AGENT, "rank"]
+
+    @property
+    def is_launcher(self) -> bool:
+        return any(_LAUNCHER.fullmatch(word) for word in self._words("cmdline")[:4])
+
+    @property
+    def is_python(self) -> bool:
+        try:
+            return os.path.basename(os.readlink(f"/proc/{self.pid}/exe")).startswith("python")
+        except OSError:
+            return False
+
+    @property
+    def local_rank(self) -> str:
+        return next((word for word in self._words("environ") if word.startswith("LOCAL_RANK=")), "")
+
+    def _words(self, name: str) -> list[str]:
+        try:
+            with open(f"/proc/{self.pid}/{name}", "rb") as file:
+                return os.fsdecode(file.read()).split("\0")
+        except OSError:
+            return []
+
+
+class Tree:
+    """The processes of this node at one moment."""
+
+    def __init__(self) -> None:
+        self._children: dict[int, list[Process]] = {}
+        for process in _running():
+            self._children.setdefault(process.parent, []).append(process)
+
+    def descendants(self, pid: int) -> Iterator[Process]:
+        for child in self._children.get(pid, []):
+            yield child
+            yield from self.descendants(child.pid)
+
+    def trainers(self, pid: int, number: int) -> list[Process]:
+        """Who below `pid` should get a signal, so that each rank gets it once and no data loader does.
+
+        On each branch that is the first Python program, or a rank's own supervisor, or a wrapper with a
+        handler. Ranks that a program started itself get it too.
+        """
+        found = []
+        for child in self._children.get(pid, []):
+            if child.is_supervisor:
+                found.append(child)
+            elif child.is_launcher:
+                found += self.trainers(child.pid, number)
+            elif child.is_python:
+                found += self._ranks_of(child, number)
+            elif child.catches(number) and number not in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+                found.append(child)  # shells catch those three for their own ends
+            else:
+                found += self.trainers(child.pid, number)
+        return found
+
+    def _ranks_of(self, program: Process, number: int) -> list[Process]:
+        children = self._children.get(program.pid, [])
+        children = [child for child in children if child.is_python and child.name not in _HELPERS]
+        if children and not program.catches(number):  # torch.multiprocessing.spawn, whose parent only waits
+            spawned = [child for child in children if child.catches(number) and child.local_rank == program.local_rank]
+            if spawned and not program.local_rank:
+                return spawned
+        ranks = [child for child in children if child.local_rank != program.local_rank or child.is_launcher]
+        below = [found for child in ranks if child.is_launcher for found in self.trainers(child.pid, number)]
+        return below or [program, *ranks]
+
+
+def send(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, number)
+
+
+def forbid_core_files(pids: Iterable[int]) -> None:
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            resource.prlimit(pid, resource.RLIMIT_CORE, (0, 0))
+
+
+def _running() -> Iterator[Process]:
+    for entry in filter(str.isdecimal, os.listdir("/proc")):
+        try:
+            with open(f"/proc/{entry}/stat", errors="replace") as file:
+                head, _, tail = file.read().rpartition(")")
+        except OSError:
+            continue
+        fields = tail.split()
+        if fields and fields[0] != "Z":
+            yield Process(int(entry), int(fields[1]), head.partition("(")[2], int(fields[31]))

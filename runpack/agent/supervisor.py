@@ -1,0 +1,167 @@
+"""Runs one child to its end: keeps its log, relays signals, reports its failure and leaves nothing behind.
+
+Each task has a supervisor. Where the task runs a launcher, each rank has another one below it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import subprocess
+import time
+from typing import Any, BinaryIO, Callable
+
+from . import failure, layout, processes
+from .job import AgentError, publish
+from .output import Stream
+from .processes import Tree
+
+_WARN, _DUMP = signal.SIGUSR1, signal.SIGUSR2  # from one supervisor to another
+_STOP_GRACE = 10.0
+_DRAIN_GRACE = 2.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+
+class Supervisor:
+    def __init__(self, settings: Any, step: str, rank: int | None, is_task: bool) -> None:
+        self._step = step
+        self._rank = rank
+        self._is_task = is_task
+        self._warning: int | None = getattr(signal, f"SIG{settings['requeue_signal']}", None)
+        self._poll_interval: float | None = settings["poll_interval"] if is_task else None
+        self._handled: set[str] = set()
+        self._received: list[int] = []
+        self._timers: list[tuple[float, Callable[[], None]]] = []
+        self._child = 0
+
+    def run(self, argv: list[str], env: dict[str, str]) -> int:
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay ours to stop
+        wake = self._catch_signals()
+        oom_kills = failure.oom_kills()
+        try:
+            child = subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+        except OSError as error:
+            raise AgentError(f"cannot start {argv[0]}: {error.strerror}") from None
+        assert child.stdout and child.stderr
+        self._child = child.pid
+        with contextlib.ExitStack() as stack:
+            log: BinaryIO | None = None
+            if self._rank is not None:
+                log = stack.enter_context(open(f"{layout.LOGS}/{self._step}.{self._rank}.log", "ab", buffering=0))
+            out, err = Stream(child.stdout.fileno(), 1, log), Stream(child.stderr.fileno(), 2, log)
+            status = self._watch([out, err], wake)
+        self._kill_all()
+        if self._handled & {"warn", "stall"}:
+            return 0  # a failing task would make Slurm kill the ranks that are still saving or dumping
+        if status and "stop" not in self._handled:
+            killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
+            last_output = (err.tail or out.tail).decode(errors="replace")
+            failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
+        return failure.exit_code(status)
+
+    def _catch_signals(self) -> int:
+        wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker)
+        for number in (signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP, _WARN, _DUMP):
+            signal.signal(number, lambda number, _frame: self._received.append(number))
+        return wake
+
+    def _watch(self, streams: list[Stream], wake: int) -> int:
+        flowing = {stream.source: stream for stream in streams}
+        status, give_up = None, float("inf")
+        if self._poll_interval:
+            self._poll()
+        while status is None or (flowing and time.monotonic() < give_up):
+            for ready in select.select([wake, *flowing], [], [], 0.25)[0]:
+                if ready == wake:
+                    os.read(wake, 1024)
+                elif not flowing[ready].pump():
+                    flowing.pop(ready).flush()
+            for stream in streams:
+                stream.flush(overdue_only=True)
+            while self._received:
+                self._on_signal(self._received.pop(0))
+            for timer in [timer for timer in self._timers if timer[0] <= time.monotonic()]:
+                self._timers.remove(timer)
+                timer[1]()
+            ended = self._reap()
+            if ended is not None:  # what the child left running may hold its pipes open
+                status, give_up = ended, time.monotonic() + (_STOP_GRACE if self._handled else _DRAIN_GRACE)
+        for stream in streams:
+            stream.flush()
+        return status
+
+    def _reap(self) -> int | None:
+        status = None
+        with contextlib.suppress(ChildProcessError):
+            for pid, raw in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+                if pid == self._child:
+                    status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
+        return status
+
+    def _poll(self) -> None:
+        """The host signals through files, which reach a task the same way under every runtime and tracker."""
+        assert self._poll_interval
+        with contextlib.suppress(OSError):
+            for name in sorted(os.listdir(layout.SIGNALS)):
+                self._handle(name)
+        self._after(self._poll_interval, self._poll)
+
+    def _on_signal(self, number: int) -> None:
+        if number == signal.SIGCHLD:
+            return
+        if number == _DUMP and not self._is_task:
+            self._handle("stall")
+        elif number == _WARN and self._warning:
+            self._handle("warn")
+        elif number in (_WARN, _DUMP):
+            self._relay(number, to_supervisors=number)
+        elif number == signal.SIGTERM and self._is_task and self._warning and not self._is_over():
+            self._handle("warn")  # preemption; Slurm follows up with KILL
+        else:
+            self._handle("stop")
+
+    def _is_over(self) -> bool:
+        return "stop" in os.listdir(layout.SIGNALS) or failure.exists(self._step)
+
+    def _handle(self, event: str) -> None:
+        if event in self._handled:
+            return
+        self._handled.add(event)
+        if event == "warn" and self._warning:
+            if self._is_task:
+                publish("warned", {})
+            self._relay(self._warning, to_supervisors=_WARN)
+        elif event == "stall":
+            # All ranks freeze before any dies, or a peer's death would unwind the stacks worth seeing.
+            self._relay(signal.SIGSTOP, to_supervisors=_DUMP)
+            self._after(6, self._dump_stacks)
+            self._after(12, self._kill_all)
+        elif event == "stop":
+            self._relay(signal.SIGTERM, to_supervisors=signal.SIGTERM, and_child=True)
+            self._after(_STOP_GRACE, self._kill_all)
+
+    def _dump_stacks(self) -> None:
+        """PYTHONFAULTHANDLER makes Python print every thread's stack when it is aborted."""
+        frozen = [found.pid for found in Tree().trainers(os.getpid(), signal.SIGABRT) if not found.is_supervisor]
+        processes.forbid_core_files(frozen)
+        processes.send(frozen, signal.SIGABRT)
+        processes.send(frozen, signal.SIGCONT)
+
+    def _relay(self, number: int, to_supervisors: int, and_child: bool = False) -> None:
+        found = Tree().trainers(os.getpid(), number)
+        signals = {process.pid: to_supervisors if process.is_supervisor else number for process in found}
+        if and_child or not signals:
+            signals.setdefault(self._child, number)
+        for pid, chosen in signals.items():
+            processes.send([pid], chosen)
+
+    def _kill_all(self) -> None:
+        processes.send([process.pid for process in Tree().descendants(os.getpid())], signal.SIGKILL)
+
+    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+        self._timers.append((time.monotonic() + seconds, action))

@@ -1,0 +1,95 @@
+"""Uncompressed POSIX tar files, written and read in place. Nothing is ever extracted by name."""
+
+from __future__ import annotations
+
+import os
+import tarfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from runpack.errors import DamagedError
+from runpack.files import CHUNK, replacing
+from runpack.report import Advance
+
+_BLOCK = tarfile.BLOCKSIZE
+_END = bytes(2 * _BLOCK)
+_MAX_MEMBERS = 100_000
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A member to write."""
+
+    name: str
+    content: bytes | Path
+    note: str = ""  # kept in the header's link field, which tar ignores for a regular file
+
+
+@dataclass(frozen=True)
+class Member:
+    """A member found in a tar."""
+
+    file: Path
+    offset: int
+    size: int
+    note: str = ""
+
+    def chunks(self, advance: Advance | None = None) -> Iterator[bytes]:
+        with self.file.open("rb") as stream:
+            stream.seek(self.offset)
+            for start in range(0, self.size, CHUNK):
+                chunk = stream.read(min(CHUNK, self.size - start))
+                yield chunk
+                if advance:
+                    advance(len(chunk))
+
+
+def write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
+    with replacing(path) as partial, partial.open("wb", buffering=0) as tar:
+        for entry in entries:
+            header = tarfile.TarInfo(entry.name)
+            header.size = len(entry.content) if isinstance(entry.content, bytes) else entry.content.stat().st_size
+            header.linkname = entry.note
+            _write_all(tar, header.tobuf(tarfile.PAX_FORMAT))
+            if isinstance(entry.content, bytes):
+                _write_all(tar, entry.content)
+            else:
+                _copy(entry.content, tar, header.size, advance)
+            _write_all(tar, bytes(-header.size % _BLOCK))
+        _write_all(tar, _END)
+
+
+def index(path: Path) -> dict[str, Member]:
+    """The regular files of a tar, in order. Reads only their headers."""
+    members: dict[str, Member] = {}
+    try:
+        with path.open("rb") as stream, tarfile.open(fileobj=stream, mode="r:") as tar:
+            for count, header in enumerate(tar):
+                name = header.name.removeprefix("./")
+                if name in members or count > _MAX_MEMBERS or header.size < 0:
+                    raise tarfile.ReadError(f"{name!r} is repeated, or one member too many")
+                if header.isreg() and not header.issparse():
+                    members[name] = Member(path, header.offset_data, header.size, header.linkname)
+            stream.seek(tar.offset)
+            if stream.read(len(_END)) != _END:  # tarfile takes a cut or a bad header for the end
+                raise tarfile.ReadError("it is cut short, or a header is damaged")
+    except (tarfile.TarError, ValueError, OverflowError, MemoryError, RecursionError) as error:
+        raise DamagedError(f"{path} is damaged, or is not a bundle: {error}", "Copy or build it again.") from None
+    return members
+
+
+def _write_all(tar: IO[bytes], content: bytes) -> None:
+    while content:
+        content = content[tar.write(content) :]
+
+
+def _copy(source: Path, tar: IO[bytes], size: int, advance: Advance) -> None:
+    with source.open("rb") as stream:
+        while size:
+            sent = os.sendfile(tar.fileno(), stream.fileno(), None, min(size, 64 * CHUNK))
+            if not sent:
+                raise DamagedError(f"{source} shrank while it was being copied")
+            size -= sent
+            advance(sent)

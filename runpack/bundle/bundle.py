@@ -1,0 +1,171 @@
+"""A bundle, opened from a file or from the store."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runpack.bundle import archive
+from runpack.bundle.archive import Entry, Member
+from runpack.bundle.blob import Blob
+from runpack.bundle.manifest import MANIFEST, RECIPE, Manifest, parse_saved
+from runpack.bundle.store import Store
+from runpack.errors import DamagedError, RunpackError
+from runpack.files import identity, write_atomically
+from runpack.recipe.frozen import Recipe
+from runpack.report import Advance, Reporter, counted, human_size
+
+_MAX_TEXT = 64 << 20
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest_json: bytes
+    store: Store
+    file: Path | None = None
+    members: Mapping[str, Member] = field(default_factory=dict)  # what the file holds
+
+    @functools.cached_property
+    def id(self) -> str:
+        return hashlib.sha256(self.manifest_json).hexdigest()
+
+    @property
+    def label(self) -> str:
+        """What to call it in messages and in suggested commands."""
+        return str(self.file or self.id[:12])
+
+    @functools.cached_property
+    def manifest(self) -> Manifest:
+        return parse_saved(Manifest, self.manifest_json, f"the manifest of {self.label}")
+
+    @functools.cached_property
+    def recipe(self) -> Recipe:
+        return parse_saved(Recipe, self.read(RECIPE), f"the recipe of {self.label}")
+
+    def read(self, name: str) -> bytes:
+        """A small member, checked against its hash."""
+        blob = self.manifest.members[name]
+        content = b"".join(self.locate(name).chunks()) if blob.size <= _MAX_TEXT else b""
+        if hashlib.sha256(content).hexdigest() != blob.sha256:
+            raise self._damaged(name)
+        return content
+
+    def locate(self, name: str) -> Member:
+        """Where a member's bytes are: in the file, or else in the store."""
+        blob = self.manifest.members[name]
+        if member := self.members.get(name):
+            if member.size != blob.size:
+                raise self._damaged(name)
+            return member
+        if not self.store.has(blob):
+            raise self._incomplete([blob])
+        return Member(self.store.path(blob), 0, blob.size)
+
+    def unpack(self, reporter: Reporter) -> None:
+        """Put every member into the store. A file that was checked before costs one stat a member."""
+        listed = self.manifest.members
+        absent = {name for name, blob in listed.items() if not self.store.has(blob)}
+        if missing := [listed[name] for name in absent - self.members.keys()]:
+            raise self._incomplete(missing)
+        stamp = identity(self.file.stat()) if self.file else None
+        known_good = not stamp or self.store.recall("checked", stamp) == self.id
+        if work := [name for name in listed if name in absent or (name in self.members and not known_good)]:
+            new_bytes = human_size(sum(listed[name].size for name in absent))
+            title = f"Unpacking {new_bytes} into {self.store.root}" if absent else f"Checking {self.label}"
+            with reporter.task(title, sum(listed[name].size for name in work)) as advance:
+                for name in work:
+                    self._take(name, advance, keep=name in absent)
+        if stamp and not known_good:
+            self.store.remember("checked", stamp, self.id)
+        self.register()
+
+    def register(self) -> None:
+        """List it in the store, where it can be opened by id and keeps its blobs from being collected."""
+        path = manifests_folder(self.store) / f"{self.id}.json"
+        if not path.exists() or path.read_bytes() != self.manifest_json:
+            write_atomically(path, self.manifest_json)
+
+    def entries(self, thin: bool = False) -> list[Entry]:
+        """Its members in the order of the tar. They must be in the store."""
+        left_out = {blob.member for blob in self.manifest.image.blobs} if thin else set()
+        kept = (item for item in self.manifest.members.items() if item[0] not in left_out)
+        # The note lets a reader tell a damaged manifest from another bundle's.
+        first = Entry(MANIFEST, self.manifest_json, note=self.id)
+        return [first, *(Entry(name, self.store.path(blob)) for name, blob in kept)]
+
+    def save(self, path: Path, reporter: Reporter, thin: bool = False) -> None:
+        entries = self.entries(thin)
+        size = sum(self.manifest.members[entry.name].size for entry in entries[1:])
+        with reporter.task(f"Writing {path}", size) as advance:
+            archive.write(path, entries, advance)
+        self.store.remember("checked", identity(path.stat()), self.id)
+
+    def _take(self, name: str, advance: Advance, keep: bool) -> None:
+        blob, chunks = self.manifest.members[name], self.locate(name).chunks(advance)
+        try:
+            sound = self.store.add_chunks(chunks, blob) == blob if keep else _digest(chunks) == blob.sha256
+        except DamagedError:
+            sound = False
+        if not sound:
+            raise self._damaged(name)
+
+    def _damaged(self, name: str) -> DamagedError:
+        return DamagedError(f"{self.label} is damaged: {name} does not match its hash", "Copy or build it again.")
+
+    def _incomplete(self, missing: list[Blob]) -> RunpackError:
+        lines = "".join(f"\n  {blob.member} ({human_size(blob.size)})" for blob in missing)
+        what = "is a thin bundle" if self.file else "is incomplete"
+        return RunpackError(
+            f"{self.label} {what}, and the store {self.store.root} lacks {counted(len(missing), 'blob')}:{lines}",
+            f"Where it was built, make a full one: runpack export {self.id[:12]} -o full.tar",
+        )
+
+
+def open_bundle(reference: str | Path, store: Store) -> Bundle:
+    """By its file, or by its id in the store or the start of one."""
+    if Path(reference).is_file():
+        return _from_file(Path(reference), store)
+    is_id = re.fullmatch(r"[0-9a-f]{4,64}", str(reference))
+    matches = [found for found in stored_ids(store) if found.startswith(str(reference))] if is_id else []
+    if len(matches) > 1:
+        raise RunpackError(f"{reference} is the start of {len(matches)} bundle ids", "Give more of the id.")
+    if not matches:
+        raise RunpackError(
+            f"no such bundle: {reference} is neither a file nor an id in {store.root}",
+            "Make one with: runpack build -- COMMAND",
+        )
+    bundle = Bundle((manifests_folder(store) / f"{matches[0]}.json").read_bytes(), store)
+    if bundle.id != matches[0]:
+        raise DamagedError(f"the store's manifest of {reference} is damaged", "Running the bundle's file mends it.")
+    return bundle
+
+
+def stored_ids(store: Store) -> list[str]:
+    return sorted(path.stem for path in manifests_folder(store).glob("*.json"))
+
+
+def manifests_folder(store: Store) -> Path:
+    return store.root / "bundles"
+
+
+def _from_file(path: Path, store: Store) -> Bundle:
+    members = archive.index(path)
+    manifest = members.get(MANIFEST)
+    if not manifest or manifest.size > _MAX_TEXT:
+        raise RunpackError(f"{path} is not a bundle: it has no {MANIFEST}", "Make one with: runpack build -- COMMAND")
+    bundle = Bundle(b"".join(manifest.chunks()), store, path, members)
+    # Reading the manifest comes first, so that a newer format is named as such.
+    if bundle.manifest and manifest.note not in ("", bundle.id):
+        raise bundle._damaged(MANIFEST)
+    return bundle
+
+
+def _digest(chunks: Iterable[bytes]) -> str:
+    digest = hashlib.sha256()
+    for chunk in chunks:
+        digest.update(chunk)
+    return digest.hexdigest()

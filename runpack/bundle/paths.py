@@ -1,0 +1,42 @@
+"""What a manifest says about host paths: those that stay outside the bundle, and loose files taken into it."""
+
+from __future__ import annotations
+
+import posixpath
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from runpack.bundle.blob import Blob
+from runpack.model import AbsolutePath, FileName, Model
+
+Kind = Literal[
+    "input",  # declared, read-only
+    "output",  # declared; each run has its own
+    "mount",  # declared, shared and writable
+    "existing",  # undeclared: in place and writable
+    "prefix",  # `corpus` for corpus.bin and corpus.idx; reached through their folder
+    "missing",  # reached through the nearest folder above it that exists
+    "absent",  # neither it nor a usable parent existed; it may be a path in the image, or no path at all
+]
+
+
+class HostPath(Model):
+    name: FileName  # for `--path NAME=...`
+    kind: Kind
+    path: AbsolutePath  # as the program names it
+    source: AbsolutePath  # what to mount: the real path, or for a prefix or missing path the real folder
+    mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
+    required: bool = True  # if not, a run only warns when it is gone
+
+    @property
+    def prefix(self) -> str | None:
+        return posixpath.basename(self.path) if self.kind == "prefix" else None
+
+
+class FrozenFile(Model):
+    """A small config or script outside every code root. Each run gets a copy, mounted where it was."""
+
+    blob: Blob
+    mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
+    executable: bool = False

@@ -1,0 +1,84 @@
+"""Finds the host paths that arguments, variables and config files name."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from runpack.capture.kinds import is_credential_file, is_small_config
+from runpack.recipe import hostpath
+
+_OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
+_PIECE = re.compile(r"""[^\s,:;='"()\[\]{}<>|&]+""")
+_URL = re.compile(r"\w+://\S*")
+_CONFIG_VALUE = re.compile(r""""((?:[^"\\\n]|\\.)*)"(?!\s*:)|'([^'\n]*)'|[:=-][ \t]+([^\s"'#][^\n#]*)|=([^\s"'#]+)""")
+_INTERPOLATION = re.compile(r"[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
+_MAX_CONFIGS = 200
+
+
+def in_words(words: Iterable[str], workdir: Path) -> Iterator[Path]:
+    """Every path that the words might name. A relative one may well be an ordinary word."""
+    for word in dict.fromkeys(words):
+        value = word[name.end() :] if (name := _OPTION_NAME.match(word)) else word
+        whole = _as_path(value, workdir)
+        if whole and (os.path.lexists(whole) or _is_one_missing_path(value, whole)):
+            yield whole
+        else:
+            pieces = _PIECE.findall(_URL.sub(" ", value.replace("file://", " ")))
+            yield from filter(None, (_as_path(piece, workdir) for piece in pieces))
+
+
+def in_config(text: str, workdir: Path) -> Iterator[Path]:
+    lines = (line for line in text.splitlines() if not line.lstrip().startswith("#"))
+    values = ("".join(groups).strip() for line in lines for groups in _CONFIG_VALUE.findall(line))
+    return in_words((re.sub(r"^[\w.-]+:\s+", "", value) for value in values), workdir)
+
+
+def through_configs(paths: Iterable[Path], workdir: Path) -> list[Path]:
+    """The paths, and those that the config files among them name in turn."""
+    found = dict.fromkeys(paths)
+    waiting, read = list(found), 0
+    while waiting and read < _MAX_CONFIGS:
+        path = waiting.pop(0)
+        if is_small_config(path) and os.access(path, os.R_OK) and not is_credential_file(path):
+            read += 1
+            new = [p for p in in_config(os.fsdecode(path.read_bytes()), workdir) if p not in found]
+            found.update(dict.fromkeys(new))
+            waiting += new
+    return list(found)
+
+
+def hydra_configs(folders: Iterable[Path]) -> Iterator[Path]:
+    """Hydra names its configs in the code, not on the command line."""
+    for folder in dict.fromkeys(folders):
+        yield from sorted(folder.glob("config.y*ml"))
+        for name in ("conf", "config", "configs", "cfg"):
+            yield from sorted((folder / name).rglob("*.y*ml"))
+
+
+def fixed_part(pattern: str) -> str:
+    """The folder in which a glob starts."""
+    while glob.has_magic(pattern):
+        pattern = os.path.dirname(pattern)
+    return pattern
+
+
+def _as_path(text: str, workdir: Path) -> Path | None:
+    text = _INTERPOLATION.sub("", text)
+    if not text or text.startswith(("-", "//")) or len(os.fsencode(text)) > 1000 or "\n" in text:
+        return None
+    if any(len(os.fsencode(part)) > 255 for part in text.split("/")):
+        return None
+    path = hostpath.absolute(text, workdir)
+    return path if os.path.lexists(path) else hostpath.absolute(fixed_part(text), workdir)
+
+
+def _is_one_missing_path(value: str, path: Path) -> bool:
+    """`/scratch/my runs/new` is one path; `/data/a,/data/b` is two."""
+    if not value.startswith(("/", "../")) or _URL.search(value):
+        return False
+    parent = next(folder for folder in path.parents if os.path.isdir(folder))
+    return not re.search(r"[\s,:]/", str(path)[len(str(parent)) :])

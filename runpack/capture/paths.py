@@ -1,0 +1,93 @@
+"""Decides what becomes of each host path that a run names but does not freeze as code."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from runpack.agent import layout
+from runpack.bundle.paths import HostPath, Kind
+from runpack.files import is_within
+
+# These belong to the image or to the kernel. Folders of data further down, as in /usr/share/x, do not.
+_SYSTEM = re.compile(
+    rf"/|/(usr(/local)?(/share)?|var|opt|run)|/(proc|sys|dev|etc|{layout.ROOT[1:]}|\.singularity\.d)(/.*)?"
+    r"|(/usr(/local)?)?/(s?bin|lib\w*|include)(/.*)?",
+    re.S,
+)
+_LINK_SEARCH = 2_000  # entries looked at in a folder, for symlinks that lead out of it
+_MAX_LINK_MOUNTS = 20
+
+
+def is_system(path: str | Path) -> bool:
+    return bool(_SYSTEM.fullmatch(str(path)))
+
+
+def describe(path: Path, name: str, kind: Kind | None = None, links: Collection[Path] = ()) -> HostPath:
+    """How a container reaches `path`. `links` are the frozen symlinks, which already lead where they should."""
+    kind, reached = (kind, path) if kind else _undeclared(path)
+    real = os.path.realpath(reached)
+    names = [real] if any(is_within(reached, link) for link in links) else [real, str(reached)]
+    return HostPath(
+        name=name,
+        kind=kind,
+        path=str(path),
+        source=real,
+        mount_points=tuple(dict.fromkeys(names)),
+        required=kind != "absent",
+    )
+
+
+def files_of_prefix(prefix: Path) -> list[Path]:
+    """`corpus` stands for corpus.bin and corpus_text_document.idx, but `run1` not for the folder run1.old."""
+    try:
+        entries = list(os.scandir(prefix.parent))
+    except OSError:
+        return []
+    starts = (f"{prefix.name}.", f"{prefix.name}_", f"{prefix.name}-")
+    return sorted(Path(entry.path) for entry in entries if entry.name.startswith(starts) and entry.is_file())
+
+
+def link_targets(folder: str) -> list[str]:
+    """Where symlinks in a data folder lead. A mount does not follow them, so they would dangle."""
+    targets = set()
+    for entry in itertools.islice(_breadth_first(folder), _LINK_SEARCH):
+        if entry.is_symlink() and os.path.exists(entry.path):
+            step = os.path.normpath(os.path.join(os.path.dirname(entry.path), os.readlink(entry.path)))
+            for target in (step, os.path.realpath(entry.path)):
+                if not is_within(target, folder):  # for a file its folder, as its siblings tend to be linked too
+                    targets.add(target if os.path.isdir(target) else os.path.dirname(target))
+    while len(targets) > _MAX_LINK_MOUNTS and not any(is_system(os.path.dirname(t)) for t in targets):
+        targets = {os.path.dirname(target) for target in targets}
+    outermost = (t for t in targets if not any(t != other and is_within(t, other) for other in targets))
+    return sorted(target for target in outermost if os.path.exists(target) and not is_system(target))
+
+
+def free_name(path: Path, taken: Collection[str]) -> str:
+    stem = re.sub(r"\W+", "_", path.name.split(".")[0] or path.name, flags=re.ASCII).strip("_") or "path"
+    candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
+    return next(name for name in candidates if name not in taken and name != "output")
+
+
+def _undeclared(path: Path) -> tuple[Kind, Path]:
+    if os.path.exists(path):
+        return "existing", path
+    parent = next(folder for folder in path.parents if os.path.isdir(folder))
+    if is_system(parent):
+        return "absent", path
+    return ("prefix" if files_of_prefix(path) else "missing"), parent
+
+
+def _breadth_first(folder: str) -> Iterator[os.DirEntry[str]]:
+    waiting = [folder]
+    while waiting:
+        try:
+            with os.scandir(waiting.pop(0)) as listing:
+                entries = list(itertools.islice(listing, _LINK_SEARCH // 4))
+        except OSError:
+            continue
+        yield from entries
+        waiting += sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))

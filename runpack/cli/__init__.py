@@ -1,0 +1,69 @@
+"""The command line. Each command is a file that parses, calls a workflow and prints.
+
+Commands import their workflows when called, so that one command does not pay for the others.
+"""
+
+from __future__ import annotations
+
+import errno
+import importlib
+import io
+import os
+import sys
+
+import typer
+
+from runpack import __version__
+from runpack.cli import terminal
+from runpack.errors import RunpackError
+
+# In the order of `--help`. Each has a module of its name, with a function `command`.
+COMMANDS = ("init", "build", "run", "inspect", "setup")
+_TAKE_A_COMMAND = ("init", "build", "run", "shell", "import")
+
+
+def main() -> None:
+    arguments, trailing = sys.argv[1:], []
+    if "--" in arguments and arguments[0] in _TAKE_A_COMMAND:
+        # What follows is the user's own, and no parser may look at it.
+        split = arguments.index("--")
+        arguments, trailing = arguments[:split], arguments[split + 1 :]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="surrogateescape")  # file names are printed as they are
+    try:
+        _application(arguments)(arguments, prog_name="runpack", obj=trailing)
+    except RunpackError as error:
+        terminal.fail(error.message, error.hint)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes | os.PathLike) else ""
+        hint = "Free some space (`runpack gc` may), or set RUNPACK_HOME to a larger file system." if full else ""
+        terminal.fail(f"{error.strerror or error}{place}", hint)
+
+
+def _application(arguments: list[str]) -> typer.Typer:
+    app = typer.Typer(
+        help="Freeze an ML training run into one file, and run it on Slurm in a container.",
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    app.callback()(_options)
+    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
+        module = importlib.import_module(f"runpack.cli.{name}{'_' if name == 'import' else ''}")
+        app.command(name)(module.command)
+    return app
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"runpack {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    _version: bool = typer.Option(False, "--version", help="Show the version.", callback=_show_version),
+) -> None:
+    pass

@@ -1,0 +1,60 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+from runpack.cli import options, terminal
+from runpack.report import human_size
+
+
+def command(
+    context: Context,
+    recipe: Annotated[str | None, Argument(help="Default: runpack.yaml, unless a command follows --.")] = None,
+    output: Annotated[str, Option("-o", "--bundle", metavar="FILE", help="Where to write.")] = "bundle.tar",
+    image: Annotated[str | None, Option(metavar="SOURCE", help="Default: host, the active environment.")] = None,
+    launcher: options.Launcher = None,
+    inputs: Annotated[list[str] | None, Option("--input", metavar="NAME=PATH", help="Read-only data.")] = None,
+    outputs: Annotated[
+        list[str] | None,
+        Option("--output", metavar="NAME=PATH", help="A folder of which each run gets its own."),
+    ] = None,
+    mounts: Annotated[list[str] | None, Option("--mount", metavar="NAME=PATH", help="A shared folder.")] = None,
+    env: options.Env = None,
+    secrets: Annotated[
+        list[str] | None,
+        Option("--secret", metavar="NAME", help="A variable that is passed, but never frozen."),
+    ] = None,
+    thin: Annotated[bool, Option("--thin", help="Leave the image in the store, and out of the file.")] = False,
+    allow_secrets: Annotated[bool, Option("--allow-secrets", help="Freeze what looks like a credential.")] = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Freeze a run into one file: runpack build [RECIPE] [-- COMMAND...]"""
+    from runpack.workflows.build import build
+
+    reporter = terminal.Terminal()
+    bundle = build(
+        recipe,
+        command=context.obj,
+        output=output,
+        image=image,
+        launcher=launcher,
+        inputs=options.pairs("--input", inputs),
+        outputs=options.pairs("--output", outputs),
+        mounts=options.pairs("--mount", mounts),
+        env=options.pairs("--env", env),
+        secrets=secrets or (),
+        thin=thin,
+        allow_secrets=allow_secrets,
+        site=site,
+        reporter=reporter,
+    )
+    assert bundle.file
+    size = bundle.file.stat().st_size
+    stored = sum(blob.size for blob in bundle.manifest.members.values())
+    reporter.note(f"store: {bundle.store.root} ({human_size(stored)} for this bundle, shared with others)")
+    if as_json:
+        terminal.show_json({"id": bundle.id, "file": str(bundle.file), "size": size, "thin": thin})
+    else:
+        terminal.show(f"{bundle.file}: bundle {bundle.id[:12]}, {human_size(size)}{', thin' if thin else ''}")

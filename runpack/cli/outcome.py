@@ -1,0 +1,74 @@
+"""How `run`, `resume` and `status` tell what became of a run."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import typer
+
+from runpack.cli import terminal
+from runpack.runs import causes, logs
+from runpack.runs.catalog import Run
+from runpack.runs.logs import Tail
+from runpack.runs.record import LIVE_STATES
+from runpack.workflows import follow
+from runpack.workflows.follow import Echo
+
+
+def echo_for(as_json: bool) -> Echo:
+    return terminal.echo_aside if as_json else terminal.echo
+
+
+def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -> None:
+    """Wait if asked to, report, and exit with the job's status."""
+    reporter, name = terminal.Terminal(), run.record.id
+    queued = run.record.executor == "slurm"
+    if queued and not wait:
+        reporter.note(f"Follow it with: runpack logs -f {name}")
+        terminal.show_json(summary(run)) if as_json else terminal.show(name)
+        return
+    if queued:
+        try:
+            run = follow.wait(run, echo_for(as_json), reporter, tail)
+        except KeyboardInterrupt:
+            reporter.note(f"\nThe job goes on. Follow it: runpack logs -f {name}. Stop it: runpack cancel {name}")
+            raise
+    reporter.note("\n".join([f"Run {name}: {state_of(run)}. Its folder: {run.folder.path}", *explanation(run)]))
+    if as_json:
+        terminal.show_json(summary(run))
+    raise typer.Exit(1 if run.record.exit_code is None else run.record.exit_code)
+
+
+def summary(run: Run) -> dict[str, Any]:
+    from runpack.recipe.values import plain
+
+    readable = {"params": plain(run.record.params), "point": plain(run.record.point)}
+    return run.record.model_dump() | readable | {"folder": str(run.folder.path), "advice": causes.advice(run.record)}
+
+
+def state_of(run: Run) -> str:
+    record = run.record
+    if record.state == "failed":
+        cause = f", {record.cause.replace('_', ' ')}" if record.cause else ""
+        return f"failed (exit code {record.exit_code}{cause})"
+    return f"{record.state} (preempted)" if record.cause == "preempted" else record.state
+
+
+def explanation(run: Run) -> Iterator[str]:
+    record = run.record
+    if record.state in (*LIVE_STATES, "completed"):
+        return
+    if record.points:
+        failed = [point for point in run.points() if point.record.state != "completed"]
+        yield f"{len(failed)} of {record.points} points did not complete. The first is {failed[0].record.id}:"
+        yield from explanation(failed[0])
+        return
+    if record.failure:
+        yield causes.headline(record.failure)
+        yield from (f"  | {line}" for line in record.failure.output.splitlines())
+    elif record.state == "failed" and not record.cause:
+        yield "No rank reported a failure. The log ends with:"
+        yield from (f"  | {line}" for line in logs.ending(run.folder.log).splitlines()[-10:])
+    if advice := causes.advice(record):
+        yield advice

@@ -1,0 +1,84 @@
+"""Results go to stdout. Progress, notes and errors go to stderr."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+from runpack.report import Advance, Reporter
+
+# A bundle from someone else could use these to redraw what is shown about it.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_QUICK_BYTES = 5_000_000
+
+
+class Terminal(Reporter):
+    def note(self, message: str) -> None:
+        print(printable(message), file=sys.stderr)
+
+    def warn(self, message: str) -> None:
+        self.note(f"warning: {message}")
+
+    @contextmanager
+    def task(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
+        if total_bytes is not None and total_bytes < _QUICK_BYTES:
+            yield lambda _amount: None
+        elif sys.stderr.isatty():
+            with _progress_bar(printable(title), total_bytes) as advance:
+                yield advance
+            self.note(title)
+        else:
+            self.note(title)
+            yield lambda _amount: None
+
+
+@contextmanager
+def _progress_bar(title: str, total: int | None) -> Iterator[Advance]:
+    from rich import progress
+    from rich.console import Console
+
+    amount = [progress.DownloadColumn()] if total else []
+    columns = [progress.TextColumn("{task.description}", markup=False), progress.BarColumn(), *amount]
+    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(title, total=total)
+        yield lambda done: bar.advance(task, done)
+
+
+def printable(text: str) -> str:
+    return _CONTROL.sub(lambda character: f"\\x{ord(character[0]):02x}", text)
+
+
+def show(text: str) -> None:
+    print(printable(text))
+
+
+def show_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        show("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+
+
+def echo(output: bytes) -> None:
+    """A job's output, byte for byte."""
+    sys.stdout.buffer.write(output)
+    sys.stdout.buffer.flush()
+
+
+def echo_aside(output: bytes) -> None:
+    """The same, for when stdout holds JSON."""
+    sys.stderr.buffer.write(output)
+    sys.stderr.buffer.flush()
+
+
+def fail(message: str, hint: str = "") -> NoReturn:
+    print(printable(f"error: {message}" + "".join(f"\n  {line}" for line in hint.splitlines())), file=sys.stderr)
+    sys.exit(2)

@@ -1,0 +1,195 @@
+"""Finds each of a bundle's paths on this host: where it was, or where the site or a flag has moved it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.agent import layout
+from runpack.bundle.bundle import Bundle
+from runpack.bundle.paths import HostPath
+from runpack.capture import mentions, paths
+from runpack.errors import RunpackError, suggest
+from runpack.files import is_within
+from runpack.plan.job import Inheritance
+from runpack.plan.mounts import frozen_mounts
+from runpack.recipe import hostpath
+from runpack.recipe.site import Site
+from runpack.report import Reporter
+from runpack.runs import catalog
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Binding, Flags
+
+OUTPUT = "."  # the name of output/ itself; `--path output=` means it unless the recipe has taken that name
+_OWN_OUTPUT = HostPath.model_construct(
+    name=OUTPUT, kind="output", path=layout.OUTPUT, source=layout.OUTPUT, mount_points=(layout.OUTPUT,)
+)
+_CACHE_VARIABLES = {"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A run's paths, before it has a folder."""
+
+    shared: tuple[Binding, ...]
+    own_outputs: tuple[HostPath, ...]
+    starting_from: Mapping[str, Path]  # what to copy into an own output first
+
+    @property
+    def written_in_place(self) -> list[Binding]:
+        return [binding for binding in self.shared if binding.kind == "output" and not binding.read_only]
+
+    def bindings(self, folder: RunFolder) -> tuple[Binding, ...]:
+        own = (_binding(path, folder.output / path.name) for path in self.own_outputs)
+        return (*own, *self.shared)
+
+    def inheritance(self, folder: RunFolder, parent: Run | None) -> Inheritance:
+        sources = dict(self.starting_from)
+        if parent:
+            # Its own outputs all lie below output/. Those that it wrote in place are elsewhere.
+            theirs = {b.name: b.source for b in parent.record.bindings if b.kind == "output"}
+            apart = {name: source for name, source in theirs.items() if not is_within(source, parent.folder.output)}
+            sources = {OUTPUT: parent.folder.output, **{n: Path(s) for n, s in apart.items()}, **sources}
+        copies = tuple((str(source), str(folder.output / name)) for name, source in sources.items())
+        return Inheritance(copies, str(parent.folder.work) if parent else None)
+
+
+def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
+    """`--path` values as absolute paths, which mean the same when the run is repeated elsewhere."""
+    pinned = {}
+    for name, text in typed.items():
+        path = hostpath.absolute(os.path.expanduser(text), hostpath.current_folder())
+        run = None if path.exists() or "/" in text else catalog.search(text, runs)
+        pinned[name] = str(run.path if run else path)
+    return pinned
+
+
+def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter) -> Layout:
+    listed = [_OWN_OUTPUT, *bundle.manifest.paths]
+    known = {"output": _OWN_OUTPUT} | {key: path for path in listed for key in (path.path, path.name)}
+    for name in flags.paths.keys() - known.keys():
+        raise RunpackError(
+            f"--path {name}: the bundle has no such path",
+            suggest(name, [key for key in known if key.isidentifier()]),
+        )
+    # A site speaks for every bundle, so it cannot know which of a bundle's outputs may be shared.
+    moved = {known[n].name: to for n, to in site.paths.items() if n in known and known[n].kind != "output"}
+    moved |= {known[name].name: to for name, to in flags.paths.items()}
+
+    shared: list[Binding] = []
+    own, starting_from = [], {}
+    for path in listed:
+        target = Path(moved[path.name]) if path.name in moved else None
+        if target and RunFolder(target).record.is_file():
+            source = _output_of(catalog.load(RunFolder(target)), path.name)
+            if path is _OWN_OUTPUT:  # a step must be able to write there
+                starting_from[OUTPUT] = source
+                own.append(path)
+            else:
+                shared.append(_binding(path, source, read_only=True))
+        elif path.kind == "output" and not target:
+            own.append(path)
+        elif binding := _found(path, target, bundle.label, reporter):
+            shared.append(binding)
+
+    taken = [*shared, *(_binding(path, Path("/")) for path in own)]
+    shared += _named_by_flags(bundle, site, flags, taken, reporter)
+    shared += [*_linked(shared), *_hugging_face_cache(bundle, site, flags)]
+    return Layout(tuple(shared), tuple(own), starting_from)
+
+
+def _binding(path: HostPath, source: Path, read_only: bool = False) -> Binding:
+    return Binding(
+        name=path.name,
+        kind=path.kind,
+        source=str(source),
+        mount_points=path.mount_points,
+        read_only=read_only or path.kind == "input",
+    )
+
+
+def _output_of(run: Run, name: str) -> Path:
+    if run.record.points:
+        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
+    outputs = {binding.name: binding.source for binding in run.record.bindings if binding.kind == "output"}
+    if name in outputs and not is_within(outputs[name], run.folder.output):
+        return Path(outputs[name])
+    return run.folder.output / (name if name in outputs else OUTPUT)
+
+
+def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -> Binding | None:
+    source = moved or Path(path.source if os.path.exists(path.source) else path.mount_points[-1])
+    if moved and path.prefix and not moved.is_dir():
+        source = moved.parent if moved.name == path.prefix else moved
+    if moved and path.kind == "missing":  # the flag names the path itself, not the folder above it
+        path = path.model_copy(update={"mount_points": (path.path,), "kind": "existing"})
+    present = bool(paths.files_of_prefix(source / path.prefix)) if path.prefix else source.exists()
+    if present or (path.kind in ("output", "mount") and source.parent.is_dir()):
+        if path.kind in ("output", "mount") and not os.access(source if present else source.parent, os.W_OK):
+            raise RunpackError(f'{path.kind} "{path.name}" is not writable: {source}', _move_hint(path, label))
+        if present and not os.access(source, os.R_OK) and path.kind != "missing":
+            raise RunpackError(f'"{path.name}" cannot be read: {source}', _move_hint(path, label))
+        return _binding(path, Path(os.path.realpath(source)))
+    if path.required or moved:
+        kind = path.kind if path.kind in ("input", "output", "mount") else "path"
+        what = f"the folder for {path.path}" if path.kind == "missing" else f'{kind} "{path.name}"'
+        raise RunpackError(f"{what} is missing: {source / (path.prefix or '')}", _move_hint(path, label))
+    reporter.warn(f"{path.path} is not on this machine, so the run will not see it. {_move_hint(path, label)}")
+    return None
+
+
+def _move_hint(path: HostPath, label: str) -> str:
+    return f"If it is elsewhere: runpack run {label} --path {path.name}=NEW_PATH"
+
+
+def _named_by_flags(
+    bundle: Bundle, site: Site, flags: Flags, taken: Sequence[Binding], reporter: Reporter
+) -> Iterator[Binding]:
+    """Paths that this run's own flags name are treated like undeclared ones in the recipe."""
+    manifest, workdir = bundle.manifest, Path(bundle.recipe.workdir)
+    words = [*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()]
+    covered = [mount.target for mount in frozen_mounts(manifest)]
+    covered += [point for binding in taken for point in binding.mount_points]
+    covered += [bind.partition(":")[0] for bind in site.binds]
+    for path in mentions.through_configs(mentions.in_words(words, workdir), workdir):
+        if paths.is_system(path) or str(path) in ("/tmp", "/var/tmp") or any(is_within(path, c) for c in covered):
+            continue
+        found = paths.describe(path, paths.free_name(path, [binding.name for binding in taken]))
+        if found.kind != "absent":
+            reporter.note(f"path {path}: in place and writable")
+            covered += found.mount_points
+            yield _binding(found, Path(found.source))
+
+
+def _linked(bindings: Sequence[Binding]) -> Iterator[Binding]:
+    covered = [point for binding in bindings for point in binding.mount_points]
+    for binding in [binding for binding in bindings if binding.kind in ("input", "existing", "mount")]:
+        for target in paths.link_targets(binding.source):
+            # A relative link starts from where the folder is mounted, which differs if the folder has moved.
+            places = {os.path.normpath(f"{p}/{os.path.relpath(target, binding.source)}") for p in binding.mount_points}
+            points = [
+                point
+                for point in dict.fromkeys([target, *sorted(places)])
+                if not paths.is_system(point) and not any(is_within(point, other) for other in covered)
+            ]
+            if points:
+                covered += points
+                source = os.path.realpath(target)
+                yield Binding(name=binding.name, kind="link", source=source, mount_points=tuple(points), read_only=True)
+
+
+def _hugging_face_cache(bundle: Bundle, site: Site, flags: Flags) -> Iterator[Binding]:
+    """Models and data sets, without the token that lies beside them."""
+    chosen = {*bundle.recipe.env, *site.env, *flags.env} & _CACHE_VARIABLES
+    if chosen or "huggingface-hub" not in bundle.manifest.image.packages:
+        return
+    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    home = Path(os.environ.get("HF_HOME") or f"{cache}/huggingface")
+    for part, variable in (("hub", "HF_HUB_CACHE"), ("datasets", "HF_DATASETS_CACHE")):
+        source = Path(os.environ.get(variable) or home / part).expanduser()
+        if source.is_dir():
+            points = (f"{layout.HUGGING_FACE}/{part}",)
+            yield Binding(name=f"hf_{part}", kind="cache", source=os.path.realpath(source), mount_points=points)

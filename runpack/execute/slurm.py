@@ -1,0 +1,135 @@
+"""Talks to Slurm's commands. Each question is one call, for any number of jobs."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack import process
+from runpack.errors import RunpackError, ToolError
+
+_TIMEOUT = 60
+_DEFAULT_MAX_ARRAY_SIZE = 1001
+# Where to find Slurm and whom to charge. All else that a shell may hold describes some other job.
+_KEPT = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)")
+_OF_ANOTHER_JOB = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)_.*")
+_GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+_ALLOCATION = re.compile(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
+_REFUSALS = {
+    "Invalid partition|invalid partition": "That partition does not exist. `sinfo -s` lists them.",
+    "Invalid account": "Give an account that may use the partition: resources.account in your site file.",
+    "Invalid qos": "That QOS does not exist, or your account may not use it.",
+    "Invalid feature": 'No node has that constraint. `sinfo -o "%P %f"` lists the features.',
+    "Invalid generic resource": 'No node has those GPUs. `sinfo -o "%P %G"` lists them.',
+    "Node count specification|More processors requested|PartitionNodeLimit": "The partition has fewer nodes or "
+    'CPUs than that. `sinfo -o "%P %D %c"` lists them.',
+    "Memory specification": 'No node has that much memory. `sinfo -o "%P %m"` lists it.',
+    "node configuration is not available|CPU count per node": "No node has that many GPUs or CPUs, or that much "
+    'memory. `sinfo -o "%P %D %c %m %G"` lists what there is.',
+    "time limit is invalid|Invalid --time": 'The time is over the limit. `sinfo -o "%P %l"` lists the limits.',
+    "violates accounting/QOS": "The request is over a limit of your account or QOS.",
+    "dependency problem": "Slurm no longer knows the job to wait for.",
+    "Unable to contact|timed out": "The controller does not answer. Nothing was queued; try again in a while.",
+    "unrecognized option": "This Slurm has no such option. Check `sbatch` in the recipe and the site.",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    id: str  # `12`, or `12_3` in an array
+    state: str
+    reason: str
+    folder: str
+
+
+@dataclass(frozen=True)
+class Allocation:
+    nodes: int
+    gpus_per_node: int
+
+
+def is_installed() -> bool:
+    return shutil.which("sbatch") is not None
+
+
+def clean_environment(keep_allocation: bool = False, keep_gpus: bool = False) -> dict[str, str]:
+    """This shell's variables, less those that would leak another job's settings into a new one."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if _KEPT.fullmatch(name)
+        or (keep_allocation and _ALLOCATION.fullmatch(name))
+        or not (_OF_ANOTHER_JOB.fullmatch(name) or (_GPU_CHOICE.fullmatch(name) and not keep_gpus))
+    }
+
+
+def submit(script: Path, options: Sequence[str], arguments: Sequence[str], env: Mapping[str, str]) -> str:
+    """Queue a job and return its id."""
+    done = process.run(["sbatch", "--parsable", *options, script, *arguments], env=env, check=False)
+    if not done.code and (job := re.search(r"^(\d+)(;.*)?$", done.text, re.M)):
+        return job[1]
+    said = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in os.fsdecode(done.stderr).splitlines()]
+    text = "; ".join(filter(None, said)) or done.text.strip()
+    hint = next((hint for pattern, hint in _REFUSALS.items() if re.search(pattern, text)), "")
+    raise RunpackError(f"Slurm refused the job: {text}", hint or "`--dry-run` shows what was asked for.")
+
+
+def jobs() -> dict[str, Job] | None:
+    """Every job of this user that the controller remembers, or None if it does not answer."""
+    answer = _ask("squeue", "--noheader", "--array", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%r|%Z")
+    if answer is None:
+        return None
+    rows = (line.split("|", 3) for line in answer.splitlines())
+    return {row[0]: Job(*row) for row in rows if len(row) == 4}
+
+
+def accounted_states(job_ids: Collection[str]) -> dict[str, str]:
+    """Empty where the cluster keeps no accounts."""
+    fields = ("--noheader", "--parsable2", "--allocations", "--format=JobID,State")
+    answer = _ask("sacct", *fields, f"--jobs={','.join(job_ids)}") if job_ids else None
+    rows = (line.split("|") for line in (answer or "").splitlines())
+    return {row[0]: row[1].partition(" ")[0] for row in rows if len(row) == 2}
+
+
+def cancel(job_ids: Sequence[str]) -> None:
+    process.run(["scancel", *job_ids], env=clean_environment(), timeout=_TIMEOUT, hint="Try again in a while.")
+
+
+def current_allocation() -> Allocation | None:
+    """The allocation that this shell is in, unless that has ended."""
+    job = os.environ.get("SLURM_JOB_ID")
+    facts = _ask("scontrol", "--oneliner", "show", "job", job) if job else None
+    if not facts or " JobState=RUNNING " not in facts:
+        return None
+    nodes = int(_field(r" NumNodes=(\d+)", facts) or 1)
+    per_node = _field(r" TresPerNode=\S*?gpu(?:[:=][^:=,\s]+)??[:=](\d+)(?=[,\s])", facts)
+    total = _field(r"gres/gpu=(\d+)", facts)
+    here = os.environ.get("SLURM_GPUS_ON_NODE", "0")
+    return Allocation(nodes, int(per_node or (total and int(total) // nodes) or here))
+
+
+def cluster_name() -> str | None:
+    return os.environ.get("SLURM_CLUSTER_NAME") or _setting("ClusterName")
+
+
+def max_array_size() -> int:
+    return int(_setting("MaxArraySize") or _DEFAULT_MAX_ARRAY_SIZE)
+
+
+def _setting(name: str) -> str | None:
+    return _field(rf"(?m)^{name}\s*= (\S+)", _ask("scontrol", "show", "config") or "")
+
+
+def _field(pattern: str, text: str) -> str | None:
+    return match[1] if (match := re.search(pattern, text)) else None
+
+
+def _ask(*argv: str) -> str | None:
+    try:
+        return process.run(argv, env=clean_environment(), timeout=_TIMEOUT).text
+    except ToolError:
+        return None

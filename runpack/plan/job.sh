@@ -1,0 +1,288 @@
+#!/bin/bash
+# The part of a job script that is the same for every run. It needs bash 4.2, coreutils and tar.
+#
+# main, above, sets: run, store, executor (slurm, allocation or local), nodes, tmp_root, requeue_limit,
+# warning_seconds and stall_seconds; and before each step: shape, launcher, command and variables.
+# shellcheck disable=SC2016,SC2034,SC2154,SC2317,SC2329
+
+# runpack learns a job's state from these events, so it needs no accounting database.
+record() { printf '%s %s\n' "$(date +%s)" "$*" >>"$run/.runpack/events"; }
+say() { printf 'runpack: %s\n' "$*" >&2; }
+
+begin_job() {
+    local number=1 name
+    mkdir -p "$run"/{.runpack/finished,logs/ranks,output,home,config}
+    while [[ -e $run/.runpack/attempt-$number ]]; do number=$((number + 1)); done
+    attempt=$run/.runpack/attempt-$number
+    mkdir -p "$attempt"/{reports,signals}
+    cp "$run/.runpack/settings.json" "$attempt"
+
+    job=${SLURM_JOB_ID:-local}
+    [[ -z ${SLURM_ARRAY_JOB_ID:-} || $executor != slurm ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+    tmp=$tmp_root/runpack-$UID-$job-$$
+    record started "$number" "$job" "${SLURM_JOB_NODELIST:-$HOSTNAME}"
+    trap 'end_job $?' EXIT
+    trap on_terminate TERM INT HUP
+    trap on_time_warning USR1
+    trap : USR2 # from watch_job, to interrupt a wait
+
+    for name in $(compgen -e); do
+        case $name in
+        APPTAINERENV_* | SINGULARITYENV_* | APPTAINER_BIND* | SINGULARITY_BIND*) unset "$name" ;;
+        esac
+    done
+    export RUNPACK_JOB_ID=${SLURM_JOB_ID:-$$}
+    if [[ -n $requeue_limit ]] && ((${SLURM_RESTART_COUNT:-0} > requeue_limit)); then
+        say "not started again: the job has been requeued $requeue_limit times"
+        exit 1
+    fi
+}
+
+# Last, so that a runtime which the site's set-up has loaded wins.
+add_to_path() { PATH=$PATH:$1; }
+
+install_image() {
+    image=$1
+    image=$(site_install | tail -n 1; exit "${PIPESTATUS[0]}")
+    [[ -f $image ]] || { say "the site's install_image must print the path of the image"; return 1; }
+}
+
+# work/ appears by a rename once it is whole. A later attempt finds it and keeps what was written there.
+unpack_work() {
+    [[ ! -d $run/work ]] || return 0
+    rm -rf "$run/work.partial"
+    mkdir "$run/work.partial"
+    "$@"
+    mv "$run/work.partial" "$run/work"
+}
+
+unpack_code() {
+    mkdir -p "$run/work.partial/$1"
+    tar -xf "$2" --no-same-owner -C "$run/work.partial/$1"
+}
+
+unpack_file() { install -D -m "$2" "$3" "$run/work.partial/$1"; }
+
+copy_output() {
+    mkdir -p "$2"
+    cp -a --reflink=auto "$1/." "$2"
+}
+
+# What another run wrote into its code. Frozen files all bear the same old date.
+copy_new_work() {
+    (cd "$1" && find . -name __pycache__ -prune -o -path ./.files -prune -o -type f -newermt 2000-01-03 -print0 |
+        xargs -0 -r cp -a --reflink=auto --parents -t "$run/work.partial")
+}
+
+# A program could leave a symlink where a later step expects its output folder, and so mount any host path.
+own_output() {
+    [[ ! -L $1 ]] || { say "$1 has been replaced by a symlink"; return 1; }
+    mkdir -p "$1"
+}
+
+# Each task runs this on its node, then becomes the container.
+start_task() {
+    local name tmp=$1
+    shift
+    mkdir -p "${tmp%/*}" && (umask 077 && mkdir -p "$tmp") && [[ -O $tmp && ! -L $tmp ]] &&
+        mkdir -p "$tmp"/{nodes,tmp,var-tmp} || exit 1
+    RUNPACK_TASK=$(
+        {
+            printf '%s\0' "RUNPACK_NODE=${RUNPACK_NODE:-$SLURM_NODEID}" "RUNPACK_JOB_ID=$RUNPACK_JOB_ID" \
+                "RUNPACK_LOCAL_TASK=${RUNPACK_LOCAL_TASK:-$SLURM_LOCALID}"
+            for name in $(compgen -e); do
+                case $name in
+                SLURM_JWT | SLURM_CONF) ;;
+                RUNPACK_SECRET_*) printf '%s\0' "${name#RUNPACK_SECRET_}=${!name}" ;;
+                SLURM_* | SLURMD_* | PMI_* | PMIX_* | SLINGSHOT_* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | \
+                    HIP_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK) printf '%s\0' "$name=${!name}" ;;
+                esac
+            done
+        } | base64 -w 0
+    )
+    export RUNPACK_TASK APPTAINERENV_RUNPACK_TASK=$RUNPACK_TASK SINGULARITYENV_RUNPACK_TASK=$RUNPACK_TASK
+    exec "$@"
+}
+
+prepare_tasks() { task=(bash -c "$(declare -f start_task); start_task \"\$@\"" runpack-task "$tmp"); }
+
+# Stands in for srun where there is no Slurm.
+spawn() {
+    local node local_task pid pids=() status=0
+    for ((node = 0; node < shape[0]; node++)); do
+        for ((local_task = 0; local_task < shape[1]; local_task++)); do
+            RUNPACK_NODE=$node RUNPACK_LOCAL_TASK=$local_task run_or_stop_all "$@" &
+            pids+=($!)
+        done
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
+    return "$status"
+}
+
+run_or_stop_all() { "$@" || { set -- $?; touch "$attempt/signals/stop"; return "$1"; }; }
+
+# The agent reads a step from files, because srun would take a lone ":" among the arguments for itself.
+write_step() {
+    local part words
+    for part in shape launcher command variables; do
+        words="${part}[@]"
+        if [[ -n ${!words+set} ]]; then printf '%s\0' "${!words}"; fi >"$attempt/$1.$part"
+    done
+}
+
+run_step() {
+    local name=$1 status=0 launch watcher=
+    shift
+    if [[ -e $run/.runpack/finished/$name ]]; then
+        say "step $name has finished before"
+        return
+    fi
+    [[ ! -e $attempt/signals/warn ]] || requeue timeout
+    [[ ! -e $attempt/signals/stop ]] || exit 143
+    write_step "$name"
+    record step "$name"
+    if [[ $name == main ]]; then
+        "$@" task "$name" </dev/null &
+    else
+        say "step $name"
+        "$@" task "$name" </dev/null > >(trap '' TERM INT; exec tee -a "$run/logs/step-$name.log") 2>&1 &
+    fi
+    launch=$!
+    if [[ -n $requeue_limit$stall_seconds ]]; then
+        watch_job &
+        watcher=$!
+    fi
+    while kill -0 "$launch" 2>/dev/null; do
+        wait "$launch" || true
+        if [[ -e $attempt/overdue ]] && may_requeue; then requeue timeout; fi
+    done
+    wait "$launch" || status=$?
+    [[ -z $watcher ]] || kill "$watcher" 2>/dev/null || true
+    end_step "$name" "$status"
+}
+
+run_shell() {
+    local name=$1
+    shift
+    write_step "$name"
+    RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "$@" shell "$name"
+}
+
+end_step() {
+    local first_code
+    if [[ -e $attempt/signals/stall ]]; then
+        say "no output for $stall_seconds s: stopped, with each rank's stack in its log"
+        outcome=stalled
+        exit 124
+    fi
+    if [[ -e $attempt/reports/warned ]]; then
+        if [[ -e $attempt/signals/warn ]]; then requeue timeout; else requeue preempted; fi
+    fi
+    if (($2 == 0)) && [[ ! -e $attempt/signals/stop ]]; then
+        touch "$run/.runpack/finished/$1"
+        return
+    fi
+    if [[ -n $requeue_limit ]] && lost_a_node "$1"; then requeue node_lost; fi
+    # srun reports the highest code, which is usually that of a rank it killed.
+    first_code=$(sed -n 's/^"code": \([1-9][0-9]\{0,2\}\),$/\1/p' "$attempt/reports/$1.failure" 2>/dev/null) || true
+    exit "${first_code:-$(($2 ? $2 : 143))}"
+}
+
+# Ends a silent job, and has the job requeued when the program asks for it or its time to save is over.
+watch_job() {
+    local size last_size='' last_change=$SECONDS warned_at=''
+    trap - EXIT
+    while sleep 1; do
+        size=$(stat -c %s "$run/logs/job.log")
+        [[ $size == "$last_size" ]] || last_change=$SECONDS
+        last_size=$size
+        if [[ -n $stall_seconds ]] && ((SECONDS - last_change > stall_seconds)); then touch "$attempt/signals/stall"; fi
+        [[ ! -e $attempt/signals/warn ]] || warned_at=${warned_at:-$SECONDS}
+        if [[ $(ls "$attempt/reports") == *requeue* ]] ||
+            { [[ -n $warned_at ]] && ((SECONDS - warned_at >= warning_seconds * 9 / 10)); }; then
+            touch "$attempt/overdue"
+            kill -USR2 $$
+            return
+        fi
+    done
+}
+
+on_time_warning() {
+    if [[ -n $requeue_limit ]]; then
+        say "the time limit is near: telling the program to save"
+        touch "$attempt/signals/warn"
+    fi
+}
+
+on_terminate() {
+    [[ -z ${terminated:-} ]] || return 0
+    terminated=$(why_ended)
+    record terminated "${terminated:=cancelled}"
+    # Under requeue, the agents turn Slurm's TERM into a last chance to save.
+    [[ -n $requeue_limit && $terminated != cancelled ]] || touch "$attempt/signals/stop"
+}
+
+# Prints nothing while Slurm still counts the job as running.
+why_ended() {
+    local facts
+    [[ $executor != local ]] || return 0
+    facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return; }
+    case $facts in
+    *" JobState=RUNNING "*) ;;
+    *" Reason=TimeLimit "* | *" JobState=TIMEOUT "*) echo timeout ;;
+    *" Restarts=$((${SLURM_RESTART_COUNT:-0} + 1)) "*) echo requeued ;;
+    *" PreemptTime="[0-9]* | *" JobState=PREEMPTED "*) echo preempted ;;
+    *" Reason=NodeDown "* | *" JobState=NODE_FAIL "*) echo node_lost ;;
+    *) echo cancelled ;;
+    esac
+}
+
+# Only if no rank failed by itself, and some node no longer answers.
+lost_a_node() {
+    [[ $executor == slurm && -z ${terminated:-} ]] || return 1
+    ! grep -qs '^"echo": false' "$attempt/reports/$1.failure" && ! on_each_node true
+}
+
+on_each_node() {
+    timeout -k 2 20 srun --quiet --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null
+}
+
+may_requeue() { [[ $executor == slurm && -n $requeue_limit ]] && ((${SLURM_RESTART_COUNT:-0} < requeue_limit)); }
+
+requeue() {
+    local ending=${terminated:-$(why_ended)} pause
+    outcome=${ending:-$1}
+    [[ $outcome != unknown ]] || outcome=$1
+    if [[ $outcome != cancelled && $outcome != requeued ]] && may_requeue; then
+        say "requeueing ($outcome), $((${SLURM_RESTART_COUNT:-0} + 1)) of at most $requeue_limit times"
+        touch "$attempt/signals/stop"
+        trap '' TERM
+        for pause in 2 5 10 20 0; do # the controller may be down for a moment
+            if scontrol requeue "$job"; then outcome=requeued && break; fi
+            sleep "$pause"
+        done
+    fi
+    exit 143
+}
+
+end_job() {
+    local code=$1
+    trap '' TERM INT HUP USR1 USR2
+    set +e
+    if ((code == 0)); then
+        outcome=completed
+    elif [[ -z ${outcome:-} ]]; then
+        outcome=${terminated:-$(why_ended)}
+        # A failure stays a failure when the controller cannot be asked.
+        [[ -n $outcome && ($outcome != unknown || -n ${terminated:-}) ]] || outcome=failed
+    fi
+    if [[ $executor != local && ($outcome == completed || $outcome == failed) && -n ${task:-} ]] &&
+        [[ $nodes -gt 1 || $executor == allocation ]]; then
+        on_each_node rm -rf "$tmp" 2>/dev/null
+    fi
+    rm -rf "$tmp"
+    record ended "$outcome" "$code"
+    exit "$code"
+}
+
+main "$@"

@@ -1,0 +1,97 @@
+"""Everything that is mounted in the container, in an order that hides nothing."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runpack.agent import layout
+from runpack.bundle.manifest import Manifest
+from runpack.files import is_within
+from runpack.plan.shell import Place
+from runpack.runs.record import Binding
+
+FILES_FOLDER = ".files"  # below work/, for frozen files that lie outside every code root
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Place
+    target: str
+    read_only: bool = False
+    is_layer: bool = False
+
+
+def plan_mounts(
+    manifest: Manifest, bindings: Sequence[Binding], site_binds: Sequence[str], run: Path, agent: Place
+) -> list[Mount]:
+    """Outer mounts first. Of two for one target, the one yielded first here wins."""
+    wanted = [
+        *_own(agent),
+        *frozen_mounts(manifest),
+        *(
+            Mount(Place.of(binding.source, run=run), target, binding.read_only)
+            for binding in bindings
+            for target in binding.mount_points
+        ),
+        *map(_site_bind, site_binds),
+        # The host's own would show live files wherever a checkout or a venv lies below them.
+        Mount(Place("tmp", "tmp"), "/tmp"),
+        Mount(Place("tmp", "var-tmp"), "/var/tmp"),
+    ]
+    return arrange(manifest, wanted)
+
+
+def frozen_mounts(manifest: Manifest) -> Iterator[Mount]:
+    for layer in manifest.image.layers:
+        for target in layer.mount_points:
+            yield Mount(Place("store", layer.blob.member), target, read_only=True, is_layer=True)
+    for root in manifest.code:
+        for target in root.mount_points:
+            yield Mount(Place("run", f"work/{root.name}"), target)
+    for index, file in enumerate(manifest.files):
+        for target in file.mount_points:
+            yield Mount(Place("run", f"work/{FILES_FOLDER}/{index}"), target)
+
+
+def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
+    """What is mounted inside a frozen folder must be there under each of that folder's names."""
+    name_groups = [root.mount_points for root in manifest.code] + [
+        layer.mount_points for layer in manifest.image.layers
+    ]
+    by_target: dict[str, Mount] = {}
+    for mount in wanted:
+        for target in _all_names(mount.target, name_groups):
+            by_target.setdefault(target, replace(mount, target=target))
+    return sorted(by_target.values(), key=lambda mount: mount.target.count("/"))
+
+
+def innermost(mounts: Sequence[Mount], path: str) -> Mount | None:
+    return next((mount for mount in reversed(mounts) if is_within(path, mount.target)), None)
+
+
+def _own(agent: Place) -> Iterator[Mount]:
+    # Never the run folder itself: the host runs job.sh and trusts run.json.
+    yield Mount(agent, layout.AGENT, read_only=True)
+    yield Mount(Place("attempt"), layout.ATTEMPT, read_only=True)
+    yield Mount(Place("attempt", "reports"), layout.REPORTS)
+    yield Mount(Place("run", "config"), layout.CONFIG, read_only=True)
+    yield Mount(Place("run", "work"), layout.WORK, read_only=True)
+    yield Mount(Place("run", "logs/ranks"), layout.LOGS)
+    yield Mount(Place("run", "home"), layout.HOME)
+    yield Mount(Place("tmp", "nodes"), layout.TMP)
+
+
+def _all_names(target: str, name_groups: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield target
+    for names in name_groups:
+        if holder := next((name for name in names if is_within(target, name) and target != name), None):
+            yield from (posixpath.join(name, posixpath.relpath(target, holder)) for name in names)
+
+
+def _site_bind(bind: str) -> Mount:
+    source, *rest = bind.split(":")
+    target = next((part for part in rest if part.startswith("/")), source)
+    return Mount(Place.of(source), posixpath.normpath(target), read_only="ro" in rest)

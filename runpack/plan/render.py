@@ -1,0 +1,171 @@
+"""Fills in a recipe's templates for one run."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from runpack.agent import layout
+from runpack.errors import RunpackError, suggest
+from runpack.recipe import template, yamlfile
+from runpack.recipe.frozen import Config, Recipe, Step
+from runpack.recipe.template import Late, Names
+from runpack.recipe.values import SWITCHES, Bare, as_text, plain, read_bare
+from runpack.runs.record import Shape
+
+MAX_POINTS = 10_000
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The built-in names that differ from run to run."""
+
+    run_id: str
+    shape: Shape
+    time_limit_seconds: int | None
+    paths: Mapping[str, str]
+    glob: Callable[[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Rendered:
+    steps: tuple[Step, ...]  # without those whose `when` is false; each with the whole of its env
+    configs: dict[str, str]
+    config_folder: str
+    params: dict[str, Any]
+
+    @property
+    def has_late_configs(self) -> bool:
+        return self.config_folder != layout.CONFIG
+
+
+def read_overrides(recipe: Recipe, typed: Mapping[str, str]) -> dict[str, Any]:
+    """`--set` values. They are text or scalars, never templates; brackets count only for a list or a mapping."""
+    values = {}
+    for name, text in typed.items():
+        if name not in recipe.params and name not in recipe.sweep:
+            known = [*recipe.params, *recipe.sweep]
+            hint = suggest(name, known) if known else "It has no params. More arguments can follow --."
+            raise RunpackError(f"--set {name}: the bundle has no such parameter", hint)
+        if name in recipe.sweep:
+            values[name] = _axis(name, text, recipe.sweep[name])
+        elif isinstance(default := recipe.params[name], list | dict):
+            values[name] = _structure(name, text)
+            if not isinstance(values[name], type(default)):
+                example = "[a, b]" if isinstance(default, list) else "{key: value}"
+                raise RunpackError(f"--set {name}: expected a value like '{example}'")
+        else:
+            values[name] = read_bare(text)
+    return values
+
+
+def sweep_points(recipe: Recipe, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The grid, last axis fastest. A recipe with no sweep has one empty point."""
+    axes = {name: overrides.get(name, values) for name, values in recipe.sweep.items()}
+    if (size := math.prod(map(len, axes.values()))) > MAX_POINTS:
+        raise RunpackError(
+            f"the sweep has {size:,} points, and the limit is {MAX_POINTS:,}",
+            "Pin an axis with --set NAME=VALUE.",
+        )
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def render(
+    recipe: Recipe, steps: Sequence[Step], facts: Facts, fixed: Mapping[str, Any], site_env: Mapping[str, str]
+) -> Rendered:
+    """`fixed` holds the `--set` values and the point of the sweep."""
+    config_folder = layout.CONFIG
+    names = _names(recipe, facts, fixed, config_folder)
+    configs = _configs(recipe, names)
+    if any(Late.MARK.search(text) for text in configs.values()):
+        config_folder = f"{Late('tmp')}/config"  # each node needs its own
+        names = _names(recipe, facts, fixed, config_folder)
+        configs = _configs(recipe, names)
+    due = [step for step in steps if step.when is None or _holds(step, names)]
+    return Rendered(
+        steps=tuple(_step(step, recipe.env | step.env | dict(site_env), names) for step in due),
+        configs=configs,
+        config_folder=config_folder,
+        params={name: names[name] for name in (*recipe.params, *recipe.sweep)},
+    )
+
+
+def _names(recipe: Recipe, facts: Facts, fixed: Mapping[str, Any], config_folder: str) -> dict[str, Any]:
+    names: dict[str, Any] = {name: Late(name) for name in template.LATE_NAMES}
+    names.update(facts.shape, world_size=facts.shape.world_size, run_id=facts.run_id, glob=facts.glob)
+    names.update(output=layout.OUTPUT, config=config_folder)
+    names["time_limit_seconds"] = facts.time_limit_seconds or template.unavailable(
+        "the run has no time limit: pass --time, or set resources.time"
+    )
+    names.update(facts.paths)
+    names.update(fixed)
+    for name, default in recipe.params.items():  # in order, so that one can build on those before it
+        if name not in fixed:
+            names[name] = template.evaluate(default, names)
+    return names
+
+
+def _step(step: Step, env: Mapping[str, str], names: Names) -> Step:
+    command = template.render_words(step.command, names)
+    if not command:
+        raise RunpackError(f'the command of step "{step.name}" comes out empty')
+    return step.model_copy(
+        update={
+            "command": tuple(command),
+            "launcher_options": tuple(template.render_words(step.launcher_options, names)),
+            "env": {name: template.render(value, names) for name, value in env.items()},
+        }
+    )
+
+
+def _holds(step: Step, names: Names) -> bool:
+    assert step.when is not None
+    value = template.evaluate(template.as_condition(step.when), names)
+    if isinstance(value, str) and Late.MARK.search(value):
+        raise RunpackError(f'the `when` of step "{step.name}" uses a value that is known only inside the job')
+    return SWITCHES.get(value.lower(), bool(value)) if isinstance(value, str) else bool(value)
+
+
+def _configs(recipe: Recipe, names: Names) -> dict[str, str]:
+    return {name: _config_text(name, config, names) for name, config in recipe.configs.items()}
+
+
+def _config_text(name: str, config: Config, names: Names) -> str:
+    if config.text is not None:
+        return template.render(config.text, names)
+    data = template.evaluate(config.data, names)
+    if name.endswith((".yaml", ".yml")):
+        text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+    else:
+        text = json.dumps(plain(data), indent=2, ensure_ascii=False) + "\n"
+    return template.restore_marks(text)
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, Bare) and isinstance(data, str):  # `no` is for the file's own reader to judge
+            return yaml.ScalarNode(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))  # type: ignore[no-untyped-call]
+        return super().represent_data(plain(data) if isinstance(data, Bare) else data)
+
+
+def _structure(name: str, text: str) -> Any:
+    return yamlfile.parse(text.encode(errors="replace"), f"--set {name}").data
+
+
+def _axis(name: str, text: str, known: Sequence[Any]) -> list[Any]:
+    """One value or a list of them. A mapping on the axis can be chosen by its `name`."""
+    given = _structure(name, text) if text[:1] in ("[", "{") else read_bare(text)
+    given = given if isinstance(given, list) else [given]
+    by_name = {as_text(value["name"]): value for value in known if isinstance(value, dict) and "name" in value}
+    for value in given:
+        if by_name and not isinstance(value, dict) and as_text(value) not in by_name:
+            raise RunpackError(f'--set {name}: the sweep has no "{value}"', suggest(as_text(value), by_name))
+    if not given:
+        raise RunpackError(f"--set {name}: the list is empty")
+    return [value if isinstance(value, dict) else by_name.get(as_text(value), value) for value in given]

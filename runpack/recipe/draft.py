@@ -1,0 +1,87 @@
+"""The recipe that a build starts from: a file, the command after `--`, or both, with the flags on top."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from runpack.errors import RunpackError
+from runpack.recipe import hostpath, yamlfile
+from runpack.recipe.schema import WrittenRecipe
+from runpack.recipe.yamlfile import Document
+
+DEFAULT_NAMES = ("runpack.yaml", "runpack.yml")
+
+
+@dataclass(frozen=True)
+class Draft:
+    """A valid written recipe, with what is needed to find its files and to point at its lines."""
+
+    written: WrittenRecipe
+    document: Document
+    folder: Path
+    text: bytes
+
+    def path(self, text: str, *location: str | int) -> Path:
+        return hostpath.expand(text, self.folder, self.document.where(*location))
+
+    @property
+    def workdir(self) -> Path:
+        return self.path(self.written.workdir or ".", "workdir")
+
+
+def from_file(file: Path, changes: Mapping[str, Any]) -> Draft:
+    if file.is_dir():
+        file = find_default(file) or file / DEFAULT_NAMES[0]
+    if not file.is_file():
+        raise RunpackError(
+            f"there is no recipe at {file}",
+            "Give the command after --, as in `runpack build -- torchrun train.py`, or write one: runpack init",
+        )
+    with file.open("rb") as stream:
+        text = stream.read(yamlfile.MAX_BYTES + 1)
+    if text.startswith(b"#!") or b"\n#SBATCH" in b"\n" + text:
+        raise RunpackError(f"{file} is a launch script, not a recipe", f"Convert it: runpack import {file}")
+    document = yamlfile.parse(text, str(file))
+    if changes and isinstance(document.data, dict):
+        document = Document(document.label, _changed(document.data, changes), document.lines)
+        text += b"\n# Changed on the command line:\n" + b"".join(
+            b"#   " + row for row in _dump(changes).splitlines(True)
+        )
+    folder = hostpath.absolute(file, hostpath.current_folder()).parent
+    return Draft(document.validate(WrittenRecipe), document, folder, text)
+
+
+def from_command_line(keys: Mapping[str, Any]) -> Draft:
+    document = Document("the command line", dict(keys))
+    return Draft(document.validate(WrittenRecipe), document, hostpath.current_folder(), _dump(keys))
+
+
+def find_default(folder: Path) -> Path | None:
+    return next((folder / name for name in DEFAULT_NAMES if (folder / name).is_file()), None)
+
+
+def typed_path(text: str | os.PathLike[str]) -> str:
+    """A path from a flag, as a recipe would hold it. The shell has expanded it already, except after `=~`."""
+    return str(hostpath.absolute(os.path.expanduser(text), hostpath.current_folder())).replace("$", "$$")
+
+
+def _changed(data: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(data)
+    for key, value in changes.items():
+        old = merged.get(key)
+        if isinstance(value, dict) and isinstance(old, dict):
+            value = old | value
+        elif key == "secrets" and old and isinstance(old, Sequence):
+            value = [*([old] if isinstance(old, str) else old), *value]
+        merged[key] = value
+    return merged
+
+
+def _dump(keys: Mapping[str, Any]) -> bytes:
+    return yaml.safe_dump(dict(keys), sort_keys=False, allow_unicode=True, default_flow_style=None).encode()

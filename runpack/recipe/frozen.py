@@ -1,0 +1,36 @@
+"""A recipe with every default resolved: recipe.json. Its paths are in the manifest."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from pydantic import Field
+
+from runpack.model import AbsolutePath, Model
+from runpack.recipe.resources import Line
+from runpack.recipe.schema import Label, Launcher, Settings, Variables
+from runpack.recipe.values import Text, Value
+
+
+class Step(Model):
+    name: Label
+    launcher: Launcher
+    launcher_options: tuple[Text, ...] = ()  # the user's own flags, less those about topology
+    command: Annotated[tuple[Text, ...], Field(min_length=1)]  # what each process runs
+    passes_local_rank: bool = False  # as deepspeed and torch.distributed.launch do, after the script
+    when: Text | None = None
+    env: Variables = {}
+
+
+class Config(Model):
+    """A file rendered for each run, from either a text or a structure."""
+
+    text: str | None = None
+    data: Value = None
+
+
+class Recipe(Settings):
+    name: Line
+    workdir: AbsolutePath
+    steps: Annotated[tuple[Step, ...], Field(min_length=1)]
+    configs: dict[Label, Config] = {}

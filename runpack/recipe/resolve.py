@@ -1,0 +1,127 @@
+"""Resolves a written recipe's defaults into the recipe that a bundle holds."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from runpack.errors import RunpackError
+from runpack.recipe import launch_line, template, yamlfile
+from runpack.recipe.draft import Draft
+from runpack.recipe.frozen import Config, Recipe, Step
+from runpack.recipe.launch_line import LaunchLine
+from runpack.recipe.schema import Settings, WrittenRecipe, WrittenStep
+from runpack.recipe.values import BareWord, as_text
+from runpack.recipe.yamlfile import Location
+
+_SHAPE_NAMES = {"nodes", "gpus_per_node", "procs_per_node", "world_size"}
+
+
+def resolve(draft: Draft) -> Recipe:
+    written = draft.written
+    if not draft.workdir.is_dir():
+        raise RunpackError(f"{draft.document.where('workdir')}: {draft.workdir} is not a folder")
+    steps, shape = [], dict[str, int]()
+    for location, step in _written_steps(written):
+        try:
+            line = launch_line.parse(step.command)
+            steps.append(_step(step, line, written.launcher))
+            for key, number in _shape_of(line, draft).items():
+                if shape.setdefault(key, number) != number:
+                    raise ValueError(f"an earlier step has another {key}, but steps share one allocation")
+        except ValueError as error:
+            raise RunpackError(f"{draft.document.where(*location)}: {error}") from None
+    defaults = {key: number for key, number in shape.items() if getattr(written.resources, key) is None}
+    settings = {key: getattr(written, key) for key in Settings.model_fields}
+    settings["resources"] = written.resources.model_copy(update=defaults)
+    settings["env"] = {name: _expand_home(value) for name, value in written.env.items()}
+    return Recipe(
+        **settings,
+        name=written.name or "".join(filter(str.isprintable, draft.folder.name)) or "run",
+        workdir=str(draft.workdir),
+        steps=tuple(steps),
+        configs={name: _config(name, source, draft) for name, source in written.configs.items()},
+    )
+
+
+def _written_steps(written: WrittenRecipe) -> list[tuple[Location, WrittenStep]]:
+    if written.command:
+        return [(("command",), WrittenStep(name="main", command=written.command, launcher=written.launcher))]
+    return [(("steps", index, "command"), step) for index, step in enumerate(written.steps)]
+
+
+def _step(step: WrittenStep, line: LaunchLine, default_launcher: str | None) -> Step:
+    launcher = step.launcher or line.launcher or default_launcher or "single"
+    if line.launcher and line.launcher != launcher:
+        raise ValueError(f"the command starts with {line.launcher}, but launcher says {launcher}; keep one")
+    return Step(
+        name=step.name,
+        launcher=launcher,
+        launcher_options=line.options,
+        command=line.command,
+        passes_local_rank=line.passes_local_rank if line.launcher else launcher == "deepspeed",
+        when=step.when,
+        env={name: _expand_home(value) for name, value in step.env.items()},
+    )
+
+
+def _shape_of(line: LaunchLine, draft: Draft) -> dict[str, int]:
+    """What the launcher's own flags, or accelerate's config file, say about nodes and processes."""
+    typed = _accelerate_topology(line, draft) | line.topology
+    shape = {}
+    for key, text in typed.items():
+        if template.names_in(text) & _SHAPE_NAMES or text in ("auto", "gpu", "-1"):
+            continue
+        number = text.split(":")[-1]  # torchrun's MIN:MAX
+        if not number.isdecimal() or not int(number):
+            raise ValueError(f'"{text}" is not a number of nodes or processes; set them under resources')
+        shape[key] = int(number)
+    if total := shape.pop("world_size", None):
+        nodes = shape.get("nodes") or draft.written.resources.nodes or 1
+        if total % nodes:
+            raise ValueError(f"{total} processes cannot be spread evenly over {nodes} nodes")
+        shape["procs_per_node"] = total // nodes
+    return shape
+
+
+def _accelerate_topology(line: LaunchLine, draft: Draft) -> dict[str, str]:
+    name = launch_line.option(line.options, "config_file") if line.launcher == "accelerate" else None
+    # A config's counts describe the machine it was written on, so any count in the recipe beats them.
+    if not name or not (file := draft.workdir / name).is_file() or draft.written.resources.gpus_per_node:
+        return {}
+    config = yamlfile.read(file).data
+    keys = {"num_machines": "nodes", "num_processes": "world_size"}
+    return {keys[key]: as_text(config[key]) for key in keys if isinstance(config, dict) and key in config}
+
+
+def _config(name: str, source: Any, draft: Draft) -> Config:
+    if not isinstance(source, str):
+        for location, word in _bare_words(source, ("configs", name)):
+            if name.endswith(".json"):
+                raise RunpackError(
+                    f"{draft.document.where(*location)}: a bare `{word}` is ambiguous in JSON",
+                    f'Write true, false or null, or "{word}" for the text.',
+                )
+        return Config(data=source)
+    if "\n" in source:
+        return Config(text=source)
+    file = draft.path(source, "configs", name)
+    if not file.is_file() or file.stat().st_size > yamlfile.MAX_BYTES:
+        raise RunpackError(
+            f"{draft.document.where('configs', name)}: {file} is not a file of at most 1 MB",
+            "Give the config's content, or the path of a file to freeze.",
+        )
+    return Config(text=file.read_bytes().decode("utf-8-sig", "surrogateescape"))
+
+
+def _bare_words(value: Any, at: Location) -> Iterator[tuple[Location, BareWord]]:
+    if isinstance(value, BareWord):
+        yield at, value
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _bare_words(item, (*at, key))
+
+
+def _expand_home(value: str) -> str:
+    return os.path.expanduser(value) if value.startswith("~/") else value

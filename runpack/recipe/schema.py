@@ -1,0 +1,177 @@
+"""A recipe as people write it."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+
+from runpack.errors import suggest
+from runpack.recipe import sbatch
+from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
+from runpack.recipe.values import SWITCHES, Text, Value
+from runpack.recipe.words import split_command
+from runpack.recipe.yamlfile import Section, is_blank
+
+LAUNCHERS = ("single", "srun", "torchrun", "accelerate", "deepspeed", "node")
+
+_T = TypeVar("_T")
+
+
+def _matching(pattern: str, rule: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text, re.ASCII):
+            raise ValueError(f"{text!r} must be {rule}")
+        return text
+
+    return AfterValidator(check)
+
+
+def _launcher(name: str) -> str:
+    if name not in LAUNCHERS:
+        raise ValueError(f'unknown launcher "{name}". {suggest(name, LAUNCHERS)}')
+    return name
+
+
+def _words(command: Any) -> Any:
+    if isinstance(command, str) and "\0" in command:
+        raise ValueError("cannot hold a NUL character")
+    words = split_command(command) if isinstance(command, str) else command
+    if isinstance(words, list) and not (words and words[0]):
+        raise ValueError("names no program")
+    if isinstance(words, list) and (setting := re.match(r"([A-Za-z_]\w*)=", str(words[0]))):
+        raise ValueError(f"starts with a variable; move {setting[1]} to env")
+    return words
+
+
+def _filled(value: Any) -> Any:
+    if is_blank(value):
+        raise ValueError('has no value; fill it in, or write "" for an empty text')
+    return value
+
+
+def _shorthand(key: str) -> BeforeValidator:
+    return BeforeValidator(lambda value: value if isinstance(value, dict | Section) else {key: value})
+
+
+Identifier = Annotated[str, _matching(r"[A-Za-z_]\w*", "letters, digits and _, and not start with a digit")]
+Label = Annotated[Text, _matching(r"\w[\w.-]{0,99}", "letters, digits, _, . and -")]
+Launcher = Annotated[Text, AfterValidator(_launcher)]
+Command = Annotated[tuple[Text, ...], BeforeValidator(_words)]
+Filled = Annotated[_T, BeforeValidator(_filled)]
+Paths = dict[Identifier, Filled[Text]]
+Variables = dict[Identifier, Text]
+
+
+class Code(Section):
+    roots: OneOrMore[Text] = ()
+    include: OneOrMore[Text] = ()
+    exclude: OneOrMore[Text] = ()
+
+
+class ImageSource(Section):
+    source: Text = Field(default="host", alias="from")
+
+
+class WrittenStep(Section):
+    name: Label
+    command: Command
+    launcher: Launcher | None = None
+    when: Text | None = None
+    env: Variables = {}
+
+
+class Requeue(Section):
+    signal: Literal["USR1", "USR2", "TERM", "INT", "HUP"] = "USR1"
+    before: Annotated[Count, Field(le=65535)] = 120
+    limit: Natural = 5
+
+    @field_validator("signal", mode="before")
+    @classmethod
+    def _any_spelling(cls, name: Any) -> str:
+        return str(name).upper().removeprefix("SIG")
+
+
+class Metric(Section):
+    pattern: Text | None = None
+    rtol: Annotated[float, Field(ge=0)] = 0.0
+    atol: Annotated[float, Field(ge=0)] = 0.0
+
+    @field_validator("pattern")
+    @classmethod
+    def _has_one_group(cls, pattern: str | None) -> str | None:
+        try:
+            groups = 1 if pattern is None else re.compile(pattern).groups
+        except re.error as error:
+            raise ValueError(f"not a regular expression: {error}") from None
+        if groups != 1:
+            raise ValueError(r"needs one ( ) around the number, like 'loss=(\S+)'")
+        return pattern
+
+
+class Compare(Section):
+    include: OneOrMore[Text] = ()
+    exclude: OneOrMore[Text] = ()
+
+
+class Settings(Section):
+    """The keys that mean the same as written and as frozen."""
+
+    params: dict[Identifier, Filled[Value]] = {}
+    env: Variables = {}
+    secrets: OneOrMore[Identifier] = ()
+    resources: Resources = Resources()
+    sweep: dict[Identifier, Annotated[tuple[Value, ...], Field(min_length=1)]] = {}
+    max_parallel: Count | None = None
+    requeue: Requeue | None = None
+    stall_limit: Line | None = None
+    metrics: dict[Text, Annotated[Metric, _shorthand("pattern")]] = {}
+    compare: Annotated[Compare, _shorthand("include")] = Compare()
+
+    @field_validator("resources")
+    @classmethod
+    def _portable(cls, resources: Resources) -> Resources:
+        sbatch.check_portable(resources.options())
+        return resources
+
+    @field_validator("requeue", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        if str(value).lower() in SWITCHES:
+            return {} if value else None
+        return value
+
+    @field_validator("stall_limit")
+    @classmethod
+    def _is_a_time(cls, limit: str | None) -> str | None:
+        return limit and sbatch.slurm_time(limit)
+
+
+class WrittenRecipe(Settings):
+    name: Line | None = None
+    image: Annotated[ImageSource, _shorthand("from")] = ImageSource()
+    code: Annotated[Code, _shorthand("roots")] = Code()
+    workdir: Text | None = None
+    launcher: Launcher | None = None
+    command: Command | None = None
+    steps: tuple[WrittenStep, ...] = ()
+    configs: dict[Label, Filled[Value]] = {}
+    inputs: Paths = {}
+    outputs: Paths = {}
+    mounts: Paths = {}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> WrittenRecipe:
+        if bool(self.command) == bool(self.steps):
+            raise ValueError("give either command or steps, such as `command: train.py --lr 1e-4`")
+        _unique([step.name for step in self.steps], "steps")
+        _unique([*self.params, *self.inputs, *self.outputs, *self.mounts], "params, inputs, outputs and mounts")
+        _unique([*self.sweep, *self.inputs, *self.outputs, *self.mounts], "sweep, inputs, outputs and mounts")
+        _unique([*self.env, *dict.fromkeys(self.secrets)], "env and secrets")
+        return self
+
+
+def _unique(names: list[str], where: str) -> None:
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ValueError(f'"{repeated[0]}" is used twice among {where}; rename or remove one')

@@ -1,0 +1,82 @@
+"""How one cluster works. A site is chosen for each run and is never part of a bundle."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import platformdirs
+
+from runpack.errors import RunpackError, suggest
+from runpack.recipe import hostpath, yamlfile
+from runpack.recipe.resources import Count, Line, OneOrMore, Resources
+from runpack.recipe.schema import Filled, Identifier, Variables
+from runpack.recipe.values import Text
+from runpack.recipe.yamlfile import Section
+
+SITE_VARIABLE = "RUNPACK_SITE"
+
+
+class Site(Section):
+    name: Text = "default"
+    store: Text | None = None
+    runs: Text | None = None
+    tmp: Line | None = None  # expanded in the job, where a variable such as $SLURM_TMPDIR exists
+    resources: Resources = Resources()
+    gpu_request: Literal["gres", "gpus-per-node"] = "gres"
+    gpu_flag: Literal["--nv", "--rocm"] | None = None
+    gpu_architecture: Line | None = None
+    infiniband: bool | None = None
+    max_array_size: Count | None = None
+    srun: OneOrMore[Line] = ()
+    setup: OneOrMore[Text] = ()
+    runtime: Line | None = None
+    install_image: Text | None = None
+    binds: OneOrMore[Text] = ()
+    env: Variables = {}
+    paths: dict[Text, Filled[Text]] = {}
+    secrets: dict[Identifier, Filled[Text]] = {}
+
+
+def sites_folder() -> Path:
+    return platformdirs.user_config_path("runpack") / "sites"
+
+
+def choose(choice: str | None, cluster_name: Callable[[], str | None]) -> Site:
+    """The site that `--site` or the variable names, else the one named after the cluster, else `default`."""
+    known = {file.stem: file for suffix in ("yml", "yaml") for file in sites_folder().glob(f"*.{suffix}")}
+    if choice := choice or os.environ.get(SITE_VARIABLE):
+        file = hostpath.absolute(os.path.expanduser(choice), hostpath.current_folder())
+        if not file.is_file() and choice not in known:
+            raise RunpackError(f'site "{choice}" is neither a file nor in {sites_folder()}', suggest(choice, known))
+        return read(file if file.is_file() else known[choice])
+    for name in (cluster_name() if known.keys() - {"default"} else None, "default"):
+        if name and name in known:
+            return read(known[name])
+    return Site()
+
+
+def read(file: Path) -> Site:
+    """The site with its paths expanded, so that a run's record means the same in any shell."""
+    document = yamlfile.read(file)
+    site = document.validate(Site)
+
+    def expand(text: str, *location: str | int) -> str:
+        return str(hostpath.expand(text, file.parent, document.where(*location)))
+
+    def expand_bind(index: int, bind: str) -> str:
+        source, colon, rest = bind.partition(":")
+        return expand(source, "binds", index) + colon + rest
+
+    return site.model_copy(
+        update={
+            "name": site.name if "name" in site.model_fields_set else file.stem,
+            "store": site.store and expand(site.store, "store"),
+            "runs": site.runs and expand(site.runs, "runs"),
+            "binds": tuple(expand_bind(index, bind) for index, bind in enumerate(site.binds)),
+            "paths": {name: expand(path, "paths", name) for name, path in site.paths.items()},
+            "secrets": {name: expand(path, "secrets", name) for name, path in site.secrets.items()},
+        }
+    )

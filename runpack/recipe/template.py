@@ -1,0 +1,222 @@
+"""`${{ }}`: sandboxed Jinja expressions inside text."""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NoReturn
+
+import jinja2
+import jinja2.meta
+from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+from runpack.errors import RunpackError, suggest
+from runpack.recipe.values import SWITCHES, Bare, as_text
+
+EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
+LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp")
+MAX_LENGTH = 1_000_000  # of any text or list that an expression makes
+MAX_EXPRESSION = 2_000
+
+Names = Mapping[str, Any]
+
+_FILTERS = (
+    "abs default first float format int join last length list lower map max min reject replace round select "
+    "selectattr sort string sum trim unique upper"
+).split()
+_METHODS = {"split", "rsplit", "startswith", "endswith", "strip", "lower", "upper", "get", "keys", "values"}
+_WIDE_FORMAT = re.compile(r"%(\(\w*\))?[-+ #0]*(\d{4}|\*|\d*\.(\d{4}|\*))")
+
+
+class Late:
+    """A value known only inside the job. In text it leaves a mark, which no argument can hold otherwise."""
+
+    MARK = re.compile(r"\0<(\d)>\0")
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __str__(self) -> str:
+        return f"\0<{LATE_NAMES.index(self.name)}>\0"
+
+    def _refuse(self, *_operands: object) -> NoReturn:
+        raise RunpackError(
+            f"{self.name} is known only inside the job",
+            "It can be part of a text, but not of arithmetic or tests.",
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _refuse
+    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = _refuse
+    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __int__ = __float__ = __repr__ = _refuse
+
+
+def evaluate(template: Any, names: Names) -> Any:
+    """Fill in a text, or every text of a structure. An expression that stands alone keeps its type."""
+    if isinstance(template, dict):
+        return {key: evaluate(item, names) for key, item in template.items()}
+    if isinstance(template, list):
+        return [evaluate(item, names) for item in template]
+    if isinstance(template, Bare) or not isinstance(template, str):
+        return template
+    if (alone := EXPRESSION.match(template)) and alone.end() == len(template):
+        return _value_of(alone[1], names)
+    return render(template, names)
+
+
+def render(template: str, names: Names) -> str:
+    def fill(expression: re.Match[str]) -> str:
+        return as_text(_value_of(expression[1], names))
+
+    if "${{" not in template:
+        return template
+    expressions_in(template)
+    return EXPRESSION.sub(fill, template)
+
+
+def render_words(templates: tuple[str, ...], names: Names) -> list[str]:
+    """A value stays one argument, except that a list standing alone becomes several."""
+    words: list[str] = []
+    for template in templates:
+        value = evaluate(template, names)
+        words += map(as_text, value if isinstance(value, list) else [value])
+    return words
+
+
+def as_condition(when: str) -> str:
+    """A `when` is an expression whether or not it is written inside `${{ }}`."""
+    return when if "${{" in when or when.lower() in SWITCHES else "${{ " + when + " }}"
+
+
+def unavailable(reason: str) -> jinja2.Undefined:
+    """Stands for a name that has no value in this run."""
+    return jinja2.StrictUndefined(hint=reason)
+
+
+def restore_marks(text: str) -> str:
+    """Undo what JSON and YAML make of a late value's mark."""
+    return re.sub(r"\\(?:u000)?0<(\d)>\\(?:u000)?0", "\0<\\1>\0", text)
+
+
+def for_agent(text: str) -> str:
+    """Turn marks into the placeholders that the agent fills, and keep look-alikes as text."""
+    text = Late.MARK.sub(lambda mark: f"@{{{LATE_NAMES[int(mark[1])]}}}", text.replace("@{", "@{}{"))
+    if "\0" in text:
+        raise RunpackError(f"a value holds a NUL character, or a piece of a value known only in the job: {text!r}")
+    return text
+
+
+def expressions_in(template: str) -> list[str]:
+    if "${{" in EXPRESSION.sub(" ", template):
+        raise RunpackError(f"${{{{ is never closed in: {template}", "For those characters as text, write ${{ '${{' }}.")
+    return EXPRESSION.findall(template)
+
+
+def names_in(template: str) -> set[str]:
+    return {name for expression in expressions_in(template) for name in _compile(expression)[1]}
+
+
+def _value_of(expression: str, names: Names) -> Any:
+    function, used = _compile(expression)
+    try:
+        if unknown := sorted(used - names.keys()):
+            raise RunpackError(f'"{unknown[0]}" is not defined', suggest(unknown[0], names))
+        return _settled(function({name: names[name] for name in used}))
+    except RunpackError as error:
+        raise RunpackError(f"${{{{{expression}}}}}: {error.message}", error.hint) from None
+    except (
+        jinja2.TemplateError,
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise RunpackError(f"${{{{{expression}}}}}: {error}") from None
+
+
+def _settled(value: Any) -> Any:
+    """The value in the types that a recipe could have held."""
+    if isinstance(value, Late | jinja2.Undefined):
+        return str(value)  # raises for an undefined one
+    if isinstance(value, dict):
+        return {str(key): _settled(item) for key, item in value.items()}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if callable(value):
+        raise TypeError("this is a function: call it with ( )")
+    return [_settled(item) for item in value]
+
+
+@functools.cache
+def _compile(expression: str) -> tuple[Callable[..., Any], frozenset[str]]:
+    sandbox = _sandbox()
+    try:
+        if len(expression) > MAX_EXPRESSION:
+            raise jinja2.TemplateError(f"an expression can hold {MAX_EXPRESSION:,} characters")
+        function = sandbox.compile_expression(expression, undefined_to_none=False)
+        used = jinja2.meta.find_undeclared_variables(sandbox.parse("{{ (" + expression + ") }}"))
+    except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
+        raise RunpackError(
+            f"${{{{{expression[:200]}}}}}: {error}", "See docs/recipes.md for what it can hold."
+        ) from None
+    return function, frozenset(used)
+
+
+class _Sandbox(ImmutableSandboxedEnvironment):
+    """Jinja's sandbox keeps an expression away from Python. This one also bounds its work."""
+
+    intercepted_binops = frozenset({"*", "**", "/", "%"})
+
+    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
+        if operator == "*" and not all(isinstance(side, int | float | Late) for side in (left, right)):
+            raise TypeError("only numbers can be multiplied; `| int` turns a text into one")
+        if operator == "**" and (abs(float(right)) > 1024 or abs(float(left)) > 1e100):
+            raise ValueError("the power is too large")
+        if operator == "%" and isinstance(left, str):
+            _check_format(left)
+        if operator == "/" and isinstance(left, int) and isinstance(right, int) and left % right == 0:
+            return left // right  # a batch size of 16.0 is never what was meant
+        return super().call_binop(context, operator, left, right)
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if isinstance(obj, dict) and attribute in obj:
+            return obj[attribute]
+        return super().getattr(obj, attribute)
+
+    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
+        return attr in _METHODS
+
+    def wrap_str_format(self, value: Any) -> None:
+        return None  # leaves str.format to is_safe_attribute, which refuses it
+
+
+def _check_format(pattern: str) -> None:
+    if _WIDE_FORMAT.search(pattern):
+        raise ValueError("the format is too wide")
+
+
+def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*arguments: Any, **options: Any) -> Any:
+        given = [list(a) if isinstance(a, Iterator) else a for a in arguments]
+        sizes = sorted(len(a) for a in (*given, *options.values()) if isinstance(a, str | list))
+        if name == "format":
+            _check_format(str(given[0]))
+        if name in ("join", "replace") and len(sizes) > 1 and sizes[-1] * sizes[-2] > MAX_LENGTH:
+            raise ValueError(f"the result could be longer than {MAX_LENGTH:,}")
+        return function(*given, **options)
+
+    return call
+
+
+@functools.cache
+def _sandbox() -> _Sandbox:
+    sandbox = _Sandbox(undefined=jinja2.StrictUndefined, optimized=False)
+    sandbox.globals.clear()
+    sandbox.filters = {name: _bounded(name, sandbox.filters[name]) for name in _FILTERS}
+    # Jinja's own int and float turn what they cannot read into 0.
+    sandbox.filters.update(int=lambda value: int(float(value)), float=float)
+    sandbox.filters.update(dirname=posixpath.dirname, basename=posixpath.basename)
+    return sandbox

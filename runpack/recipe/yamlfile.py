@@ -1,0 +1,168 @@
+"""Reads YAML as people type it, and points at the line when it is wrong."""
+
+from __future__ import annotations
+
+import typing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pydantic
+import yaml
+
+from runpack.errors import RunpackError, suggest
+from runpack.model import Model, ModelT
+from runpack.recipe.values import BareWord, read_bare
+
+MAX_BYTES = 1_000_000
+MAX_VALUES = 100_000  # counted with aliases expanded
+MAX_DEPTH = 50
+
+Location = tuple[str | int, ...]
+
+
+class Section(Model):
+    """A mapping that people write: a misspelt key is an error, and a key left empty is no key."""
+
+    model_config = pydantic.ConfigDict(extra="forbid")
+
+    @pydantic.model_validator(mode="before")
+    @classmethod
+    def _drop_empty_keys(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not is_blank(value) and value is not None}
+
+
+def is_blank(value: Any) -> bool:
+    return isinstance(value, BareWord) and value == ""
+
+
+@dataclass(frozen=True)
+class Document:
+    label: str
+    data: Any
+    lines: dict[Location, int] = field(default_factory=dict)
+
+    def where(self, *location: str | int) -> str:
+        """Such as `runpack.yaml:7: resources.time`."""
+        known = self._known_part(location)
+        line = f":{self.lines[known]}" if known in self.lines else ""
+        return f"{self.label}{line}" + (f": {'.'.join(map(str, known))}" if known else "")
+
+    def validate(self, schema: type[ModelT]) -> ModelT:
+        try:
+            return schema.model_validate(self.data)
+        except pydantic.ValidationError as failure:
+            # A misspelt key also makes the right one missing; the misspelling is the better message.
+            error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+        location, where = error["loc"], self.where(*error["loc"])
+        if error["type"] == "extra_forbidden":
+            raise RunpackError(f"{where}: unknown key", suggest(str(location[-1]), _keys_at(schema, location)))
+        if error["type"] == "missing":
+            raise RunpackError(f'{where}: "{location[-1]}" is missing', "See docs/recipes.md for every key.")
+        if error["type"] in ("model_type", "dict_type"):
+            raise RunpackError(f"{where}: expected `key: value` lines", "Check the space after each colon.")
+        if error["type"] == "tuple_type":
+            raise RunpackError(f"{where}: expected a list", "Write it as [a, b], or as lines that start with `- `.")
+        problem = error["msg"].removeprefix("Value error, ").replace("Input should be", "expected", 1)
+        raise RunpackError(f"{where}: {problem}")
+
+    def _known_part(self, location: Location) -> Location:
+        if not self.lines:
+            return location
+        while location and location not in self.lines:
+            location = location[:-1]
+        return location
+
+
+def read(path: Path) -> Document:
+    with path.open("rb") as file:
+        return parse(file.read(MAX_BYTES + 1), str(path))
+
+
+def parse(content: bytes, label: str) -> Document:
+    if len(content) > MAX_BYTES:
+        raise RunpackError(f"{label} is over {MAX_BYTES:,} bytes", "Is it the right file?")
+    try:
+        root = yaml.compose(content, Loader=yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_error(error, label) from None
+    except yaml.YAMLError:
+        raise RunpackError(f"{label} is not plain text", "Save it as UTF-8.") from None
+    except RecursionError:
+        raise RunpackError(f"{label} is nested more than {MAX_DEPTH} deep") from None
+    builder = _Builder(label)
+    return Document(label, builder.build(root, ()) if root else {}, builder.lines)
+
+
+@dataclass
+class _Builder:
+    label: str
+    lines: dict[Location, int] = field(default_factory=dict)
+    count: int = 0
+
+    def build(self, node: yaml.Node, at: Location, depth: int = 0) -> Any:
+        self.count += 1
+        if self.count > MAX_VALUES or depth > MAX_DEPTH:
+            raise self._error(node, f"more than {MAX_VALUES:,} values or {MAX_DEPTH} levels, aliases included")
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, at, depth + 1)
+        if isinstance(node, yaml.SequenceNode):
+            self.lines.update({(*at, i): item.start_mark.line + 1 for i, item in enumerate(node.value)})
+            return [self.build(item, (*at, i), depth + 1) for i, item in enumerate(node.value)]
+        assert isinstance(node, yaml.ScalarNode)
+        if not node.tag.startswith("tag:yaml.org"):
+            raise self._error(node, f"{node.tag} is read as a YAML tag", "Put quotes around the text.")
+        return node.value if node.style else read_bare(node.value)
+
+    def _mapping(self, node: yaml.MappingNode, at: Location, depth: int) -> dict[str, Any]:
+        merged: dict[str, Any] = {}
+        own: dict[str, Any] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "a key must be text", "Templates are written ${{ name }}, with the $.")
+            if key.value == "<<":
+                for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(source, yaml.MappingNode):
+                        raise self._error(key, "<< takes a mapping")
+                    merged = self.build(source, at, depth) | merged
+                continue
+            if key.value in own:
+                first = self.lines[(*at, key.value)]
+                raise self._error(key, f'"{key.value}" is given twice', f"Merge it with line {first}.")
+            self.lines[(*at, key.value)] = key.start_mark.line + 1
+            own[key.value] = self.build(value, (*at, key.value), depth)
+        return merged | own
+
+    def _error(self, node: yaml.Node, problem: str, hint: str = "") -> RunpackError:
+        return RunpackError(f"{self.label}:{node.start_mark.line + 1}: {problem}", hint)
+
+
+def _syntax_error(error: yaml.MarkedYAMLError, label: str) -> RunpackError:
+    mark = error.problem_mark
+    assert mark is not None
+    line = (mark.buffer or "").split("\n")[mark.line : mark.line + 1]
+    if "\\t" in str(error.problem):
+        hint = "YAML allows no tabs here: use spaces."
+    elif "${{" in "".join(line):
+        hint = "Put quotes around a ${{ }} that is inside [ ] or { }, or that holds ': '."
+    elif error.context_mark:
+        hint = f"Check the indentation, quotes and brackets from line {error.context_mark.line + 1} on."
+    else:
+        hint = "Check the indentation, and put quotes around text that holds ': '."
+    return RunpackError(f"{label}:{mark.line + 1}: {error.problem}", hint)
+
+
+def _keys_at(schema: type[pydantic.BaseModel], location: Location) -> list[str]:
+    for part in location[:-1]:
+        if part in schema.model_fields:
+            schema = next(_models_in(schema.model_fields[str(part)].annotation), schema)
+    return list(schema.model_fields)
+
+
+def _models_in(annotation: Any) -> typing.Iterator[type[pydantic.BaseModel]]:
+    if isinstance(annotation, type(pydantic.BaseModel)):
+        yield annotation
+    for argument in typing.get_args(annotation):
+        yield from _models_in(argument)

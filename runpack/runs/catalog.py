@@ -1,0 +1,81 @@
+"""Finds runs by id or folder, and reads and writes their records."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.bundle.manifest import parse_saved
+from runpack.errors import RunpackError
+from runpack.files import write_atomically
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Record
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    record: Record
+
+    def save(self) -> None:
+        write_atomically(self.folder.record, self.record.to_json())
+
+    def points(self) -> list[Run]:
+        return [load(self.folder.point(index)) for index in range(self.record.points)]
+
+
+def new_id(run_dir: Path | None) -> str:
+    """Random, except that a chosen folder decides it, so that a dry run shows the very script."""
+    return hashlib.sha256(os.fsencode(run_dir)).hexdigest()[:8] if run_dir else secrets.token_hex(4)
+
+
+def load(folder: RunFolder) -> Run:
+    return Run(folder, parse_saved(Record, folder.record.read_bytes(), str(folder.record)))
+
+
+def find(reference: str | os.PathLike[str], runs: Path) -> Run:
+    """By its folder, its id or the start of its id. `ID.3` is a point of a sweep."""
+    folder = RunFolder(Path(reference).absolute())
+    if folder.record.is_file():
+        return load(RunFolder(folder.path.resolve()))
+    if found := search(str(reference), runs):
+        return load(found)
+    raise RunpackError(
+        f"no such run: {reference} is neither a run folder nor an id in {runs}", "`runpack ls` lists them."
+    )
+
+
+def search(reference: str, runs: Path) -> RunFolder | None:
+    if not (parts := re.fullmatch(r"([0-9a-f]+)(?:\.(\d+))?", reference)):
+        return None
+    matches = [path for path in runs.glob(f"{parts[1]}*") if RunFolder(path).record.is_file()]
+    if len(matches) > 1:
+        ids = ", ".join(sorted(path.name for path in matches)[:5])
+        raise RunpackError(f"{reference} is the start of {len(matches)} run ids: {ids}", "Give more of the id.")
+    if not matches:
+        return None
+    folder = _followed(matches[0])
+    folder = folder.point(int(parts[2])) if parts[2] else folder
+    return folder if folder.record.is_file() else None
+
+
+def folders(runs: Path) -> list[RunFolder]:
+    listed = (_followed(path) for path in runs.glob("[0-9a-f]*"))
+    return [folder for folder in listed if folder.record.is_file()]
+
+
+def enlist(run_id: str, folder: RunFolder, runs: Path) -> None:
+    """A run in a folder of the user's choice is listed by a symlink."""
+    entry = runs / run_id
+    if entry != folder.path:
+        runs.mkdir(parents=True, exist_ok=True)
+        entry.unlink(missing_ok=True)
+        entry.symlink_to(folder.path)
+
+
+def _followed(entry: Path) -> RunFolder:
+    return RunFolder(entry.readlink() if entry.is_symlink() else entry)

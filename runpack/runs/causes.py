@@ -1,0 +1,86 @@
+"""Known reasons for a run to end badly, each with its next step."""
+
+from __future__ import annotations
+
+import os
+import re
+import signal
+
+from runpack.files import is_within
+from runpack.runs.record import Failure, Record
+
+_PATTERNS = {
+    "gpu_out_of_memory": r"(CUDA|HIP) out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED",
+    "out_of_memory": r"\bMemoryError|DefaultCPUAllocator: can't allocate|Cannot allocate memory",
+    "missing_module": r"No module named '?([\w.]+)",
+    "read_only": r"Read-only file system(?:: ['\"](.+?)['\"])?",
+    "missing_path": r"No such file or directory: ['\"](.+?)['\"]",
+    "rendezvous": r"rendezvous (?:timed out|failed)|RendezvousTimeoutError|client socket has timed out"
+    r"|Timed out after \d+ seconds waiting for clients",
+    "collective_timeout": r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for (?:send|recv)",
+    "nccl": r"NCCL error|ncclSystemError|ncclInternalError",
+}
+_ADVICE = {
+    "gpu_out_of_memory": "The GPU ran out of memory. Lower the batch size of each process, or shard the model.",
+    "out_of_memory": "The job ran out of memory. Ask for more with --sbatch=--mem=SIZE, or use fewer data workers.",
+    "missing_module": "The module {0} is not in the bundle. Install it, or add its folder to `code`, and build "
+    "again. `runpack shell {bundle}` opens the frozen environment.",
+    "write_to_input": "The program wrote to {0}, and inputs are read-only. Write below ${{{{ output }}}}, or "
+    "declare the folder under `mounts`.",
+    "read_only": "The program wrote to {0}, which is part of the read-only image. Write below ${{{{ output }}}}, "
+    "or declare the folder under `outputs` or `mounts`.",
+    "not_mounted": "{0} is on the host, but was not mounted, as nothing in the recipe names it. Declare it under "
+    "`inputs`, or build with --input NAME={0}.",
+    "rendezvous": "The ranks never met. Look in the log for a node that failed to start. If all did, check the "
+    "firewall between the nodes, and set NCCL_SOCKET_IFNAME and GLOO_SOCKET_IFNAME in the site's env.",
+    "collective_timeout": "A collective timed out: some rank never joined it. Compare the ends of `runpack logs "
+    "{run} --rank N`; `stall_limit` in the recipe saves every rank's stack.",
+    "nccl": "NCCL failed. Run with --env NCCL_DEBUG=INFO, and check the fabric variables in the site's env.",
+    "stalled": "Every rank went silent. Each one's stack is at the end of `runpack logs {run} --rank N`.",
+    "timeout": "The time limit was reached. Continue with: runpack resume {run} --time MORE",
+    "preempted": "The job was preempted. Continue with: runpack resume {run}",
+    "node_lost": "A node was lost. Continue with: runpack resume {run}. `requeue` in the recipe does so by itself.",
+    "dependency": "The run that it waited for did not succeed.",
+    "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
+}
+
+
+def diagnose(failure: Failure, record: Record) -> tuple[str | None, str]:
+    """The cause, and the module or path that it concerns."""
+    if failure.out_of_memory:
+        return "out_of_memory", ""
+    for cause, pattern in _PATTERNS.items():
+        if not (matches := list(re.finditer(pattern, failure.output))):
+            continue
+        subject = matches[-1][1] if cause in ("missing_module", "read_only", "missing_path") else ""
+        if cause == "read_only":
+            inputs = [point for b in record.bindings if b.read_only for point in b.mount_points]
+            in_input = subject and (not os.path.isabs(subject) or any(is_within(subject, p) for p in inputs))
+            return ("write_to_input" if in_input else cause), subject or "a path"
+        if cause == "missing_path":
+            if not _is_on_host_only(subject, record):
+                continue
+            cause = "not_mounted"
+        return cause, subject
+    return None, ""
+
+
+def advice(record: Record) -> str:
+    subject = diagnose(record.failure, record)[1] if record.failure else ""
+    return _ADVICE.get(record.cause or "", "").format(subject, run=record.id, bundle=record.bundle[:12])
+
+
+def headline(failure: Failure) -> str:
+    who = "the task" if failure.rank is None else f"rank {failure.rank}"
+    step = "" if failure.step == "main" else f' of step "{failure.step}"'
+    if failure.signal in signal.valid_signals() and failure.signal and failure.signal < signal.SIGRTMIN:
+        how = f"killed by {signal.Signals(failure.signal).name}"
+    else:
+        how = f"exit code {failure.code}"
+    return f"{who}{step} on {failure.node} failed first: {how}"
+
+
+def _is_on_host_only(path: str, record: Record) -> bool:
+    if not os.path.isabs(path) or any(is_within(path, p) for b in record.bindings for p in b.mount_points):
+        return False
+    return os.path.exists(path) or (os.path.dirname(path) != "/" and os.path.isdir(os.path.dirname(path)))

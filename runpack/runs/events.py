@@ -1,0 +1,82 @@
+"""The event log of a run: lines that runpack and the job script append, and that nothing rewrites."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Attempt
+
+
+class Owner(NamedTuple):
+    """The process that runs a job outside the queue."""
+
+    host: str
+    pid: int
+    start_time: str
+
+
+@dataclass
+class History:
+    """What the events say about the latest submission, and the attempts of all of them."""
+
+    size: int = 0
+    attempts: list[Attempt] = field(default_factory=list)
+    job_id: str | None = None
+    owner: Owner | None = None
+    is_started: bool = False
+    step: str | None = None
+    outcome: str | None = None  # set once an attempt has ended
+    exit_code: int | None = None
+    termination: str | None = None  # why the job was told to stop
+    is_cancelled: bool = False
+
+    def apply(self, moment: int, event: str, details: list[str]) -> None:
+        match event, details:
+            case "submitted", [job_id]:
+                self.job_id = job_id
+            case "launched", [host, pid, start_time] if pid.isdecimal():
+                self.owner = Owner(host, int(pid), start_time)
+            case "resumed", []:
+                self._restart()
+                self.job_id, self.owner, self.is_started, self.is_cancelled = None, None, False, False
+            case "started", [number, job_id, nodes] if number.isdecimal():
+                self._restart()
+                self.is_started, self.job_id = True, None if job_id == "local" else job_id
+                self.attempts.append(Attempt(number=int(number), job_id=job_id, nodes=nodes, started=moment))
+            case "step", [name]:
+                self.step = name
+            case "terminated", [reason]:
+                self.termination = reason
+            case "cancelled", []:
+                self.is_cancelled = True
+            case "ended", [outcome, code] if self.attempts and code.isdecimal():
+                self.outcome, self.exit_code = outcome, int(code)
+                self.attempts[-1] = self.attempts[-1].model_copy(update={"ended": moment, "outcome": outcome})
+
+    def _restart(self) -> None:
+        self.step = self.outcome = self.exit_code = self.termination = None
+
+
+def append(folder: RunFolder, event: str, *details: str) -> None:
+    with folder.events.open("a") as log:
+        log.write(" ".join([str(int(time.time())), event, *details]) + "\n")
+
+
+def size(folder: RunFolder) -> int:
+    try:
+        return folder.events.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def read(folder: RunFolder) -> History:
+    content = folder.events.read_bytes() if size(folder) else b""
+    history = History(size=len(content))
+    for line in content.decode(errors="replace").split("\n")[:-1]:  # the last may be half written
+        moment, *words = line.split(" ")
+        if moment.isdecimal() and words:
+            history.apply(int(moment), words[0], words[1:])
+    return history

@@ -1,0 +1,73 @@
+"""Every path of a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def record(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def script(self) -> Path:
+        return self.path / "job.sh"
+
+    @property
+    def log(self) -> Path:
+        return self.path / "logs/job.log"
+
+    @property
+    def rank_logs(self) -> Path:
+        return self.path / "logs/ranks"
+
+    @property
+    def output(self) -> Path:
+        return self.path / "output"
+
+    @property
+    def work(self) -> Path:
+        return self.path / "work"
+
+    @property
+    def config(self) -> Path:
+        return self.path / "config"
+
+    @property
+    def home(self) -> Path:
+        return self.path / "home"
+
+    @property
+    def private(self) -> Path:
+        return self.path / ".runpack"
+
+    @property
+    def settings(self) -> Path:
+        return self.private / "settings.json"
+
+    @property
+    def events(self) -> Path:
+        return self.private / "events"
+
+    @property
+    def finished_steps(self) -> Path:
+        return self.private / "finished"
+
+    def step_log(self, step: str) -> Path:
+        return self.path / f"logs/step-{step}.log"
+
+    def reports(self, attempt: int) -> Path:
+        """Written from inside the container, so its content is as trustworthy as the bundle."""
+        return self.private / f"attempt-{attempt}/reports"
+
+    def signals(self, attempt: int) -> Path:
+        return self.private / f"attempt-{attempt}/signals"
+
+    def point(self, index: int) -> RunFolder:
+        """A sweep's points are full runs, in folders below it."""
+        return RunFolder(self.path / f"points/{index}")

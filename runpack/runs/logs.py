@@ -1,0 +1,52 @@
+"""Reads a run's logs as they grow."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.files import chunks
+from runpack.runs.folder import RunFolder
+
+
+@dataclass
+class Tail:
+    path: Path
+    offset: int = 0
+
+    def news(self) -> Iterator[bytes]:
+        """What was added since the last call. The file is opened anew each time, as NFS requires."""
+        try:
+            with self.path.open("rb") as log:
+                log.seek(self.offset)
+                for chunk in chunks(log):
+                    self.offset += len(chunk)
+                    yield chunk
+        except FileNotFoundError:
+            return
+
+
+@dataclass(frozen=True)
+class RankLog:
+    step: str
+    rank: int
+    path: Path
+
+
+def rank_logs(folder: RunFolder, steps: list[str]) -> list[RankLog]:
+    """In the order of `steps`, then by rank."""
+    found = []
+    for path in folder.rank_logs.glob("*.log"):
+        name = re.fullmatch(r"(.+)\.(\d+)\.log", path.name)
+        if name and name[1] in steps and path.is_file() and not path.is_symlink():
+            found.append(RankLog(name[1], int(name[2]), path))
+    return sorted(found, key=lambda log: (steps.index(log.step), log.rank))
+
+
+def ending(path: Path, size: int = 8192) -> str:
+    try:
+        return b"".join(Tail(path, max(path.stat().st_size - size, 0)).news()).decode(errors="replace")
+    except FileNotFoundError:
+        return ""

@@ -1,0 +1,121 @@
+"""run.json: all that a bundle cannot know about one execution of it."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from runpack.bundle.manifest import FORMAT
+from runpack.model import AbsolutePath, Model, Sha256
+from runpack.recipe.resources import Resources
+from runpack.recipe.schema import Identifier, Label, Launcher
+from runpack.recipe.site import Site
+from runpack.recipe.values import Text, Value
+
+State = Literal["pending", "running", "completed", "failed", "cancelled", "timeout", "unknown"]
+Executor = Literal["slurm", "allocation", "local"]
+LIVE_STATES = ("pending", "running")
+
+
+class Flags(Model):
+    """What `runpack run` was asked for, beyond the bundle."""
+
+    resources: Resources = Resources()
+    launcher: Launcher | None = None
+    params: dict[Identifier, Text] = {}  # as typed
+    env: dict[Identifier, Text] = {}
+    paths: dict[str, Text] = {}
+    arguments: tuple[Text, ...] = ()
+    step: Label | None = None
+    from_run: str | None = None
+    after: tuple[str, ...] = ()
+    site: str | None = None
+    runtime: str | None = None
+    local: bool = False
+    submit: bool = False  # queue a job even from inside an allocation
+
+
+class Shape(Model):
+    nodes: int
+    gpus_per_node: int
+    procs_per_node: int
+
+    @property
+    def world_size(self) -> int:
+        return self.nodes * self.procs_per_node
+
+    def __str__(self) -> str:
+        return f"{self.nodes} x {self.procs_per_node}"
+
+
+class Binding(Model):
+    """A host path, and where this run's program sees it."""
+
+    name: str
+    kind: str  # a kind of the manifest's paths, or "link" or "cache"
+    source: AbsolutePath
+    mount_points: tuple[AbsolutePath, ...]
+    read_only: bool = False
+
+
+class Hardware(Model):
+    node: str
+    cpu: str
+    cpus: int
+    kernel: str
+    gpus: tuple[str, ...] = ()
+    driver: str = ""
+
+
+class Failure(Model):
+    """The process that failed first."""
+
+    code: int
+    signal: int | None = None
+    step: str
+    rank: int | None = None  # None if it was a launcher or a wrapper
+    node: str
+    echo: bool = False  # it looks like the consequence of a failure that nothing recorded
+    out_of_memory: bool = False
+    output: str = ""
+
+
+class Attempt(Model):
+    number: int
+    job_id: str
+    nodes: str
+    started: int  # seconds since 1970
+    ended: int | None = None
+    outcome: str | None = None
+
+
+class Record(Model):
+    format: int = FORMAT
+    id: str
+    name: str
+    bundle: Sha256
+    created: int
+    runpack_version: str
+    store: AbsolutePath
+    executor: Executor
+    runtime: str  # its name and version
+    flags: Flags
+    site: Site
+    shape: Shape
+    params: dict[str, Value] = {}  # as the program got them
+    secrets: tuple[str, ...] = ()  # names only
+    bindings: tuple[Binding, ...] = ()
+    globs: dict[str, tuple[str, ...]] = {}
+    parent: str | None = None  # the run that `--from` named
+    point: dict[str, Value] = {}  # its place in a sweep
+    points: int = 0  # for a sweep, the number of runs below it
+
+    # What became of it, as of the last time that runpack looked.
+    state: State = "pending"
+    exit_code: int | None = None
+    cause: str | None = None  # a key of runs/causes.py, such as out_of_memory
+    job_id: str | None = None
+    failure: Failure | None = None
+    attempts: tuple[Attempt, ...] = ()
+    hardware: tuple[Hardware, ...] = ()
+    hub_revisions: dict[str, tuple[str, ...]] = {}
+    events_seen: int = 0  # how much of the event log the fields above reflect

@@ -1,0 +1,43 @@
+"""Reads what the agents of a run reported. A program can write there too, so a bad report is skipped."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from runpack.bundle.manifest import parse_saved
+from runpack.errors import RunpackError
+from runpack.model import Model, ModelT
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Failure, Hardware
+
+_MAX_BYTES = 1 << 20
+
+
+class _HubUse(Model):
+    repository: str
+    revision: str
+
+
+def failure(folder: RunFolder, attempt: int, step: str) -> Failure | None:
+    return next((found for found in _read(folder.reports(attempt), "*.failure", Failure) if found.step == step), None)
+
+
+def hardware(folder: RunFolder, attempt: int) -> tuple[Hardware, ...]:
+    return tuple(_read(folder.reports(attempt), "*.hardware", Hardware))
+
+
+def hub_revisions(folder: RunFolder) -> dict[str, tuple[str, ...]]:
+    used: dict[str, set[str]] = {}
+    for use in _read(folder.private, "attempt-*/reports/*.hub", _HubUse):
+        name = use.repository.removeprefix("models--").replace("--", "/")
+        used.setdefault(name, set()).add(use.revision)
+    return {name: tuple(sorted(revisions)) for name, revisions in sorted(used.items())}
+
+
+def _read(folder: Path, pattern: str, schema: type[ModelT]) -> Iterator[ModelT]:
+    for path in sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name)):
+        with contextlib.suppress(RunpackError, OSError):
+            if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:
+                yield parse_saved(schema, path.read_bytes(), str(path))

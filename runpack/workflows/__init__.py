@@ -1,0 +1,1 @@
+"""What the commands do, free of parsing and printing."""

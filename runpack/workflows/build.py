@@ -1,0 +1,172 @@
+"""`runpack build`: freezes a recipe into a bundle."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from runpack import apptainer
+from runpack.bundle import manifest as members
+from runpack.bundle.blob import Blob
+from runpack.bundle.bundle import Bundle
+from runpack.bundle.manifest import Manifest
+from runpack.bundle.store import Store
+from runpack.capture import variables
+from runpack.capture.secrets import Scanner, looks_secret
+from runpack.errors import RunpackError
+from runpack.home import Home
+from runpack.image.environment import find_active
+from runpack.image.freeze import FrozenImage, freeze_image
+from runpack.plan.readme import readme
+from runpack.recipe import draft as drafts
+from runpack.recipe import hostpath
+from runpack.recipe.draft import Draft
+from runpack.recipe.frozen import Recipe
+from runpack.recipe.resolve import resolve
+from runpack.report import Reporter
+from runpack.workflows import build_report
+from runpack.workflows.survey import Survey, Surveyor, declared_paths, find_mentions
+
+PathLike = str | os.PathLike[str]
+
+
+def build(
+    recipe: PathLike | None = None,
+    *,
+    command: Sequence[str] = (),
+    output: PathLike = "bundle.tar",
+    image: str | None = None,
+    launcher: str | None = None,
+    inputs: Mapping[str, PathLike] | None = None,
+    outputs: Mapping[str, PathLike] | None = None,
+    mounts: Mapping[str, PathLike] | None = None,
+    env: Mapping[str, str] | None = None,
+    secrets: Sequence[str] = (),
+    thin: bool = False,
+    allow_secrets: bool = False,
+    site: str | None = None,
+    reporter: Reporter | None = None,
+) -> Bundle:
+    """Freeze a run into the file `output`. The arguments are those of `runpack build`."""
+    reporter = reporter or Reporter()
+    if image and os.path.exists(image):
+        image = str(hostpath.absolute(image, hostpath.current_folder()))
+    keys: dict[str, Any] = {"image": image, "launcher": launcher, "command": list(command)}
+    for key, named in (("inputs", inputs), ("outputs", outputs), ("mounts", mounts)):
+        keys[key] = {name: drafts.typed_path(path) for name, path in (named or {}).items()}
+    keys |= {"env": dict(env or {}), "secrets": list(secrets)}
+    draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
+    target = _checked_target(output)
+    home = Home.find(site)
+    bundle = _freeze(draft, home, target, allow_secrets, reporter)
+    bundle.register()
+    bundle.save(target, reporter, thin)
+    return Bundle(bundle.manifest_json, home.store, target)
+
+
+def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) -> Draft:
+    if recipe or "command" not in keys:
+        return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys)
+    if unused := drafts.find_default(Path()):
+        reporter.note(f"{unused} is not used, since a command is given. To use both: runpack build {unused} -- ...")
+    env = variables.implied_by_shell(os.environ) | keys.pop("env", {})
+    return drafts.from_command_line(keys | ({"env": env} if env else {}))
+
+
+def _checked_target(output: PathLike) -> Path:
+    target = hostpath.absolute(Path(output), hostpath.current_folder())
+    if target.is_dir() or not os.access(target.parent, os.W_OK | os.X_OK):
+        problem = "it is a folder" if target.is_dir() else f"{target.parent} is missing or read-only"
+        raise RunpackError(f"cannot write the bundle to {target}: {problem}", "Name another file with -o.")
+    if target.exists() and not target.is_file():
+        raise RunpackError(f"cannot write the bundle to {target}: it is not a regular file")
+    return target
+
+
+def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, reporter: Reporter) -> Bundle:
+    recipe = _with_shell_pythonpath(resolve(draft))
+    declared = declared_paths(draft)
+    named = find_mentions(recipe, declared)
+    source = draft.written.image.source
+    environment = find_active() if source == "host" else None
+    runtime = apptainer.require(home.site.runtime)
+
+    scanner = Scanner({name: os.environ[name] for name in recipe.secrets if name in os.environ})
+    scanner.scan(draft.document.label, draft.text)
+    for name, config in recipe.configs.items():
+        scanner.scan(f"the config {name}", os.fsencode(config.text or ""))
+    surveyor = Surveyor(
+        draft=draft,
+        declared=declared,
+        named=named,
+        environment=environment.prefix if environment else None,
+        installed_sources=environment.source_dirs if environment else (),
+        never=[home.store.root, home.runs, target],
+        store=home.store,
+        scanner=scanner,
+        reporter=reporter,
+    )
+    code = surveyor.freeze()
+    if not allow_secrets:  # before the slow part, and again after it
+        _refuse_secret_variables(recipe, draft)
+        scanner.raise_if_found()
+    frozen = freeze_image(
+        source,
+        base_dir=draft.folder,
+        code_roots=[Path(root.mount_points[0]) for root in code.roots],
+        store=home.store,
+        runtime=runtime,
+        reporter=reporter,
+    )
+    layers = [point for layer in frozen.image.layers for point in layer.mount_points]
+    survey = surveyor.sort_paths(code, layers, uses_hydra="hydra-core" in frozen.image.packages)
+    for file in frozen.settings_files:
+        scanner.scan_file(file)
+    if not allow_secrets:
+        scanner.raise_if_found()
+
+    bundle = Bundle(_manifest(draft, recipe, frozen, survey, home.store).to_json(), home.store)
+    build_report.describe(bundle.manifest, recipe, survey, reporter)
+    return bundle
+
+
+def _with_shell_pythonpath(recipe: Recipe) -> Recipe:
+    """What the shell can import is part of the environment being frozen, unless the recipe says otherwise."""
+    if "PYTHONPATH" in recipe.env or not (value := os.environ.get("PYTHONPATH")):
+        return recipe
+    folders = [hostpath.absolute(entry, hostpath.current_folder()) for entry in value.split(":")]
+    return recipe.model_copy(update={"env": recipe.env | {"PYTHONPATH": ":".join(map(str, folders))}})
+
+
+def _refuse_secret_variables(recipe: Recipe, draft: Draft) -> None:
+    for name, value in recipe.env.items():
+        if looks_secret(name) and re.fullmatch(r"[^\s/$]\S{7,}", value):
+            raise RunpackError(
+                f"{draft.document.where('env', name)}: its value would be frozen, and it looks like a secret",
+                f"List {name} under `secrets` instead, or pass --secret {name}. To freeze it, add --allow-secrets.",
+            )
+
+
+def _manifest(draft: Draft, recipe: Recipe, frozen: FrozenImage, survey: Survey, store: Store) -> Manifest:
+    manifest = Manifest.model_construct(
+        name=recipe.name,
+        image=frozen.image,
+        code=survey.code.roots,
+        files=tuple(survey.files.values()),
+        paths=tuple(survey.paths),
+        members={},
+    )
+    texts = {
+        members.RECIPE: recipe.to_json(),
+        members.WRITTEN_RECIPE: draft.text,
+        members.REQUIREMENTS: os.fsencode(frozen.requirements),
+        **({members.CONDA_LIST: os.fsencode(frozen.conda_list)} if frozen.conda_list else {}),
+        members.README: os.fsencode(readme(manifest, recipe)),
+    }
+    blobs: list[Blob] = [file.blob for file in manifest.files]
+    blobs += [*(blob for root in manifest.code for blob in root.blobs), *frozen.image.blobs]
+    listed = {name: store.add(content) for name, content in texts.items()} | {blob.member: blob for blob in blobs}
+    return manifest.model_copy(update={"members": listed})

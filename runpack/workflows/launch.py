@@ -1,0 +1,212 @@
+"""Writes a prepared run to disk, and starts it in the queue or right here."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from runpack.errors import RunpackError
+from runpack.execute import agent, claims, local, secrets, slurm
+from runpack.plan.script import array_script, job_script
+from runpack.report import Reporter, counted, human_size
+from runpack.runs import catalog, events
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import LIVE_STATES
+from runpack.workflows import follow
+from runpack.workflows.follow import Echo
+from runpack.workflows.observe import Observer
+from runpack.workflows.prepare import Prepared
+
+
+def script_of(prepared: Prepared) -> str:
+    """What is submitted. For a sweep, the array's script."""
+    run, request = prepared.run, prepared.request
+    if not run.record.points:
+        return job_script(prepared.plans[0][1])
+    size = min(run.record.points, request.site.max_array_size or run.record.points)
+    return array_script(request, run.record.id, run.folder, {"array": _array(range(size), prepared)})
+
+
+def start(prepared: Prepared, *, echo: Echo | None, reporter: Reporter) -> Run:
+    """Create the run folder, then submit the run or run it to its end."""
+    run = prepared.run
+    path = run.folder.path
+    if path.exists() and (not path.is_dir() or any(path.iterdir())):
+        hint = f"Continue that run with `runpack resume {path}`, or" if run.folder.record.exists() else "Empty it, or"
+        raise RunpackError(f"the run folder {path} is not empty", f"{hint} choose another --run-dir.")
+    with _removed_on_refusal(prepared):
+        write(prepared)
+        catalog.enlist(run.record.id, run.folder, prepared.home.runs)
+        claim_outputs(prepared)
+        _announce(prepared, reporter)
+        if run.record.executor == "slurm":
+            submit(prepared, range(len(prepared.plans)), reporter)
+            return Observer(ask_slurm=False).refresh(run)
+    return run_here(prepared, range(len(prepared.plans)), echo, reporter)
+
+
+def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
+    agent.install(prepared.home.store)
+    for index in range(len(prepared.plans)) if only is None else only:
+        run, plan = prepared.plans[index]
+        for path, text in {**plan.files, run.folder.script: job_script(plan)}.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(os.fsencode(text))
+        run.save()
+    whole = prepared.run
+    whole.folder.log.parent.mkdir(exist_ok=True)  # or Slurm kills the job without a word
+    if whole.record.points:
+        whole.folder.script.write_bytes(os.fsencode(script_of(prepared)))
+        whole.save()
+    for binding in prepared.layout.shared:
+        if binding.kind in ("output", "mount") and not binding.read_only and not os.path.exists(binding.source):
+            os.mkdir(binding.source)
+
+
+def claim_outputs(prepared: Prepared) -> None:
+    awaited = [run.folder for run in prepared.waits_for]
+
+    def is_rival(folder: RunFolder) -> bool:
+        return folder not in awaited and Observer().refresh(catalog.load(folder)).record.state in LIVE_STATES
+
+    for binding in prepared.layout.written_in_place:
+        if rival := claims.claim(binding.source, prepared.run.folder, prepared.home.runs, is_rival):
+            other = catalog.load(rival).record.id
+            raise RunpackError(
+                f"run {other} is writing to {binding.source}",
+                f"Choose another folder, queue behind it with --after {other}, or stop it: runpack cancel {other}",
+            )
+
+
+def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> None:
+    run = prepared.run
+    env = secrets.into(slurm.clean_environment(), prepared.secret_values)
+    for option in prepared.request.header(run.folder):  # a variable would beat the script's own line
+        env.pop(f"SBATCH_{option.upper()}", None)
+        env.pop(f"SLURM_{option.upper()}", None)
+    if not run.record.points:
+        job = slurm.submit(run.folder.script, [], [], env)
+        events.append(run.folder, "submitted", job)
+        reporter.note(f"Submitted as job {job}.")
+        return
+    limit = prepared.request.site.max_array_size or slurm.max_array_size()
+    jobs: list[str] = []
+    try:
+        for first in sorted({index - index % limit for index in indexes}):
+            tasks = [index - first for index in indexes if first <= index < first + limit]
+            options = [f"--array={_array(tasks, prepared)}"]
+            if jobs and prepared.request.recipe.max_parallel:  # or each array would run that many at once
+                after = prepared.request.header(run.folder).get("dependency")
+                options.append("--dependency=" + ",".join(filter(None, [after, f"afterany:{jobs[-1]}"])))
+            jobs.append(slurm.submit(run.folder.script, options, [str(first)], env))
+            for task in tasks:
+                events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{task}")
+    except RunpackError:
+        if jobs:
+            slurm.cancel(jobs)
+        raise
+    reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {', '.join(jobs)}.")
+
+
+def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
+    """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
+    in_allocation = prepared.run.record.executor == "allocation"
+    env = slurm.clean_environment(keep_allocation=in_allocation, keep_gpus=not in_allocation)
+    if not in_allocation:
+        env = {name: value for name, value in env.items() if not name.startswith("SLURM_")}
+    env = secrets.into(env, prepared.secret_values)
+    waiting = [prepared.plans[index][0] for index in indexes]
+    local.announce([run.folder for run in waiting], os.getpid())
+    try:
+        with _handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
+            for earlier in prepared.waits_for:
+                if (state := follow.wait(earlier, None, reporter).record.state) != "completed":
+                    raise RunpackError(f"--after {earlier.record.id}: that run's state is {state}")
+            while waiting:
+                run = waiting.pop(0)
+                if prepared.run.record.points:
+                    reporter.note(f"Point {run.record.id}")
+                if not events.read(run.folder).is_cancelled:
+                    _run_one(run, env, echo, reporter)
+    finally:
+        for run in waiting:
+            events.append(run.folder, "cancelled")
+        finished = Observer().refresh(catalog.load(prepared.run.folder))
+    return finished
+
+
+def _run_one(run: Run, env: dict[str, str], echo: Echo | None, reporter: Reporter) -> None:
+    tail = follow.new_output(run)
+    child = local.start(run.folder, env)
+    local.announce([run.folder], child.pid)
+    try:
+        while child.poll() is None:
+            time.sleep(0.05)
+            follow.relay(tail, echo)
+        follow.relay(tail, echo)
+    except BaseException:
+        reporter.note(f"Stopping run {run.record.id}.")
+        events.append(run.folder, "cancelled")
+        child.terminate()
+        with _handling(signal.SIG_IGN, signal.SIGINT):  # the agents kill whatever lingers, within seconds
+            child.wait()
+        raise
+
+
+@contextmanager
+def _handling(handler: Callable[[int, Any], Any] | signal.Handlers, *numbers: signal.Signals) -> Iterator[None]:
+    try:
+        previous = {number: signal.signal(number, handler) for number in numbers}
+    except ValueError:  # not the main thread, which is the only one that gets signals
+        previous = {}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+@contextmanager
+def _removed_on_refusal(prepared: Prepared) -> Iterator[None]:
+    path = prepared.run.folder.path
+    existed = path.exists()
+    try:
+        yield
+    except (RunpackError, OSError):
+        if not events.size(prepared.run.folder):  # a job that was queued keeps its folder
+            shutil.rmtree(path, ignore_errors=True)
+            if existed:
+                path.mkdir(exist_ok=True)
+            if (link := prepared.home.runs / prepared.run.record.id).is_symlink():
+                link.unlink()
+        raise
+
+
+def _announce(prepared: Prepared, reporter: Reporter) -> None:
+    record, manifest = prepared.run.record, prepared.bundle.manifest
+    code = human_size(sum(root.tar.size for root in manifest.code))
+    gpus = f", {counted(record.shape.gpus_per_node, 'GPU')} a node" if record.shape.gpus_per_node else ""
+    reporter.note(f"Run {record.id}: {record.name}, {record.shape} processes{gpus}")
+    reporter.note(f"folder: {prepared.run.folder.path} ({code} of code, then logs and outputs)")
+    for binding in prepared.layout.shared:
+        reporter.note(f"{'reads' if binding.read_only else 'may write'}: {binding.source}")
+    if record.secrets:
+        reporter.note(f"secrets: {', '.join(record.secrets)}")
+
+
+def _array(tasks: Sequence[int], prepared: Prepared) -> str:
+    """Such as `0-3,7%2`."""
+    ranges: list[list[int]] = []
+    for task in tasks:
+        if ranges and ranges[-1][1] == task - 1:
+            ranges[-1][1] = task
+        else:
+            ranges.append([task, task])
+    limit = prepared.request.recipe.max_parallel
+    return ",".join(f"{a}-{b}" if a != b else str(a) for a, b in ranges) + (f"%{limit}" if limit else "")

@@ -1,0 +1,187 @@
+"""Works out the state of runs from their events, and from Slurm where the events are silent."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from runpack.execute import local, slurm
+from runpack.runs import causes, events, logs, reports
+from runpack.runs.catalog import Run
+from runpack.runs.events import History
+from runpack.runs.record import LIVE_STATES, Record, State
+
+Verdict = tuple[State, str | None]
+
+_OUTCOMES: dict[str, Verdict] = {
+    "completed": ("completed", None),
+    "failed": ("failed", None),
+    "cancelled": ("cancelled", None),
+    "timeout": ("timeout", "timeout"),
+    "stalled": ("failed", "stalled"),
+    "preempted": ("cancelled", "preempted"),
+    "node_lost": ("failed", "node_lost"),
+}
+# COMPLETED is not here: only the job's own last event shows that it did all of its work.
+_SLURM_STATES: dict[str, Verdict] = {
+    **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"], ("pending", None)),
+    **dict.fromkeys(["RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"], ("running", None)),
+    **dict.fromkeys(["FAILED", "BOOT_FAIL"], _OUTCOMES["failed"]),
+    **dict.fromkeys(["TIMEOUT", "DEADLINE"], _OUTCOMES["timeout"]),
+    "CANCELLED": _OUTCOMES["cancelled"],
+    "PREEMPTED": _OUTCOMES["preempted"],
+    "NODE_FAIL": _OUTCOMES["node_lost"],
+    "OUT_OF_MEMORY": ("failed", "out_of_memory"),
+}
+_LAST_WORDS = {
+    "DUE TO TIME LIMIT": "timeout",
+    "DUE TO PREEMPTION": "preempted",
+    "DUE TO NODE FAILURE": "node_lost",
+    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ \*\*\*": "cancelled",
+}
+_SUBMITTING_SECONDS = 120
+_EXIT_CODES = {"completed": 0, "timeout": 124, "cancelled": 143, "failed": 1}
+
+
+class Observer:
+    """One look at the world. Slurm is asked at most once, and only if some run needs it."""
+
+    def __init__(self, ask_slurm: bool = True) -> None:
+        self._ask_slurm = ask_slurm
+
+    @functools.cached_property
+    def queue(self) -> dict[str, slurm.Job] | None:
+        return slurm.jobs() if self._ask_slurm and slurm.is_installed() else None
+
+    def refresh(self, run: Run) -> Run:
+        if _is_settled(run):
+            return run
+        if run.record.points:
+            return self.refresh_sweep(run)[0]
+        history = events.read(run.folder)
+        state, cause = self._judge(run, history)
+        if state not in LIVE_STATES and events.size(run.folder) != history.size:  # it ended as we looked
+            return self.refresh(run)
+        return _saved(run, _facts(run, history, state, cause))
+
+    def refresh_sweep(self, sweep: Run) -> tuple[Run, list[Run]]:
+        points = [self.refresh(point) for point in sweep.points()]
+        states = {point.record.state for point in points}
+        order: Sequence[State] = (
+            "running",
+            "pending",
+            "failed",
+            "timeout",
+            "cancelled",
+            "unknown",
+            "completed",
+        )
+        state = next(state for state in order if state in states)
+        if state == "pending" and len(states) > 1:
+            state = "running"
+        code = next((p.record.exit_code for p in points if p.record.state == state), None)
+        job_id = (points[0].record.job_id or "").partition("_")[0] or None
+        return _saved(sweep, {"state": state, "exit_code": code, "job_id": job_id}), points
+
+    def _judge(self, run: Run, history: History) -> Verdict:
+        ended = _OUTCOMES.get(history.outcome or "")
+        # Slurm may requeue a job that it has preempted, or whose node it has lost.
+        if ended and (history.outcome not in ("preempted", "node_lost") or history.owner):
+            return ended
+        so_far: Verdict = ("running" if history.is_started and not history.outcome else "pending", None)
+        if history.owner:
+            alive = local.is_alive(history.owner)
+            if alive is not False and not (history.is_cancelled and not history.is_started):
+                return so_far
+        elif run.record.executor == "slurm":
+            if self.queue is None and slurm.is_installed():
+                return so_far  # a controller that is down for a moment says nothing about its jobs
+            if verdict := self._slurm_verdict(run, history, so_far):
+                return verdict
+        if not (history.owner or history.job_id) and _is_being_submitted(run):
+            return so_far
+        return ended or _from_traces(run, history)
+
+    def _slurm_verdict(self, run: Run, history: History, so_far: Verdict) -> Verdict | None:
+        queue = self.queue or {}
+        job = queue.get(history.job_id or "")
+        if not history.job_id:  # runpack was killed between sbatch and noting its answer
+            here = [job for job in queue.values() if job.folder == str(run.folder.path)]
+            job = here[-1] if here else None
+        if job and job.state == "COMPLETING" and history.outcome == "requeued":
+            return so_far
+        if job and job.state == "CANCELLED" and job.reason.startswith("Dependency") and not history.is_cancelled:
+            return "cancelled", "dependency"
+        if job and job.state == "COMPLETED":
+            return so_far if _is_recent(run) else None  # its last event may not have reached this node yet
+        if job:
+            return _SLURM_STATES.get(job.state, so_far)
+        if history.job_id and self.queue is not None:
+            return _SLURM_STATES.get(slurm.accounted_states([history.job_id]).get(history.job_id, ""))
+        return None
+
+
+def _is_settled(run: Run) -> bool:
+    record = run.record
+    final = record.state not in (*LIVE_STATES, "unknown") or record.cause == "vanished"
+    return final and not record.points and record.events_seen == events.size(run.folder)
+
+
+def _is_being_submitted(run: Run) -> bool:
+    return _is_recent(run) and not events.read(run.folder).is_cancelled
+
+
+def _is_recent(run: Run) -> bool:
+    last_write = run.folder.events.stat().st_mtime if events.size(run.folder) else run.record.created
+    return time.time() - last_write < _SUBMITTING_SECONDS
+
+
+def _from_traces(run: Run, history: History) -> Verdict:
+    if history.is_cancelled:
+        return _OUTCOMES["cancelled"]
+    if history.termination in _OUTCOMES:
+        return _OUTCOMES[history.termination]
+    if history.is_started and len(history.attempts) == 1:  # or the words may be an earlier attempt's
+        ending = logs.ending(run.folder.log)
+        for pattern, outcome in _LAST_WORDS.items():
+            if re.search(pattern, ending):
+                return _OUTCOMES[outcome]
+    if history.step and reports.failure(run.folder, history.attempts[-1].number, history.step):
+        return _OUTCOMES["failed"]
+    return "unknown", "vanished" if run.record.executor != "slurm" or slurm.is_installed() else None
+
+
+def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[str, Any]:
+    attempt = history.attempts[-1].number if history.attempts else 0
+    failure = reports.failure(run.folder, attempt, history.step) if state == "failed" and history.step else None
+    if failure and not cause:
+        cause = causes.diagnose(failure, run.record)[0]
+    if state == "failed" and not cause and re.search(r"oom[-_]kill|Out Of Memory", logs.ending(run.folder.log)):
+        cause = "out_of_memory"
+    code = history.exit_code or (failure and failure.code) if state == "failed" else None
+    facts: dict[str, Any] = {
+        "state": state,
+        "exit_code": code or _EXIT_CODES.get(state),
+        "cause": cause,
+        "failure": failure,
+        "job_id": history.job_id,
+        "attempts": tuple(history.attempts),
+        "events_seen": history.size,
+    }
+    if state not in LIVE_STATES:
+        facts["hardware"] = reports.hardware(run.folder, attempt)
+        facts["hub_revisions"] = reports.hub_revisions(run.folder)
+    return facts
+
+
+def _saved(run: Run, facts: dict[str, Any]) -> Run:
+    record: Record = run.record.model_copy(update=facts)
+    updated = Run(run.folder, record)
+    if record != run.record:
+        with contextlib.suppress(OSError):  # a colleague's run can be looked at too
+            updated.save()
+    return updated

@@ -1,0 +1,178 @@
+"""Turns a bundle, a site and flags into plans, and refuses whatever would only fail after the queue."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runpack import __version__
+from runpack.bundle.bundle import Bundle
+from runpack.capture.secrets import looks_secret
+from runpack.errors import RunpackError
+from runpack.execute import agent, bindings, local, runtimes, secrets, slurm
+from runpack.execute.bindings import Layout
+from runpack.execute.view import HostView
+from runpack.home import Home
+from runpack.plan import render, shape
+from runpack.plan.job import Plan, Point, Request, make_plan
+from runpack.plan.shape import Room
+from runpack.report import Reporter
+from runpack.runs import catalog
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import LIVE_STATES, Flags, Record
+from runpack.workflows import preflight
+from runpack.workflows.observe import Observer
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A run that is ready to start. Nothing of it has been written yet."""
+
+    bundle: Bundle
+    home: Home
+    request: Request
+    layout: Layout
+    run: Run  # for a sweep, the one above its points
+    plans: Sequence[tuple[Run, Plan]]
+    secret_values: Mapping[str, str]
+    waits_for: Sequence[Run]
+
+
+def prepare(
+    bundle: Bundle,
+    home: Home,
+    flags: Flags,
+    *,
+    run_dir: Path | None = None,
+    run_id: str | None = None,
+    globs: Mapping[str, tuple[str, ...]] | None = None,
+    layout: Layout | None = None,
+    dry_run: bool = False,
+    reporter: Reporter,
+) -> Prepared:
+    """`globs` and `layout` replace what would be looked up, for a run that repeats or continues another."""
+    recipe, site = bundle.recipe, home.site
+    flags, given_secrets = _without_secrets(flags, recipe.secrets)
+    flags = flags.model_copy(update={"paths": bindings.pin_paths(flags.paths, home.runs)})
+    room = _room(flags, dry_run, reporter)
+    run_id = run_id or catalog.new_id(run_dir)
+    folder = RunFolder(run_dir or home.runs / run_id)
+    preflight.check_places(folder, home.store.root, room.executor, reporter)
+
+    overrides = render.read_overrides(recipe, flags.params)
+    points = render.sweep_points(recipe, overrides)
+    run_shape = shape.decide(site.resources, recipe, flags, bundle.manifest.image, room)
+    names = tuple(dict.fromkeys([*recipe.secrets, *given_secrets]))
+    values = secrets.find(names, site, given_secrets)
+    secrets.refuse_in([*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()], values)
+    layout = layout or bindings.locate(bundle, site, flags, reporter)
+    waits_for = [_unfailed(catalog.find(reference, home.runs)) for reference in flags.after]
+    parent = _parent(flags, home, waits_for, len(points) if recipe.sweep else 0)
+    if recipe.sweep and len(points) > 1 and layout.written_in_place:
+        raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
+
+    runtime = runtimes.choose(bundle, home, flags, room.executor, dry_run=dry_run, reporter=reporter)
+    view = HostView(bundle, layout.shared, dict(globs or {}))
+    request = Request(
+        bundle_id=bundle.id,
+        manifest=bundle.manifest,
+        recipe=recipe,
+        site=site,
+        flags=flags,
+        shape=run_shape,
+        executor=room.executor,
+        runtime=runtime.plan,
+        store=home.store.root,
+        agent=agent.folder_in(home.store),
+        secrets=names,
+        after_jobs=tuple(job for run in waits_for for job in _live_jobs(run)) if room.executor == "slurm" else (),
+        view=view,
+    )
+    common = Record(
+        id=run_id,
+        name=recipe.name,
+        bundle=bundle.id,
+        created=int(time.time()),
+        runpack_version=__version__,
+        store=str(home.store.root),
+        executor=room.executor,
+        runtime=runtime.description,
+        flags=flags,
+        site=site,
+        shape=run_shape,
+        secrets=names,
+        parent=parent.record.id if parent else None,
+    )
+
+    plans = []
+    for index, place in enumerate(points):
+        own_id, own = (f"{run_id}.{index}", folder.point(index)) if recipe.sweep else (run_id, folder)
+        source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
+        point = Point(own_id, own, overrides | place, layout.bindings(own), layout.inheritance(own, source))
+        plan = make_plan(request, point)
+        facts = {"id": own_id, "params": plan.rendered.params, "bindings": point.bindings, "point": place}
+        plans.append((Run(own, common.model_copy(update=facts)), plan))
+    plans = [(replace(run, record=run.record.model_copy(update={"globs": view.globs})), plan) for run, plan in plans]
+    preflight.check_plan(plans[0][1], view, room, reporter)
+    whole = Run(folder, common.model_copy(update={"points": len(points)})) if recipe.sweep else plans[0][0]
+    return Prepared(bundle, home, request, layout, whole, plans, values, waits_for)
+
+
+def _without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[str, str]]:
+    """A secret given by `--env` travels as one, and stays out of the script and the record."""
+    given = {name: value for name, value in flags.env.items() if value and (name in declared or looks_secret(name))}
+    return flags.model_copy(update={"env": {n: v for n, v in flags.env.items() if n not in given}}), given
+
+
+def _room(flags: Flags, dry_run: bool, reporter: Reporter) -> Room:
+    if flags.local or flags.runtime == "docker":
+        return Room("local", gpus_per_node=local.gpu_count())
+    if not slurm.is_installed():
+        if not dry_run and not flags.submit:
+            return Room("local", gpus_per_node=local.gpu_count())
+        if not dry_run:
+            raise RunpackError("--submit needs Slurm, and sbatch is not on PATH")
+        reporter.note("There is no Slurm here. This is the script for a cluster; --local shows the one for here.")
+    elif not flags.submit and (held := slurm.current_allocation()):
+        return Room("allocation", held.nodes, held.gpus_per_node)
+    return Room("slurm")
+
+
+def _unfailed(run: Run) -> Run:
+    run = Observer().refresh(run)
+    if run.record.state not in (*LIVE_STATES, "completed"):
+        raise RunpackError(
+            f"--after {run.record.id}: that run's state is {run.record.state}, so it will never succeed",
+            f"Continue it first: runpack resume {run.record.id}",
+        )
+    return run
+
+
+def _live_jobs(run: Run) -> list[str]:
+    if run.record.state not in LIVE_STATES:
+        return []
+    parts = Observer().refresh_sweep(run)[1] if run.record.points else [run]
+    jobs = [part.record.job_id for part in parts if part.record.state in LIVE_STATES]
+    if run.record.executor != "slurm" or not all(jobs):
+        raise RunpackError(f"--after {run.record.id}: that run is not in Slurm's queue", "Wait until it has ended.")
+    return list(dict.fromkeys(job.partition("_")[0] if run.record.points else job for job in filter(None, jobs)))
+
+
+def _parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> Run | None:
+    if not flags.from_run:
+        return None
+    parent = Observer().refresh(catalog.find(flags.from_run, home.runs))
+    name = parent.record.id
+    if parent.record.state in LIVE_STATES and name not in [run.record.id for run in waits_for]:
+        raise RunpackError(
+            f"--from {name}: that run is still {parent.record.state}, so a checkpoint could be half written",
+            f"Add --after {name}, or stop it first: runpack cancel {name}",
+        )
+    if parent.record.points not in (0, points):
+        raise RunpackError(f"--from {name}: that is a sweep of another size", f"Name one point, such as {name}.0")
+    if not parent.record.points and not parent.record.attempts and parent.record.state not in LIVE_STATES:
+        raise RunpackError(f"--from {name}: that run never started, so there is nothing to continue")
+    return parent
