@@ -9,16 +9,19 @@ import errno
 import importlib
 import io
 import os
+import pkgutil
 import sys
 
 import typer
 
 from runpack import __version__
-from runpack.cli import terminal
+from runpack.cli import commands, terminal
 from runpack.errors import RunpackError
 
-# In the order of `--help`. Each has a module of its name, with a function `command`.
-COMMANDS = ("init", "build", "run", "inspect", "setup")
+_HELP_ORDER = (
+    "init import lint build run shell ls status logs cancel resume inspect verify checkout diff export reproduce "
+    "rm gc setup doctor"
+).split()
 _TAKE_A_COMMAND = ("init", "build", "run", "shell", "import")
 
 
@@ -51,9 +54,9 @@ def _application(arguments: list[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     app.callback()(_options)
-    for name in [name for name in COMMANDS if [name] == arguments[:1]] or COMMANDS:
-        module = importlib.import_module(f"runpack.cli.{name}{'_' if name == 'import' else ''}")
-        app.command(name)(module.command)
+    modules = {found.name.rstrip("_"): found.name for found in pkgutil.iter_modules(commands.__path__)}
+    for name in modules.keys() & arguments[:1] or sorted(modules, key=_HELP_ORDER.index):
+        app.command(name)(importlib.import_module(f"{commands.__name__}.{modules[name]}").command)
     return app
 
 

@@ -11,6 +11,7 @@ from runpack.errors import RunpackError
 from runpack.image import host, sif
 from runpack.image.source import FrozenImage, Request
 from runpack.image.urls import without_credentials
+from runpack.recipe.image_source import ImageSource
 from runpack.report import Reporter
 
 __all__ = ["FrozenImage", "freeze_image"]
@@ -22,7 +23,7 @@ _SOURCES: tuple[tuple[Callable[[str], bool], Callable[[Request], FrozenImage]], 
 
 
 def freeze_image(
-    source: str,
+    wanted: ImageSource,
     *,
     base_dir: Path,
     code_roots: Sequence[Path],
@@ -31,6 +32,7 @@ def freeze_image(
     reporter: Reporter,
 ) -> FrozenImage:
     """Put the image's blobs in the store. Work whose inputs have not changed is not done again."""
+    source = wanted.source
     for accepts, freeze in _SOURCES:
         if accepts(source):
             return freeze(Request(source, base_dir, tuple(code_roots), store, runtime, reporter))

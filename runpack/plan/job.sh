@@ -101,6 +101,7 @@ start_task() {
         } | base64 -w 0
     )
     export RUNPACK_TASK APPTAINERENV_RUNPACK_TASK=$RUNPACK_TASK SINGULARITYENV_RUNPACK_TASK=$RUNPACK_TASK
+    export APPTAINER_QUIET=true SINGULARITY_QUIET=true # no INFO lines; warnings still show
     exec "$@"
 }
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterator
 from importlib import resources
 
@@ -12,7 +11,7 @@ from runpack.files import is_within
 from runpack.plan.header import header_lines
 from runpack.plan.job import Plan, PlannedStep, Request
 from runpack.plan.mounts import FILES_FOLDER
-from runpack.plan.shell import Code, Place, array, line, quote
+from runpack.plan.shell import Code, Place, array, line, quote, with_variables
 from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
 
@@ -54,7 +53,7 @@ def _settings(plan: Plan) -> Iterator[str]:
         "store": request.store,
         "executor": request.executor,
         "nodes": request.shape.nodes,
-        "tmp_root": _with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP,
+        "tmp_root": with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP,
         "requeue_limit": requeue.limit if requeue else "",
         "warning_seconds": requeue.before if requeue else "",
         "stall_seconds": plan.stall_seconds or "",
@@ -92,13 +91,6 @@ def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
     yield line(
         ["run_shell", step.name, *container] if interactive else ["run_step", step.name, *step.starter, *container]
     )
-
-
-def _with_variables(text: str) -> Code:
-    """A path in which only `$NAME` is left to the shell."""
-    parts = re.split(r"\$\{(\w+)\}|\$(\w+)", text)
-    words = (quote(part) if index % 3 == 0 else f"${{{part}:?}}" for index, part in enumerate(parts) if part)
-    return Code("".join(words))
 
 
 @functools.cache

@@ -56,6 +56,13 @@ def quote(text: str) -> str:
     return "$'" + "".join(map(_escape, os.fsencode(text))) + "'"
 
 
+def with_variables(text: str) -> Code:
+    """A path, for an assignment, in which only `$NAME` is left to the shell."""
+    parts = re.split(r"\$\{(\w+)\}|\$(\w+)", text)
+    words = (quote(part) if index % 3 == 0 else f"${{{part}:?}}" for index, part in enumerate(parts) if part)
+    return Code("".join(words))
+
+
 def line(words: Iterable[str]) -> str:
     return " ".join(map(quote, words))
 

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from runpack.errors import suggest
 from runpack.recipe import sbatch
+from runpack.recipe.image_source import ImageSource
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
 from runpack.recipe.values import SWITCHES, Text, Value
 from runpack.recipe.words import split_command
@@ -68,10 +69,6 @@ class Code(Section):
     roots: OneOrMore[Text] = ()
     include: OneOrMore[Text] = ()
     exclude: OneOrMore[Text] = ()
-
-
-class ImageSource(Section):
-    source: Text = Field(default="host", alias="from")
 
 
 class WrittenStep(Section):

@@ -34,6 +34,7 @@ class Site(Section):
     setup: OneOrMore[Text] = ()
     runtime: Line | None = None
     install_image: Text | None = None
+    stage_image: Line | None = None  # a node-local folder that keeps copies of images; expanded in the job
     binds: OneOrMore[Text] = ()
     env: Variables = {}
     paths: dict[Text, Filled[Text]] = {}

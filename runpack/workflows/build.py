@@ -90,9 +90,7 @@ def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, reporte
     recipe = _with_shell_pythonpath(resolve(draft))
     declared = declared_paths(draft)
     named = find_mentions(recipe, declared)
-    source = draft.written.image.source
-    environment = find_active() if source == "host" else None
-    runtime = apptainer.require(home.site.runtime)
+    environment = find_active() if draft.written.image.source == "host" else None
 
     scanner = Scanner({name: os.environ[name] for name in recipe.secrets if name in os.environ})
     scanner.scan(draft.document.label, draft.text)
@@ -114,11 +112,11 @@ def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, reporte
         _refuse_secret_variables(recipe, draft)
         scanner.raise_if_found()
     frozen = freeze_image(
-        source,
+        draft.written.image,
         base_dir=draft.folder,
         code_roots=[Path(root.mount_points[0]) for root in code.roots],
         store=home.store,
-        runtime=runtime,
+        runtime=apptainer.require(None if home.site.runtime in ("docker", "singularity") else home.site.runtime),
         reporter=reporter,
     )
     layers = [point for layer in frozen.image.layers for point in layer.mount_points]

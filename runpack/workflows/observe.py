@@ -14,6 +14,7 @@ from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
 from runpack.runs.record import LIVE_STATES, Record, State
+from runpack.workflows import results
 
 Verdict = tuple[State, str | None]
 
@@ -172,10 +173,7 @@ def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[
         "attempts": tuple(history.attempts),
         "events_seen": history.size,
     }
-    if state not in LIVE_STATES:
-        facts["hardware"] = reports.hardware(run.folder, attempt)
-        facts["hub_revisions"] = reports.hub_revisions(run.folder)
-    return facts
+    return facts if state in LIVE_STATES else facts | results.collect(run, attempt)
 
 
 def _saved(run: Run, facts: dict[str, Any]) -> Run:

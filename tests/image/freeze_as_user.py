@@ -10,6 +10,7 @@ from runpack import apptainer
 from runpack.bundle.store import Store
 from runpack.errors import RunpackError
 from runpack.image.freeze import freeze_image
+from runpack.recipe.image_source import ImageSource
 from runpack.report import Reporter
 
 
@@ -32,7 +33,7 @@ def main(source, *roots):
     recorder = Recorder()
     try:
         frozen = freeze_image(
-            source,
+            ImageSource.model_validate({"from": source}),
             base_dir=Path.cwd(),
             code_roots=[Path(root) for root in roots],
             store=Store(Path(os.environ["RUNPACK_HOME"], "store")),
