@@ -118,4 +118,5 @@ class Record(Model):
     attempts: tuple[Attempt, ...] = ()
     hardware: tuple[Hardware, ...] = ()
     hub_revisions: dict[str, tuple[str, ...]] = {}
+    metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text
     events_seen: int = 0  # how much of the event log the fields above reflect
