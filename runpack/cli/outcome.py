@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterator
 from typing import Any
 
 import typer
 
 from runpack.cli import terminal
+from runpack.recipe.values import plain
 from runpack.runs import causes, logs
 from runpack.runs.catalog import Run
 from runpack.runs.logs import Tail
@@ -41,10 +43,19 @@ def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -
 
 
 def summary(run: Run) -> dict[str, Any]:
-    from runpack.recipe.values import plain
-
     readable = {"params": plain(run.record.params), "point": plain(run.record.point)}
     return run.record.model_dump() | readable | {"folder": str(run.folder.path), "advice": causes.advice(run.record)}
+
+
+def brief(run: Run) -> dict[str, Any]:
+    record = run.record
+    shape = f"{record.shape}{f', {record.points} points' if record.points else ''}"
+    keys = ("id", "name", "state", "exit_code", "cause", "job_id", "bundle", "created")
+    return {key: getattr(record, key) for key in keys} | {"shape": shape, "folder": str(run.folder.path)}
+
+
+def clock(moment: int) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(moment))
 
 
 def state_of(run: Run) -> str:

@@ -42,6 +42,12 @@ class Layout:
     def written_in_place(self) -> list[Binding]:
         return [binding for binding in self.shared if binding.kind == "output" and not binding.read_only]
 
+    def make_folders(self) -> None:
+        """Only declared ones. A path that nobody declared is never created."""
+        for binding in self.shared:
+            if binding.kind in ("output", "mount") and not binding.read_only and not os.path.exists(binding.source):
+                os.makedirs(binding.source)
+
     def bindings(self, folder: RunFolder) -> tuple[Binding, ...]:
         own = (_binding(path, folder.output / path.name) for path in self.own_outputs)
         return (*own, *self.shared)
@@ -67,8 +73,9 @@ def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
     return pinned
 
 
-def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter) -> Layout:
-    listed = [_OWN_OUTPUT, *bundle.manifest.paths]
+def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:
+    """If `lenient`, a path that is gone costs only a warning."""
+    listed = [_OWN_OUTPUT, *(p.model_copy(update={"required": False}) if lenient else p for p in bundle.manifest.paths)]
     known = {"output": _OWN_OUTPUT} | {key: path for path in listed for key in (path.path, path.name)}
     for name in flags.paths.keys() - known.keys():
         raise RunpackError(

@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from runpack import process
 from runpack.errors import RunpackError, ToolError
+from runpack.runs.record import Executor
 
 _TIMEOUT = 60
 _DEFAULT_MAX_ARRAY_SIZE = 1001
@@ -56,15 +57,17 @@ def is_installed() -> bool:
     return shutil.which("sbatch") is not None
 
 
-def clean_environment(keep_allocation: bool = False, keep_gpus: bool = False) -> dict[str, str]:
+def environment_for(executor: Executor) -> dict[str, str]:
     """This shell's variables, less those that would leak another job's settings into a new one."""
-    return {
-        name: value
-        for name, value in os.environ.items()
-        if _KEPT.fullmatch(name)
-        or (keep_allocation and _ALLOCATION.fullmatch(name))
-        or not (_OF_ANOTHER_JOB.fullmatch(name) or (_GPU_CHOICE.fullmatch(name) and not keep_gpus))
-    }
+
+    def is_kept(name: str) -> bool:
+        if _GPU_CHOICE.fullmatch(name):
+            return executor == "local"
+        if _ALLOCATION.fullmatch(name):
+            return executor == "allocation"
+        return not _OF_ANOTHER_JOB.fullmatch(name) or (executor != "local" and bool(_KEPT.fullmatch(name)))
+
+    return {name: value for name, value in os.environ.items() if is_kept(name)}
 
 
 def submit(script: Path, options: Sequence[str], arguments: Sequence[str], env: Mapping[str, str]) -> str:
@@ -87,16 +90,15 @@ def jobs() -> dict[str, Job] | None:
     return {row[0]: Job(*row) for row in rows if len(row) == 4}
 
 
-def accounted_states(job_ids: Collection[str]) -> dict[str, str]:
-    """Empty where the cluster keeps no accounts."""
-    fields = ("--noheader", "--parsable2", "--allocations", "--format=JobID,State")
-    answer = _ask("sacct", *fields, f"--jobs={','.join(job_ids)}") if job_ids else None
+def accounted_states() -> dict[str, str]:
+    """The state of each of this user's jobs of the last month. Empty where the cluster keeps no accounts."""
+    answer = _ask("sacct", "-nPX", "--format=JobID,State", "--starttime=now-30days", f"--user={os.getuid()}")
     rows = (line.split("|") for line in (answer or "").splitlines())
     return {row[0]: row[1].partition(" ")[0] for row in rows if len(row) == 2}
 
 
 def cancel(job_ids: Sequence[str]) -> None:
-    process.run(["scancel", *job_ids], env=clean_environment(), timeout=_TIMEOUT, hint="Try again in a while.")
+    process.run(["scancel", *job_ids], env=environment_for("slurm"), timeout=_TIMEOUT, hint="Try again in a while.")
 
 
 def current_allocation() -> Allocation | None:
@@ -130,6 +132,6 @@ def _field(pattern: str, text: str) -> str | None:
 
 def _ask(*argv: str) -> str | None:
     try:
-        return process.run(argv, env=clean_environment(), timeout=_TIMEOUT).text
+        return process.run(argv, env=environment_for("slurm"), timeout=_TIMEOUT).text
     except ToolError:
         return None

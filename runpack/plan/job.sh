@@ -220,7 +220,7 @@ on_terminate() {
     terminated=$(why_ended)
     record terminated "${terminated:=cancelled}"
     # Under requeue, the agents turn Slurm's TERM into a last chance to save.
-    [[ -n $requeue_limit && $terminated != cancelled ]] || touch "$attempt/signals/stop"
+    [[ -n $requeue_limit && $executor == slurm ]] || touch "$attempt/signals/stop"
 }
 
 # Prints nothing while Slurm still counts the job as running.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from runpack.runs.folder import RunFolder
@@ -24,6 +24,7 @@ class History:
 
     size: int = 0
     attempts: list[Attempt] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)  # each that has ever started, in order
     job_id: str | None = None
     owner: Owner | None = None
     is_started: bool = False
@@ -32,6 +33,7 @@ class History:
     exit_code: int | None = None
     termination: str | None = None  # why the job was told to stop
     is_cancelled: bool = False
+    before_resume: History | None = None  # in case Slurm refuses the new job
 
     def apply(self, moment: int, event: str, details: list[str]) -> None:
         match event, details:
@@ -39,7 +41,10 @@ class History:
                 self.job_id = job_id
             case "launched", [host, pid, start_time] if pid.isdecimal():
                 self.owner = Owner(host, int(pid), start_time)
+            case "refused", [] if self.before_resume:
+                vars(self).update(vars(self.before_resume))
             case "resumed", []:
+                self.before_resume = replace(self)
                 self._restart()
                 self.job_id, self.owner, self.is_started, self.is_cancelled = None, None, False, False
             case "started", [number, job_id, nodes] if number.isdecimal():
@@ -47,7 +52,7 @@ class History:
                 self.is_started, self.job_id = True, None if job_id == "local" else job_id
                 self.attempts.append(Attempt(number=int(number), job_id=job_id, nodes=nodes, started=moment))
             case "step", [name]:
-                self.step = name
+                self.step, self.steps = name, list(dict.fromkeys([*self.steps, name]))
             case "terminated", [reason]:
                 self.termination = reason
             case "cancelled", []:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.files import chunks
+from runpack.runs import events
 from runpack.runs.folder import RunFolder
 
 
@@ -50,3 +51,29 @@ def ending(path: Path, size: int = 8192) -> str:
         return b"".join(Tail(path, max(path.stat().st_size - size, 0)).news()).decode(errors="replace")
     except FileNotFoundError:
         return ""
+
+
+@dataclass
+class Selection:
+    """The whole log of a run, or the part of one rank or step. Logs may appear while it is being read."""
+
+    folder: RunFolder
+    rank: int | None = None
+    step: str | None = None
+    _tails: dict[Path, Tail] = field(default_factory=dict)
+
+    @property
+    def has_found_any(self) -> bool:
+        return bool(self._tails)
+
+    def news(self) -> Iterator[bytes]:
+        for path in self._paths():
+            if path.is_file():
+                yield from self._tails.setdefault(path, Tail(path)).news()
+
+    def _paths(self) -> list[Path]:
+        started = events.read(self.folder).steps
+        if self.rank is not None:
+            steps = [self.step] if self.step else started
+            return [log.path for log in rank_logs(self.folder, steps) if log.rank == self.rank]
+        return [self.folder.log if not self.step or started == [self.step] else self.folder.step_log(self.step)]

@@ -6,12 +6,14 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
 
+from runpack import signals
 from runpack.errors import RunpackError
 from runpack.execute import agent, claims, local, secrets, slurm
+from runpack.execute.bindings import Layout
+from runpack.plan.job import Plan
 from runpack.plan.script import array_script, job_script
 from runpack.report import Reporter, counted, human_size
 from runpack.runs import catalog, events
@@ -55,18 +57,20 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     agent.install(prepared.home.store)
     for index in range(len(prepared.plans)) if only is None else only:
         run, plan = prepared.plans[index]
-        for path, text in {**plan.files, run.folder.script: job_script(plan)}.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(os.fsencode(text))
+        write_files(plan, job_script(plan))
         run.save()
     whole = prepared.run
     whole.folder.log.parent.mkdir(exist_ok=True)  # or Slurm kills the job without a word
     if whole.record.points:
         whole.folder.script.write_bytes(os.fsencode(script_of(prepared)))
         whole.save()
-    for binding in prepared.layout.shared:
-        if binding.kind in ("output", "mount") and not binding.read_only and not os.path.exists(binding.source):
-            os.mkdir(binding.source)
+    prepared.layout.make_folders()
+
+
+def write_files(plan: Plan, script: str) -> None:
+    for path, text in {**plan.files, plan.point.folder.script: script}.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.fsencode(text))
 
 
 def claim_outputs(prepared: Prepared) -> None:
@@ -86,7 +90,7 @@ def claim_outputs(prepared: Prepared) -> None:
 
 def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> None:
     run = prepared.run
-    env = secrets.into(slurm.clean_environment(), prepared.secret_values)
+    env = secrets.into(slurm.environment_for("slurm"), prepared.secret_values)
     for option in prepared.request.header(run.folder):  # a variable would beat the script's own line
         env.pop(f"SBATCH_{option.upper()}", None)
         env.pop(f"SLURM_{option.upper()}", None)
@@ -116,15 +120,11 @@ def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> No
 
 def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
     """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
-    in_allocation = prepared.run.record.executor == "allocation"
-    env = slurm.clean_environment(keep_allocation=in_allocation, keep_gpus=not in_allocation)
-    if not in_allocation:
-        env = {name: value for name, value in env.items() if not name.startswith("SLURM_")}
-    env = secrets.into(env, prepared.secret_values)
+    env = secrets.into(slurm.environment_for(prepared.run.record.executor), prepared.secret_values)
     waiting = [prepared.plans[index][0] for index in indexes]
     local.announce([run.folder for run in waiting], os.getpid())
     try:
-        with _handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
+        with signals.handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
             for earlier in prepared.waits_for:
                 if (state := follow.wait(earlier, None, reporter).record.state) != "completed":
                     raise RunpackError(f"--after {earlier.record.id}: that run's state is {state}")
@@ -154,22 +154,9 @@ def _run_one(run: Run, env: dict[str, str], echo: Echo | None, reporter: Reporte
         reporter.note(f"Stopping run {run.record.id}.")
         events.append(run.folder, "cancelled")
         child.terminate()
-        with _handling(signal.SIG_IGN, signal.SIGINT):  # the agents kill whatever lingers, within seconds
+        with signals.handling(signals.do_nothing, signal.SIGINT):  # the agents kill whatever lingers, within seconds
             child.wait()
         raise
-
-
-@contextmanager
-def _handling(handler: Callable[[int, Any], Any] | signal.Handlers, *numbers: signal.Signals) -> Iterator[None]:
-    try:
-        previous = {number: signal.signal(number, handler) for number in numbers}
-    except ValueError:  # not the main thread, which is the only one that gets signals
-        previous = {}
-    try:
-        yield
-    finally:
-        for number, earlier in previous.items():
-            signal.signal(number, earlier)
 
 
 @contextmanager
@@ -194,10 +181,15 @@ def _announce(prepared: Prepared, reporter: Reporter) -> None:
     gpus = f", {counted(record.shape.gpus_per_node, 'GPU')} a node" if record.shape.gpus_per_node else ""
     reporter.note(f"Run {record.id}: {record.name}, {record.shape} processes{gpus}")
     reporter.note(f"folder: {prepared.run.folder.path} ({code} of code, then logs and outputs)")
-    for binding in prepared.layout.shared:
+    show_access(prepared.layout, record.secrets, reporter)
+
+
+def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:
+    """All that a bundle gets of the host."""
+    for binding in layout.shared:
         reporter.note(f"{'reads' if binding.read_only else 'may write'}: {binding.source}")
-    if record.secrets:
-        reporter.note(f"secrets: {', '.join(record.secrets)}")
+    if secret_names:
+        reporter.note(f"secrets: {', '.join(secret_names)}")
 
 
 def _array(tasks: Sequence[int], prepared: Prepared) -> str:

@@ -58,6 +58,14 @@ class Observer:
     def queue(self) -> dict[str, slurm.Job] | None:
         return slurm.jobs() if self._ask_slurm and slurm.is_installed() else None
 
+    @property
+    def found_slurm_down(self) -> bool:
+        return vars(self).get("queue", {}) is None and slurm.is_installed()
+
+    @functools.cached_property
+    def _accounts(self) -> dict[str, str]:
+        return slurm.accounted_states()
+
     def refresh(self, run: Run) -> Run:
         if _is_settled(run):
             return run
@@ -89,7 +97,8 @@ class Observer:
         return _saved(sweep, {"state": state, "exit_code": code, "job_id": job_id}), points
 
     def _judge(self, run: Run, history: History) -> Verdict:
-        ended = _OUTCOMES.get(history.outcome or "")
+        stopped = history.is_cancelled and history.outcome in ("failed", "preempted")  # by `runpack cancel`
+        ended = _OUTCOMES.get("cancelled" if stopped else history.outcome or "")
         # Slurm may requeue a job that it has preempted, or whose node it has lost.
         if ended and (history.outcome not in ("preempted", "node_lost") or history.owner):
             return ended
@@ -122,7 +131,7 @@ class Observer:
         if job:
             return _SLURM_STATES.get(job.state, so_far)
         if history.job_id and self.queue is not None:
-            return _SLURM_STATES.get(slurm.accounted_states([history.job_id]).get(history.job_id, ""))
+            return _SLURM_STATES.get(self._accounts.get(history.job_id, ""))
         return None
 
 

@@ -1,0 +1,41 @@
+from __future__ import annotations
+
+import os
+import sys
+from typing import Annotated
+
+from typer import Option
+
+from runpack.cli import options, terminal
+from runpack.errors import RunpackError
+
+
+def command(
+    run: options.Run,
+    keep_following: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    rank: Annotated[int | None, Option(metavar="N", min=0, help="Only this rank's output.")] = None,
+    step: Annotated[str | None, Option(metavar="NAME", help="Only this step's output.")] = None,
+    site: options.Site = None,
+) -> None:
+    """Print a run's log. On a terminal, each rank has a colour."""
+    from runpack.cli.colours import RankColours
+    from runpack.home import Home
+    from runpack.runs import catalog, logs
+    from runpack.workflows import follow
+    from runpack.workflows.observe import Observer
+
+    found = Observer().refresh(catalog.find(run, Home.find(site).runs))
+    name = found.record.id
+    if found.record.points:
+        raise RunpackError(f"{name} is a sweep, and each point has a log", f"Name one: runpack logs {name}.0")
+    selection = logs.Selection(found.folder, rank, step)
+    is_whole = rank is None and step is None
+    colours = RankColours(found.folder) if is_whole and sys.stdout.isatty() and not os.environ.get("NO_COLOR") else None
+    for latest in follow.watch(found, terminal.Terminal()) if keep_following else [found]:
+        for chunk in selection.news():
+            terminal.echo(colours.paint(chunk) if colours else chunk)
+        found = latest
+    if not selection.has_found_any:
+        if found.record.attempts and not is_whole:
+            raise RunpackError(f"run {name} has no such log", f"See {found.folder.log.parent} for those it has.")
+        terminal.Terminal().note(f"Run {name} has no log, as it has not started.")

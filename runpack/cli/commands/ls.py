@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from runpack.cli import options, terminal
+from runpack.errors import RunpackError
+
+
+def command(site: options.Site = None, as_json: options.Json = False) -> None:
+    """List the runs, newest last."""
+    from runpack.cli import outcome
+    from runpack.home import Home
+    from runpack.runs import catalog
+    from runpack.workflows.observe import Observer
+
+    home, observer, reporter = Home.find(site), Observer(), terminal.Terminal()
+    rows = []
+    for folder in catalog.folders(home.runs):
+        try:
+            rows.append(outcome.brief(observer.refresh(catalog.load(folder))))
+        except (RunpackError, OSError) as error:  # one bad folder must not hide the others
+            reporter.warn(f"{folder.path} is left out: {error}")
+    rows.sort(key=lambda row: (row["created"], row["id"]))
+    if as_json:
+        terminal.show_json(rows)
+    elif not rows:
+        reporter.note(f"There are no runs in {home.runs}.")
+    else:
+        table = [
+            (
+                r["id"],
+                r["name"],
+                r["state"],
+                r["shape"],
+                r["job_id"] or "-",
+                r["bundle"][:12],
+                outcome.clock(r["created"]),
+            )
+            for r in rows
+        ]
+        terminal.show_table([("RUN", "NAME", "STATE", "SHAPE", "JOB", "BUNDLE", "CREATED"), *table])

@@ -1,0 +1,39 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+from runpack.cli import options, terminal
+
+
+def command(
+    run: options.Run,
+    time: options.Time = None,
+    sbatch: options.Sbatch = None,
+    force: Annotated[bool, Option("--force", help="Also if it completed, as on a time budget.")] = False,
+    step: Annotated[str | None, Option("--step", metavar="NAME", help="Repeat the steps from this one on.")] = None,
+    site: Annotated[str | None, Option(metavar="NAME", help="Read this site in place of the recorded one.")] = None,
+    wait: options.Wait = False,
+    as_json: options.Json = False,
+) -> None:
+    """Start a run again in its own folder. Finished steps and sweep points are skipped."""
+    from runpack.cli import outcome
+    from runpack.home import Home
+    from runpack.runs import catalog
+    from runpack.workflows import follow
+    from runpack.workflows.resume import resume
+    from runpack.workflows.run import make_flags
+
+    found = catalog.find(run, Home.find(site).runs)
+    tail = follow.new_output(found)
+    resumed = resume(
+        found,
+        changes=make_flags(time=time, sbatch=sbatch or ()).resources,
+        site=site,
+        force=force,
+        step=step,
+        echo=outcome.echo_for(as_json),
+        reporter=terminal.Terminal(),
+    )
+    outcome.conclude(resumed, wait=wait, as_json=as_json, tail=tail)

@@ -1,0 +1,20 @@
+from __future__ import annotations
+
+from runpack.cli import options, terminal
+
+
+def command(run: options.Run, site: options.Site = None, as_json: options.Json = False) -> None:
+    """Show a run's state, its metrics, and why it failed if it did."""
+    from runpack.cli import outcome, status_view
+    from runpack.home import Home
+    from runpack.runs import catalog
+    from runpack.workflows.observe import Observer
+
+    found, observer = catalog.find(run, Home.find(site).runs), Observer()
+    found, points = observer.refresh_sweep(found) if found.record.points else (observer.refresh(found), [])
+    if observer.found_slurm_down:
+        terminal.Terminal().warn("Slurm does not answer, so this is what the run's own files say.")
+    if as_json:
+        terminal.show_json(outcome.summary(found) | ({"runs": list(map(outcome.summary, points))} if points else {}))
+    else:
+        status_view.show(found, points)

@@ -1,0 +1,100 @@
+"""What `runpack status` prints."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from runpack.bundle.bundle import open_bundle
+from runpack.bundle.store import Store
+from runpack.cli import outcome, terminal
+from runpack.errors import RunpackError
+from runpack.recipe.frozen import Recipe
+from runpack.recipe.values import as_text
+from runpack.runs.catalog import Run
+from runpack.runs.metrics import read_curves
+from runpack.runs.record import LIVE_STATES
+
+_BARS = "▁▂▃▄▅▆▇█"
+_WIDTH = 40
+
+
+def show(run: Run, points: Sequence[Run]) -> None:
+    recipe = _recipe(run)
+    terminal.show_table(list(_facts(run, None if points else recipe)))
+    if points:
+        terminal.show("")
+        terminal.show_table(_sweep_table(points, recipe))
+    if lines := list(outcome.explanation(run)):
+        terminal.show("\n".join(["", *lines]))
+
+
+def sparkline(values: Sequence[float]) -> str:
+    """Each bar is the mean of its share of the values. One that is not finite shows as `!`."""
+    bars = min(len(values), _WIDTH)
+    shares = [values[len(values) * bar // bars : len(values) * (bar + 1) // bars] for bar in range(bars)]
+    means = [sum(share) / len(share) for share in shares]
+    finite = [mean for mean in means if math.isfinite(mean)] or [0.0]
+    low, span = min(finite), (max(finite) - min(finite)) or 1
+    return "".join(_BARS[round((mean - low) / span * 7)] if math.isfinite(mean - low) else "!" for mean in means)
+
+
+def _facts(run: Run, recipe: Recipe | None) -> Iterator[tuple[str, str]]:
+    record = run.record
+    yield "run", f"{record.id} ({record.name})"
+    yield "state", outcome.state_of(run)
+    yield "bundle", record.bundle[:12]
+    yield "shape", f"{record.shape} processes, {record.shape.gpus_per_node} GPUs a node"
+    yield "folder", str(run.folder.path)
+    if record.parent:
+        yield "continues", record.parent
+    if record.job_id and not record.attempts:
+        yield "job", record.job_id
+    for attempt in record.attempts:
+        is_running = attempt is record.attempts[-1] and record.state in LIVE_STATES
+        end = attempt.ended or (int(time.time()) if is_running else None)
+        took = f" for {timedelta(seconds=end - attempt.started)}" if end else ""
+        where = f"job {attempt.job_id} on {attempt.nodes}" if attempt.job_id != "local" else f"on {attempt.nodes}"
+        ending = f": {attempt.outcome.replace('_', ' ')}" if attempt.outcome else ""
+        yield f"attempt {attempt.number}", f"{where}, from {outcome.clock(attempt.started)}{took}{ending}"
+    if record.params:
+        yield "params", " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
+    for name, curve in (read_curves(run.folder, recipe) if recipe else {}).items():
+        if curve:
+            yield name, f"{sparkline(curve)} {curve[0]:.4g} -> {curve[-1]:.4g}" if curve[1:] else f"{curve[0]:.4g}"
+
+
+def _sweep_table(points: Sequence[Run], recipe: Recipe | None) -> list[list[str]]:
+    def last_values(point: Run) -> dict[str, Any]:
+        if point.record.state == "running" and recipe:
+            return {name: curve[-1] for name, curve in read_curves(point.folder, recipe).items() if curve}
+        return dict(point.record.metrics)
+
+    measured = [last_values(point) for point in points]
+    axes, metrics = list(points[0].record.point), list(dict.fromkeys(name for row in measured for name in row))
+    return [["RUN", *axes, "STATE", *metrics]] + [
+        [
+            point.record.id,
+            *(_cell(point.record.point[axis]) for axis in axes),
+            outcome.state_of(point),
+            *(_cell(values.get(name, "-")) for name in metrics),
+        ]
+        for point, values in zip(points, measured, strict=True)
+    ]
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, dict) and "name" in value:
+        return as_text(value["name"])
+    return f"{value:.4g}" if type(value) is float else as_text(value)
+
+
+def _recipe(run: Run) -> Recipe | None:
+    try:
+        return open_bundle(run.record.bundle, Store(Path(run.record.store))).recipe
+    except RunpackError:  # a run can outlive its bundle
+        return None

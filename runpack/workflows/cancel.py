@@ -1,0 +1,39 @@
+"""`runpack cancel`: stops a run, wherever it is."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+
+from runpack.execute import local, slurm
+from runpack.runs import events
+from runpack.runs.catalog import Run
+from runpack.runs.record import LIVE_STATES
+from runpack.workflows.observe import Observer
+
+
+def cancel(run: Run) -> list[Run]:
+    """Returns the runs that were still live: the run itself, or points of a sweep."""
+    observer = Observer()
+    parts = observer.refresh_sweep(run)[1] if run.record.points else [observer.refresh(run)]
+    live = [part for part in parts if part.record.state in LIVE_STATES]
+    for part in live:
+        _stop_tasks(part)
+    if jobs := [part.record.job_id for part in live if part.record.executor == "slurm" and part.record.job_id]:
+        slurm.cancel(list(dict.fromkeys(job.partition("_")[0] for job in jobs)) if run.record.points else jobs)
+    for part in live:
+        events.append(part.folder, "cancelled")
+    return live
+
+
+def _stop_tasks(run: Run) -> None:
+    """Ahead of Slurm's TERM, which a job under `requeue` would take for a preemption."""
+    history = events.read(run.folder)
+    if not history.is_started or history.outcome:
+        return
+    events.append(run.folder, "cancelled")
+    (run.folder.signals(history.attempts[-1].number) / "stop").touch()
+    if history.owner and local.is_alive(history.owner):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(history.owner.pid, signal.SIGTERM)

@@ -1,0 +1,130 @@
+"""`runpack resume`: starts a run again in its own folder, with what it has done so far."""
+
+from __future__ import annotations
+
+import os
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from runpack.bundle.bundle import open_bundle
+from runpack.errors import RunpackError, suggest
+from runpack.execute import secrets
+from runpack.home import Home
+from runpack.plan.shape import merge
+from runpack.recipe.resources import Resources
+from runpack.report import Reporter
+from runpack.runs import catalog, events
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import LIVE_STATES, Flags
+from runpack.workflows import launch
+from runpack.workflows.follow import Echo
+from runpack.workflows.observe import Observer
+from runpack.workflows.prepare import Prepared, prepare
+from runpack.workflows.run import admit
+
+_TURN_SECONDS = 30
+
+
+def resume(
+    run: Run,
+    *,
+    changes: Resources | None = None,
+    site: str | None = None,
+    force: bool = False,
+    step: str | None = None,
+    echo: Echo | None = None,
+    reporter: Reporter | None = None,
+) -> Run:
+    """Finished steps and points are skipped, unless `force` repeats them all, or `step` those from it on."""
+    reporter = reporter or Reporter()
+    whole, parts = _due(run, force or bool(step))
+    record = whole.record
+    home = Home((Home.find(site).site if site else record.site).model_copy(update={"store": record.store}))
+    bundle = open_bundle(record.bundle, home.store)
+    admit(bundle, reporter)
+    names = [known.name for known in bundle.recipe.steps]
+    if step and step not in names:
+        raise RunpackError(f'the bundle has no step "{step}"', suggest(step, names))
+
+    first = next(iter(parts.values()))
+    flags = _flags(whole, changes or Resources(), home, has_started=all(p.folder.work.exists() for p in parts.values()))
+    prepared = prepare(
+        bundle, home, flags, run_dir=whole.folder.path, run_id=record.id, globs=first.record.globs, reporter=reporter
+    )
+    prepared = _continuing(prepared, whole, parts)
+    launch.claim_outputs(prepared)
+    _take_turn(first.folder)
+    launch.write(prepared, only=list(parts))
+    for part in parts.values():
+        if step or (force and part.record.state == "completed"):
+            for name in names[names.index(step) if step else 0 :]:
+                (part.folder.finished_steps / name).unlink(missing_ok=True)
+        events.append(part.folder, "resumed")
+    if prepared.run.record.executor != "slurm":
+        launch.run_here(prepared, list(parts), echo, reporter)
+    else:
+        try:
+            launch.submit(prepared, list(parts), reporter)
+        except RunpackError:
+            for part in parts.values():
+                events.append(part.folder, "refused")
+                part.save()
+            raise
+    return Observer(ask_slurm=False).refresh(catalog.load(run.folder))
+
+
+def _due(run: Run, repeat: bool) -> tuple[Run, dict[int, Run]]:
+    """The run or sweep, and those of its points that are to start again."""
+    observer, (name, _, point) = Observer(), run.record.id.partition(".")
+    if run.record.points:
+        whole, points = observer.refresh_sweep(run)
+        parts = dict(enumerate(points))
+    else:
+        parts = {int(point or 0): observer.refresh(run)}
+        whole = catalog.load(RunFolder(run.folder.path.parent.parent)) if point else parts[0]
+    idle = {index: part for index, part in parts.items() if part.record.state not in LIVE_STATES}
+    due = {index: part for index, part in idle.items() if repeat or part.record.state != "completed"}
+    if not due and len(idle) < len(parts):
+        raise RunpackError(f"run {run.record.id} has not ended", f"To stop it first: runpack cancel {name}")
+    if not due:
+        raise RunpackError(
+            f"run {run.record.id} has completed", "If the program stopped itself on a time budget, add --force."
+        )
+    return whole, due
+
+
+def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags:
+    """The run's own flags, with its shape pinned, since its checkpoints may depend on it."""
+    record, old = run.record, run.record.flags
+    resources = merge(old.resources, Resources(**dict(record.shape)), changes)
+    resources = resources.model_copy(update={"sbatch": old.resources.sbatch + changes.sbatch})
+    return old.model_copy(
+        update={
+            "resources": resources,
+            "env": old.env | secrets.find(record.secrets, home.site, {}),
+            "local": record.executor == "local",
+            "from_run": None if has_started else old.from_run,
+            "after": () if has_started else old.after,
+        }
+    )
+
+
+def _continuing(prepared: Prepared, whole: Run, parts: dict[int, Run]) -> Prepared:
+    def continued(fresh: Run, earlier: Run) -> Run:
+        kept = {"created": earlier.record.created, "parent": earlier.record.parent}
+        return replace(fresh, record=fresh.record.model_copy(update=kept))
+
+    plans = [(continued(run, parts.get(index, whole)), plan) for index, (run, plan) in enumerate(prepared.plans)]
+    return replace(prepared, run=continued(prepared.run, whole), plans=plans)
+
+
+def _take_turn(folder: RunFolder) -> None:
+    """Of two resumes at the same moment, only one may queue a job."""
+    turn = Path(f"{folder.events}.resume-{events.size(folder)}")
+    try:
+        turn.touch(exist_ok=False)
+    except FileExistsError:
+        if time.time() - os.path.getmtime(turn) < _TURN_SECONDS:
+            raise RunpackError("another resume of this run has just begun", "See `runpack status`.") from None

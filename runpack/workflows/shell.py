@@ -1,0 +1,70 @@
+"""`runpack shell`: opens a bundle's frozen environment on this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Sequence
+
+from runpack import process, signals
+from runpack.bundle.bundle import Bundle
+from runpack.errors import RunpackError
+from runpack.execute import agent, bindings, local, runtimes, secrets, slurm
+from runpack.execute.view import HostView
+from runpack.home import Home
+from runpack.plan import render
+from runpack.plan.job import Point, Request, make_plan
+from runpack.plan.script import job_script
+from runpack.recipe.frozen import Step
+from runpack.report import Reporter
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Flags, Shape
+from runpack.workflows import launch
+from runpack.workflows.run import admit
+
+
+def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], reporter: Reporter) -> int:
+    """Returns the command's exit code. What it writes to the code or to the outputs is dropped."""
+    admit(bundle, reporter)
+    program, *arguments = command or ["bash" if "bash" in bundle.manifest.image.programs else "sh"]
+    step = Step(name="shell", launcher="single", command=(program,))
+    recipe = bundle.recipe.model_copy(update={"steps": (step,), "requeue": None, "stall_limit": None})
+    resources = flags.resources.model_copy(update={"time": recipe.resources.time or "1-0"})
+    paths = bindings.pin_paths(flags.paths, home.runs)
+    flags = flags.model_copy(update={"arguments": tuple(arguments), "paths": paths, "resources": resources})
+    layout = bindings.locate(bundle, home.site, flags, reporter, lenient=True)
+    values: dict[str, str] = {}
+    for name in recipe.secrets:
+        with contextlib.suppress(RunpackError):
+            values |= secrets.find([name], home.site, flags.env)
+    request = Request(
+        bundle_id=bundle.id,
+        manifest=bundle.manifest,
+        recipe=recipe,
+        site=home.site,
+        flags=flags,
+        shape=Shape(nodes=1, gpus_per_node=local.gpu_count(), procs_per_node=1),
+        executor="local",
+        runtime=runtimes.choose(bundle, home, flags, "local", dry_run=False, reporter=reporter).plan,
+        store=home.store.root,
+        agent=agent.folder_in(home.store),
+        secrets=tuple(values),
+        after_jobs=(),
+        view=HostView(bundle, layout.shared),
+    )
+    overrides = render.read_overrides(recipe, flags.params)
+    fixed = overrides | render.sweep_points(recipe, overrides)[0]
+    agent.install(home.store)
+    launch.show_access(layout, tuple(values), reporter)
+    if not command:
+        reporter.note("Changes to the code and to the outputs are dropped when you leave.")
+    with home.store.scratch() as scratch:
+        folder = RunFolder(scratch)
+        plan = make_plan(
+            request, Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, None))
+        )
+        launch.write_files(plan, job_script(plan, interactive=True))
+        layout.make_folders()
+        env = secrets.into(slurm.environment_for("local"), values)
+        with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell
+            return process.start(["bash", folder.script], env=env, stdin=None).wait()
