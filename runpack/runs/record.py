@@ -55,6 +55,7 @@ class Binding(Model):
     source: AbsolutePath
     mount_points: tuple[AbsolutePath, ...]
     read_only: bool = False
+    path: AbsolutePath | None = None  # as the program names it; a prefix or a missing path lies below a mount point
 
 
 class Hardware(Model):
