@@ -112,6 +112,7 @@ def _binding(path: HostPath, source: Path, read_only: bool = False) -> Binding:
     return Binding(
         name=path.name,
         kind=path.kind,
+        path=path.path,
         source=str(source),
         mount_points=path.mount_points,
         read_only=read_only or path.kind == "input",
@@ -193,10 +194,8 @@ def _hugging_face_cache(bundle: Bundle, site: Site, flags: Flags) -> Iterator[Bi
     chosen = {*bundle.recipe.env, *site.env, *flags.env} & _CACHE_VARIABLES
     if chosen or "huggingface-hub" not in bundle.manifest.image.packages:
         return
-    cache = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    home = Path(os.environ.get("HF_HOME") or f"{cache}/huggingface")
     for part, variable in (("hub", "HF_HUB_CACHE"), ("datasets", "HF_DATASETS_CACHE")):
-        source = Path(os.environ.get(variable) or home / part).expanduser()
+        source = Path(os.environ.get(variable) or hostpath.hugging_face_home() / part).expanduser()
         if source.is_dir():
             points = (f"{layout.HUGGING_FACE}/{part}",)
             yield Binding(name=f"hf_{part}", kind="cache", source=os.path.realpath(source), mount_points=points)

@@ -80,12 +80,23 @@ own_output() {
     mkdir -p "$1"
 }
 
+# Asks each task for a mount point below $1, a file if $3 is one. It is never made through a symlink.
+mount_point() { printf '%s\0' "$1" "$2" "${3:-}" >>"$attempt/mount-points"; }
+
 # Each task runs this on its node, then becomes the container.
 start_task() {
-    local name tmp=$1
-    shift
+    local name outer below source tmp=$1 points=$2
+    shift 2
     mkdir -p "${tmp%/*}" && (umask 077 && mkdir -p "$tmp") && [[ -O $tmp && ! -L $tmp ]] &&
         mkdir -p "$tmp"/{nodes,tmp,var-tmp} || exit 1
+    while IFS= read -r -d '' outer && IFS= read -r -d '' below && IFS= read -r -d '' source; do
+        [[ ! -e $outer/$below && $(realpath -m "$outer/$below") == "$(realpath "$outer")/$below" ]] || continue
+        if [[ -f $source ]]; then
+            mkdir -p "$(dirname "$outer/$below")" && : >>"$outer/$below"
+        else
+            mkdir -p "$outer/$below"
+        fi
+    done <"$points"
     RUNPACK_TASK=$(
         {
             printf '%s\0' "RUNPACK_NODE=${RUNPACK_NODE:-$SLURM_NODEID}" "RUNPACK_JOB_ID=$RUNPACK_JOB_ID" \
@@ -105,7 +116,10 @@ start_task() {
     exec "$@"
 }
 
-prepare_tasks() { task=(bash -c "$(declare -f start_task); start_task \"\$@\"" runpack-task "$tmp"); }
+prepare_tasks() {
+    touch "$attempt/mount-points"
+    task=(bash -c "$(declare -f start_task); start_task \"\$@\"" runpack-task "$tmp" "$attempt/mount-points")
+}
 
 # Stands in for srun where there is no Slurm.
 spawn() {

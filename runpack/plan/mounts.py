@@ -68,8 +68,18 @@ def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
     return sorted(by_target.values(), key=lambda mount: mount.target.count("/"))
 
 
-def innermost(mounts: Sequence[Mount], path: str) -> Mount | None:
-    return next((mount for mount in reversed(mounts) if is_within(path, mount.target)), None)
+def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Place, str, Mount]]:
+    """Each mount point that lies inside a bind: that bind's source, the path below it, and the mount.
+
+    A runtime makes only some of these, and tasks that start together race to make them.
+    """
+    for index, mount in enumerate(mounts):
+        around = [outer for outer in mounts[:index] if is_within(mount.target, outer.target)]
+        for outer in around:
+            below = posixpath.relpath(mount.target, outer.target)
+            is_itself = mount.source == replace(outer.source, rest=posixpath.join(outer.source.rest, below))
+            if not outer.is_layer and not is_itself and (outer is around[-1] or outer.source.variable == "tmp"):
+                yield outer.source, below, mount
 
 
 def _own(agent: Place) -> Iterator[Mount]:

@@ -10,7 +10,7 @@ from runpack import __version__
 from runpack.files import is_within
 from runpack.plan.header import header_lines
 from runpack.plan.job import Plan, PlannedStep, Request
-from runpack.plan.mounts import FILES_FOLDER
+from runpack.plan.mounts import FILES_FOLDER, nested_points
 from runpack.plan.shell import Code, Place, array, line, quote, with_variables
 from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
@@ -28,7 +28,7 @@ def job_script(plan: Plan, *, interactive: bool = False) -> str:
             "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
             *("", "main() {", "set -e", *_settings(plan), "begin_job"),
             *(["", "# From the site", *map(str.rstrip, request.site.setup)] if request.site.setup else []),
-            *("", *_work(plan), "", *plan.container.preparation, "prepare_tasks"),
+            *("", *_work(plan), "", *plan.container.preparation, *_mount_points(plan), "prepare_tasks"),
             array("container", plan.container.arguments),
             *(text for step in plan.steps for text in _step(step, plan, interactive)),
             *("}", "", _library("job.sh")),
@@ -75,6 +75,12 @@ def _work(plan: Plan) -> Iterator[str]:
         mode, blob = "755" if file.executable else "644", Place("store", file.blob.member)
         yield "    " + line(["unpack_file", f"{FILES_FOLDER}/{index}", mode, blob.word])
     yield from ("}", "unpack_work fill_work")
+
+
+def _mount_points(plan: Plan) -> Iterator[str]:
+    for outer, below, mount in nested_points(plan.mounts):
+        is_folder = mount.is_layer or mount.source.variable in ("tmp", "attempt")
+        yield line(["mount_point", outer.word, below, *([] if is_folder else [mount.source.word])])
 
 
 def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:

@@ -63,7 +63,10 @@ def decide(site: Resources, recipe: Recipe, flags: Flags, image: Image, room: Ro
             f"the image has a GPU build of torch ({image.torch.version}), but no GPUs are asked for",
             "Pass --gpus-per-node N, or set resources.gpus_per_node in the recipe or the site. 0 means CPUs.",
         )
-    shape = Shape(nodes=nodes, gpus_per_node=gpus or 0, procs_per_node=1 if lone else wish.procs_per_node or gpus or 1)
+    procs = wish.procs_per_node
+    if procs == recipe.resources.gpus_per_node and not flags.resources.procs_per_node and gpus:
+        procs = gpus  # the recipe has one process a GPU, so they change together
+    shape = Shape(nodes=nodes, gpus_per_node=gpus or 0, procs_per_node=1 if lone else procs or gpus or 1)
     if room.executor == "allocation" and (nodes > room.nodes or shape.gpus_per_node > room.gpus_per_node):
         raise RunpackError(
             f"the run needs {nodes} node(s) with {shape.gpus_per_node} GPU(s) each, "

@@ -29,6 +29,11 @@ def absolute(text: str | Path, base: Path) -> Path:
     return Path("/" + os.path.normpath(path).lstrip("/"))
 
 
+def hugging_face_home() -> Path:
+    cache = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return Path(os.environ.get("HF_HOME") or f"{cache}/huggingface").expanduser().absolute()
+
+
 def current_folder() -> Path:
     """The current folder by the name that the shell shows, which is the name in the user's own files."""
     shown = os.environ.get("PWD", "")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from runpack.errors import RunpackError
@@ -26,6 +27,7 @@ def resolve(draft: Draft) -> Recipe:
     for location, step in _written_steps(written):
         try:
             line = launch_line.parse(step.command)
+            line = _with_default_config(line, step.launcher or line.launcher or written.launcher)
             steps.append(_step(step, line, written.launcher))
             for key, number in _shape_of(line, draft).items():
                 if shape.setdefault(key, number) != number:
@@ -49,6 +51,14 @@ def _written_steps(written: WrittenRecipe) -> list[tuple[Location, WrittenStep]]
     if written.command:
         return [(("command",), WrittenStep(name="main", command=written.command, launcher=written.launcher))]
     return [(("steps", index, "command"), step) for index, step in enumerate(written.steps)]
+
+
+def _with_default_config(line: LaunchLine, launcher: str | None) -> LaunchLine:
+    """What `accelerate config` wrote is part of the experiment, and a run's home would not have it."""
+    file = hostpath.hugging_face_home() / "accelerate/default_config.yaml"
+    if launcher != "accelerate" or launch_line.option(line.options, "config_file") or not file.is_file():
+        return line
+    return replace(line, options=(*line.options, f"--config_file={file}"))
 
 
 def _step(step: WrittenStep, line: LaunchLine, default_launcher: str | None) -> Step:
@@ -86,7 +96,7 @@ def _shape_of(line: LaunchLine, draft: Draft) -> dict[str, int]:
 
 
 def _accelerate_topology(line: LaunchLine, draft: Draft) -> dict[str, str]:
-    name = launch_line.option(line.options, "config_file") if line.launcher == "accelerate" else None
+    name = launch_line.option(line.options, "config_file")
     # A config's counts describe the machine it was written on, so any count in the recipe beats them.
     if not name or not (file := draft.workdir / name).is_file() or draft.written.resources.gpus_per_node:
         return {}

@@ -6,7 +6,7 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from runpack import signals
@@ -35,7 +35,9 @@ def script_of(prepared: Prepared) -> str:
     return array_script(request, run.record.id, run.folder, {"array": _array(range(size), prepared)})
 
 
-def start(prepared: Prepared, *, echo: Echo | None, reporter: Reporter) -> Run:
+def start(
+    prepared: Prepared, *, echo: Echo | None, reporter: Reporter, on_recorded: Callable[[], None] = lambda: None
+) -> Run:
     """Create the run folder, then submit the run or run it to its end."""
     run = prepared.run
     path = run.folder.path
@@ -45,6 +47,7 @@ def start(prepared: Prepared, *, echo: Echo | None, reporter: Reporter) -> Run:
     with _removed_on_refusal(prepared):
         write(prepared)
         catalog.enlist(run.record.id, run.folder, prepared.home.runs)
+        on_recorded()
         claim_outputs(prepared)
         _announce(prepared, reporter)
         if run.record.executor == "slurm":

@@ -53,8 +53,17 @@ def check_plan(plan: Plan, view: HostView, room: Room, reporter: Reporter) -> No
             reporter.note(f"This is a rehearsal: {shape.nodes} containers on this machine stand for the nodes.")
         if (needed := shape.nodes * shape.gpus_per_node) > room.gpus_per_node:
             reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {room.gpus_per_node}.")
+    for step in plan.steps:
+        has_strategy = step.launcher[:1] == ["accelerate"] and "--multi_gpu" not in step.launcher
+        if has_strategy and shape.world_size > 1 and "ACCELERATE_USE_CPU=true" in step.variables:
+            reporter.warn("on CPUs, accelerate ignores DeepSpeed and FSDP settings, and trains with plain DDP.")
     if not shape.gpus_per_node:
         return
+    if shape.procs_per_node < shape.gpus_per_node and any(step.launcher != "single" for step in plan.rendered.steps):
+        reporter.warn(
+            f"each node has {shape.gpus_per_node} GPUs, but {counted(shape.procs_per_node, 'rank')}. "
+            f"For one a GPU, add --procs-per-node {shape.gpus_per_node}."
+        )
     if shape.procs_per_node > shape.gpus_per_node:
         reporter.warn(f"{shape.procs_per_node} processes a node will share {counted(shape.gpus_per_node, 'GPU')}.")
     wish = merge(request.site.resources, request.recipe.resources, request.flags.resources)

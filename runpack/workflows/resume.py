@@ -113,8 +113,9 @@ def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags
 
 def _continuing(prepared: Prepared, whole: Run, parts: dict[int, Run]) -> Prepared:
     def continued(fresh: Run, earlier: Run) -> Run:
-        kept = {"created": earlier.record.created, "parent": earlier.record.parent}
-        return replace(fresh, record=fresh.record.model_copy(update=kept))
+        renewed = ("executor", "runtime", "flags", "site", "bindings", "runpack_version")
+        changes = {key: getattr(fresh.record, key) for key in renewed}
+        return replace(fresh, record=earlier.record.model_copy(update=changes))
 
     plans = [(continued(run, parts.get(index, whole)), plan) for index, (run, plan) in enumerate(prepared.plans)]
     return replace(prepared, run=continued(prepared.run, whole), plans=plans)

@@ -24,16 +24,8 @@ def command(site: options.Site = None, as_json: options.Json = False) -> None:
     elif not rows:
         reporter.note(f"There are no runs in {home.runs}.")
     else:
-        table = [
-            (
-                r["id"],
-                r["name"],
-                r["state"],
-                r["shape"],
-                r["job_id"] or "-",
-                r["bundle"][:12],
-                outcome.clock(r["created"]),
-            )
-            for r in rows
-        ]
-        terminal.show_table([("RUN", "NAME", "STATE", "SHAPE", "JOB", "BUNDLE", "CREATED"), *table])
+        table = [["RUN", "NAME", "STATE", "SHAPE", "JOB", "BUNDLE", "CREATED"]]
+        for row in rows:
+            plain = [row[key] or "-" for key in ("id", "name", "state", "shape", "job_id")]
+            table.append([*plain, row["bundle"][:12], outcome.clock(row["created"])])
+        terminal.show_table(table)
