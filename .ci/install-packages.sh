@@ -6,6 +6,7 @@ packages=(
     slurmctld slurmd slurm-client munge iproute2 # the cluster
     python3-venv                                 # an interpreter that the ordinary user can read
     g++ python3-dev libibverbs1 ibverbs-providers ca-certificates # what a host image takes along
+    docker.io docker-registry mmdebstrap fuse2fs # images from other sources, and Docker as a runtime
     git git-lfs make
 )
 

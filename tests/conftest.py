@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.stack import account, tools, workspace, workstation
+from tests.stack import account, engine, tools, workspace, workstation
 from tests.stack.cluster import NODES, VARIABLE, attached_or_started
 from tests.stack.system import IS_ROOT, area
 from tests.stack.user import User
@@ -58,6 +58,27 @@ def cluster():
         pytest.skip("the Slurm cluster is made of namespaces and cgroups, which need root")
     with attached_or_started() as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def old_singularity():
+    return tools.old_singularity()
+
+
+@pytest.fixture(scope="session")
+def docker_engine(_session_folder):
+    if not IS_ROOT:
+        pytest.skip("the Docker engine needs root")
+    with engine.engine(_session_folder) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def registry(_session_folder):
+    if not IS_ROOT:
+        pytest.skip("the registry's host is made of namespaces, which need root")
+    with engine.registry(_session_folder) as address:
+        yield address
 
 
 @pytest.fixture

@@ -1,11 +1,15 @@
 """Programs for the ordinary user. The slow ones are built once and found again by their requirements."""
 
+import asyncio
 import hashlib
 import inspect
+import platform
 import shutil
 import sys
 from pathlib import Path
 from string import Template
+
+import rattler
 
 from runpack import apptainer as runtime
 from tests.stack.system import CHECKOUT, FILES, IS_ROOT, area, call, locked
@@ -17,11 +21,42 @@ else:
 
 # Root's own interpreter may be inside its home, where the ordinary user cannot read it.
 PYTHON = Path("/usr/bin/python3" if IS_ROOT else sys._base_executable)
+_APT_SOURCES = ("/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list")
 
 
 def apptainer():
     prefix = _cached("apptainer", inspect.getsource(runtime.install), runtime.install)
     return runtime.Apptainer(prefix / "bin/singularity")
+
+
+def old_singularity():
+    """The folder for PATH that holds Singularity 3.8."""
+    wanted = "singularity=3.8"
+
+    async def install(prefix):
+        records = await rattler.solve(["conda-forge"], [wanted], virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=False)
+
+    return _cached("singularity", wanted, lambda prefix: asyncio.run(install(prefix))) / "bin"
+
+
+def debian_root():
+    """A tar of Debian with Python and pip, from this machine's own package sources. It trusts the same certificates."""
+    options = [
+        "--variant=apt",
+        "--include=python3,python3-pip,python3-venv,ca-certificates",
+        *(f"--dpkgopt=path-exclude=/usr/share/{name}/*" for name in ("doc", "locale", "man")),
+        "--customize-hook=sync-in /usr/local/share/ca-certificates /usr/local/share/ca-certificates",
+        '--customize-hook=chroot "$1" update-ca-certificates',
+    ]
+    release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    sources = next(filter(Path.exists, map(Path, _APT_SOURCES)))
+
+    def build(folder):
+        folder.mkdir()
+        call("mmdebstrap", *options, release, folder / "root.tar", sources)
+
+    return _cached("debian", repr([options, release]), build) / "root.tar"
 
 
 def train_venv():

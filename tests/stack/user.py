@@ -4,7 +4,7 @@ import os
 import re
 import signal
 import subprocess
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tests.stack import account
@@ -24,6 +24,7 @@ class User:
             "PATH": path,
             "USER": account.NAME,
             "LANG": "C.UTF-8",
+            "DOCKER_HOST": f"unix://{folder}/no-engine",  # never the machine's own
             "RUNPACK_HOME": str(account.make_folder(folder / "runpack-home")),
             **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},
             **{f"GIT_{role}_EMAIL": "test@example.invalid" for role in ("AUTHOR", "COMMITTER")},
@@ -87,6 +88,22 @@ class User:
 
     def use_own_store(self):
         self._store.unlink()
+
+    @contextmanager
+    def without(self, device):
+        """Meanwhile, on this user's host, the device is one that only root can open."""
+        closed = self.dir / "closed-device"
+        closed.touch(mode=0o600)
+        with self.mounted(device, "--bind", closed):
+            yield
+
+    @contextmanager
+    def mounted(self, target, *arguments):
+        self._host.call("mount", *arguments, target)
+        try:
+            yield
+        finally:
+            self._host.call("umount", target)
 
     def command_line(self, argv, cwd=None):
         """What to start so that this user runs `argv`. Each of the programs execs the next."""
