@@ -56,7 +56,9 @@ def split(tree: Tree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
     for path in sorted(tree.entries)[1:]:
         entry = tree.entries[path]
         top = tops[path.rpartition("/")[0]]
-        parts[top].entries[path[len(top) :].lstrip("/")] = entry
+        # A mount point that the base has is not made again inside a bind that covers it, such as the code's.
+        if top != "/" or path not in parts:
+            parts[top].entries[path[len(top) :].lstrip("/")] = entry
         if isinstance(entry, Folder):
             tops[path] = path if path in parts else top
     return list(parts.values())
