@@ -18,8 +18,10 @@ INJECTING_VARIABLES = re.compile(
     r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH|MOUNT|OVERLAY|OVERLAYIMAGE|HOME|ENV_FILE|PWD|CWD"
     r"|CONTAIN|CONTAINALL|COMPAT|FAKEROOT|NV|ROCM|WRITABLE|WRITABLE_TMPFS))"
 )
+# Of the host, a container gets only what is mounted by name.
+ISOLATION = ("--cleanenv", "--no-home", "--no-mount", "tmp,cwd", "--pwd", "/")
 _ALL_CAPABILITIES = (1 << 38) - 1
-_SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
+SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,24 @@ class Apptainer:
     @property
     def exec_options(self) -> tuple[str, ...]:
         """What `exec` needs on this host, whatever it runs."""
-        return ("--userns",) if _is_limited_root() else ()
+        return ("--userns",) if is_limited_root() else ()
 
     def environment(self) -> dict[str, str]:
         """For running it: its own helpers in reach, and nothing that would leak into a container."""
         env = {name: value for name, value in os.environ.items() if not INJECTING_VARIABLES.fullmatch(name)}
         return env | {"PATH": f"{self.program.parent}:{env.get('PATH', os.defpath)}"}
 
-    def tool(self, name: str) -> Path:
-        """A helper such as mksquashfs. The runtime's own copy wins, since it is the one that fits."""
-        prefix = self.program.resolve().parent.parent
-        folders = [prefix / "libexec/apptainer/bin", prefix / "bin", default_prefix() / "bin"]
-        search = [*map(str, folders), os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"]
-        if found := shutil.which(name, path=":".join(search)):
-            return Path(found)
-        raise RunpackError(f"{name} is not on this machine", "Install it without root: runpack setup --force")
+    @property
+    def prefix(self) -> Path:
+        return self.program.resolve().parent.parent
+
+    def version(self) -> str:
+        """Such as "apptainer version 1.4.5"."""
+        return process.run([self.program, "--version"], env=self.environment()).text.strip()
+
+    def offers(self, command: str, option: str) -> bool:
+        usage = process.run([self.program, command, "--help"], env=self.environment()).text
+        return f" {option} " in usage
 
 
 def default_prefix() -> Path:
@@ -53,6 +58,7 @@ def default_prefix() -> Path:
 
 def find(name: str | None = None) -> Apptainer | None:
     """The runtime called `name`, or else the first on PATH, or else the one that `setup` installed."""
+    name = None if name == "singularity" else name  # it names the family, as Apptainer answers to it too
     for search in (None, str(default_prefix() / "bin")):
         for candidate in [name] if name else ["singularity", "apptainer"]:
             if found := shutil.which(candidate, path=search):
@@ -63,7 +69,11 @@ def find(name: str | None = None) -> Apptainer | None:
 def require(name: str | None = None) -> Apptainer:
     if runtime := find(name):
         return runtime
-    raise RunpackError(f"no container runtime: {name or 'apptainer or singularity'} is not on PATH", _SETUP_HINT)
+    raise missing(name)
+
+
+def missing(name: str | None) -> RunpackError:
+    return RunpackError(f"no container runtime: {name or 'apptainer or singularity'} is not on PATH", SETUP_HINT)
 
 
 def install(prefix: Path) -> Apptainer:
@@ -89,7 +99,7 @@ def install(prefix: Path) -> Apptainer:
     return runtime
 
 
-def _is_limited_root() -> bool:
+def is_limited_root() -> bool:
     """Root in a VM or a pod often lacks a capability that the runtime insists on passing along."""
     if os.geteuid():
         return False

@@ -27,8 +27,10 @@ class Torch(Model):
 
 class Image(Model):
     source: str  # as the recipe named it
+    resolved: str | None = None  # the digests that its tags stood for at build time
     architecture: str  # as `uname -m` prints it
     base: Blob  # a SIF
+    base_compression: str | None = "zstd"  # as that of every layer; None where the SIF is not one plain SquashFS
     layers: tuple[Layer, ...] = ()
     python: AbsolutePath
     python_version: str

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import struct
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.errors import RunpackError
 
@@ -20,7 +21,15 @@ _HEADER = struct.Struct("<32s10s3s3s16s8q")
 # and for a partition: file system, role, CPU.
 _DESCRIPTOR = struct.Struct("<i?3I7q128s2i376s")
 _PARTITION, _FIRST_GROUP, _SQUASHFS, _ROOT_FILE_SYSTEM = 0x4004, 0xF0000001, 1, 2
+_OVERLAY = 4
+_SUPERBLOCK = struct.Struct("<4s16xH")  # of SquashFS: magic, compression
+_COMPRESSIONS = {1: "gzip", 2: "lzma", 3: "lzo", 4: "xz", 5: "lz4", 6: "zstd"}
 _CPU_CODES = {"x86_64": b"02", "aarch64": b"04", "ppc64le": b"06", "s390x": b"11", "riscv64": b"12"}
+
+
+class Root(NamedTuple):
+    offset: int
+    compression: str
 
 
 def write_header(file: Path, architecture: str) -> None:
@@ -43,3 +52,29 @@ def check(file: Path) -> None:
         raise RunpackError(f"{file} is not a SIF image", "Make one with: apptainer build image.sif SOURCE")
     if file.stat().st_size < data_offset + data_size:
         raise RunpackError(f"{file} is cut short", "Copy or build it again.")
+
+
+def find_root(file: Path) -> Root | None:
+    """None unless one plain SquashFS is all that runs: it may be ext3, be encrypted or have an overlay."""
+    with file.open("rb") as stream:
+        *_, count, descriptors, _, _, _ = _HEADER.unpack(stream.read(_HEADER.size))
+        stream.seek(descriptors)
+        offsets = {}
+        for _ in range(count):
+            kind, used, _, _, _, offset, *_, role, _ = _DESCRIPTOR.unpack(stream.read(_DESCRIPTOR.size))
+            if used and kind == _PARTITION:
+                offsets[role] = offset
+        if _ROOT_FILE_SYSTEM not in offsets or _OVERLAY in offsets:
+            return None
+        stream.seek(offsets[_ROOT_FILE_SYSTEM])
+        magic, code = _SUPERBLOCK.unpack(stream.read(_SUPERBLOCK.size))
+    return Root(offsets[_ROOT_FILE_SYSTEM], _COMPRESSIONS.get(code, "unknown")) if magic == b"hsqs" else None
+
+
+def require_root(file: Path) -> Root:
+    if root := find_root(file):
+        return root
+    raise RunpackError(
+        f"cannot unpack {file}: it is encrypted, holds an ext3 file system or has an overlay inside",
+        "Make a plain image of it, and build the bundle from that: apptainer build plain.sif IMAGE",
+    )

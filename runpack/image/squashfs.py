@@ -10,6 +10,7 @@ import contextlib
 import fcntl
 import os
 import re
+import shutil
 import struct
 from pathlib import Path
 from typing import IO
@@ -35,31 +36,37 @@ _NAME_SIZE = 100
 _HEADER = struct.Struct("100s8s8s8s12s12s8sc100s8s247x")
 
 
-def find_mksquashfs(runtime: apptainer.Apptainer) -> Path:
-    for program in (runtime.tool("mksquashfs"), apptainer.default_prefix() / "bin/mksquashfs"):
-        banner = process.run([program, "-version"], check=False).text if program.exists() else ""
-        version = re.search(r"version (\d+)\.(\d+)", banner)
-        if version and (int(version[1]), int(version[2])) >= _READS_TAR_SINCE:
-            return program
-    raise RunpackError(
-        "this machine's mksquashfs is older than 4.5",
-        "Install a newer one without root: runpack setup --force",
-    )
+def find_tool(name: str, runtime: apptainer.Apptainer | None) -> Path:
+    """mksquashfs or unsquashfs, new enough. The runtime's own copy wins, since it is the one that fits."""
+    folders = [runtime.prefix / "libexec/apptainer/bin", runtime.prefix / "bin"] if runtime else []
+    folders += [apptainer.default_prefix() / "bin", *map(Path, os.get_exec_path()), Path("/usr/sbin"), Path("/sbin")]
+    for folder in folders:
+        if program := shutil.which(name, path=folder):
+            version = re.search(r"version (\d+)\.(\d+)", process.run([program, "-version"], check=False).text)
+            if version and (int(version[1]), int(version[2])) >= _READS_TAR_SINCE:
+                return Path(program)
+    raise RunpackError(f"this machine has no {name} 4.5 or newer", "Install one without root: runpack setup --force")
+
+
+def unpack(unsquashfs: Path, file: Path, target: Path, *only: str, offset: int = 0) -> None:
+    """All of `file`, or `only` those paths, as files that their owner can read and delete."""
+    # Devices are left out, since only root may make them. A failed write is still an error.
+    options = ("-quiet", "-no-progress", "-no-xattrs", "-no-exit-code", "-force", "-processors", _threads())
+    hint = f"Check that {file} is a whole SquashFS image, and that there is room in {target.parent}."
+    process.run([unsquashfs, *options, "-offset", str(offset), "-dest", target, file, *only], hint=hint)
+    process.run(["chmod", "-R", "u+rwX,a-s", target])
+
+
+def pack_folder(mksquashfs: Path, folder: Path, output: Path, compression: str, *, offset: int = 0) -> None:
+    options = ("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-all-root", "-no-xattrs", "-mem", "256M")
+    method = ("-comp", compression, "-Xcompression-level", "3", "-processors", _threads())
+    hint = f"Check that there is room in {output.parent}."
+    process.run([mksquashfs, folder, output, *options, *method, "-offset", str(offset)], hint=hint)
 
 
 def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, offset: int = 0) -> None:
     """`entries` has paths relative to the top, and every folder on the way."""
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-    argv: process.Argv = [
-        mksquashfs,
-        "-",
-        output,
-        *_OPTIONS,
-        "-processors",
-        str(threads),
-        "-offset",
-        str(offset),
-    ]
+    argv: process.Argv = [mksquashfs, "-", output, *_OPTIONS, "-processors", _threads(), "-offset", str(offset)]
     env = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
     with output.with_suffix(".log").open("w+b") as log:
         child = process.start(argv, env=env, stdin=process.PIPE, stdout=log, stderr=log)
@@ -79,6 +86,10 @@ def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, 
                 f"mksquashfs failed with status {child.returncode}: {os.fsdecode(log.read()).strip()}",
                 f"Check that {output.parent.parent} has room. RUNPACK_HOME moves the store.",
             )
+
+
+def _threads() -> str:
+    return str(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
 
 
 def _write_tar(stream: IO[bytes], entries: Entries, advance: Advance) -> None:

@@ -24,7 +24,7 @@ class Packer:
         self._request = request
         self._bytecode = bytecode
         self._salt = salt
-        self._mksquashfs = squashfs.find_mksquashfs(request.runtime)
+        self._mksquashfs = squashfs.find_tool("mksquashfs", request.runtime)
 
     def pack(self, parts: Sequence[Part]) -> tuple[Blob, tuple[Layer, ...]]:
         """The base and the layers."""

@@ -1,0 +1,32 @@
+#!/bin/bash
+# shellcheck disable=SC2154
+# Sets `images` to a node-local folder with the named parts of the store in it, or else to the store.
+stage_image() {
+    local each_node=()
+    images=$1/runpack-images-$UID
+    shift
+    [[ $executor == local ]] || each_node=(srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1)
+    "${each_node[@]}" bash -c "$(declare -f say stage_on_node); stage_on_node \"\$@\"" \
+        runpack-stage "$store" "$images" "$@" </dev/null && return
+    say "warning: could not copy the image to $images on every node, so the job reads it from the store"
+    images=$store
+}
+
+# A list of sizes stands beside each whole copy, so one that a cleaner has thinned out is made again.
+stage_on_node() {
+    local store=$1 images=$2 part copy
+    shift 2
+    mkdir -p "${images%/*}" && (umask 077 && mkdir -p "$images") && [[ -O $images && ! -L $images ]] || return 1
+    exec 9>"$images/lock" && flock 9 || return 1
+    for part; do
+        copy=$images/$part
+        find "$copy" ! -type d -printf '%s\n' 2>/dev/null | cmp -s - "$copy.sizes" && continue
+        say "copying ${part##*/} to $images on $(uname -n)"
+        rm -rf "$copy" "$copy.sizes"
+        if ! { mkdir -p "${copy%/*}" && cp -a "$store/$part" "$copy" && touch "$copy" &&
+            find "$copy" ! -type d -printf '%s\n' >"$copy.sizes"; }; then
+            rm -rf "$copy" "$copy.sizes"
+            return 1
+        fi
+    done
+}
