@@ -118,6 +118,11 @@ def cluster_name() -> str | None:
     return os.environ.get("SLURM_CLUSTER_NAME") or _setting("ClusterName")
 
 
+def describe() -> str | None:
+    version = _setting("SLURM_VERSION")
+    return version and f"{version}, cluster {cluster_name()}"
+
+
 def max_array_size() -> int:
     return int(_setting("MaxArraySize") or _DEFAULT_MAX_ARRAY_SIZE)
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from runpack.errors import RunpackError
-from runpack.recipe import launch_line, template, yamlfile
+from runpack.recipe import hostpath, launch_line, template, yamlfile
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Config, Recipe, Step
 from runpack.recipe.launch_line import LaunchLine

@@ -37,7 +37,7 @@ def check_places(folder: RunFolder, store: Path, executor: Executor, reporter: R
                 f"the {what} {str(path)!r} has a comma, a quote, a backslash or a control character in its path",
                 "Slurm or the container runtime would misread it. Choose another with --run-dir or RUNPACK_HOME.",
             )
-        if executor != "local" and _is_node_local(path):
+        if executor != "local" and is_node_local(path):
             reporter.warn(
                 f"compute nodes probably cannot see the {what} {path}. "
                 "Set RUNPACK_HOME, or `store` and `runs` in a site file, to a shared file system."
@@ -80,7 +80,7 @@ def check_plan(plan: Plan, view: HostView, room: Room, reporter: Reporter) -> No
         )
 
 
-def _is_node_local(path: Path) -> bool:
+def is_node_local(path: Path) -> bool:
     real = os.path.realpath(path)
     return any(is_within(real, folder) for folder in _NODE_LOCAL_FOLDERS) or file_system_of(real) in _NODE_LOCAL_TYPES
 
