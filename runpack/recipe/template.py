@@ -17,7 +17,7 @@ from runpack.recipe.values import SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
 LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp")
-MAX_LENGTH = 1_000_000  # of any text or list that an expression makes
+MAX_LENGTH = 2_000_000  # of any value that an expression makes; also about all that a command line can hold
 MAX_EXPRESSION = 2_000
 
 Names = Mapping[str, Any]
@@ -72,7 +72,7 @@ def render(template: str, names: Names) -> str:
     if "${{" not in template:
         return template
     expressions_in(template)
-    return EXPRESSION.sub(fill, template)
+    return str(_within_limit(EXPRESSION.sub(fill, template)))
 
 
 def render_words(templates: tuple[str, ...], names: Names) -> list[str]:
@@ -122,7 +122,7 @@ def _value_of(expression: str, names: Names) -> Any:
     try:
         if unknown := sorted(used - names.keys()):
             raise RunpackError(f'"{unknown[0]}" is not defined', suggest(unknown[0], names))
-        return _settled(function({name: names[name] for name in used}))
+        return _within_limit(_settled(function({name: names[name] for name in used})))
     except RunpackError as error:
         raise RunpackError(f"${{{{{expression}}}}}: {error.message}", error.hint) from None
     except (
@@ -134,6 +134,21 @@ def _value_of(expression: str, names: Names) -> Any:
         ValueError,
     ) as error:
         raise RunpackError(f"${{{{{expression}}}}}: {error}") from None
+
+
+def _within_limit(value: Any) -> Any:
+    """Params can build on one another, so a few lines could double a value for ever."""
+    if _size(value) > MAX_LENGTH:
+        raise RunpackError(f"a value comes out larger than {MAX_LENGTH:,} characters or items")
+    return value
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, dict | list):
+        return sum(10 + _size(item) for item in (value.values() if isinstance(value, dict) else value))
+    if isinstance(value, int) and value.bit_length() > 1024:
+        return MAX_LENGTH + 1
+    return len(value) if isinstance(value, str) else 1
 
 
 def _settled(value: Any) -> Any:

@@ -1,0 +1,59 @@
+"""Data-parallel training that saves on a signal and goes on from its checkpoint.
+
+With PAUSES=10,20 it waits at those steps for the signal, so that a test decides when time runs out.
+"""
+
+import hashlib
+import os
+import signal
+import socket
+import sys
+import time
+
+import torch
+import torch.distributed as dist
+
+signals = []
+pid = os.getpid()
+
+
+def on_signal(_number, _frame):
+    signals.append(time.time())
+    print(f"signal reached {'rank' if os.getpid() == pid else 'a data loader of'} {os.environ['RANK']}")
+
+
+signal.signal(signal.SIGUSR1, on_signal)
+dist.init_process_group("gloo")
+rank, checkpoint = dist.get_rank(), os.environ["RUNPACK_OUTPUT"] + "/checkpoint.pt"
+pauses = [int(step) for step in os.environ.get("PAUSES", "").split(",") if step]
+
+torch.manual_seed(0)
+model = torch.nn.Linear(4, 1)
+optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
+first = 0
+if os.path.exists(checkpoint):
+    first, weights, moments = torch.load(checkpoint)
+    model.load_state_dict(weights)
+    optimizer.load_state_dict(moments)
+
+batches = torch.randn(30, dist.get_world_size(), 8, 4)[first:, rank]
+loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=1)
+for step, batch in enumerate(loader, start=first):
+    if step in pauses and step != first:
+        print(f"rank {rank} on {socket.gethostname()} waits at step {step}")
+        while not signals:
+            time.sleep(0.05)
+        time.sleep(1)  # a second signal would arrive in this time
+        if rank == 0:
+            torch.save((step, model.state_dict(), optimizer.state_dict()), checkpoint)
+        dist.barrier()
+        sys.exit(0)
+    optimizer.zero_grad()
+    (model(batch)[:, 0] - batch.sum(1)).square().mean().backward()
+    for parameter in model.parameters():
+        dist.all_reduce(parameter.grad)
+    optimizer.step()
+
+digest = hashlib.sha256(repr([parameter.tolist() for parameter in model.parameters()]).encode())
+print(f"world={dist.get_world_size()} weights={digest.hexdigest()[:16]}")
+dist.destroy_process_group()

@@ -1,0 +1,166 @@
+"""Inputs, outputs, mounts, and the paths that nobody declared."""
+
+import json
+
+COPY = """
+import os, sys
+*sources, target = sys.argv[1:]
+os.makedirs(os.path.dirname(target) or ".", exist_ok=True)
+with open(target, "a") as file:
+    file.write("".join(open(source).read() for source in sources))
+"""
+
+
+def test_each_run_has_its_own_output_behind_the_path_that_the_program_sees(lab):
+    user = lab.user
+    user.write("data/rows", "rows")
+    user.write("moved/rows", "moved")
+    lab.project(
+        f"command: main.py {user.dir}/data/rows {user.dir}/exp/result\n"
+        "inputs: {data: ../data}\noutputs: {exp: ../exp}",
+        main=COPY,
+    ).build()
+
+    first, second = lab.run(), lab.run("--path", "data=moved")
+    lab.run("--path", "exp=in-place")
+
+    assert (first.folder / "output/exp/result").read_text() == "rows"
+    assert (second.folder / "output/exp/result").read_text() == "moved"
+    assert (user.dir / "in-place/result").read_text() == "rows"
+    assert not (user.dir / "exp").exists()
+
+
+def test_an_input_is_read_only_and_the_failure_says_so(lab):
+    lab.user.write("data/rows", "rows")
+    lab.project("command: main.py ${{ data }}/cache\ninputs: {data: ../data}", main=COPY).build()
+
+    run = lab.run(check=False)
+
+    assert run.status()["cause"] == "write_to_input"
+    assert "inputs are read-only" in run.result.stderr
+    assert not (lab.user.dir / "data/cache").exists()
+
+
+def test_a_mount_is_shared_by_runs_and_expands_home_and_variables(lab):
+    recipe = "command: main.py ${{ data }} ${{ cache }}/all\ninputs: {data: ~/rows}\nmounts: {cache: $SCRATCH/cache}"
+    lab.user.write("home/rows", "x")
+    lab.project(recipe, main=COPY).build(env={"SCRATCH": lab.user.dir})
+
+    lab.run(), lab.run()
+
+    assert (lab.user.dir / "cache/all").read_text() == "xx"
+
+
+def test_undeclared_paths_behave_as_with_no_container(lab):
+    user = lab.user
+    user.write("plain/rows", "plain ")
+    user.write("corpora/corpus.bin", "prefix ")
+    user.write("by-config/rows", "config ")
+    user.write("by-variable/rows", "variable ")
+    user.write("raw/rows", "linked ")
+    user.run("mkdir", "results", "links")
+    user.run("ln", "-s", "../raw/rows", "links/rows")
+    lab.project(
+        main="""
+        import json, os, sys
+        options = dict(word.split("=") for word in sys.argv[1:])
+        sources = [options["--data"] + "/rows", options["corpus"] + ".bin", os.environ["MORE"] + "/rows"]
+        sources += [json.load(open(options["--config"]))["data"] + "/rows", options["--links"] + "/rows"]
+        os.makedirs(options["--out"])
+        open(options["--out"] + "/all", "w").write("".join(open(path).read() for path in [*sources, "data/rows"]))
+        open("local.txt", "w").write("stays in work")
+        """,
+        **{".gitignore": "data/\n", "config.json": json.dumps({"data": f"{user.dir}/by-config"})},
+    )
+    user.write(lab.root / "data/rows", "ignored")
+    built = lab.build(
+        *("--env", f"MORE={user.dir}/by-variable", "--", "main.py", "--data=../plain", "--config=config.json"),
+        *(f"corpus={user.dir}/corpora/corpus", f"--links={user.dir}/links", f"--out={user.dir}/results/new/deep"),
+    )
+    assert not (user.dir / "results/new").exists()
+
+    run = lab.run()
+
+    assert (user.dir / "results/new/deep/all").read_text() == "plain prefix variable config linked ignored"
+    assert (run.folder / "work/project/local.txt").read_text() == "stays in work"
+    assert not (lab.root / "local.txt").exists()
+    assert f"{user.dir}/plain (in place and writable" in built.stderr
+    assert f"(missing; reached through {user.dir}/results" in built.stderr
+
+
+def test_a_symlink_in_the_checkout_leads_to_its_data(lab):
+    lab.user.write("scratch/rows", "rows")
+    lab.project(main=COPY)
+    lab.user.run("ln", "-s", lab.user.dir / "scratch", lab.root / "data")
+    lab.build("--", "main.py", "data/rows", "${{ output }}/copy")
+
+    assert (lab.run().folder / "output/copy").read_text() == "rows"
+
+
+def test_a_path_that_only_the_runs_flags_name_is_mounted(lab):
+    rows = lab.user.write("later/rows", "rows")
+    lab.project(main=COPY).build("--", "main.py")
+
+    assert (lab.run("--", rows, "/runpack/output/copy").folder / "output/copy").read_text() == "rows"
+
+
+def test_a_named_path_that_is_gone_stops_the_run_but_an_unnamed_ignored_one_only_warns(lab):
+    user = lab.user
+    user.write("named/rows", "rows")
+    user.run("mkdir", "results")
+    lab.project(main=COPY, **{".gitignore": "extra/\n"})
+    user.write(lab.root / "extra/file.bin", "")
+    lab.build("--", "main.py", user.dir / "named/rows", user.dir / "results/copy")
+    user.run("rm", "-r", lab.root / "extra")
+    user.run("mv", "named", "moved")
+
+    assert "--path rows=NEW_PATH" in lab.refusal()
+    assert "extra is not on this machine" in lab.run("--path", "rows=moved/rows").result.stderr
+    assert (user.dir / "results/copy").read_text() == "rows"
+    user.run("rm", "-r", "results")
+    assert f"the folder for {user.dir}/results/copy is missing" in lab.refusal("--path", "rows=moved/rows")
+
+
+def test_two_live_runs_cannot_write_into_one_folder(slurm_lab):
+    slurm_lab.project("command: probe.py\noutputs: {exp: exp}").build()
+    first = slurm_lab.submit("--path", "exp=shared", "--sbatch=--hold")
+
+    assert f"run {first.status()['id']} is writing to" in slurm_lab.refusal("--path", "exp=shared")
+    slurm_lab.user.runpack("cancel", first.folder)
+    first.await_end()
+    assert slurm_lab.run("--path", "exp=shared").probes()
+
+
+def test_from_continues_another_runs_outputs_with_new_code_and_leaves_them_unchanged(lab):
+    program = """
+    for path in ("/runpack/output/log", "exp/log", "beside-the-code"):
+        open(path, "a").write("{}")
+    """
+    lab.project("command: main.py\noutputs: {exp: exp}", main=program.format("old ")).build()
+    first = lab.run()
+    lab.user.write(lab.root / "main.py", program.format("new").replace("\n    ", "\n"))
+    lab.build()
+
+    second = lab.run("--from", first.status()["id"][:6])
+
+    for path in ("output/log", "output/exp/log", "work/project/beside-the-code"):
+        assert (first.folder / path).read_text() == "old "
+        assert (second.folder / path).read_text() == "old new"
+    assert second.status()["parent"] == first.status()["id"]
+
+
+def test_a_step_cannot_swap_its_output_for_a_host_folder(lab):
+    lab.user.write("private/notes", "private")
+    lab.project(
+        """
+        outputs: {exp: exp}
+        steps:
+          - {name: swap, command: [bash, -c, 'cd $RUNPACK_OUTPUT && mv exp old && ln -s ../../private exp']}
+          - {name: read, command: cat exp/notes}
+        """
+    ).build()
+
+    run = lab.run(check=False)
+
+    assert run.result.returncode != 0
+    assert "private" not in run.log.split()

@@ -1,0 +1,74 @@
+"""Secrets reach the job through the environment, and appear nowhere else."""
+
+from pathlib import Path
+
+VALUE = "s3cr3t-" + "v4lu3-0f-7h3-k3y"
+WAITS = """
+import hashlib, os, time
+print("got", *(hashlib.md5(os.environ[name].encode()).hexdigest()[:6] for name in ("MY_KEY", "HF_TOKEN", "FROM_FILE")))
+while not os.path.exists("go"):
+    time.sleep(0.1)
+"""
+
+
+def test_no_value_is_in_the_bundle_script_record_dry_run_or_process_list(slurm_lab):
+    user, env = slurm_lab.user, {"MY_KEY": VALUE}
+    slurm_lab.project("command: main.py\nsecrets: [MY_KEY, FROM_FILE]", main=WAITS)
+    user.write(slurm_lab.root / ".env", f"MY_KEY={VALUE}")
+    built = slurm_lab.build(env=env)
+    user.write("token", f"{VALUE}\n")
+    flags = ["--site", slurm_lab.site("secrets: {FROM_FILE: token}"), "--env", f"HF_TOKEN={VALUE}"]
+    script = slurm_lab.script(*flags, env=env)
+
+    run = slurm_lab.submit(*flags, env=env)
+    run.await_log("got ")
+    commands = [line for path in Path("/proc").glob("[0-9]*/cmdline") if (line := _read(path))]
+    user.write(run.folder / "work/project/go", "")
+    run.await_end()
+
+    assert len(set(run.log.split()[1:4])) == 1
+    assert "left out" in built.stderr and ".env" in built.stderr
+    files = [slurm_lab.bundle, *(path for path in run.folder.rglob("*") if path.is_file())]
+    assert not [path for path in files if VALUE.encode() in path.read_bytes()]
+    assert not [command for command in commands if VALUE.encode() in command]
+    assert VALUE not in script + run.result.stderr
+
+
+def test_a_missing_secret_or_one_passed_as_an_argument_is_refused(lab):
+    lab.project("command: probe.py\nsecrets: [MY_KEY]").build()
+
+    assert "the secret MY_KEY is not set" in lab.refusal()
+    message = lab.refusal("--", f"--key={VALUE}", env={"MY_KEY": VALUE})
+    assert "would be written to disk" in message and VALUE not in message
+
+
+def test_a_credential_in_the_code_or_the_recipe_stops_the_build_until_allowed(lab):
+    token = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3h"
+    lab.project(main=f"import os\nTOKEN = '{token}'\n")
+
+    in_code = lab.build("--", "main.py", check=False)
+    in_recipe = lab.build("--env", f"SERVICE_TOKEN={VALUE}", "--", "probe.py", check=False)
+
+    assert in_code.returncode == in_recipe.returncode == 2
+    assert "main.py:2" in in_code.stderr and "--allow-secrets" in in_code.stderr and token not in in_code.stderr
+    assert "--secret SERVICE_TOKEN" in in_recipe.stderr and VALUE not in in_recipe.stderr
+    assert not lab.bundle.exists()
+    lab.build("--allow-secrets", "--", "main.py")
+
+
+def test_build_names_the_shells_variables_that_look_as_if_they_matter(lab):
+    shell = {"NCCL_DEBUG": "INFO", "WANDB_MODE": "offline", "WANDB_API_KEY": VALUE, "EDITOR": "vi"}
+
+    said = lab.project().build("--", "probe.py", env=shell).stderr
+    env = lab.run(env=shell).probes()[0]["env"]
+
+    assert "variables NCCL_DEBUG: left out" in said and "variables WANDB_MODE: frozen" in said
+    assert "variables WANDB_API_KEY: left out; to pass one, use --secret" in said and "EDITOR" not in said
+    assert {name: env[name] for name in shell if name in env} == {"WANDB_MODE": "offline"}
+
+
+def _read(path):
+    try:
+        return path.read_bytes()
+    except OSError:
+        return b""
