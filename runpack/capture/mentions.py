@@ -14,7 +14,10 @@ from runpack.recipe import hostpath
 _OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
 _PIECE = re.compile(r"""[^\s,:;='"()\[\]{}<>|&]+""")
 _URL = re.compile(r"\w+://\S*")
-_CONFIG_VALUE = re.compile(r""""((?:[^"\\\n]|\\.)*)"(?!\s*:)|'([^'\n]*)'|[:=-][ \t]+([^\s"'#][^\n#]*)|=([^\s"'#]+)""")
+_CONFIG_TEXT = re.compile(
+    r""""(?P<double>(?:[^"\\\n]|\\.)*)"(?P<key>\s*:)?|'(?P<single>[^'\n]*)'|#.*|(?P<bare>[^"'#\n]+)"""
+)
+_CONFIG_KEY = re.compile(r"^(- +)*([\w.-]+(:(\s+|$)|\s*=\s*))?")
 _INTERPOLATION = re.compile(r"[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
 _MAX_CONFIGS = 200
 
@@ -32,9 +35,13 @@ def in_words(words: Iterable[str], workdir: Path) -> Iterator[Path]:
 
 
 def in_config(text: str, workdir: Path) -> Iterator[Path]:
-    lines = (line for line in text.splitlines() if not line.lstrip().startswith("#"))
-    values = ("".join(groups).strip() for line in lines for groups in _CONFIG_VALUE.findall(line))
-    return in_words((re.sub(r"^[\w.-]+:\s+", "", value) for value in values), workdir)
+    """The values of YAML, JSON, TOML and their like. No parser is needed, as a false find is a missing file."""
+    values = (
+        found["double"] or found["single"] or _CONFIG_KEY.sub("", (found["bare"] or "").strip())
+        for found in _CONFIG_TEXT.finditer(text)
+        if not found["key"]
+    )
+    return in_words(values, workdir)
 
 
 def through_configs(paths: Iterable[Path], workdir: Path) -> list[Path]:

@@ -20,6 +20,7 @@ _KEPT = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTIT
 _OF_ANOTHER_JOB = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)_.*")
 _GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
 _ALLOCATION = re.compile(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
+_HOPELESS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
 _REFUSALS = {
     "Invalid partition|invalid partition": "That partition does not exist. `sinfo -s` lists them.",
     "Invalid account": "Give an account that may use the partition: resources.account in your site file.",
@@ -29,9 +30,11 @@ _REFUSALS = {
     "Node count specification|More processors requested|PartitionNodeLimit": "The partition has fewer nodes or "
     'CPUs than that. `sinfo -o "%P %D %c"` lists them.',
     "Memory specification": 'No node has that much memory. `sinfo -o "%P %m"` lists it.',
-    "node configuration is not available|CPU count per node": "No node has that many GPUs or CPUs, or that much "
-    'memory. `sinfo -o "%P %D %c %m %G"` lists what there is.',
-    "time limit is invalid|Invalid --time": 'The time is over the limit. `sinfo -o "%P %l"` lists the limits.',
+    "node configuration is not available|CPU count per node|PartitionConfig|BadConstraints": (
+        "There are not that many nodes, or none has that many GPUs or CPUs or that much memory. "
+        '`sinfo -o "%P %D %c %m %G"` lists what there is.'
+    ),
+    "time limit is invalid|Invalid --time|PartitionTimeLimit": 'The time is over the limit. `sinfo -o "%P %l"` lists the limits.',
     "violates accounting/QOS": "The request is over a limit of your account or QOS.",
     "dependency problem": "Slurm no longer knows the job to wait for.",
     "Unable to contact|timed out": "The controller does not answer. Nothing was queued; try again in a while.",
@@ -74,11 +77,25 @@ def submit(script: Path, options: Sequence[str], arguments: Sequence[str], env: 
     """Queue a job and return its id."""
     done = process.run(["sbatch", "--parsable", *options, script, *arguments], env=env, check=False)
     if not done.code and (job := re.search(r"^(\d+)(;.*)?$", done.text, re.M)):
+        _refuse_if_it_can_never_start(job[1])
         return job[1]
     said = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in os.fsdecode(done.stderr).splitlines()]
     text = "; ".join(filter(None, said)) or done.text.strip()
-    hint = next((hint for pattern, hint in _REFUSALS.items() if re.search(pattern, text)), "")
-    raise RunpackError(f"Slurm refused the job: {text}", hint or "`--dry-run` shows what was asked for.")
+    raise RunpackError(f"Slurm refused the job: {text}", _hint_for(text))
+
+
+def _refuse_if_it_can_never_start(job_id: str) -> None:
+    """Unless the cluster enforces its partitions' limits, Slurm takes such a job and leaves it pending for ever."""
+    answer = _ask("squeue", "--noheader", f"--jobs={job_id}", "--format=%r|%P") or ""
+    reason, _, partitions = answer.strip().partition("|")
+    if reason in _HOPELESS and "," not in partitions:
+        cancel([job_id])
+        raise RunpackError(f"Slurm could never start the job in partition {partitions}: {reason}", _hint_for(reason))
+
+
+def _hint_for(refusal: str) -> str:
+    hints = (hint for pattern, hint in _REFUSALS.items() if re.search(pattern, refusal))
+    return next(hints, "`--dry-run` shows what was asked for.")
 
 
 def jobs() -> dict[str, Job] | None:

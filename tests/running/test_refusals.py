@@ -69,7 +69,8 @@ def test_slurms_refusal_comes_in_plain_words_and_leaves_no_run(slurm_lab):
     slurm_lab.project("launcher: srun\ncommand: probe.py").build()
 
     assert "That partition does not exist" in slurm_lab.refusal("--sbatch=--partition=nope")
-    assert "Slurm refused the job" in slurm_lab.refusal("--gpus-per-node", "64")
+    assert "that many GPUs" in slurm_lab.refusal("--gpus-per-node", "64")
+    assert "not that many nodes" in slurm_lab.refusal("--nodes", "3")
     assert slurm_lab.user.runpack("ls", "--json").stdout.strip() == "[]"
 
 
