@@ -43,8 +43,12 @@ def for_task(settings: Any, step: Step, place: Place, master: Master, task: dict
     env.update({name: f"{late['tmp']}/cache/{folder}" for name, folder in _NODE_CACHES.items()})
     env.update(HOME=layout.HOME, TMPDIR=late["tmp"], PWD=settings["workdir"], **_gloo_interface(master))
     env.update(PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1", PYTHONNOUSERSITE="1")
+    if step.processes_per_node * (step.nodes if settings["local"] else 1) > 1:
+        env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does; or each rank would spin on every core
     _overlay(env, {name: fill(value, late) for name, value in step.variables.items()}, keep=_SEARCH_PATHS)
     env.update(task)
+    if "SLURM_NTASKS" in task:  # Lightning needs it, and srun leaves it unset or as the whole job had it
+        env["SLURM_NTASKS_PER_NODE"] = str(step.tasks_per_node)
     env.update(_topology(settings, step, place, master))
     env.update(RUNPACK_STEP=step.name, RUNPACK_PYTHON=sys.executable)
     if settings["requeue_signal"]:

@@ -18,7 +18,7 @@ _QUICK_BYTES = 5_000_000
 
 class Terminal(Reporter):
     def note(self, message: str) -> None:
-        print(printable(message), file=sys.stderr)
+        sys.stderr.write(printable(message) + "\n")  # in one piece, as threads report at once
 
     def warn(self, message: str) -> None:
         self.note(f"warning: {message}")
@@ -28,24 +28,14 @@ class Terminal(Reporter):
         if total_bytes is not None and total_bytes < _QUICK_BYTES:
             yield lambda _amount: None
         elif sys.stderr.isatty():
-            with _progress_bar(printable(title), total_bytes) as advance:
+            from runpack.cli import bars
+
+            with bars.bar(printable(title), total_bytes) as advance:
                 yield advance
             self.note(title)
         else:
             self.note(title)
             yield lambda _amount: None
-
-
-@contextmanager
-def _progress_bar(title: str, total: int | None) -> Iterator[Advance]:
-    from rich import progress
-    from rich.console import Console
-
-    amount = [progress.DownloadColumn()] if total else []
-    columns = [progress.TextColumn("{task.description}", markup=False), progress.BarColumn(), *amount]
-    with progress.Progress(*columns, progress.TimeElapsedColumn(), console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task(title, total=total)
-        yield lambda done: bar.advance(task, done)
 
 
 def printable(text: str) -> str:

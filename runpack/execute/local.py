@@ -22,11 +22,11 @@ def start(folder: RunFolder, env: Mapping[str, str]) -> process.Child:
         )
 
 
-def announce(folders: Sequence[RunFolder], pid: int) -> None:
+def announce(folders: Sequence[RunFolder], pid: int, event: str = "launched") -> None:
     """Note which process answers for these runs, so that others can tell whether they are alive."""
     owner = (socket.gethostname(), str(pid), _start_time(pid) or "gone")
     for folder in folders:
-        events.append(folder, "launched", *owner)
+        events.append(folder, event, *owner)
 
 
 def is_alive(owner: events.Owner) -> bool | None:

@@ -34,7 +34,9 @@ _REFUSALS = {
         "There are not that many nodes, or none has that many GPUs or CPUs or that much memory. "
         '`sinfo -o "%P %D %c %m %G"` lists what there is.'
     ),
-    "time limit is invalid|Invalid --time|PartitionTimeLimit": 'The time is over the limit. `sinfo -o "%P %l"` lists the limits.',
+    "time limit is invalid|Invalid --time|PartitionTimeLimit": (
+        'The time is over the limit. `sinfo -o "%P %l"` lists the limits.'
+    ),
     "violates accounting/QOS": "The request is over a limit of your account or QOS.",
     "dependency problem": "Slurm no longer knows the job to wait for.",
     "Unable to contact|timed out": "The controller does not answer. Nothing was queued; try again in a while.",

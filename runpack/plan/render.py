@@ -15,7 +15,7 @@ from runpack.agent import layout
 from runpack.errors import RunpackError, suggest
 from runpack.recipe import template, yamlfile
 from runpack.recipe.frozen import Config, Recipe, Step
-from runpack.recipe.template import Late, Names
+from runpack.recipe.template import LATE_NAMES, Late, Names, restore_marks
 from runpack.recipe.values import SWITCHES, Bare, as_text, plain, read_bare
 from runpack.runs.record import Shape
 
@@ -97,11 +97,11 @@ def render(
 
 
 def _names(recipe: Recipe, facts: Facts, fixed: Mapping[str, Any], config_folder: str) -> dict[str, Any]:
-    names: dict[str, Any] = {name: Late(name) for name in template.LATE_NAMES}
+    names: dict[str, Any] = {name: Late(name) for name in LATE_NAMES}
     names.update(facts.shape, world_size=facts.shape.world_size, run_id=facts.run_id, glob=facts.glob)
     names.update(output=layout.OUTPUT, config=config_folder)
-    names["time_limit_seconds"] = facts.time_limit_seconds or template.unavailable(
-        "the run has no time limit: pass --time, or set resources.time"
+    names["time_limit_seconds"] = facts.time_limit_seconds or RunpackError(
+        "the run has no time limit", "Pass --time, or set resources.time."
     )
     names.update(facts.paths)
     names.update(fixed)
@@ -144,7 +144,7 @@ def _config_text(name: str, config: Config, names: Names) -> str:
         text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
     else:
         text = json.dumps(plain(data), indent=2, ensure_ascii=False) + "\n"
-    return template.restore_marks(text)
+    return restore_marks(text)
 
 
 class _Dumper(yaml.SafeDumper):

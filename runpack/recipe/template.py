@@ -2,32 +2,18 @@
 
 from __future__ import annotations
 
-import functools
-import posixpath
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any, NoReturn
 
-import jinja2
-import jinja2.meta
-from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-from runpack.errors import RunpackError, suggest
+from runpack.errors import RunpackError
 from runpack.recipe.values import SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
 LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp")
-MAX_LENGTH = 2_000_000  # of any value that an expression makes; also about all that a command line can hold
-MAX_EXPRESSION = 2_000
+MAX_LENGTH = 2_000_000  # of any value; also about all that a command line can hold
 
-Names = Mapping[str, Any]
-
-_FILTERS = (
-    "abs default first float format int join last length list lower map max min reject replace round select "
-    "selectattr sort string sum trim unique upper"
-).split()
-_METHODS = {"split", "rsplit", "startswith", "endswith", "strip", "lower", "upper", "get", "keys", "values"}
-_WIDE_FORMAT = re.compile(r"%(\(\w*\))?[-+ #0]*(\d{4}|\*|\d*\.(\d{4}|\*))")
+Names = Mapping[str, Any]  # an error as a value is raised when that name is used
 
 
 class Late:
@@ -72,7 +58,10 @@ def render(template: str, names: Names) -> str:
     if "${{" not in template:
         return template
     expressions_in(template)
-    return str(_within_limit(EXPRESSION.sub(fill, template)))
+    text = EXPRESSION.sub(fill, template)
+    if len(text) > MAX_LENGTH:
+        raise RunpackError(f"a text comes out longer than {MAX_LENGTH:,} characters")
+    return text
 
 
 def render_words(templates: tuple[str, ...], names: Names) -> list[str]:
@@ -87,11 +76,6 @@ def render_words(templates: tuple[str, ...], names: Names) -> list[str]:
 def as_condition(when: str) -> str:
     """A `when` is an expression whether or not it is written inside `${{ }}`."""
     return when if "${{" in when or when.lower() in SWITCHES else "${{ " + when + " }}"
-
-
-def unavailable(reason: str) -> jinja2.Undefined:
-    """Stands for a name that has no value in this run."""
-    return jinja2.StrictUndefined(hint=reason)
 
 
 def restore_marks(text: str) -> str:
@@ -114,124 +98,15 @@ def expressions_in(template: str) -> list[str]:
 
 
 def names_in(template: str) -> set[str]:
-    return {name for expression in expressions_in(template) for name in _compile(expression)[1]}
+    from runpack.recipe import sandbox
+
+    return {name for expression in expressions_in(template) for name in sandbox.names_in(expression)}
 
 
 def _value_of(expression: str, names: Names) -> Any:
-    function, used = _compile(expression)
-    try:
-        if unknown := sorted(used - names.keys()):
-            raise RunpackError(f'"{unknown[0]}" is not defined', suggest(unknown[0], names))
-        return _within_limit(_settled(function({name: names[name] for name in used})))
-    except RunpackError as error:
-        raise RunpackError(f"${{{{{expression}}}}}: {error.message}", error.hint) from None
-    except (
-        jinja2.TemplateError,
-        ArithmeticError,
-        AttributeError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise RunpackError(f"${{{{{expression}}}}}: {error}") from None
-
-
-def _within_limit(value: Any) -> Any:
-    """Params can build on one another, so a few lines could double a value for ever."""
-    if _size(value) > MAX_LENGTH:
-        raise RunpackError(f"a value comes out larger than {MAX_LENGTH:,} characters or items")
-    return value
-
-
-def _size(value: Any) -> int:
-    if isinstance(value, dict | list):
-        return sum(10 + _size(item) for item in (value.values() if isinstance(value, dict) else value))
-    if isinstance(value, int) and value.bit_length() > 1024:
-        return MAX_LENGTH + 1
-    return len(value) if isinstance(value, str) else 1
-
-
-def _settled(value: Any) -> Any:
-    """The value in the types that a recipe could have held."""
-    if isinstance(value, Late | jinja2.Undefined):
-        return str(value)  # raises for an undefined one
-    if isinstance(value, dict):
-        return {str(key): _settled(item) for key, item in value.items()}
-    if value is None or isinstance(value, str | int | float):
+    # Most expressions are just a name, and loading Jinja would be a tenth of a quick command's time.
+    if isinstance(value := names.get(expression.strip()), str | int | float):
         return value
-    if callable(value):
-        raise TypeError("this is a function: call it with ( )")
-    return [_settled(item) for item in value]
+    from runpack.recipe import sandbox
 
-
-@functools.cache
-def _compile(expression: str) -> tuple[Callable[..., Any], frozenset[str]]:
-    sandbox = _sandbox()
-    try:
-        if len(expression) > MAX_EXPRESSION:
-            raise jinja2.TemplateError(f"an expression can hold {MAX_EXPRESSION:,} characters")
-        function = sandbox.compile_expression(expression, undefined_to_none=False)
-        used = jinja2.meta.find_undeclared_variables(sandbox.parse("{{ (" + expression + ") }}"))
-    except (jinja2.TemplateError, RecursionError, SyntaxError, ValueError) as error:
-        raise RunpackError(
-            f"${{{{{expression[:200]}}}}}: {error}", "See docs/recipes.md for what it can hold."
-        ) from None
-    return function, frozenset(used)
-
-
-class _Sandbox(ImmutableSandboxedEnvironment):
-    """Jinja's sandbox keeps an expression away from Python. This one also bounds its work."""
-
-    intercepted_binops = frozenset({"*", "**", "/", "%"})
-
-    def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "*" and not all(isinstance(side, int | float | Late) for side in (left, right)):
-            raise TypeError("only numbers can be multiplied; `| int` turns a text into one")
-        if operator == "**" and (abs(float(right)) > 1024 or abs(float(left)) > 1e100):
-            raise ValueError("the power is too large")
-        if operator == "%" and isinstance(left, str):
-            _check_format(left)
-        if operator == "/" and isinstance(left, int) and isinstance(right, int) and left % right == 0:
-            return left // right  # a batch size of 16.0 is never what was meant
-        return super().call_binop(context, operator, left, right)
-
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        if isinstance(obj, dict) and attribute in obj:
-            return obj[attribute]
-        return super().getattr(obj, attribute)
-
-    def is_safe_attribute(self, obj: Any, attr: str, value: Any) -> bool:
-        return attr in _METHODS
-
-    def wrap_str_format(self, value: Any) -> None:
-        return None  # leaves str.format to is_safe_attribute, which refuses it
-
-
-def _check_format(pattern: str) -> None:
-    if _WIDE_FORMAT.search(pattern):
-        raise ValueError("the format is too wide")
-
-
-def _bounded(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(function)
-    def call(*arguments: Any, **options: Any) -> Any:
-        given = [list(a) if isinstance(a, Iterator) else a for a in arguments]
-        sizes = sorted(len(a) for a in (*given, *options.values()) if isinstance(a, str | list))
-        if name == "format":
-            _check_format(str(given[0]))
-        if name in ("join", "replace") and len(sizes) > 1 and sizes[-1] * sizes[-2] > MAX_LENGTH:
-            raise ValueError(f"the result could be longer than {MAX_LENGTH:,}")
-        return function(*given, **options)
-
-    return call
-
-
-@functools.cache
-def _sandbox() -> _Sandbox:
-    sandbox = _Sandbox(undefined=jinja2.StrictUndefined, optimized=False)
-    sandbox.globals.clear()
-    sandbox.filters = {name: _bounded(name, sandbox.filters[name]) for name in _FILTERS}
-    # Jinja's own int and float turn what they cannot read into 0.
-    sandbox.filters.update(int=lambda value: int(float(value)), float=float)
-    sandbox.filters.update(dirname=posixpath.dirname, basename=posixpath.basename)
-    return sandbox
+    return sandbox.value_of(expression, names)

@@ -11,7 +11,7 @@ from runpack.runs.record import Attempt
 
 
 class Owner(NamedTuple):
-    """The process that runs a job outside the queue."""
+    """A process that answers for a run, such as the one that runs it outside the queue."""
 
     host: str
     pid: int
@@ -26,6 +26,8 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)  # each that has ever started, in order
     job_id: str | None = None
+    creator: Owner | None = None  # the runpack that made the folder
+    is_submitting: bool = False  # sbatch may have been called, whether or not its answer is noted
     owner: Owner | None = None
     is_started: bool = False
     step: str | None = None
@@ -37,6 +39,10 @@ class History:
 
     def apply(self, moment: int, event: str, details: list[str]) -> None:
         match event, details:
+            case "created", [host, pid, start_time] if pid.isdecimal():
+                self.creator = Owner(host, int(pid), start_time)
+            case "submitting", []:
+                self.is_submitting = True
             case "submitted", [job_id]:
                 self.job_id = job_id
             case "launched", [host, pid, start_time] if pid.isdecimal():
@@ -60,6 +66,11 @@ class History:
             case "ended", [outcome, code] if self.attempts and code.isdecimal():
                 self.outcome, self.exit_code = outcome, int(code)
                 self.attempts[-1] = self.attempts[-1].model_copy(update={"ended": moment, "outcome": outcome})
+
+    @property
+    def has_left_home(self) -> bool:
+        """Whether a job may exist, or have existed."""
+        return bool(self.is_submitting or self.job_id or self.owner or self.attempts)
 
     def _restart(self) -> None:
         self.step = self.outcome = self.exit_code = self.termination = None

@@ -40,11 +40,7 @@ def start(
 ) -> Run:
     """Create the run folder, then submit the run or run it to its end."""
     run = prepared.run
-    path = run.folder.path
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        hint = f"Continue that run with `runpack resume {path}`, or" if run.folder.record.exists() else "Empty it, or"
-        raise RunpackError(f"the run folder {path} is not empty", f"{hint} choose another --run-dir.")
-    with _removed_on_refusal(prepared):
+    with _new_folder(prepared):
         write(prepared)
         catalog.enlist(run.record.id, run.folder, prepared.home.runs)
         on_recorded()
@@ -97,6 +93,7 @@ def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> No
     for option in prepared.request.header(run.folder):  # a variable would beat the script's own line
         env.pop(f"SBATCH_{option.upper()}", None)
         env.pop(f"SLURM_{option.upper()}", None)
+    events.append(run.folder, "submitting")
     if not run.record.points:
         job = slurm.submit(run.folder.script, [], [], env)
         events.append(run.folder, "submitted", job)
@@ -125,7 +122,7 @@ def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, repo
     """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
     env = secrets.into(slurm.environment_for(prepared.run.record.executor), prepared.secret_values)
     waiting = [prepared.plans[index][0] for index in indexes]
-    local.announce([run.folder for run in waiting], os.getpid())
+    local.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
     try:
         with signals.handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
             for earlier in prepared.waits_for:
@@ -163,19 +160,40 @@ def _run_one(run: Run, env: dict[str, str], echo: Echo | None, reporter: Reporte
 
 
 @contextmanager
-def _removed_on_refusal(prepared: Prepared) -> Iterator[None]:
-    path = prepared.run.folder.path
-    existed = path.exists()
+def _new_folder(prepared: Prepared) -> Iterator[None]:
+    """Takes the run's folder, and removes it again if the run is refused."""
+    folder = prepared.run.folder
+    existed = folder.path.exists()
+    if _is_abandoned(folder):
+        shutil.rmtree(folder.path)
     try:
+        if folder.path.exists() and any(folder.path.iterdir()):
+            raise FileExistsError
+        folder.private.mkdir(parents=True)  # of two runs that race for one folder, this stops one
+    except (FileExistsError, NotADirectoryError):
+        hint = f"Continue it with `runpack resume {folder.path}`, or" if folder.record.exists() else "Empty it, or"
+        raise RunpackError(f"the run folder {folder.path} is not empty", f"{hint} choose another --run-dir.") from None
+    try:
+        local.announce([folder], os.getpid(), "created")
         yield
     except (RunpackError, OSError):
-        if not events.size(prepared.run.folder):  # a job that was queued keeps its folder
-            shutil.rmtree(path, ignore_errors=True)
+        if not events.read(folder).job_id:  # a job that was queued keeps its folder
+            shutil.rmtree(folder.path, ignore_errors=True)
             if existed:
-                path.mkdir(exist_ok=True)
+                folder.path.mkdir(exist_ok=True)
             if (link := prepared.home.runs / prepared.run.record.id).is_symlink():
                 link.unlink()
         raise
+
+
+def _is_abandoned(folder: RunFolder) -> bool:
+    """Whether a runpack was killed while it wrote this folder, before there could be a job."""
+    if not folder.private.is_dir():
+        return False
+    history = events.read(folder)
+    if not history.creator:
+        return list(folder.path.iterdir()) == [folder.private] and time.time() - folder.private.stat().st_mtime > 1
+    return local.is_alive(history.creator) is False and not history.has_left_home
 
 
 def _announce(prepared: Prepared, reporter: Reporter) -> None:

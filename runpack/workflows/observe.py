@@ -7,6 +7,7 @@ import functools
 import re
 import time
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from runpack.execute import local, slurm
@@ -72,6 +73,9 @@ class Observer:
         if run.record.points:
             return self.refresh_sweep(run)[0]
         history = events.read(run.folder)
+        if run.record.executor == "slurm" and not history.job_id and not run.record.point:
+            # runpack was killed between sbatch and noting its answer.
+            history.job_id = next(iter(self._live_jobs_in(run.folder.path)), None)
         state, cause = self._judge(run, history)
         if state not in LIVE_STATES and events.size(run.folder) != history.size:  # it ended as we looked
             return self.refresh(run)
@@ -96,6 +100,10 @@ class Observer:
         job_id = (points[0].record.job_id or "").partition("_")[0] or None
         return _saved(sweep, {"state": state, "exit_code": code, "job_id": job_id}), points
 
+    def _live_jobs_in(self, folder: Path) -> list[str]:
+        jobs = (job for job in (self.queue or {}).values() if job.folder == str(folder))
+        return [job.id for job in jobs if _SLURM_STATES.get(job.state, ("unknown",))[0] in LIVE_STATES]
+
     def _judge(self, run: Run, history: History) -> Verdict:
         stopped = history.is_cancelled and history.outcome in ("failed", "preempted")  # by `runpack cancel`
         ended = _OUTCOMES.get("cancelled" if stopped else history.outcome or "")
@@ -112,16 +120,15 @@ class Observer:
                 return so_far  # a controller that is down for a moment says nothing about its jobs
             if verdict := self._slurm_verdict(run, history, so_far):
                 return verdict
-        if not (history.owner or history.job_id) and _is_being_submitted(run):
+        if not (history.owner or history.job_id) and _is_being_submitted(run, history):
             return so_far
         return ended or _from_traces(run, history)
 
     def _slurm_verdict(self, run: Run, history: History, so_far: Verdict) -> Verdict | None:
         queue = self.queue or {}
         job = queue.get(history.job_id or "")
-        if not history.job_id:  # runpack was killed between sbatch and noting its answer
-            here = [job for job in queue.values() if job.folder == str(run.folder.path)]
-            job = here[-1] if here else None
+        if not history.job_id and run.record.point and self._live_jobs_in(run.folder.path.parent.parent):
+            return so_far
         if job and job.state == "COMPLETING" and history.outcome == "requeued":
             return so_far
         if job and job.state == "CANCELLED" and job.reason.startswith("Dependency") and not history.is_cancelled:
@@ -141,8 +148,9 @@ def _is_settled(run: Run) -> bool:
     return final and not record.points and record.events_seen == events.size(run.folder)
 
 
-def _is_being_submitted(run: Run) -> bool:
-    return _is_recent(run) and not events.read(run.folder).is_cancelled
+def _is_being_submitted(run: Run, history: History) -> bool:
+    never_will_be = history.creator and not history.has_left_home and local.is_alive(history.creator) is False
+    return _is_recent(run) and not history.is_cancelled and not never_will_be
 
 
 def _is_recent(run: Run) -> bool:

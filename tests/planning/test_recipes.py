@@ -122,7 +122,7 @@ def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay
         ("command: a.py ${{ lr", ["never closed"]),
         ("command: a.py ${{ node_rank + 1 }}", ["known only inside the job"]),
         ("command: a.py ${{ master_port | int }}", ["known only inside the job"]),
-        ("command: a.py ${{ time_limit_seconds }}", ["pass --time"]),
+        ("command: a.py ${{ time_limit_seconds }}", ["Pass --time"]),
         ("command: a.py ${{ 1 / 0 }}", ["zero"]),
         ("command: a.py ${{ 'x' | int }}", ["'x'"]),
         ("command: a.py ${{ output.__class__ }}", ["unsafe"]),

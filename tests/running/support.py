@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,11 @@ class Lab:
         self.bundle = user.dir / "bundle.tar"
         self._runs = 0
         user.activate(venv)
+
+    @property
+    def runpack_python(self):
+        script = Path(shutil.which("runpack", path=self.user.env["PATH"])).read_text()
+        return script.splitlines()[0].removeprefix("#!")
 
     def project(self, recipe=None, **files):
         """`main="..."` becomes main.py. A name with a dot or a slash is used as it is."""

@@ -96,7 +96,6 @@ def test_an_installed_runpack_runs_the_main_job_from_outside_the_checkout(slurm_
 
 def test_python_can_build_and_run(lab):
     lab.project()
-    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
     program = """
 import runpack
 bundle = runpack.build(command=["probe.py", "${{ nodes }}"], launcher="srun", thin=True)
@@ -104,7 +103,7 @@ run = runpack.run(bundle, nodes=2, run_dir="../run")
 print(run.record.state, run.record.exit_code, run.record.bundle == bundle.id)
 """
 
-    done = lab.user.run(*python.split(), "-c", program, cwd=lab.root)
+    done = lab.user.run(lab.runpack_python, "-c", program, cwd=lab.root)
 
     assert done.stdout == "completed 0 True\n"
     assert [(p["argv"], p["sum"]) for p in Run(lab.user, lab.user.dir / "run").probes()] == [(["2"], 3)] * 2
