@@ -30,6 +30,7 @@ class ToolError(RunpackError):
 def suggest(word: str, known: Iterable[str]) -> str:
     """A hint for a name that is not among the known ones."""
     choices = sorted(known)
-    if close := difflib.get_close_matches(word, choices, n=1):
+    same_letters = [choice for choice in choices if choice.lower() == word.lower()]
+    if close := same_letters or difflib.get_close_matches(word, choices, n=1):
         return f'Did you mean "{close[0]}"?'
     return f"Choose from: {', '.join(choices)}." if choices else "There are none."

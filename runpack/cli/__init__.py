@@ -37,6 +37,10 @@ def main() -> None:
         _application(arguments)(arguments, prog_name="runpack", obj=trailing)
     except RunpackError as error:
         terminal.fail(error.message, error.hint)
+    except UnicodeEncodeError as error:
+        terminal.fail(
+            f"cannot write {error.object[error.start : error.end]!a} in {error.encoding}", "Set LC_ALL=C.UTF-8."
+        )
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
         place = f": {os.fsdecode(error.filename)}" if isinstance(error.filename, str | bytes | os.PathLike) else ""

@@ -89,7 +89,7 @@ def check_portable(options: Options) -> None:
 
 
 def one_line(text: str) -> str:
-    if not text.isprintable():
+    if re.search(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]", text):
         raise ValueError(f"{text!r} holds a line break or a control character, which #SBATCH cannot take")
     return text
 

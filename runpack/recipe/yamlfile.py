@@ -145,6 +145,10 @@ def _syntax_error(error: yaml.MarkedYAMLError, label: str) -> RunpackError:
     line = (mark.buffer or "").split("\n")[mark.line : mark.line + 1]
     if "\\t" in str(error.problem):
         hint = "YAML allows no tabs here: use spaces."
+    elif "\N{NO-BREAK SPACE}" in (mark.buffer or ""):
+        hint = "The file holds no-break spaces, as text copied from a web page does: retype them."
+    elif "`" in str(error.problem):
+        hint = "Remove the ``` lines of a Markdown code block, or put quotes around the text."
     elif "${{" in "".join(line):
         hint = "Put quotes around a ${{ }} that is inside [ ] or { }, or that holds ': '."
     elif error.context_mark:
