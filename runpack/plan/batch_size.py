@@ -10,6 +10,7 @@ from runpack.errors import RunpackError
 from runpack.recipe.frozen import Step
 
 _KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
+_MODEL_PARALLEL_KEYS = {"tensor_parallel", "pipeline", "sequence_parallel_size", "data_parallel_size"}
 _MODEL_PARALLEL = re.compile(r"--?([\w-]*(tensor|pipeline|model|sequence|pipe)[_-]parallel|[tp]p([_-]size)?(=|$))")
 
 
@@ -21,7 +22,7 @@ def json_files_named_by(step: Step) -> Iterator[str]:
 
 def check(name: str, content: str, step: Step, world_size: int) -> None:
     try:
-        config = json.loads(content)
+        config = json.loads(content, strict=False)  # a value known only in the job leaves a control character
     except (ValueError, RecursionError):
         return
     if not isinstance(config, dict) or not (config.keys() & {_KEYS[1], "zero_optimization"} or _named_so(step)):
@@ -30,7 +31,7 @@ def check(name: str, content: str, step: Step, world_size: int) -> None:
     if total is None:
         return
     # With model parallelism, the ranks that share a batch are only a divisor of the world.
-    split = "tensor_parallel" in config or any(_MODEL_PARALLEL.match(word) for word in step.command)
+    split = config.keys() & _MODEL_PARALLEL_KEYS or any(_MODEL_PARALLEL.match(word) for word in step.command)
     for ranks in (n for n in range(1, world_size + 1) if world_size % n == 0) if split else [world_size]:
         product = (micro or 1) * (steps or 1) * ranks
         if total == product if micro and steps else total >= product and total % product == 0:
@@ -39,7 +40,8 @@ def check(name: str, content: str, step: Step, world_size: int) -> None:
     raise RunpackError(
         f"{name}: train_batch_size {total} is not {'' if micro and steps else 'a multiple of '}"
         f"{' x '.join([*factors, f'world size {world_size}'])} = {(micro or 1) * (steps or 1) * world_size}",
-        "Change the run's shape, or let the config follow it under `configs`, with ${{ world_size }}.",
+        "Change the run's shape, or let the config follow it under `configs`, with ${{ world_size }}. "
+        'If the program splits the model over ranks, say so with "pipeline": {} in the config.',
     )
 
 

@@ -6,6 +6,7 @@ no launcher's own parser can take, expand or drop an argument, and each rank's e
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +19,7 @@ from runpack.errors import RunpackError
 from runpack.recipe.frozen import Step
 from runpack.recipe.launch_line import script_position
 from runpack.recipe.template import Late
+from runpack.recipe.values import plain
 from runpack.runs.record import Shape
 
 _NODE_RANK, _ADDRESS, _PORT = Late("node_rank"), Late("master_addr"), Late("master_port")
@@ -89,29 +91,50 @@ def _accelerate(context: Context) -> Launch:
     if "accelerate" not in context.image.packages:
         raise _not_installed("accelerate", context)
     shape, config = context.shape, context.accelerate_config
-    # --cpu would start one lone process on each node; the variable below chooses CPUs instead.
-    options = [option for option in context.step.launcher_options if option != "--cpu"]
-    given = {option.partition("=")[0].replace("-", "_").lstrip("_") for option in options}
-    has_strategy = given & {"use_deepspeed", "use_fsdp", "use_megatron_lm"} or str(
-        config.get("distributed_type")
-    ).upper() in ("DEEPSPEED", "FSDP", "MEGATRON_LM")
-    on_cpus = not shape.gpus_per_node or "--cpu" in context.step.launcher_options
+    typed = {option: option.lstrip("-").replace("-", "_") for option in context.step.launcher_options}
+    given = set(typed.values())
+    # Ranks that find no GPU, and were not told to use CPUs, would each train alone and exit with 0.
+    on_cpus = "cpu" in given or plain(config.get("use_cpu")) is True or not _can_use_gpus(context)
+    is_distributed = str(config.get("distributed_type", "NO")).upper() not in ("NO", "MULTI_CPU")
+    if given & {"use_deepspeed", "use_fsdp", "use_megatron_lm"} or (is_distributed and "multi_gpu" not in given):
+        mode = []
+    elif shape.world_size > 1:
+        mode = ["--multi_gpu"]  # on CPUs too, since --cpu would start one lone process on each node
+    else:
+        mode = ["--cpu"] if on_cpus else []  # for one process, accelerate overwrites the variable below
+    configs = _config_without_ssh(context)
     return Launch(
         argv=(
-            *("accelerate", "launch", *options),
-            *(["--multi_gpu"] if shape.world_size > 1 and not has_strategy else []),
+            *("accelerate", "launch", *(option for option, name in typed.items() if name not in ("cpu", "multi_gpu"))),
+            *(f"--config_file={context.config_folder}/{name}" for name in configs),
+            *mode,
             f"--num_machines={shape.nodes}",
             f"--num_processes={shape.world_size}",
             f"--machine_rank={_NODE_RANK}",
             f"--main_process_ip={_ADDRESS}",
             f"--main_process_port={_PORT}",
-            "--rdzv_backend=static",
             "--gpu_ids=all",  # Slurm has chosen them
             "--deepspeed_multinode_launcher=standard",  # the others use ssh, and write tokens to a file
             *_RANK_PROGRAM,
         ),
         env={"ACCELERATE_USE_CPU": "true"} if on_cpus else {},
+        configs=configs,
     )
+
+
+def _can_use_gpus(context: Context) -> bool:
+    torch = context.image.torch
+    return bool(context.shape.gpus_per_node and torch and (torch.cuda or torch.rocm))
+
+
+def _config_without_ssh(context: Context) -> dict[str, str]:
+    """A copy of a config that asks for pdsh or the like, because in older releases it beats the flag."""
+    config = plain(context.accelerate_config)
+    section = config.get("deepspeed_config")
+    if not isinstance(section, dict) or section.get("deepspeed_multinode_launcher", "standard") == "standard":
+        return {}
+    section["deepspeed_multinode_launcher"] = "standard"
+    return {f"accelerate-{context.step.name}.json": json.dumps(config, indent=2) + "\n"}
 
 
 def _deepspeed(context: Context) -> Launch:

@@ -44,7 +44,7 @@ _DIALECTS = {
         "dynamo_use_dynamic dynamo_use_regional_compilation use_deepspeed use_fsdp use_parallelism_config "
         "use_megatron_lm use_xpu same_network downcast_bf16 fp8_use_autocast_during_eval debug",
         topology={"num_machines": "nodes", "num_processes": "world_size"},
-        plumbing="machine_rank main_process_ip main_process_port rdzv_backend same_network multi_gpu "
+        plumbing="machine_rank main_process_ip main_process_port rdzv_backend same_network "
         "deepspeed_hostfile deepspeed_multinode_launcher",
         refused="tpu mpirun_hostfile deepspeed_inclusion_filter deepspeed_exclusion_filter",
     ),
@@ -145,7 +145,7 @@ def _take_flags(words: list[str], switches: set[str]) -> tuple[dict[str, tuple[s
         if typed == "--":
             break
         name = typed.lstrip("-").replace("-", "_")
-        if not equals and name not in switches and words and not re.fullmatch(r"-.*|.*\.py", words[0]):
+        if not equals and name not in switches and words and not re.fullmatch(r"-\D.*|.*\.py", words[0]):
             equals, value = "=", words.pop(0)
         flags[name] = (typed, value if equals else None)
     return flags, words

@@ -1,0 +1,45 @@
+"""What the tests of real training libraries share."""
+
+import hashlib
+import json
+import re
+import secrets
+
+
+def build(user, folder, *arguments):
+    """Thin, because a copy of the training environment for each test would take longer than most of them."""
+    return user.runpack("build", "--thin", *arguments, cwd=folder)
+
+
+def run(user, folder, *flags, inside=()):
+    """Run the folder's bundle to its end, and return the run's folder."""
+    run_folder = user.dir / f"run-{secrets.token_hex(4)}"
+    user.run(
+        *inside, "runpack", "run", "bundle.tar", "--wait", "--run-dir", run_folder, *flags, cwd=folder, timeout=900
+    )
+    return run_folder
+
+
+def record_of(run_folder):
+    return json.loads((run_folder / "run.json").read_text())
+
+
+def printed(run_folder, key, log="job.log"):
+    """The lines of the form `a=1 b=2` that have this key, as dicts, by rank and then in order."""
+    lines = re.findall(r"^\w+=\S*(?: \w+=\S*)*$", (run_folder / "logs" / log).read_text(), re.MULTILINE)
+    rows = [dict(pair.split("=", 1) for pair in line.split()) for line in lines]
+    return sorted((row for row in rows if key in row), key=lambda row: int(row.get("rank", 0)))
+
+
+def cache_revision(user, repository, files, ref=None):
+    """Put a revision into the user's Hugging Face cache as a download does, and return its commit hash."""
+    root = user.home / ".cache/huggingface/hub" / f"models--{repository.replace('/', '--')}"
+    blobs = {name: hashlib.sha256(content).hexdigest() for name, content in files.items()}
+    commit = hashlib.sha1(repr((repository, blobs)).encode()).hexdigest()
+    user.run("mkdir", "-p", root / "snapshots" / commit)
+    for name, blob in blobs.items():
+        user.write(root / "blobs" / blob, files[name])
+        user.run("ln", "-s", f"../../blobs/{blob}", root / "snapshots" / commit / name)
+    if ref:
+        user.write(root / "refs" / ref, commit)
+    return commit
