@@ -95,9 +95,10 @@ def _accelerate(context: Context) -> Launch:
     given = set(typed.values())
     # Ranks that find no GPU, and were not told to use CPUs, would each train alone and exit with 0.
     on_cpus = "cpu" in given or plain(config.get("use_cpu")) is True or not _can_use_gpus(context)
-    is_distributed = str(config.get("distributed_type", "NO")).upper() not in ("NO", "MULTI_CPU")
-    if given & {"use_deepspeed", "use_fsdp", "use_megatron_lm"} or (is_distributed and "multi_gpu" not in given):
-        mode = []
+    kind = str(config.get("distributed_type", "NO")).upper()
+    has_strategy = kind not in ("NO", "MULTI_CPU", "MULTI_GPU") or config.get("parallelism_config")
+    if given & {"use_deepspeed", "use_fsdp", "use_megatron_lm"} or (has_strategy and "multi_gpu" not in given):
+        mode = []  # --multi_gpu would replace it
     elif shape.world_size > 1:
         mode = ["--multi_gpu"]  # on CPUs too, since --cpu would start one lone process on each node
     else:
