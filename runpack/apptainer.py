@@ -21,6 +21,7 @@ INJECTING_VARIABLES = re.compile(
 # Of the host, a container gets only what is mounted by name.
 ISOLATION = ("--cleanenv", "--no-home", "--no-mount", "tmp,cwd", "--pwd", "/")
 _ALL_CAPABILITIES = (1 << 38) - 1
+NEWER_HINT = "To install one without root: runpack setup --prefix DIR, and put DIR/bin first on PATH."
 SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
 
 
@@ -41,6 +42,10 @@ class Apptainer:
     @property
     def prefix(self) -> Path:
         return self.program.resolve().parent.parent
+
+    @property
+    def is_apptainer(self) -> bool:
+        return self.version().startswith("apptainer")
 
     def version(self) -> str:
         """Such as "apptainer version 1.4.5"."""
@@ -74,6 +79,12 @@ def require(name: str | None = None) -> Apptainer:
 
 def missing(name: str | None) -> RunpackError:
     return RunpackError(f"no container runtime: {name or 'apptainer or singularity'} is not on PATH", SETUP_HINT)
+
+
+def best_for_building(runtime: Apptainer) -> Apptainer:
+    """The one that `setup` installed, if `runtime` is a Singularity: that needs root's help for more."""
+    installed = default_prefix() / "bin/singularity"
+    return Apptainer(installed) if installed.exists() and not runtime.is_apptainer else runtime
 
 
 def install(prefix: Path) -> Apptainer:

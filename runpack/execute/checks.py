@@ -63,7 +63,7 @@ def _zstd(able: Abilities) -> Check:
     if "zstd" in able.bases and "zstd" in able.layers:
         return Check("zstd", True, "the runtime mounts bundles as they are")
     form = "gzip" if "gzip" in able.layers else "plain folders"
-    fix = "To save that time and room, use a newer runtime, with FUSE or setuid: runpack setup --force"
+    fix = f"A newer runtime, with FUSE or setuid, saves that time and room. {apptainer.NEWER_HINT}"
     return Check("zstd", False, f"the runtime cannot mount it, so each image is converted once to {form}", fix)
 
 

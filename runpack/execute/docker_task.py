@@ -99,9 +99,13 @@ def _make_mount_points(binds: Sequence[Bind]) -> None:
     """Docker would make them as root, in the user's own folders."""
     for index, bind in enumerate(binds):
         outer = next((other for other in reversed(binds[:index]) if is_within(bind.target, other.target)), None)
-        if outer and not os.path.lexists(point := Path(outer.source, os.path.relpath(bind.target, outer.target))):
+        if not outer:
+            continue
+        point = Path(outer.source, os.path.relpath(bind.target, outer.target))
+        if not os.path.lexists(point) and is_within(point.resolve(), os.path.realpath(outer.source)):
             point.parent.mkdir(parents=True, exist_ok=True)
-            point.mkdir(exist_ok=True) if os.path.isdir(bind.source) else point.touch()
+            make = point.mkdir if os.path.isdir(bind.source) else point.touch
+            make(exist_ok=True)
 
 
 @contextlib.contextmanager

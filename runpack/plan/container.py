@@ -10,7 +10,7 @@ from importlib import resources
 from typing import Literal, Protocol
 
 from runpack.agent import layout
-from runpack.apptainer import ISOLATION
+from runpack.apptainer import ISOLATION, NEWER_HINT
 from runpack.bundle.image import Image
 from runpack.errors import RunpackError
 from runpack.plan.mounts import Mount
@@ -84,7 +84,7 @@ class Singularity:
         if awkward and self.has_mount_option is False:
             raise RunpackError(
                 f"{self.program} is too old to mount {awkward!r}, which has a comma, a colon or a line break",
-                "Use Apptainer or SingularityCE 3.9. To install one without root: runpack setup --force",
+                f"That takes Apptainer, or SingularityCE 3.9. {NEWER_HINT}",
             )
         if self.has_mount_option or awkward:
             return [word for mount in mounts for word in ("--mount", mount_option(mount))]

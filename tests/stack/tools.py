@@ -59,9 +59,19 @@ def debian_root():
     return _cached("debian", repr([options, release]), build) / "root.tar"
 
 
-def train_venv():
+def wheel_folder(requirement):
+    """The wheel that this machine's pip chooses, for a build that does not share its settings."""
+    download = (train_venv() / "bin/python", "-m", "pip", "download", "--no-deps", requirement, "--dest")
+    return _cached("wheel", repr(download), lambda folder: call(*download, folder))
+
+
+def train_requirements():
     lines = (FILES / "train-requirements.txt").read_text().splitlines()
-    return _cached_venv("train", [line for line in lines if line and not line.startswith("#")])
+    return [line for line in lines if line and not line.startswith("#")]
+
+
+def train_venv():
+    return cached_venv("train", train_requirements())
 
 
 def empty_venv(folder):
@@ -72,7 +82,7 @@ def empty_venv(folder):
 def install_runpack(folder):
     """Install the checkout as it is now. Returns a folder for PATH that holds only the command."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    dependencies = _cached_venv("dependencies", project["dependencies"])
+    dependencies = cached_venv("dependencies", project["dependencies"])
     venv = empty_venv(folder / "venv")
     packages, python = _site_packages(venv), venv / "bin/python"
     (packages / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
@@ -93,7 +103,7 @@ def _site_packages(venv):
     return next(venv.glob("lib/python*/site-packages"))
 
 
-def _cached_venv(name, requirements):
+def cached_venv(name, requirements):
     def build(folder):
         call(PYTHON, "-m", "venv", folder)
         call(folder / "bin/python", "-m", "pip", "install", *requirements)
