@@ -48,6 +48,7 @@ class Inventory(Model):
     distributions: tuple[Distribution, ...]
     egg_links: dict[str, str]
     torch: Torch | None
+    search_path: str
     programs: tuple[str, ...]
     has_verbs: bool
     conda_packages: tuple[tuple[str, str, str, str], ...]

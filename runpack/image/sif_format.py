@@ -5,9 +5,10 @@ Written here because `apptainer sif` stamps a random id and the time into it, an
 
 from __future__ import annotations
 
+import json
 import struct
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 from runpack.errors import RunpackError
 
@@ -30,6 +31,14 @@ _CPU_CODES = {"x86_64": b"02", "aarch64": b"04", "ppc64le": b"06", "s390x": b"11
 class Root(NamedTuple):
     offset: int
     compression: str
+
+
+class _Part(NamedTuple):
+    kind: int
+    role: int
+    name: bytes
+    offset: int
+    size: int
 
 
 def write_header(file: Path, architecture: str) -> None:
@@ -57,18 +66,23 @@ def check(file: Path) -> None:
 def find_root(file: Path) -> Root | None:
     """None unless one plain SquashFS is all that runs: it may be ext3, be encrypted or have an overlay."""
     with file.open("rb") as stream:
-        *_, count, descriptors, _, _, _ = _HEADER.unpack(stream.read(_HEADER.size))
-        stream.seek(descriptors)
-        offsets = {}
-        for _ in range(count):
-            kind, used, _, _, _, offset, *_, role, _ = _DESCRIPTOR.unpack(stream.read(_DESCRIPTOR.size))
-            if used and kind == _PARTITION:
-                offsets[role] = offset
+        offsets = {part.role: part.offset for part in _parts(stream) if part.kind == _PARTITION}
         if _ROOT_FILE_SYSTEM not in offsets or _OVERLAY in offsets:
             return None
         stream.seek(offsets[_ROOT_FILE_SYSTEM])
         magic, code = _SUPERBLOCK.unpack(stream.read(_SUPERBLOCK.size))
     return Root(offsets[_ROOT_FILE_SYSTEM], _COMPRESSIONS.get(code, "unknown")) if magic == b"hsqs" else None
+
+
+def oci_variables(file: Path) -> dict[str, str]:
+    """The ENV of the Docker or OCI image that it was made from."""
+    with file.open("rb") as stream:
+        for part in _parts(stream):
+            if part.name == b"oci-config.json":
+                stream.seek(part.offset)
+                lines = json.loads(stream.read(part.size)).get("Env") or ()
+                return dict(line.split("=", 1) for line in lines if "=" in line)
+    return {}
 
 
 def require_root(file: Path) -> Root:
@@ -78,3 +92,14 @@ def require_root(file: Path) -> Root:
         f"cannot unpack {file}: it is encrypted, holds an ext3 file system or has an overlay inside",
         "Make a plain image of it, and build the bundle from that: apptainer build plain.sif IMAGE",
     )
+
+
+def _parts(stream: IO[bytes]) -> list[_Part]:
+    *_, count, start, _, _, _ = _HEADER.unpack(stream.read(_HEADER.size))
+    stream.seek(start)
+    descriptors = _DESCRIPTOR.iter_unpack(stream.read(count * _DESCRIPTOR.size))
+    return [
+        _Part(kind, role, name.rstrip(b"\0"), offset, size)
+        for kind, used, _, _, _, offset, size, *_, name, _, role, _ in descriptors
+        if used
+    ]

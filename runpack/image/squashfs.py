@@ -25,10 +25,10 @@ from runpack.report import Advance
 _READS_TAR_SINCE = (4, 5)
 _MOST_THREADS = 16  # a login node is shared
 _OPTIONS = (
-    *("-tar", "-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "256M"),
-    *("-comp", "zstd", "-Xcompression-level", "3"),
+    *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "256M"),
     *("-all-root", "-no-xattrs", "-root-mode", "755", "-root-time", "0", "-mkfs-time", "0"),
 )
+_QUICK = ("-Xcompression-level", "3")
 
 _BLOCK = 512
 _NAME_SIZE = 100
@@ -58,18 +58,17 @@ def unpack(unsquashfs: Path, file: Path, target: Path, *only: str, offset: int =
 
 
 def pack_folder(mksquashfs: Path, folder: Path, output: Path, compression: str, *, offset: int = 0) -> None:
-    options = ("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-all-root", "-no-xattrs", "-mem", "256M")
-    method = ("-comp", compression, "-Xcompression-level", "3", "-processors", _threads())
-    hint = f"Check that there is room in {output.parent}."
-    process.run([mksquashfs, folder, output, *options, *method, "-offset", str(offset)], hint=hint)
+    options = [*_OPTIONS, "-comp", compression, *_QUICK, "-processors", _threads(), "-offset", str(offset)]
+    hint = f"Check that you can read all of {folder}, and that there is room in {output.parent.parent}."
+    process.run([mksquashfs, folder, output, *options], env=_environment(), hint=hint)
 
 
 def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, offset: int = 0) -> None:
     """`entries` has paths relative to the top, and every folder on the way."""
-    argv: process.Argv = [mksquashfs, "-", output, *_OPTIONS, "-processors", _threads(), "-offset", str(offset)]
-    env = {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
+    options = ["-tar", *_OPTIONS, "-comp", "zstd", *_QUICK, "-processors", _threads(), "-offset", str(offset)]
+    argv: process.Argv = [mksquashfs, "-", output, *options]
     with output.with_suffix(".log").open("w+b") as log:
-        child = process.start(argv, env=env, stdin=process.PIPE, stdout=log, stderr=log)
+        child = process.start(argv, env=_environment(), stdin=process.PIPE, stdout=log, stderr=log)
         assert child.stdin
         try:
             # If mksquashfs stops reading, its log says why.
@@ -86,6 +85,10 @@ def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, 
                 f"mksquashfs failed with status {child.returncode}: {os.fsdecode(log.read()).strip()}",
                 f"Check that {output.parent.parent} has room. RUNPACK_HOME moves the store.",
             )
+
+
+def _environment() -> dict[str, str]:
+    return {name: value for name, value in os.environ.items() if name != "SOURCE_DATE_EPOCH"}
 
 
 def _threads() -> str:

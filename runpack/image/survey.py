@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import re
 import stat
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from runpack.errors import RunpackError
@@ -41,6 +43,17 @@ def still_holds(receipt: Receipt) -> bool:
     return all(
         (stamp := stamp_of(folder)) and stat.S_ISDIR(stamp.mode) for folder in receipt["passed_folders"]
     ) and receipt["digest"] == _digest(map(stamp_of, receipt["paths"]))
+
+
+def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None) -> str:
+    """Changes whenever a file, or anything in a folder, does. Folders whose names match `skipped` do not count."""
+    found = [] if path.is_dir() else [str(path)]
+    for folder, folders, files in os.walk(path):
+        folders[:] = sorted(name for name in folders if not (skipped and skipped.fullmatch(name)))
+        found += [os.path.join(folder, name) for name in (*folders, *sorted(files))]
+    stamps = (None if os.path.isdir(name) and not os.path.islink(name) else stamp_of(name) for name in found)
+    names = hashlib.sha256(os.fsencode("\0".join(found))).hexdigest()
+    return names + _digest([*stamps, None if path.is_dir() else stamp_of(os.path.realpath(path))])
 
 
 class Survey:

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
+from runpack.recipe.resources import Line
 from runpack.recipe.values import Text
 from runpack.recipe.yamlfile import Section
 
 
 class ImageSource(Section):
     source: Text = Field(default="host", alias="from")
+    args: dict[Line, Text] = {}  # of a Dockerfile or a definition file
+    context: Text | None = None  # where its relative paths start; by default its own folder
+    overlay: Text | None = None
+    activate: Text | None = None  # a script inside the image
+    requirements: Text | None = None
+
+    @model_validator(mode="after")
+    def _host_stands_alone(self) -> ImageSource:
+        if self.source == "host" and (keys := sorted(self.model_fields_set - {"source"})):
+            raise ValueError(f"{keys[0]} needs an image to start from, such as `from: docker://python:3.12`")
+        return self

@@ -19,6 +19,7 @@ def sandbox(builder, user):
 def test_a_sif_is_described_by_its_own_python_and_read_only_once(builder, user, sandbox):
     builder.install(sandbox / "opt/packages", "torch", "2.1+cu121")
     user.write(sandbox / "opt/packages/torch/version.py", "__version__ = '2.1+cu121'\ncuda: str = '12.1'\n")
+    user.write(sandbox / "opt/packages/torch/lib/libtorch_python.so", b"\0sm_90\0sm_70 sm_90a compute_90\0asm_1\0")
     user.write(sandbox / ".singularity.d/env/90-environment.sh", "export PYTHONPATH=/opt/packages\n")
     user.run("singularity", "build", *FAST, "my image.sif", sandbox)
     file = user.dir / "my image.sif"
@@ -26,6 +27,7 @@ def test_a_sif_is_described_by_its_own_python_and_read_only_once(builder, user, 
     assert frozen.image.base.sha256 == hashlib.sha256(file.read_bytes()).hexdigest()
     assert frozen.requirements == "torch==2.1+cu121\n"
     assert (frozen.image.torch.cuda, frozen.image.torch.has_torchrun) == ("12.1", False)
+    assert frozen.image.torch.gpu_architectures == ("sm_70", "sm_90a", "compute_90")
     again = builder.freeze(file.name)
     assert (again.tasks, again.image) == ([], frozen.image)
 

@@ -13,7 +13,7 @@ from runpack.image.host import system
 from runpack.image.source import SCRIPTS
 from runpack.image.urls import without_credentials
 
-_SET_BY_BASH = {"_", "HOME", "OLDPWD", "PWD", "SHLVL"}
+SET_BY_BASH = {"_", "HOME", "OLDPWD", "PWD", "SHLVL"}
 _TIMEOUT = 120
 
 
@@ -30,7 +30,7 @@ def conda_variables(prefix: Path) -> dict[str, str]:
         env["HOME"] = str(Path.home())
         answer = process.run(argv, cwd=prefix, env=env, timeout=_TIMEOUT, hint=hint)
         env = dict(line.split("=", 1) for line in answer.text.split("\0") if "=" in line)
-    return {name: env[name] for name in sorted(env) if name not in _SET_BY_BASH and name.isidentifier()}
+    return {name: env[name] for name in sorted(env) if name not in SET_BY_BASH and name.isidentifier()}
 
 
 def is_secret(name: str, value: str) -> bool:

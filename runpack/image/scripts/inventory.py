@@ -76,8 +76,20 @@ def torch() -> dict[str, object] | None:
         "version": values["__version__"],
         "cuda": values.get("cuda"),
         "rocm": values.get("hip"),
+        "gpu_architectures": gpu_architectures(folder, values.get("cuda"), values.get("hip")),
         "has_torchrun": os.path.exists(os.path.join(folder, "distributed", "run.py")),
     }
+
+
+def gpu_architectures(folder: str, cuda: str | None, hip: str | None) -> list[str]:
+    """What torch.cuda.get_arch_list() returns on a GPU: one string in the library, and the longest of its kind."""
+    library = os.path.join(folder, "lib", "libtorch_python.so")
+    if not (cuda or hip) or not os.path.isfile(library):
+        return []
+    pattern = rb"gfx\w[\w:+-]*(?:[ ;]gfx\w[\w:+-]*)*(?=\0)" if hip else rb"sm_\d+\w?(?: (?:sm|compute)_\d+\w?)*(?=\0)"
+    with open(library, "rb") as file:
+        longest = max(re.findall(pattern, file.read()), key=len, default=b"")
+    return list(dict.fromkeys(re.findall(r"(?:gfx|sm_|compute_)\w+", longest.decode())))
 
 
 def conda_packages() -> list[list[str]]:
@@ -123,6 +135,7 @@ def main() -> None:
         "distributions": distributions(),
         "egg_links": egg_links(),
         "torch": torch(),
+        "search_path": os.pathsep.join(os.get_exec_path()),
         "programs": programs(),
         "has_verbs": has_verbs(),
         "conda_packages": conda_packages(),
