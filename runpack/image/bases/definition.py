@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from runpack.bundle.blob import Blob
+from runpack.errors import RunpackError
 from runpack.image.bases import builder, dockerfile, registry
 from runpack.image.source import Base, Request
 from runpack.image.survey import digest_of_tree
@@ -23,6 +24,8 @@ _FROM_DISK = ("localimage", "docker-archive", "oci-archive", "oci")
 def build(request: Request) -> Base:
     file = request.file(request.source, "definition file")
     context, args = request.context(file), request.wanted.args
+    if several := [name for name, value in args.items() if "\n" in value.strip()]:
+        raise RunpackError(f"image: args: {several[0]} has several lines", "A definition file takes only one.")
     text = file.read_text("utf-8-sig", "surrogateescape")
     stages = [_filled(stage, args) for stage in _STAGE.split(text)]
     headers = [_header(stage) for stage in stages]
