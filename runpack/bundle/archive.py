@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import hashlib
 import os
 import tarfile
 from collections.abc import Iterable, Iterator
@@ -9,8 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from runpack.errors import DamagedError
-from runpack.files import CHUNK, replacing
+from runpack.bundle import owner
+from runpack.bundle.blob import Blob
+from runpack.errors import DamagedError, RunpackError
+from runpack.files import CHUNK
 from runpack.report import Advance
 
 _BLOCK = tarfile.BLOCKSIZE
@@ -45,9 +49,39 @@ class Member:
                 if advance:
                     advance(len(chunk))
 
+    def matches(self, blob: Blob, advance: Advance | None = None) -> bool:
+        digest = hashlib.sha256()
+        for chunk in self.chunks(advance):
+            digest.update(chunk)
+        return digest.hexdigest() == blob.sha256
+
+    @property
+    def padding(self) -> Member:
+        return Member(self.file, self.offset + self.size, -self.size % _BLOCK)
+
+
+def check_target(path: Path) -> None:
+    if path.is_dir() or not os.access(path.parent, os.W_OK | os.X_OK):
+        problem = "it is a folder" if path.is_dir() else f"{path.parent} is missing or read-only"
+        raise RunpackError(f"cannot write the bundle to {path}: {problem}", "Name another file with -o.")
+    if path.exists() and not path.is_file():
+        raise RunpackError(f"cannot write the bundle to {path}: it is not a regular file")
+
 
 def write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
-    with replacing(path) as partial, partial.open("wb", buffering=0) as tar:
+    """`path` is replaced only by a whole tar. What a killed attempt left beside it is removed."""
+    for leftover in filter(owner.is_abandoned, path.parent.glob(f".{glob.escape(path.name)}.*.partial")):
+        leftover.unlink(missing_ok=True)
+    partial = path.with_name(f".{path.name}.{owner.tag()}.partial")
+    try:
+        _write(partial, entries, advance)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
+    with path.open("wb", buffering=0) as tar:
         for entry in entries:
             header = tarfile.TarInfo(entry.name)
             header.size = len(entry.content) if isinstance(entry.content, bytes) else entry.content.stat().st_size
@@ -72,6 +106,8 @@ def index(path: Path) -> dict[str, Member]:
                     raise tarfile.ReadError(f"{name!r} is repeated, or one member too many")
                 if header.isreg() and not header.issparse():
                     members[name] = Member(path, header.offset_data, header.size, header.linkname)
+                elif not header.isdir():
+                    raise tarfile.ReadError(f"{name!r} is not a regular file")
             stream.seek(tar.offset)
             if stream.read(len(_END)) != _END:  # tarfile takes a cut or a bad header for the end
                 raise tarfile.ReadError("it is cut short, or a header is damaged")

@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+import tarfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.bundle import archive
 from runpack.bundle.archive import Entry, Member
 from runpack.bundle.blob import Blob
+from runpack.bundle.code import CodeRoot
 from runpack.bundle.manifest import MANIFEST, RECIPE, Manifest, parse_saved
 from runpack.bundle.store import Store
 from runpack.errors import DamagedError, RunpackError
@@ -65,6 +68,24 @@ class Bundle:
             raise self._incomplete([blob])
         return Member(self.store.path(blob), 0, blob.size)
 
+    def checked(self, name: str) -> Member:
+        """Like `locate`, after reading all of it."""
+        if not (member := self.locate(name)).matches(self.manifest.members[name]):
+            raise self._damaged(name)
+        return member
+
+    @contextmanager
+    def open_code(self, root: CodeRoot) -> Iterator[tarfile.TarFile]:
+        """For reading in place, never for extracting."""
+        member = self.locate(root.tar.member)
+        try:
+            with member.file.open("rb") as stream:
+                stream.seek(member.offset)
+                with tarfile.open(fileobj=stream, mode="r:") as tar:
+                    yield tar
+        except tarfile.TarError as error:
+            raise DamagedError(f"{self.label} is damaged: {root.tar.member}: {error}") from None
+
     def unpack(self, reporter: Reporter) -> None:
         """Put every member into the store. A file that was checked before costs one stat a member."""
         listed = self.manifest.members
@@ -81,13 +102,15 @@ class Bundle:
                     self._take(name, advance, keep=name in absent)
         if stamp and not known_good:
             self.store.remember("checked", stamp, self.id)
-        self.register()
+        if self.file:
+            self.register()
 
     def register(self) -> None:
         """List it in the store, where it can be opened by id and keeps its blobs from being collected."""
         path = manifests_folder(self.store) / f"{self.id}.json"
         if not path.exists() or path.read_bytes() != self.manifest_json:
             write_atomically(path, self.manifest_json)
+        forgotten_mark(self.id, self.store).unlink(missing_ok=True)
 
     def entries(self, thin: bool = False) -> list[Entry]:
         """Its members in the order of the tar. They must be in the store."""
@@ -105,9 +128,9 @@ class Bundle:
         self.store.remember("checked", identity(path.stat()), self.id)
 
     def _take(self, name: str, advance: Advance, keep: bool) -> None:
-        blob, chunks = self.manifest.members[name], self.locate(name).chunks(advance)
+        blob, member = self.manifest.members[name], self.locate(name)
         try:
-            sound = self.store.add_chunks(chunks, blob) == blob if keep else _digest(chunks) == blob.sha256
+            sound = self.store.add_chunks(member.chunks(advance), blob) == blob if keep else member.matches(blob, advance)
         except DamagedError:
             sound = False
         if not sound:
@@ -121,7 +144,9 @@ class Bundle:
         what = "is a thin bundle" if self.file else "is incomplete"
         return RunpackError(
             f"{self.label} {what}, and the store {self.store.root} lacks {counted(len(missing), 'blob')}:{lines}",
-            f"Where it was built, make a full one: runpack export {self.id[:12]} -o full.tar",
+            f"Where it was built, make a full one: runpack export {self.id[:12]} -o full.tar"
+            if self.file
+            else "If you have the bundle's file, this mends the store: runpack verify FILE",
         )
 
 
@@ -148,6 +173,11 @@ def stored_ids(store: Store) -> list[str]:
     return sorted(path.stem for path in manifests_folder(store).glob("*.json"))
 
 
+def forgotten_mark(bundle_id: str, store: Store) -> Path:
+    """Made by `runpack rm`. The bundle stays for as long as a run needs it."""
+    return manifests_folder(store) / f"{bundle_id}.forgotten"
+
+
 def manifests_folder(store: Store) -> Path:
     return store.root / "bundles"
 
@@ -162,10 +192,3 @@ def _from_file(path: Path, store: Store) -> Bundle:
     if bundle.manifest and manifest.note not in ("", bundle.id):
         raise bundle._damaged(MANIFEST)
     return bundle
-
-
-def _digest(chunks: Iterable[bytes]) -> str:
-    digest = hashlib.sha256()
-    for chunk in chunks:
-        digest.update(chunk)
-    return digest.hexdigest()

@@ -7,11 +7,13 @@ import re
 
 import pydantic
 
+from runpack.agent import layout
 from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image
 from runpack.bundle.paths import FrozenFile, HostPath
 from runpack.errors import DamagedError, RunpackError
+from runpack.files import is_within
 from runpack.model import Model, ModelT
 
 FORMAT = 1
@@ -30,15 +32,41 @@ class Manifest(Model):
     code: tuple[CodeRoot, ...]
     files: tuple[FrozenFile, ...] = ()
     paths: tuple[HostPath, ...] = ()
+    full_fingerprints: bool = False  # inputs and outputs are read in full, whatever their size
     members: dict[str, Blob]  # every member but the manifest, in the order of the tar
+
+    @property
+    def blobs(self) -> list[Blob]:
+        """Small ones first."""
+        listings = [path.fingerprint.listing for path in self.paths if path.fingerprint]
+        code = [blob for root in self.code for blob in root.blobs]
+        return [*(file.blob for file in self.files), *listings, *code, *self.image.blobs]
+
+    @property
+    def frozen_points(self) -> list[str]:
+        """Where the bundle's own content is mounted."""
+        groups = (self.image.layers, self.code, self.files)
+        return [point for group in groups for part in group for point in part.mount_points]
+
+    @pydantic.model_validator(mode="after")
+    def _keeps_to_its_own_folders(self) -> Manifest:
+        # A job unpacks each root by its name. One on top of another could write through the first one's links.
+        for names in ([".files", *(root.name for root in self.code)], [path.name for path in self.paths]):
+            if len(set(names)) < len(names):
+                raise ValueError("two code roots or two paths have the same name")
+        for point in (*self.frozen_points, *(point for path in self.paths for point in path.mount_points)):
+            if point == "/" or is_within(point, layout.ROOT):
+                raise ValueError(f"nothing can be mounted at {point}")
+        if not all(root.mount_points for root in self.code):
+            raise ValueError("a code root has no mount point")
+        return self
 
     @pydantic.model_validator(mode="after")
     def _lists_every_member(self) -> Manifest:
         for name, blob in self.members.items():
             if name != blob.member and not re.fullmatch(r"\w[\w.-]*", name):
                 raise ValueError(f"{name!r} is not the name of a member")
-        code = [blob for root in self.code for blob in root.blobs]
-        for blob in (*self.image.blobs, *code, *(file.blob for file in self.files)):
+        for blob in self.blobs:
             if self.members.get(blob.member) != blob:
                 raise ValueError(f"{blob.member} is used but not listed")
         if RECIPE not in self.members:

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from runpack.bundle.blob import Blob
+from runpack.bundle.fingerprint import Fingerprint
 from runpack.model import AbsolutePath, FileName, Model
 
 Kind = Literal[
@@ -28,6 +29,8 @@ class HostPath(Model):
     source: AbsolutePath  # what to mount: the real path, or for a prefix or missing path the real folder
     mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
     required: bool = True  # if not, a run only warns when it is gone
+    fingerprint: Fingerprint | None = None  # of what it held at build time
+    left_out: tuple[str, ...] = ()  # of its fingerprints: paths inside it that are not its data
 
     @property
     def prefix(self) -> str | None:

@@ -9,13 +9,13 @@ import hashlib
 import json
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runpack.bundle import owner
 from runpack.bundle.blob import Blob
 from runpack.errors import DamagedError
 from runpack.files import sha256_of, write_atomically
@@ -50,22 +50,28 @@ class Store:
         return True
 
     @contextmanager
-    def scratch(self) -> Iterator[Path]:
+    def scratch(self, kind: str = "work") -> Iterator[Path]:
         """A private folder on the store's file system, from which `adopt` costs only a rename."""
-        parent = self.root / "tmp"
-        parent.mkdir(parents=True, exist_ok=True)
-        folder = Path(tempfile.mkdtemp(dir=parent))
+        folder = self.root / "tmp" / f"{kind}.{owner.tag()}"
+        folder.mkdir(0o700, parents=True)
         try:
             yield folder
         finally:
             shutil.rmtree(folder, ignore_errors=True)
+
+    def abandoned_scratch(self) -> list[Path]:
+        return [folder for folder in self.root.glob("tmp/*") if owner.is_abandoned(folder)]
+
+    def distrust(self, blob: Blob) -> None:
+        """For a blob that has rotted under its seal: `has` then reads it, and the next sound copy replaces it."""
+        os.utime(self.path(blob))
 
     def adopt(self, file: Path, advance: Advance | None = None) -> Blob:
         """Move a file from a scratch folder into the store."""
         return self._seal(file, Blob(sha256=sha256_of(file, advance), size=file.stat().st_size))
 
     def add(self, content: bytes) -> Blob:
-        blob = Blob(sha256=hashlib.sha256(content).hexdigest(), size=len(content))
+        blob = Blob.of(content)
         return blob if self.has(blob) else self.add_chunks([content])
 
     def add_chunks(self, chunks: Iterable[bytes], expected: Blob | None = None) -> Blob:
@@ -83,14 +89,14 @@ class Store:
     def recall(self, topic: str, key: str) -> Any:
         """The JSON value that `remember` was given, or None. Blobs that it names may be gone: ask `has`."""
         try:
-            return json.loads(self._memo(topic, key).read_bytes())
+            return json.loads(self.memo_path(topic, key).read_bytes())
         except (FileNotFoundError, ValueError):
             return None
 
     def remember(self, topic: str, key: str, value: Any) -> None:
-        write_atomically(self._memo(topic, key), json.dumps(value).encode())
+        write_atomically(self.memo_path(topic, key), json.dumps(value).encode())
 
-    def _memo(self, topic: str, key: str) -> Path:
+    def memo_path(self, topic: str, key: str) -> Path:
         return self.root / "cache" / topic / hashlib.sha256(os.fsencode(key)).hexdigest()
 
     def _seal(self, file: Path, blob: Blob) -> Blob:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Literal
 
+from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
 from runpack.model import AbsolutePath, Model, Sha256
 from runpack.recipe.resources import Resources
@@ -26,6 +27,7 @@ class Flags(Model):
     paths: dict[str, Text] = {}
     arguments: tuple[Text, ...] = ()
     step: Label | None = None
+    point: int | None = None  # of a sweep, to run alone
     from_run: str | None = None
     after: tuple[str, ...] = ()
     site: str | None = None
@@ -56,6 +58,23 @@ class Binding(Model):
     mount_points: tuple[AbsolutePath, ...]
     read_only: bool = False
     path: AbsolutePath | None = None  # as the program names it; a prefix or a missing path lies below a mount point
+
+
+class Input(Model):
+    """What one of the run's paths held as the run was submitted."""
+
+    path: AbsolutePath  # on the host
+    fingerprint: Fingerprint | None = None  # None if it was too large, or not there yet
+    left_out: tuple[str, ...] = ()
+    since_build: Changes = Changes()
+    since_submission: Changes = Changes()  # before the run ended, so it may have read either version
+
+
+class Written(Model):
+    """What a run did to a folder that is not its own."""
+
+    added: int = 0
+    replaced: tuple[str, ...] = ()  # files that were there before: written again, or removed
 
 
 class Hardware(Model):
@@ -107,6 +126,9 @@ class Record(Model):
     bindings: tuple[Binding, ...] = ()
     globs: dict[str, tuple[str, ...]] = {}
     parent: str | None = None  # the run that `--from` named
+    reproduces: str | None = None  # the run that this one repeats
+    inputs: dict[str, Input] = {}  # by the names of the bindings
+    inputs_checked: float = 0  # when
     point: dict[str, Value] = {}  # its place in a sweep
     points: int = 0  # for a sweep, the number of runs below it
 
@@ -120,4 +142,8 @@ class Record(Model):
     hardware: tuple[Hardware, ...] = ()
     hub_revisions: dict[str, tuple[str, ...]] = {}
     metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text
+    outputs: dict[str, str] = {}  # the digest of each file that a reproduction compares
+    outputs_ignored: int = 0  # the number of the others, such as logs
+    edited_later: tuple[str, ...] = ()  # changed between the run's end and the look that took the results
+    written: dict[str, Written] = {}  # by the names of the bindings
     events_seen: int = 0  # how much of the event log the fields above reflect

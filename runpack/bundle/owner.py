@@ -1,0 +1,43 @@
+"""Temporary files bear the name of their process, so that what a killed one left can be told from work in hand."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import re
+import secrets
+import time
+from pathlib import Path
+
+_FORGOTTEN_AFTER = 2 * 86400
+
+
+def tag() -> str:
+    """A part of a file name that no other has."""
+    return f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
+
+
+def is_gone(name: str) -> bool:
+    """Whether the process in this file name has surely ended, which only its own machine can tell."""
+    if not (tagged := re.search(rf"\.{_machine()}-(\d{{1,9}})-", name)):
+        return False
+    try:
+        os.kill(int(tagged[1]), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def is_abandoned(path: Path) -> bool:
+    try:
+        return is_gone(path.name) or time.time() - path.lstat().st_mtime > _FORGOTTEN_AFTER
+    except FileNotFoundError:
+        return False
+
+
+@functools.cache
+def _machine() -> str:
+    """The same for exactly those processes that share their pids. A host name would not do in a container."""
+    identity = Path("/proc/sys/kernel/random/boot_id").read_text() + os.readlink("/proc/self/ns/pid")
+    return hashlib.sha256(identity.encode()).hexdigest()[:12]
