@@ -54,7 +54,7 @@ class Bundle:
         blob = self.manifest.members[name]
         content = b"".join(self.locate(name).chunks()) if blob.size <= _MAX_TEXT else b""
         if hashlib.sha256(content).hexdigest() != blob.sha256:
-            raise self._damaged(name)
+            raise self.damaged(name)
         return content
 
     def locate(self, name: str) -> Member:
@@ -62,7 +62,7 @@ class Bundle:
         blob = self.manifest.members[name]
         if member := self.members.get(name):
             if member.size != blob.size:
-                raise self._damaged(name)
+                raise self.damaged(name)
             return member
         if not self.store.has(blob):
             raise self._incomplete([blob])
@@ -71,7 +71,7 @@ class Bundle:
     def checked(self, name: str) -> Member:
         """Like `locate`, after reading all of it."""
         if not (member := self.locate(name)).matches(self.manifest.members[name]):
-            raise self._damaged(name)
+            raise self.damaged(name)
         return member
 
     @contextmanager
@@ -134,9 +134,9 @@ class Bundle:
         except DamagedError:
             sound = False
         if not sound:
-            raise self._damaged(name)
+            raise self.damaged(name)
 
-    def _damaged(self, name: str) -> DamagedError:
+    def damaged(self, name: str) -> DamagedError:
         return DamagedError(f"{self.label} is damaged: {name} does not match its hash", "Copy or build it again.")
 
     def _incomplete(self, missing: list[Blob]) -> RunpackError:
@@ -190,5 +190,5 @@ def _from_file(path: Path, store: Store) -> Bundle:
     bundle = Bundle(b"".join(manifest.chunks()), store, path, members)
     # Reading the manifest comes first, so that a newer format is named as such.
     if bundle.manifest and manifest.note not in ("", bundle.id):
-        raise bundle._damaged(MANIFEST)
+        raise bundle.damaged(MANIFEST)
     return bundle

@@ -1,0 +1,30 @@
+"""The store's links to the runs that use it, by which `gc` finds those in any site's runs folder."""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import os
+from pathlib import Path
+
+from runpack.bundle.store import Store
+
+
+def add(store: Store, run_folder: Path) -> None:
+    pin = _pin(store, run_folder)
+    pin.parent.mkdir(exist_ok=True)
+    with contextlib.suppress(FileExistsError):
+        pin.symlink_to(run_folder)
+
+
+def has(store: Store, run_folder: Path) -> bool:
+    return _pin(store, run_folder).is_symlink()
+
+
+def listed(store: Store) -> list[Path]:
+    folder = store.root / "pins"
+    return sorted(folder.iterdir()) if folder.is_dir() else []
+
+
+def _pin(store: Store, run_folder: Path) -> Path:
+    return store.root / "pins" / hashlib.sha256(os.fsencode(os.path.realpath(run_folder))).hexdigest()[:32]

@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Option
+
+from runpack.cli import options, questions, terminal
+from runpack.report import counted, human_size
+
+_LISTED = 10
+
+
+def command(
+    yes: questions.Yes = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would be freed.")] = False,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what no stored bundle and no run needs, and free it."""
+    from runpack.home import Home
+    from runpack.workflows import cleanup
+
+    home, reporter = Home.find(site), terminal.Terminal()
+    garbage = cleanup.find_garbage(home)
+    size, paths = garbage.size, [*garbage.unneeded, *garbage.leftovers]
+    show = reporter.note if as_json else terminal.show
+    for path in paths[:_LISTED]:
+        show(f"{human_size(cleanup.size_of(path)):>8}  {path.relative_to(home.store.root)}")
+    show(f"{human_size(size)} in {counted(len(paths), 'item')} can be freed in {home.store.root}.")
+    if idle := [found[:12] for found in garbage.idle_bundles]:
+        more = f" and {len(idle) - _LISTED:,} more" if len(idle) > _LISTED else ""
+        reporter.note(f"No run uses these bundles, which `runpack rm` can forget: {' '.join(idle[:_LISTED])}{more}")
+    freed, obstacle = 0, garbage.obstacle
+    if paths and not dry_run:
+        if yes or questions.agrees("Free it?"):
+            freed, obstacle = cleanup.collect_garbage(home, garbage)
+            show(f"Freed {human_size(freed)}.")
+        else:
+            reporter.note("Nothing was removed. To free it without a question, add --yes.")
+    if obstacle:
+        reporter.warn(f"every blob stays: {obstacle}")
+    if as_json:
+        terminal.show_json({"size": size, "freed": freed, "paths": list(map(str, paths)), "obstacle": obstacle})

@@ -1,0 +1,40 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+from runpack.cli import options, questions, terminal
+from runpack.errors import RunpackError
+from runpack.report import human_size
+
+if TYPE_CHECKING:
+    from runpack.runs.catalog import Run
+
+
+def command(
+    references: Annotated[list[str], Argument(metavar="RUN|BUNDLE...", help="Runs to delete, bundles to forget.")],
+    yes: questions.Yes = False,
+    site: options.Site = None,
+) -> None:
+    """Delete a run with its outputs, or have the store forget a bundle. `gc` then frees the space."""
+    from runpack.home import Home
+    from runpack.workflows import cleanup
+
+    def described(target: Run | str) -> str:
+        if isinstance(target, str):
+            return f"Forget bundle {target[:12]}? A thin file of it will no longer run."
+        return f"Delete run {target.record.id} and all of {target.folder.path} ({human_size(cleanup.size_of(target.folder.path))})?"
+
+    home = Home.find(site)
+    targets = {repr(target): target for target in (cleanup.removable(text, home) for text in references)}.values()
+    if not (yes or questions.agrees("\n".join(map(described, targets)))):
+        raise RunpackError("nothing was removed", "To remove without a question, add --yes.")
+    for target in targets:
+        if not isinstance(target, str):
+            cleanup.remove_run(target, home)
+            terminal.show(f"Deleted run {target.record.id}.")
+        elif users := cleanup.forget(target, home):
+            terminal.show(f"Forgot bundle {target[:12]}. It stays until these runs are removed: {' '.join(users)}")
+        else:
+            terminal.show(f"Forgot bundle {target[:12]}. `runpack gc` frees what only it needed.")

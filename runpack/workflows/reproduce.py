@@ -1,0 +1,252 @@
+"""`runpack reproduce`: repeats a run, and says whether it came out the same."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from runpack.bundle import leases
+from runpack.errors import RunpackError
+from runpack.execute import bindings, secrets
+from runpack.files import is_within
+from runpack.home import Home
+from runpack.plan.shape import merge
+from runpack.recipe.frozen import Recipe
+from runpack.recipe.resources import Resources
+from runpack.recipe.schema import Metric
+from runpack.report import Reporter, counted
+from runpack.runs import catalog, metrics
+from runpack.runs.catalog import Run
+from runpack.runs.compared import Selection, is_about_the_clock
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Flags, Record
+from runpack.runs.verdict import Comparison, Outcome, Verdict, compare, leading_metric
+from runpack.workflows import experiment, follow, inputs, launch, trust
+from runpack.workflows.cancel import cancel
+from runpack.workflows.differences import Difference, drift
+from runpack.workflows.experiment import Experiment
+from runpack.workflows.follow import Echo
+from runpack.workflows.prepare import Prepared, prepare
+from runpack.workflows.run import PathLike, absolute, admit, make_flags, start
+from runpack.workflows.stand_ins import Arrangement, Arranger
+
+Consent = Callable[[Sequence[str]], bool]
+
+
+@dataclass(frozen=True)
+class Reproduction:
+    original: Record
+    run: Run
+    comparison: Comparison
+    drift: Sequence[Difference]
+
+    @property
+    def verdict(self) -> Verdict:
+        return self.comparison.verdict
+
+
+def reproduce(
+    reference: Run | PathLike,
+    *,
+    first: int | None = None,
+    rtol: float | None = None,
+    ignore: Sequence[str] = (),
+    run_dir: PathLike | None = None,
+    consent: Consent | None = None,
+    echo: Echo | None = None,
+    reporter: Reporter | None = None,
+    **flags: Any,
+) -> Reproduction:
+    """Repeat a run or an exported archive, and wait for it. `flags` are those of `run`, and beat the original's.
+
+    `consent` is shown the secrets and the writable folders that someone else's archive would get.
+    """
+    reporter = reporter or Reporter()
+    original, home, asked = _open(reference, make_flags(**flags))
+    outcome, recipe = original.ended(), _judging(original.bundle.recipe, rtol, ignore, original.ended().curves)
+    stopper = _Stopper(original, first, echo, reporter) if first else None
+    if not outcome.curves and not outcome.record.outputs:
+        reporter.warn(f"run {outcome.record.id} has no metrics and no output files, so there is nothing to compare.")
+
+    with ExitStack() as lease:
+        lease.enter_context(leases.using(home.store, reporter))
+        prepared, arrangement = _prepare(original, home, asked, run_dir, reporter)
+        if not original.is_own:
+            _ask(prepared, asked, consent)
+        prepared = inputs.checked(prepared, Reporter() if outcome.record.inputs else reporter, arrangement.inputs)
+        prepared = inputs.with_facts(prepared, reproduces=outcome.record.id)
+        _warn_of_drift(original, prepared, reporter)
+        if stopper:
+            stopper.folder = prepared.run.folder
+        run = start(prepared, lease, stopper or echo, reporter, arrangement.create)
+    if run.record.executor == "slurm":
+        try:
+            run = follow.wait(run, stopper or echo, reporter)
+        except KeyboardInterrupt:
+            reporter.note(f"\nThe job goes on. For the verdict: runpack diff {original.label} {run.record.id}")
+            raise
+
+    repeated = experiment.of_run(run, home)
+    comparison = _with_log_lines(compare(outcome, repeated.ended(), recipe, first), run, recipe)
+    return Reproduction(outcome.record, repeated.run or run, comparison, drift(original, repeated))
+
+
+def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter, **flags: Any) -> str:
+    """The script that `reproduce` would start."""
+    original, home, asked = _open(reference, make_flags(**flags))
+    with leases.using(home.store, reporter):
+        return launch.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
+
+
+def _open(reference: Run | PathLike, asked: Flags) -> tuple[Experiment, Home, Flags]:
+    home = Home.find(asked.site)
+    original = experiment.find(reference.folder.path if isinstance(reference, Run) else reference, home)
+    record = original.ended().record
+    if original.is_own and record.flags.site and not asked.site:
+        home = Home(record.site)
+    return original, home, asked.model_copy(update={"paths": bindings.pin_paths(asked.paths, home.runs)})
+
+
+def _prepare(
+    original: Experiment, home: Home, asked: Flags, run_dir: PathLike | None, reporter: Reporter, dry_run: bool = False
+) -> tuple[Prepared, Arrangement]:
+    record, bundle = original.ended().record, original.bundle_for(home.store)
+    flags = _flags(original, asked, home)
+    admit(bundle, reporter)
+    run_id = catalog.new_id(absolute(run_dir))
+    folder = RunFolder(absolute(run_dir) or home.runs / run_id)
+    taken = [original.run.folder.path] if original.run else []
+    for path in (*taken, *(known.path for known in record.inputs.values() if known.fingerprint and run_dir)):
+        if is_within(os.path.realpath(folder.path), os.path.realpath(path)) and not _is_only_above(path, record):
+            raise RunpackError(f"{folder.path} is inside {path}, which the original used", "Choose another --run-dir.")
+    arrangement = Arranger(original, bundle, home, asked, folder, reporter).arrange()
+    on_host = [binding for binding in arrangement.layout.shared if not is_within(binding.source, folder.path)]
+    if not (original.is_own and trust.is_own(bundle)):
+        moved = {*asked.paths, *home.site.paths}
+        chosen = {b.name for b in on_host if original.is_own or not moved.isdisjoint([b.name, b.path])}
+        named = {path.name for path in (*record.bindings, *bundle.manifest.paths)}
+        trust.check(on_host, chosen | {b.name for b in on_host} - named, home, f"runpack reproduce {original.label}")
+    prepared = prepare(
+        bundle,
+        home,
+        flags,
+        run_dir=folder.path,
+        run_id=run_id,
+        globs=record.globs,
+        layout=arrangement.layout,
+        dry_run=dry_run,
+        reporter=reporter,
+    )
+    return prepared, arrangement
+
+
+def _is_only_above(path: PathLike, record: Record) -> bool:
+    """Whether the original used just a few names in that folder."""
+    return all(inputs.tree_of(b).prefix for b in record.bindings if inputs.tree_of(b).top == str(path)) and any(
+        known.path == str(path) for known in record.inputs.values()
+    )
+
+
+def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
+    record = original.ended().record
+    old = record.flags
+    if not original.is_own:  # the rest describes another cluster, or could name programs and files on this host
+        needs = Resources(**{key: getattr(old.resources, key) for key in ("time", "mem", "cpus_per_node")})
+        kept = {key: getattr(old, key) for key in ("launcher", "params", "env", "arguments", "step", "point")}
+        old = Flags(resources=needs, **kept)
+    resources = merge(old.resources, Resources(**dict(record.shape)), asked.resources)
+    if record.parent and not (asked.from_run or original.is_own):
+        raise RunpackError(
+            f"run {record.id} continued run {record.parent}, whose checkpoints are not in {original.label}",
+            "Reproduce that one first, and name the result with --from RUN.",
+        )
+    parent = old.from_run if old.from_run and os.path.isabs(old.from_run) else record.parent
+    index = record.id.partition(".")[2]
+    return Flags(
+        resources=resources.model_copy(update={"sbatch": old.resources.sbatch + asked.resources.sbatch}),
+        params=old.params | asked.params,
+        env=old.env | secrets.find(record.secrets, home.site, asked.env) | asked.env,
+        paths=old.paths | asked.paths,
+        arguments=old.arguments + asked.arguments,
+        point=int(index) if index.isdecimal() else old.point,
+        from_run=asked.from_run or parent,
+        after=asked.after,
+        **{key: getattr(asked, key) or getattr(old, key) for key in ("launcher", "step", "site", "runtime", "local")},
+        submit=asked.submit or (old.submit and not asked.local),
+    )
+
+
+def _ask(prepared: Prepared, asked: Flags, consent: Consent | None) -> None:
+    """What the user has just typed needs no question."""
+    requests = [f"the secret {name}" for name in prepared.secret_values if name not in asked.env]
+    for binding in prepared.layout.shared:
+        is_private = is_within(binding.source, prepared.run.folder.path)
+        is_granted = binding.source in map(os.path.realpath, asked.paths.values())
+        is_from_site = binding.kind in inputs.UNDECLARED_KINDS
+        if not (binding.read_only or is_private or is_granted or is_from_site):
+            requests.append(f"write access to {binding.source}")
+    if requests and not (consent and consent(requests)):
+        raise RunpackError(
+            f"the archive's program would get {', '.join(requests)}, and that was not allowed",
+            "Read it first with `runpack inspect` and `runpack checkout`. To allow it, add --yes.",
+        )
+
+
+def _warn_of_drift(original: Experiment, prepared: Prepared, reporter: Reporter) -> None:
+    """Before the job, which may take days."""
+    planned = Experiment(prepared.run.record.id, prepared.bundle, Outcome(prepared.run.record, {}))
+    for difference in drift(original, planned):
+        reporter.warn("\n  ".join([f"{difference.topic}: {difference.summary}", *difference.details]))
+
+
+def _judging(recipe: Recipe, rtol: float | None, ignore: Sequence[str], curves: metrics.Curves) -> Recipe:
+    """A frozen recipe cannot be edited, so its rules for a verdict can be eased from outside."""
+    rules = dict(recipe.metrics)
+    if rtol is not None:
+        names = [name for name in curves if not is_about_the_clock(name, recipe)]
+        rules |= {name: rules.get(name, Metric()).model_copy(update={"rtol": rtol}) for name in names}
+    compared = recipe.compare.model_copy(update={"exclude": (*recipe.compare.exclude, *ignore)})
+    judging = recipe.model_copy(update={"metrics": rules, "compare": compared})
+    Selection(judging)  # a bad pattern is refused before the job
+    return judging
+
+
+def _with_log_lines(comparison: Comparison, run: Run, recipe: Recipe) -> Comparison:
+    """The line at which a curve parts shows the program's own count of steps."""
+    results = dict(comparison.metrics)
+    for name, result in results.items():
+        key = "first_beyond_tolerance" if result.first_beyond_tolerance else "first_difference"
+        if parting := getattr(result, key):
+            lines = (reading.line for reading in metrics.readings(run.folder, recipe) if reading.name == name)
+            line = next(itertools.islice(lines, parting.index - 1, None), "").strip()[:200]
+            results[name] = result.model_copy(update={key: parting.model_copy(update={"line": line})})
+    return comparison.model_copy(update={"metrics": results})
+
+
+class _Stopper:
+    """Passes the job's output on, and stops the job once it has given enough values."""
+
+    def __init__(self, original: Experiment, first: int, echo: Echo | None, reporter: Reporter) -> None:
+        self.folder: RunFolder | None = None  # of the job, for as long as it is to be stopped
+        self._recipe, self._echo, self._reporter = original.bundle.recipe, echo, reporter
+        curves = original.ended().curves
+        if not (leader := leading_metric(curves, self._recipe)):
+            raise RunpackError(
+                f"--first needs a metric from the logs, and {original.label} has none",
+                r"A recipe names them like this: metrics: {loss: 'loss=(\S+)'}",
+            )
+        self._leader, self._enough = leader, min(first, len(curves[leader]))
+
+    def __call__(self, output: bytes) -> None:
+        if self._echo:
+            self._echo(output)
+        if not self.folder:
+            return
+        if len(metrics.from_logs(self.folder, self._recipe, whole_lines=True).get(self._leader, [])) >= self._enough:
+            self._reporter.note(f"Stopping the job after {counted(self._enough, 'value')} of {self._leader}.")
+            cancel(catalog.load(self.folder))
+            self.folder = None

@@ -1,0 +1,98 @@
+"""Keeps someone else's bundle from choosing host paths that hold the user's keys, or that the host executes."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import sys
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
+
+import platformdirs
+
+from runpack.bundle.bundle import Bundle
+from runpack.capture import kinds, paths
+from runpack.errors import RunpackError
+from runpack.files import is_within
+from runpack.home import Home
+from runpack.runs.record import Binding, Flags
+
+# They hold the sockets of agents and daemons, and other programs' files.
+_SHARED_FOLDERS = ("/tmp", "/var/tmp")
+_SYSTEM_FOLDERS = ("/run", "/var/run", "/var/spool")
+
+
+def note_built(bundle: Bundle) -> None:
+    """In the user's own folder and not in the store, which may be shared or lost."""
+    if not is_own(bundle):
+        with contextlib.suppress(OSError):  # a full home must not fail a build
+            _built_list().parent.mkdir(parents=True, exist_ok=True)
+            with _built_list().open("a") as built:
+                built.write(f"{bundle.id}\n")
+
+
+def is_own(bundle: Bundle) -> bool:
+    try:
+        return bundle.id.encode() in _built_list().read_bytes()
+    except OSError:
+        return False
+
+
+def check_run(bundle: Bundle, home: Home, flags: Flags, bindings: Sequence[Binding]) -> None:
+    """For a run or a shell. A path that the user's flags or site name is the user's own choice."""
+    if not is_own(bundle):
+        moved = {*flags.paths, *home.site.paths}
+        from_bundle = {path.name for path in bundle.manifest.paths if moved.isdisjoint([path.name, path.path])}
+        check(bindings, {binding.name for binding in bindings} - from_bundle, home, f"runpack run {bundle.label}")
+
+
+def check(bindings: Sequence[Binding], chosen: Collection[str], home: Home, command: str) -> None:
+    """Refuse the first delicate binding whose name is not among those that the user has `chosen`."""
+    granted = [binding.source for binding in bindings if binding.name in chosen and binding.kind != "link"]
+    for binding in bindings:
+        # Where a link leads is never the user's choice: an earlier run may have left it.
+        if binding.kind == "cache" or any(is_within(binding.source, source) for source in granted):
+            continue
+        if reason := next(_dangers(binding, home), None):
+            verb = "read" if binding.read_only else "write"
+            how = f'through a link in "{binding.name}"' if binding.kind == "link" else f'as "{binding.name}"'
+            raise RunpackError(
+                f"this bundle was not built by you here, and it asks to {verb} {binding.source} {how}, which {reason}",
+                "Remove the link."
+                if binding.kind == "link"
+                else f"Name the folder that it may have: {command} --path {binding.name}=FOLDER",
+            )
+
+
+def _dangers(binding: Binding, home: Home) -> Iterator[str]:
+    source, user_home = os.path.realpath(binding.source), os.path.realpath(Path.home())
+    store, runs = os.path.realpath(home.store.root), os.path.realpath(home.runs)
+
+    def overlaps(path: str | Path) -> bool:
+        return is_within(source, os.path.realpath(path)) or is_within(os.path.realpath(path), source)
+
+    if binding.read_only and is_within(source, runs) and source != runs:
+        return  # an earlier run's output
+    if is_within(user_home, source):
+        yield "holds your home folder"
+    if paths.is_system(source) or source in _SHARED_FOLDERS or any(map(overlaps, _SYSTEM_FOLDERS)):
+        yield "belongs to the system"
+    if any(map(overlaps, (store, runs, _built_list(), platformdirs.user_config_path("runpack")))):
+        yield "overlaps runpack's own store, runs or settings"
+    settings = [entry for entry in Path(user_home).glob(".*") if entry.name != ".cache"]
+    token = Path(os.environ.get("HF_HOME") or f"{user_home}/.cache/huggingface", "token")
+    keys = [*settings, *home.site.secrets.values(), *([token] if token.exists() else [])]
+    in_credentials = any(map(kinds.is_credential_folder, Path(source).parts)) or kinds.is_credential_file(Path(source))
+    if in_credentials or any(map(overlaps, keys)):
+        yield "may hold your keys or settings"
+    programs = [sys.prefix, Path(__file__).parent.parent, *filter(os.path.isabs, os.get_exec_path())]
+    if not binding.read_only and any(map(overlaps, programs)):
+        yield "holds programs that run outside the container"
+    if not os.path.exists(source):
+        yield "does not exist, and runpack makes no folder on a stranger's word"
+    elif not (os.path.isdir(source) or os.path.isfile(source)):
+        yield "is neither a file nor a folder"
+
+
+def _built_list() -> Path:
+    return platformdirs.user_state_path("runpack") / "built"
