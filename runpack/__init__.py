@@ -10,12 +10,13 @@ from runpack.report import Reporter
 
 if TYPE_CHECKING:
     from runpack.workflows.build import build
+    from runpack.workflows.reproduce import reproduce
     from runpack.workflows.run import preview, run
 
 __version__ = "0.1.0"
-__all__ = ["Reporter", "RunpackError", "build", "preview", "run"]
+__all__ = ["Reporter", "RunpackError", "build", "preview", "reproduce", "run"]
 
-_WORKFLOWS = {"build": "build", "preview": "run", "run": "run"}
+_WORKFLOWS = {"build": "build", "preview": "run", "reproduce": "reproduce", "run": "run"}
 
 
 def __getattr__(name: str) -> Any:

@@ -102,7 +102,7 @@ class Bundle:
                     self._take(name, advance, keep=name in absent)
         if stamp and not known_good:
             self.store.remember("checked", stamp, self.id)
-        if self.file:
+        if self.members:
             self.register()
 
     def register(self) -> None:

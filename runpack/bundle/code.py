@@ -10,6 +10,7 @@ from pydantic import AfterValidator, StringConstraints
 from runpack.bundle.blob import Blob
 from runpack.model import AbsolutePath, FileName, Model
 
+FROZEN_AT = 946_684_800  # the time of every frozen file: tar warns of 0, and zip has none before 1980
 MAX_DEPTH = 200  # of a path in a work tree; tools that recurse into folders give up not far beyond
 
 _NOT_ENCODABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")

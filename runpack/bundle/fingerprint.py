@@ -60,6 +60,12 @@ class Changes(Model):
     count: int = 0
     first: dict[str, Literal["changed", "added", "removed"]] = {}
 
+    @classmethod
+    def of(cls, changed: Iterable[tuple[str, str]]) -> Changes:
+        rest = iter(changed)
+        first = dict(itertools.islice(rest, _NAMED_CHANGES))
+        return cls.model_validate({"count": len(first) + sum(1 for _ in rest), "first": first})
+
     def lines(self) -> list[str]:
         more = [f"and {self.count - len(self.first):,} more"] if self.count > len(self.first) else []
         return [*(f"{how}: {path or 'the file itself'}" for path, how in self.first.items()), *more]
@@ -76,16 +82,16 @@ def are_comparable(digest: str, other: str) -> bool:
 
 def changes(before: Iterable[Item], after: Iterable[Item]) -> Changes:
     """Reads both listings once, side by side. Only files count."""
+    return Changes.of(_changed(before, after))
+
+
+def _changed(before: Iterable[Item], after: Iterable[Item]) -> Iterator[tuple[str, str]]:
     sides = [zip(items, itertools.repeat(side)) for side, items in enumerate((before, after))]
     merged = heapq.merge(*sides, key=lambda pair: order(pair[0].path))
-    count, first = 0, {}
     for path, group in itertools.groupby(merged, key=lambda pair: pair[0].path):
         found = {side: item for item, side in group if item.digest != FOLDER}
         if found and (len(found) == 1 or _differ(found[0], found[1])):
-            count += 1
-            if count <= _NAMED_CHANGES:
-                first[path] = "changed" if len(found) == 2 else "removed" if 0 in found else "added"
-    return Changes.model_validate({"count": count, "first": first})
+            yield path, "changed" if len(found) == 2 else "removed" if 0 in found else "added"
 
 
 def read_listing(chunks: Iterable[bytes]) -> Iterator[Item]:

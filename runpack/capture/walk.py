@@ -6,6 +6,7 @@ import heapq
 import itertools
 import json
 import os
+import posixpath
 import stat
 import tempfile
 from collections.abc import Collection, Iterator
@@ -37,6 +38,7 @@ class Tree:
     top: str
     prefix: str | None = None  # only the entry of this name, and the files whose names continue it
     left_out: Collection[str] = ()  # paths from the top
+    only: Collection[str] | None = None  # if given, every other path is left out
 
     def walk(self, *, follow_links: bool, limit: int | None = None) -> Iterator[Found]:
         """Folders, regular files and links. What vanishes meanwhile is passed over."""
@@ -46,7 +48,7 @@ class Tree:
             try:
                 with os.scandir(found.location) as entries:
                     for entry in entries:
-                        if found.path or self._is_wanted(entry):
+                        if self._is_wanted(found.path, entry):
                             if limit is not None and next(seen) > limit:
                                 raise TooLargeError
                             yield entry.name
@@ -65,8 +67,10 @@ class Tree:
 
         return visit("", self.top, ())
 
-    def _is_wanted(self, entry: os.DirEntry[str]) -> bool:
-        if self.prefix in (None, entry.name):
+    def _is_wanted(self, folder: str, entry: os.DirEntry[str]) -> bool:
+        if self.only is not None and posixpath.join(folder, entry.name) not in self.only:
+            return False
+        if folder or self.prefix in (None, entry.name):
             return True
         return entry.name.startswith(tuple(f"{self.prefix}{mark}" for mark in "._-")) and entry.is_file()
 

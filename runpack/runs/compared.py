@@ -32,7 +32,10 @@ class Selection:
 
     def has(self, name: str) -> bool:
         chosen = _matches(self._include, name) if self._include else not _matches(_ALWAYS_DIFFERENT, name)
-        return chosen and not _matches(self._exclude, name)
+        return chosen and not self.excludes(name)
+
+    def excludes(self, name: str) -> bool:
+        return _matches(self._exclude, name)
 
 
 def is_about_the_clock(metric: str, recipe: Recipe) -> bool:

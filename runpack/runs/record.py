@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from pydantic import NonNegativeInt
+
 from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
 from runpack.model import AbsolutePath, Model, Sha256
@@ -27,7 +29,7 @@ class Flags(Model):
     paths: dict[str, Text] = {}
     arguments: tuple[Text, ...] = ()
     step: Label | None = None
-    point: int | None = None  # of a sweep, to run alone
+    point: NonNegativeInt | None = None  # of a sweep, to run alone
     from_run: str | None = None
     after: tuple[str, ...] = ()
     site: str | None = None
@@ -53,7 +55,7 @@ class Binding(Model):
     """A host path, and where this run's program sees it."""
 
     name: str
-    kind: str  # a kind of the manifest's paths, or "link" or "cache"
+    kind: str  # a kind of the manifest's paths, or "link", "cache" or "origin"
     source: AbsolutePath
     mount_points: tuple[AbsolutePath, ...]
     read_only: bool = False
@@ -146,4 +148,5 @@ class Record(Model):
     outputs_ignored: int = 0  # the number of the others, such as logs
     edited_later: tuple[str, ...] = ()  # changed between the run's end and the look that took the results
     written: dict[str, Written] = {}  # by the names of the bindings
+    results_error: str | None = None  # why the results could not be taken
     events_seen: int = 0  # how much of the event log the fields above reflect

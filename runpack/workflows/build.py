@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from runpack import apptainer
+from runpack.bundle import archive, leases
 from runpack.bundle import manifest as members
-from runpack.bundle.blob import Blob
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.store import Store
@@ -27,8 +27,9 @@ from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resolve import resolve
 from runpack.report import Reporter
-from runpack.workflows import build_report
-from runpack.workflows.survey import Survey, Surveyor, declared_paths, find_mentions
+from runpack.workflows import build_report, trust
+from runpack.workflows.inputs import with_fingerprints
+from runpack.workflows.survey import Surveyor, declared_paths, find_mentions
 
 PathLike = str | os.PathLike[str]
 
@@ -47,6 +48,7 @@ def build(
     secrets: Sequence[str] = (),
     thin: bool = False,
     allow_secrets: bool = False,
+    full_fingerprints: bool = False,
     site: str | None = None,
     reporter: Reporter | None = None,
 ) -> Bundle:
@@ -59,11 +61,14 @@ def build(
         keys[key] = {name: drafts.typed_path(path) for name, path in (named or {}).items()}
     keys |= {"env": dict(env or {}), "secrets": list(secrets)}
     draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
-    target = _checked_target(output)
+    target = hostpath.absolute(Path(output), hostpath.current_folder())
+    archive.check_target(target)
     home = Home.find(site)
-    bundle = _freeze(draft, home, target, allow_secrets, reporter)
-    bundle.register()
-    bundle.save(target, reporter, thin)
+    with leases.using(home.store, reporter):
+        bundle = _freeze(draft, home, target, allow_secrets, full_fingerprints, reporter)
+        bundle.register()
+        trust.note_built(bundle)
+        bundle.save(target, reporter, thin)
     return Bundle(bundle.manifest_json, home.store, target)
 
 
@@ -76,17 +81,7 @@ def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) ->
     return drafts.from_command_line(keys | ({"env": env} if env else {}))
 
 
-def _checked_target(output: PathLike) -> Path:
-    target = hostpath.absolute(Path(output), hostpath.current_folder())
-    if target.is_dir() or not os.access(target.parent, os.W_OK | os.X_OK):
-        problem = "it is a folder" if target.is_dir() else f"{target.parent} is missing or read-only"
-        raise RunpackError(f"cannot write the bundle to {target}: {problem}", "Name another file with -o.")
-    if target.exists() and not target.is_file():
-        raise RunpackError(f"cannot write the bundle to {target}: it is not a regular file")
-    return target
-
-
-def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, reporter: Reporter) -> Bundle:
+def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter) -> Bundle:
     recipe = _with_shell_pythonpath(resolve(draft))
     declared = declared_paths(draft)
     named = find_mentions(recipe, declared)
@@ -126,9 +121,18 @@ def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, reporte
     if not allow_secrets:
         scanner.raise_if_found()
 
-    bundle = Bundle(_manifest(draft, recipe, frozen, survey, home.store).to_json(), home.store)
-    build_report.describe(bundle.manifest, recipe, survey, reporter)
-    return bundle
+    manifest = Manifest.model_construct(
+        name=recipe.name,
+        image=frozen.image,
+        code=survey.code.roots,
+        files=tuple(survey.files.values()),
+        paths=tuple(survey.paths),
+        full_fingerprints=full_fingerprints,
+        members={},
+    )
+    build_report.describe(manifest, recipe, survey, reporter)
+    manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
+    return Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
 
 
 def _with_shell_pythonpath(recipe: Recipe) -> Recipe:
@@ -148,15 +152,7 @@ def _refuse_secret_variables(recipe: Recipe, draft: Draft) -> None:
             )
 
 
-def _manifest(draft: Draft, recipe: Recipe, frozen: FrozenImage, survey: Survey, store: Store) -> Manifest:
-    manifest = Manifest.model_construct(
-        name=recipe.name,
-        image=frozen.image,
-        code=survey.code.roots,
-        files=tuple(survey.files.values()),
-        paths=tuple(survey.paths),
-        members={},
-    )
+def _with_members(manifest: Manifest, draft: Draft, recipe: Recipe, frozen: FrozenImage, store: Store) -> Manifest:
     texts = {
         members.RECIPE: recipe.to_json(),
         members.WRITTEN_RECIPE: draft.text,
@@ -164,7 +160,5 @@ def _manifest(draft: Draft, recipe: Recipe, frozen: FrozenImage, survey: Survey,
         **({members.CONDA_LIST: os.fsencode(frozen.conda_list)} if frozen.conda_list else {}),
         members.README: os.fsencode(readme(manifest, recipe)),
     }
-    blobs: list[Blob] = [file.blob for file in manifest.files]
-    blobs += [*(blob for root in manifest.code for blob in root.blobs), *frozen.image.blobs]
-    listed = {name: store.add(content) for name, content in texts.items()} | {blob.member: blob for blob in blobs}
+    listed = {name: store.add(content) for name, content in texts.items()} | {b.member: b for b in manifest.blobs}
     return manifest.model_copy(update={"members": listed})

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import shutil
 import stat
@@ -24,6 +23,7 @@ from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES
+from runpack.workflows import experiment
 from runpack.workflows.observe import Observer
 
 _CACHE_SECONDS = 90 * 86400
@@ -46,7 +46,22 @@ def size_of(path: Path) -> int:
     return sum(found.status.st_size for found in Tree(str(path)).walk(follow_links=False) if not found.is_folder)
 
 
-def check_removable(run: Run, home: Home) -> None:
+def removable(reference: str, home: Home) -> Run | str:
+    """A run that nothing waits for, or the id of a stored bundle."""
+    if not experiment.names_run(reference, home):
+        return _stored_id(reference, home.store)
+    run = catalog.find(reference, home.runs)
+    _check_idle(run, home)
+    return run
+
+
+def _stored_id(reference: str, store: Store) -> str:
+    if (bundle_id := open_bundle(reference, store).id) not in stored_ids(store):
+        raise RunpackError(f"{reference} is not in the store {store.root}", "To delete the file itself, use rm.")
+    return bundle_id
+
+
+def _check_idle(run: Run, home: Home) -> None:
     observer, name = Observer(), run.record.id
     if "." in name:
         raise RunpackError(f"{name} is a point of a sweep", f"Remove the whole: runpack rm {name.partition('.')[0]}")
@@ -159,7 +174,8 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
         return
     with contextlib.suppress(FileNotFoundError):  # another gc was first
-        for found in itertools.chain([None], Tree(str(path)).walk(follow_links=False)):
-            if not found or (found.is_folder and ~found.status.st_mode & stat.S_IRWXU):
-                os.chmod(found.location if found else path, stat.S_IRWXU)
+        path.chmod(stat.S_IRWXU)
+        for found in Tree(str(path)).walk(follow_links=False):
+            if found.is_folder and ~found.status.st_mode & stat.S_IRWXU:
+                os.chmod(found.location, stat.S_IRWXU)
         shutil.rmtree(path)

@@ -69,20 +69,25 @@ class Experiment:
 
 def find(reference: str | os.PathLike[str], home: Home) -> Experiment:
     text = os.fspath(reference)
+    if names_run(text, home):
+        return of_run(catalog.find(text, home.runs), home)
+    return _of_bundle(open_bundle(text, home.store))
+
+
+def names_run(text: str, home: Home) -> bool:
+    """False if it names a bundle or an archive."""
     if os.path.isfile(text):
-        return _of_file(open_bundle(text, home.store))
+        return False
     is_run = RunFolder(Path(text)).record.is_file() or catalog.search(text, home.runs)
     is_bundle = len(text) >= 4 and any(found.startswith(text) for found in stored_ids(home.store))
     if is_run and is_bundle:
         raise RunpackError(f"{text} is the start of both a run's id and a bundle's", "Give more of the id.")
-    if is_bundle:
-        return Experiment(text, open_bundle(text, home.store))
-    if not is_run:
+    if not (is_run or is_bundle):
         raise RunpackError(
             f"no such run or bundle: {text} is not a file, a run folder, or an id in {home.runs} or {home.store.root}",
             "`runpack ls` lists the runs.",
         )
-    return of_run(catalog.find(text, home.runs), home)
+    return bool(is_run)
 
 
 def of_run(run: Run, home: Home) -> Experiment:
@@ -105,7 +110,7 @@ def of_run(run: Run, home: Home) -> Experiment:
     return Experiment(record.id, bundle, Outcome(record, curves), run, is_own)
 
 
-def _of_file(bundle: Bundle) -> Experiment:
+def _of_bundle(bundle: Bundle) -> Experiment:
     if not attachments.listed(bundle):
         return Experiment(bundle.label, bundle)
     record = parse_saved(Record, attachments.read(bundle, RECORD), f"the record in {bundle.label}")

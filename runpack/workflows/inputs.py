@@ -60,6 +60,14 @@ def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, rep
             return path
         left_out = _not_its_data(path, manifest, manifest.paths, own)
         found = fingerprint(tree_of(path, left_out), effort_for(path, manifest), store, reporter)
+        if not found:
+            reporter.warn(
+                f"{path.path} has over {efforts.UNDECLARED.entries:,} entries, so it is not fingerprinted. "
+                f"If it is data, declare it: --input {path.name}={path.path}"
+            )
+        else:
+            is_cheap = found.method != "full"
+            reporter.note(f"fingerprint of {path.name}: {found}" + " (--full-fingerprints reads it all)" * is_cheap)
         return path.model_copy(update={"fingerprint": found, "left_out": left_out})
 
     return manifest.model_copy(update={"paths": tuple(map(fingerprinted, manifest.paths))})
@@ -73,12 +81,15 @@ def is_watched(binding: Binding, site: Site) -> bool:
 
 
 def checked(prepared: Prepared, reporter: Reporter, known: Mapping[str, Input] | None = None) -> Prepared:
-    """The run with a record of what its paths hold now, apart from those that are `known`."""
+    """The run with a record of what its paths hold now, apart from those that are `known`.
+
+    A reproduction gives `known`. It is held against its original, so changes since the build are not told.
+    """
     inputs, moment = dict(known or {}), time.time()
     for binding in prepared.layout.shared:
         if binding.name not in inputs and is_watched(binding, prepared.home.site):
             inputs[binding.name] = found = _input(binding, prepared, reporter)
-            if found.since_build.count and binding.kind != "missing":
+            if found.since_build.count and known is None:
                 what = f'{"input" if binding.kind == "input" else "path"} "{binding.name}" ({found.path})'
                 lines = "".join(f"\n  {line}" for line in found.since_build.lines())
                 reporter.warn(f"{what} differs from build time in {counted(found.since_build.count, 'file')}:{lines}")

@@ -9,11 +9,13 @@ from pathlib import Path
 
 from runpack import __version__
 from runpack.bundle.bundle import Bundle
+from runpack.bundle.paths import HostPath
 from runpack.capture.secrets import looks_secret
 from runpack.errors import RunpackError
 from runpack.execute import agent, bindings, local, runtimes, secrets, slurm
 from runpack.execute.bindings import Layout
 from runpack.execute.view import HostView
+from runpack.files import is_within
 from runpack.home import Home
 from runpack.plan import render, shape
 from runpack.plan.job import Plan, Point, Request, make_plan
@@ -23,7 +25,7 @@ from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES, Flags, Record
-from runpack.workflows import preflight
+from runpack.workflows import preflight, trust
 from runpack.workflows.observe import Observer
 
 
@@ -58,20 +60,25 @@ def prepare(
     flags, given_secrets = _without_secrets(flags, recipe.secrets)
     flags = flags.model_copy(update={"paths": bindings.pin_paths(flags.paths, home.runs)})
     room = _room(flags, dry_run, reporter)
+    is_named = run_id is not None
     run_id = run_id or catalog.new_id(run_dir)
     folder = RunFolder(run_dir or home.runs / run_id)
+    earlier = catalog.load(folder).record if is_named and folder.record.is_file() else None
     preflight.check_places(folder, home.store.root, room.executor, reporter)
 
     overrides = render.read_overrides(recipe, flags.params)
     points = render.sweep_points(recipe, overrides)
+    is_sweep = bool(recipe.sweep) and flags.point is None
+    if flags.point is not None and not (points := points[flags.point :][:1]):
+        raise RunpackError(f"the sweep has no point {flags.point}")
     run_shape = shape.decide(site.resources, recipe, flags, bundle.manifest.image, room)
     names = tuple(dict.fromkeys([*recipe.secrets, *given_secrets]))
     values = secrets.find(names, site, given_secrets)
     secrets.refuse_in([*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()], values)
-    layout = layout or bindings.locate(bundle, site, flags, reporter)
+    layout = layout or _layout(bundle, home, flags, folder, earlier, reporter)
     waits_for = [_unfailed(catalog.find(reference, home.runs)) for reference in flags.after]
-    parent = _parent(flags, home, waits_for, len(points) if recipe.sweep else 0)
-    if recipe.sweep and len(points) > 1 and layout.written_in_place:
+    parent = _parent(flags, home, waits_for, len(points) if is_sweep else 0)
+    if is_sweep and len(points) > 1 and layout.written_in_place:
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
 
     runtime = runtimes.choose(bundle, home, flags, room.executor, dry_run=dry_run, reporter=reporter)
@@ -105,11 +112,12 @@ def prepare(
         shape=run_shape,
         secrets=names,
         parent=parent.record.id if parent else None,
+        **{key: getattr(earlier, key) for key in ("inputs", "inputs_checked", "reproduces") if earlier},
     )
 
     plans = []
     for index, place in enumerate(points):
-        own_id, own = (f"{run_id}.{index}", folder.point(index)) if recipe.sweep else (run_id, folder)
+        own_id, own = (f"{run_id}.{index}", folder.point(index)) if is_sweep else (run_id, folder)
         source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
         point = Point(own_id, own, overrides | place, layout.bindings(own), layout.inheritance(own, source))
         plan = make_plan(request, point)
@@ -117,8 +125,23 @@ def prepare(
         plans.append((Run(own, common.model_copy(update=facts)), plan))
     plans = [(replace(run, record=run.record.model_copy(update={"globs": view.globs})), plan) for run, plan in plans]
     preflight.check_plan(plans[0][1], view, room, reporter)
-    whole = Run(folder, common.model_copy(update={"points": len(points)})) if recipe.sweep else plans[0][0]
+    whole = Run(folder, common.model_copy(update={"points": len(points)})) if is_sweep else plans[0][0]
     return Prepared(bundle, home, request, layout, whole, plans, values, waits_for)
+
+
+def _layout(
+    bundle: Bundle, home: Home, flags: Flags, folder: RunFolder, earlier: Record | None, reporter: Reporter
+) -> Layout:
+    """`earlier` is the record of the run that is being resumed."""
+    if earlier and earlier.reproduces:  # looked up anew, its paths would be the original's
+        own = [binding for binding in earlier.bindings if is_within(binding.source, folder.output)]
+        shared = tuple(binding for binding in earlier.bindings if binding not in own)
+        return Layout(shared, tuple(HostPath.model_construct(**dict(binding)) for binding in own), {})
+    layout = bindings.locate(bundle, home.site, flags, reporter)
+    trust.check_run(bundle, home, flags, layout.shared)
+    # What the run has created since was missing when its inputs were recorded.
+    missing = {b.path: b for b in earlier.bindings if b.kind == "missing" and b.path} if earlier else {}
+    return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))
 
 
 def _without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[str, str]]:

@@ -32,7 +32,7 @@ from runpack.workflows.experiment import Experiment
 from runpack.workflows.follow import Echo
 from runpack.workflows.prepare import Prepared, prepare
 from runpack.workflows.run import PathLike, absolute, admit, make_flags, start
-from runpack.workflows.stand_ins import Arrangement, Arranger
+from runpack.workflows.stand_ins import Arranger, PrivateLayout
 
 Consent = Callable[[Sequence[str]], bool]
 
@@ -74,15 +74,15 @@ def reproduce(
 
     with ExitStack() as lease:
         lease.enter_context(leases.using(home.store, reporter))
-        prepared, arrangement = _prepare(original, home, asked, run_dir, reporter)
+        prepared, layout = _prepare(original, home, asked, run_dir, reporter)
         if not original.is_own:
             _ask(prepared, asked, consent)
-        prepared = inputs.checked(prepared, Reporter() if outcome.record.inputs else reporter, arrangement.inputs)
+        prepared = inputs.checked(prepared, reporter, layout.inputs)
         prepared = inputs.with_facts(prepared, reproduces=outcome.record.id)
         _warn_of_drift(original, prepared, reporter)
         if stopper:
             stopper.folder = prepared.run.folder
-        run = start(prepared, lease, stopper or echo, reporter, arrangement.create)
+        run = start(prepared, lease, stopper or echo, reporter)
     if run.record.executor == "slurm":
         try:
             run = follow.wait(run, stopper or echo, reporter)
@@ -113,18 +113,19 @@ def _open(reference: Run | PathLike, asked: Flags) -> tuple[Experiment, Home, Fl
 
 def _prepare(
     original: Experiment, home: Home, asked: Flags, run_dir: PathLike | None, reporter: Reporter, dry_run: bool = False
-) -> tuple[Prepared, Arrangement]:
+) -> tuple[Prepared, PrivateLayout]:
     record, bundle = original.ended().record, original.bundle_for(home.store)
     flags = _flags(original, asked, home)
     admit(bundle, reporter)
     run_id = catalog.new_id(absolute(run_dir))
     folder = RunFolder(absolute(run_dir) or home.runs / run_id)
-    taken = [original.run.folder.path] if original.run else []
-    for path in (*taken, *(known.path for known in record.inputs.values() if known.fingerprint and run_dir)):
-        if is_within(os.path.realpath(folder.path), os.path.realpath(path)) and not _is_only_above(path, record):
+    taken = [str(original.run.folder.path)] if original.run else []
+    taken += [b.source for b in record.bindings if b.kind in ("input", "output") and run_dir]
+    for path in taken:
+        if is_within(os.path.realpath(folder.path), os.path.realpath(path)):
             raise RunpackError(f"{folder.path} is inside {path}, which the original used", "Choose another --run-dir.")
-    arrangement = Arranger(original, bundle, home, asked, folder, reporter).arrange()
-    on_host = [binding for binding in arrangement.layout.shared if not is_within(binding.source, folder.path)]
+    layout = Arranger(original, bundle, home, asked, folder, reporter).arrange()
+    on_host = [binding for binding in layout.shared if not is_within(binding.source, folder.path)]
     if not (original.is_own and trust.is_own(bundle)):
         moved = {*asked.paths, *home.site.paths}
         chosen = {b.name for b in on_host if original.is_own or not moved.isdisjoint([b.name, b.path])}
@@ -137,18 +138,11 @@ def _prepare(
         run_dir=folder.path,
         run_id=run_id,
         globs=record.globs,
-        layout=arrangement.layout,
+        layout=layout,
         dry_run=dry_run,
         reporter=reporter,
     )
-    return prepared, arrangement
-
-
-def _is_only_above(path: PathLike, record: Record) -> bool:
-    """Whether the original used just a few names in that folder."""
-    return all(inputs.tree_of(b).prefix for b in record.bindings if inputs.tree_of(b).top == str(path)) and any(
-        known.path == str(path) for known in record.inputs.values()
-    )
+    return prepared, layout
 
 
 def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:

@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from runpack.bundle.bundle import Bundle, open_bundle
+from runpack.bundle.code import FROZEN_AT
 from runpack.bundle.fingerprint import FOLDER, Changes, Item, Method
 from runpack.bundle.store import Store
 from runpack.capture import fingerprint as efforts
-from runpack.capture.code_tar import MTIME
 from runpack.capture.fingerprint import digest_of, fingerprint
 from runpack.capture.walk import Found, TooLargeError, Tree
 from runpack.errors import RunpackError
@@ -31,7 +31,7 @@ from runpack.runs.compared import Selection, timeless
 from runpack.runs.record import Binding, Input, Written
 from runpack.workflows import inputs
 
-REST = "(the other files)"
+_REST = "(the other files)"
 
 _NAMED_OUTPUTS = 5_000
 _LOOKED_AT = 10_000  # entries of a folder that the run only had access to
@@ -58,6 +58,7 @@ def collect(run: Run, attempt: int) -> dict[str, Any]:
     facts: dict[str, Any] = {
         "hardware": reports.hardware(run.folder, attempt),
         "hub_revisions": reports.hub_revisions(run.folder),
+        "results_error": None,
     }
     if not attempt:
         return facts
@@ -78,7 +79,7 @@ def _span(run: Run) -> Span:
 class _Collector:
     def __init__(self, run: Run, bundle: Bundle, span: Span) -> None:
         self._run, self._bundle, self._span = run, bundle, span
-        self._watched = [b for b in run.record.bindings if b.name in run.record.inputs and b.kind != "link"]
+        self._watched = [b for b in run.record.bindings if b.name in run.record.inputs and b.kind not in ("link", "origin")]
         self._before = {binding.name: self._held_before(binding) for binding in self._watched}
 
     def metrics(self) -> dict[str, Any]:
@@ -106,7 +107,7 @@ class _Collector:
                 outputs[name] = digest_of(found, method)
             else:
                 rest.update(Item(timeless(name, self._run.record.id), 0, digest_of(found, method)).line)
-                outputs[REST] = rest.hexdigest()
+                outputs[_REST] = rest.hexdigest()
         written = {b.name: done for b in self._watched if not b.read_only and (done := self._written(b))}
         return {"outputs": outputs, "outputs_ignored": ignored, "edited_later": tuple(late), "written": written}
 
@@ -131,7 +132,7 @@ class _Collector:
         for root in self._bundle.manifest.code:
             tree = Tree(str(folder.work / root.name), left_out=self._mounted_in(root.mount_points))
             for name, found in self._named(f"work/{root.name}", tree):
-                if found.status.st_mtime != MTIME and "__pycache__" not in found.path.split("/"):
+                if found.status.st_mtime != FROZEN_AT and "__pycache__" not in found.path.split("/"):
                     yield name, found
         for binding in self._watched:
             before = self._before[binding.name]

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from runpack.bundle import leases, pins
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.capture.code_tar import check_code_tar
 from runpack.home import Home
@@ -17,9 +19,9 @@ from runpack.recipe.yamlfile import Document
 from runpack.report import Reporter
 from runpack.runs.catalog import Run
 from runpack.runs.record import Flags
-from runpack.workflows import follow, launch
+from runpack.workflows import follow, inputs, launch
 from runpack.workflows.follow import Echo
-from runpack.workflows.prepare import prepare
+from runpack.workflows.prepare import Prepared, prepare
 
 PathLike = str | os.PathLike[str]
 
@@ -40,11 +42,23 @@ def run(
     reporter = reporter or Reporter()
     chosen = make_flags(**flags)
     home = Home.find(chosen.site)
-    opened = _open(bundle, home)
-    admit(opened, reporter)
-    prepared = prepare(opened, home, chosen, run_dir=_absolute(run_dir), reporter=reporter)
-    started = launch.start(prepared, echo=echo, reporter=reporter)
+    with ExitStack() as lease:
+        lease.enter_context(leases.using(home.store, reporter))
+        opened = _open(bundle, home)
+        admit(opened, reporter)
+        prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), reporter=reporter)
+        started = start(inputs.checked(prepared, reporter), lease, echo, reporter)
     return follow.wait(started, echo, reporter) if wait and started.record.executor == "slurm" else started
+
+
+def start(prepared: Prepared, lease: ExitStack, echo: Echo | None, reporter: Reporter) -> Run:
+    """`lease` holds the store until the run's record does, and not for the days that the run may take."""
+
+    def on_recorded() -> None:
+        pins.add(prepared.home.store, prepared.run.folder.path)
+        lease.close()
+
+    return launch.start(prepared, echo=echo, reporter=reporter, on_recorded=on_recorded)
 
 
 def preview(
@@ -58,7 +72,7 @@ def preview(
     reporter = reporter or Reporter()
     chosen = make_flags(**flags)
     home = Home.find(chosen.site)
-    prepared = prepare(_open(bundle, home), home, chosen, run_dir=_absolute(run_dir), dry_run=True, reporter=reporter)
+    prepared = prepare(_open(bundle, home), home, chosen, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
     if not (count := prepared.run.record.points):
         return launch.script_of(prepared)
     first = job_script(prepared.plans[0][1])
@@ -111,7 +125,8 @@ def make_flags(
 
 def admit(bundle: Bundle, reporter: Reporter) -> None:
     """Bring a bundle into the store. A job unpacks its code on the host, so that is checked first."""
-    bundle.unpack(reporter)
+    with leases.using(bundle.store, reporter):
+        bundle.unpack(reporter)
     for root in bundle.manifest.code:
         if not bundle.store.recall("safe-code", root.tar.sha256):
             check_code_tar(bundle.store.path(root.tar))
@@ -122,5 +137,5 @@ def _open(bundle: Bundle | PathLike, home: Home) -> Bundle:
     return open_bundle((bundle.file or bundle.id) if isinstance(bundle, Bundle) else Path(bundle), home.store)
 
 
-def _absolute(run_dir: PathLike | None) -> Path | None:
+def absolute(run_dir: PathLike | None) -> Path | None:
     return hostpath.absolute(Path(run_dir), hostpath.current_folder()) if run_dir else None

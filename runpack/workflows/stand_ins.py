@@ -30,6 +30,8 @@ from runpack.workflows import inputs
 from runpack.workflows.experiment import Experiment
 from runpack.workflows.inputs import UNDECLARED_KINDS, tree_of
 
+FOLDER_NAME = "stand-ins"
+
 _COPIED_BYTES = 64 << 10
 
 
@@ -66,13 +68,13 @@ class StandIn:
 
 
 @dataclass(frozen=True)
-class Arrangement:
-    layout: Layout
+class PrivateLayout(Layout):
     stand_ins: Sequence[StandIn]
     inputs: Mapping[str, Input]  # what the stand-ins start with
 
-    def create(self) -> None:
+    def make_folders(self) -> None:
         """Folders, then files, then links, so that nothing is ever written through a link."""
+        super().make_folders()
         content = [(stand_in, found) for stand_in in self.stand_ins for found in stand_in.content]
         for stand_in in self.stand_ins:
             top = Path(tree_of(stand_in.binding).top)
@@ -105,7 +107,7 @@ class Arranger:
     def _record(self) -> Record:
         return self.original.ended().record
 
-    def arrange(self) -> Arrangement:
+    def arrange(self) -> PrivateLayout:
         recorded = [b for b in self._record.bindings if b.name in self._record.inputs and b.kind not in ("link", "origin")]
         private = [binding for binding in recorded if self._needs_stand_in(binding)]
         # A stand-in inside a folder would hide that folder's other files, unless both are stand-ins.
@@ -124,7 +126,7 @@ class Arranger:
                 shared.append(binding.model_copy(update={"read_only": True}))
         stand_ins += [self._empty(binding) for binding in self._absent_mounts()]
         own = [binding for stand_in in stand_ins for binding in (stand_in.binding, *stand_in.mounts)]
-        return Arrangement(replace(located, shared=(*shared, *own)), stand_ins, known)
+        return PrivateLayout((*shared, *own), located.own_outputs, located.starting_from, stand_ins, known)
 
     def _moved(self, binding: Binding) -> Path | None:
         site_paths = {} if binding.kind == "output" else self.home.site.paths
@@ -182,7 +184,7 @@ class Arranger:
 
     def _private(self, binding: Binding) -> Binding:
         """Named by the path in the container, so that stand-ins nest as their mounts do."""
-        source = f"{self.folder.stand_ins}{binding.mount_points[0]}"
+        source = f"{self.folder.path}/{FOLDER_NAME}{binding.mount_points[0]}"
         return binding.model_copy(update={"source": source, "read_only": False})
 
     def _empty(self, binding: Binding) -> StandIn:
@@ -191,7 +193,7 @@ class Arranger:
     def _host_path(self, path: HostPath) -> HostPath:
         """Where the original found it, if that is still there."""
         used = next((b.source for b in self._record.bindings if (b.name, b.kind) == (path.name, path.kind)), "")
-        is_there = path.kind != "output" and os.path.exists(used) and "/stand-ins/" not in used
+        is_there = path.kind != "output" and os.path.exists(used) and f"/{FOLDER_NAME}/" not in used
         return path.model_copy(update={"source": used}) if is_there else path
 
     def _absent_mounts(self) -> list[Binding]:

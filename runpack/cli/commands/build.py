@@ -27,6 +27,9 @@ def command(
     ] = None,
     thin: Annotated[bool, Option("--thin", help="Leave the image in the store, and out of the file.")] = False,
     allow_secrets: Annotated[bool, Option("--allow-secrets", help="Freeze what looks like a credential.")] = False,
+    full_fingerprints: Annotated[
+        bool, Option("--full-fingerprints", help="Hash all of the inputs and outputs, whatever their size.")
+    ] = False,
     site: options.Site = None,
     as_json: options.Json = False,
 ) -> None:
@@ -47,6 +50,7 @@ def command(
         secrets=secrets or (),
         thin=thin,
         allow_secrets=allow_secrets,
+        full_fingerprints=full_fingerprints,
         site=site,
         reporter=reporter,
     )

@@ -49,6 +49,7 @@ def command(bundle: options.Bundle, site: options.Site = None, as_json: options.
         *(("env", f"{name}={value}") for name, value in recipe.env.items()),
         *(("secret", name) for name in recipe.secrets),
         *(("path", f"{path.name}: {path.path} ({fate(path)})") for path in manifest.paths),
+        *(("data", f"{path.name}: {path.fingerprint}") for path in manifest.paths if path.fingerprint),
         ("resources", " ".join([*wishes, *recipe.resources.sbatch]) or "as the site and the flags say"),
     ]
     terminal.show_table(rows)
