@@ -47,4 +47,6 @@ def read(bundle: Bundle, name: str) -> bytes:
 
 
 def _blob(content: bytes | Path) -> Blob:
-    return Blob.of(content) if isinstance(content, bytes) else Blob(sha256=sha256_of(content), size=content.stat().st_size)
+    return (
+        Blob.of(content) if isinstance(content, bytes) else Blob(sha256=sha256_of(content), size=content.stat().st_size)
+    )

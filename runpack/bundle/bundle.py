@@ -130,7 +130,9 @@ class Bundle:
     def _take(self, name: str, advance: Advance, keep: bool) -> None:
         blob, member = self.manifest.members[name], self.locate(name)
         try:
-            sound = self.store.add_chunks(member.chunks(advance), blob) == blob if keep else member.matches(blob, advance)
+            sound = (
+                self.store.add_chunks(member.chunks(advance), blob) == blob if keep else member.matches(blob, advance)
+            )
         except DamagedError:
             sound = False
         if not sound:

@@ -84,7 +84,9 @@ def _sample(found: Found) -> str:
     return f"sampled:{digest.hexdigest()}"
 
 
-def _items(walk: Iterable[Found], method: Method, cache: Path, new_cache: IO[bytes], advance: Advance) -> Iterator[Item]:
+def _items(
+    walk: Iterable[Found], method: Method, cache: Path, new_cache: IO[bytes], advance: Advance
+) -> Iterator[Item]:
     """The cache is a listing with a stamp before each line, so it is read in step with the walk."""
     with ExitStack() as stack:
         known = _cached(stack.enter_context(cache.open("rb")) if cache.exists() else ())

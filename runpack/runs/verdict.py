@@ -79,7 +79,9 @@ def compare(old: Outcome, new: Outcome, recipe: Recipe, first: int | None = None
             doubts.append(f"run {new.record.id} ended before it gave {counted(first, 'value')} of {leader}")
     else:
         doubts += [f"run {record.id} did not complete ({record.state})" for record in unfinished]
-    doubts += [f"{name} cannot be compared: {_why_unknown(name, old, new)}" for name in files if files[name] == "unknown"]
+    doubts += [
+        f"{name} cannot be compared: {_why_unknown(name, old, new)}" for name in files if files[name] == "unknown"
+    ]
     doubts += [f"{name} differs, but its source was edited after the run" for name in _inconclusive_late(metrics)]
     has_evidence = any(result.compared for result in metrics.values()) or bool(files)
     if not has_evidence and not doubts:

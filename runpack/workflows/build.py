@@ -81,7 +81,9 @@ def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) ->
     return drafts.from_command_line(keys | ({"env": env} if env else {}))
 
 
-def _freeze(draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter) -> Bundle:
+def _freeze(
+    draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter
+) -> Bundle:
     recipe = _with_shell_pythonpath(resolve(draft))
     declared = declared_paths(draft)
     named = find_mentions(recipe, declared)

@@ -71,7 +71,9 @@ def _check_idle(run: Run, home: Home) -> None:
     for other in _readable_runs(home):
         record = other.record
         sources = [*(binding.source for binding in record.bindings), *record.flags.paths.values()]
-        uses = (record.parent or "").partition(".")[0] == name or any(is_within(os.path.realpath(s), folder) for s in sources)
+        uses = (record.parent or "").partition(".")[0] == name or any(
+            is_within(os.path.realpath(s), folder) for s in sources
+        )
         if uses and record.id != name and observer.refresh(other).record.state in LIVE_STATES:
             raise RunpackError(f"run {record.id} has not ended, and needs the outputs of {name}", "Wait for it.")
 

@@ -126,7 +126,8 @@ def _env(side: Experiment) -> dict[str, str]:
 
 def _command(side: Experiment) -> dict[str, str | None]:
     found: dict[str, str | None] = {
-        step.name: shlex.join([step.launcher, *step.launcher_options, *step.command]) + (f" when {step.when}" if step.when else "")
+        step.name: shlex.join([step.launcher, *step.launcher_options, *step.command])
+        + (f" when {step.when}" if step.when else "")
         for step in side.bundle.recipe.steps
     }
     if flags := side.outcome and side.outcome.record.flags:
@@ -168,10 +169,16 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
     def shown(value: Any) -> Any:
         return "(none)" if value in (None, "") else value
 
-    return [f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}" for key in {**old, **new} if old.get(key) != new.get(key)]
+    return [
+        f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}"
+        for key in {**old, **new}
+        if old.get(key) != new.get(key)
+    ]
 
 
 def _listing(topic: str, lines: list[str]) -> Difference:
     if len(lines) <= _NAMED:
         return Difference(topic=topic, summary="; ".join(lines))
-    return Difference(topic=topic, summary=f"{'; '.join(lines[:_NAMED])}; and {len(lines) - _NAMED:,} more", details=tuple(lines))
+    return Difference(
+        topic=topic, summary=f"{'; '.join(lines[:_NAMED])}; and {len(lines) - _NAMED:,} more", details=tuple(lines)
+    )

@@ -78,7 +78,7 @@ def _logs(subject: Experiment) -> Iterator[tuple[str, Path]]:
 
 
 def _refuse_secrets(subject: Experiment, attached: Mapping[str, bytes | Path], home: Home, reporter: Reporter) -> None:
-    record, values = subject.ended().record, {}
+    record, values = subject.ended().record, dict[str, str]()
     for name in record.secrets:
         for site in (home.site, *([record.site] if subject.is_own else [])):
             with contextlib.suppress(RunpackError):

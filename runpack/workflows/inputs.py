@@ -46,7 +46,9 @@ def listed(found: Fingerprint, store: Store) -> Iterable[Item]:
 
 
 def effort_for(mounted: Mounted, manifest: Manifest) -> Effort:
-    is_data = mounted.kind == "input" or (isinstance(mounted, Binding) and mounted.kind == "output" and mounted.read_only)
+    is_data = mounted.kind == "input" or (
+        isinstance(mounted, Binding) and mounted.kind == "output" and mounted.read_only
+    )
     if manifest.full_fingerprints and mounted.kind != "missing":
         return efforts.COMPLETE if is_data else replace(efforts.UNDECLARED, full_bytes=None)
     return efforts.DECLARED if is_data else efforts.UNDECLARED

@@ -26,7 +26,9 @@ def of_code(old: Bundle, new: Bundle) -> Iterator[tuple[str, str]]:
     loose = [{file.mount_points[0]: file.blob for file in bundle.manifest.files} for bundle in (old, new)]
     for path in loose[0] | loose[1]:
         if loose[0].get(path) != loose[1].get(path):
-            before, after = (b.read(f[path].member) if path in f else None for b, f in zip((old, new), loose, strict=True))
+            before, after = (
+                b.read(f[path].member) if path in f else None for b, f in zip((old, new), loose, strict=True)
+            )
             yield path, of_file(path.lstrip("/"), before, after)
 
 
@@ -37,7 +39,9 @@ def of_file(name: str, old: bytes | None, new: bytes | None, modes: tuple[str, s
         lines.append(f"new file mode {modes[1]}\n" if old is None else f"deleted file mode {modes[0]}\n")
     elif modes[0] != modes[1]:
         lines.append(f"old mode {modes[0]}\nnew mode {modes[1]}\n")
-    names = ["/dev/null" if content is None else _quoted(f"{side}/{name}") for side, content in (("a", old), ("b", new))]
+    names = [
+        "/dev/null" if content is None else _quoted(f"{side}/{name}") for side, content in (("a", old), ("b", new))
+    ]
     if old != new and b"\0" in (old or b"") + (new or b""):
         return "".join([*lines, f"Binary files {names[0]} and {names[1]} differ\n"])
     before, after = ([os.fsdecode(line) for line in io.BytesIO(content or b"")] for content in (old, new))

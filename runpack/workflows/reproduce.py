@@ -129,7 +129,7 @@ def _prepare(
     if not (original.is_own and trust.is_own(bundle)):
         moved = {*asked.paths, *home.site.paths}
         chosen = {b.name for b in on_host if original.is_own or not moved.isdisjoint([b.name, b.path])}
-        named = {path.name for path in (*record.bindings, *bundle.manifest.paths)}
+        named = {b.name for b in record.bindings} | {path.name for path in bundle.manifest.paths}
         trust.check(on_host, chosen | {b.name for b in on_host} - named, home, f"runpack reproduce {original.label}")
     prepared = prepare(
         bundle,

@@ -79,7 +79,9 @@ def _span(run: Run) -> Span:
 class _Collector:
     def __init__(self, run: Run, bundle: Bundle, span: Span) -> None:
         self._run, self._bundle, self._span = run, bundle, span
-        self._watched = [b for b in run.record.bindings if b.name in run.record.inputs and b.kind not in ("link", "origin")]
+        self._watched = [
+            b for b in run.record.bindings if b.name in run.record.inputs and b.kind not in ("link", "origin")
+        ]
         self._before = {binding.name: self._held_before(binding) for binding in self._watched}
 
     def metrics(self) -> dict[str, Any]:
@@ -138,7 +140,9 @@ class _Collector:
             before = self._before[binding.name]
             if binding.read_only or (before is None and binding.kind != "output"):
                 continue
-            place = posixpath.normpath(f"output/{binding.name}") if binding.kind == "output" else f"paths/{binding.name}"
+            place = (
+                posixpath.normpath(f"output/{binding.name}") if binding.kind == "output" else f"paths/{binding.name}"
+            )
             for name, found in self._named(place, self._tree(binding)):
                 if found.is_folder or self._span.holds(found.status) or _is_new(found, before, self._span):
                     yield name, found
@@ -153,11 +157,15 @@ class _Collector:
         """The runtime makes an empty file or folder for each mount point."""
         bound = (point for binding in self._run.record.bindings for point in binding.mount_points)
         points = [*self._bundle.manifest.frozen_points, *bound]
-        return {point[len(name) + 1 :] for point in points for name in names if point != name and is_within(point, name)}
+        return {
+            point[len(name) + 1 :] for point in points for name in names if point != name and is_within(point, name)
+        }
 
     def _tree(self, binding: Binding) -> Tree:
         own = inputs.tree_of(binding).top[len(binding.source) :]
-        hidden = self._mounted_in(tuple(point + own for point in binding.mount_points)) if binding.kind != "missing" else ()
+        hidden = (
+            self._mounted_in(tuple(point + own for point in binding.mount_points)) if binding.kind != "missing" else ()
+        )
         files = [path for path in hidden if os.path.isfile(f"{binding.source}{own}/{path}")]
         return inputs.tree_of(binding, [*self._run.record.inputs[binding.name].left_out, *files])
 

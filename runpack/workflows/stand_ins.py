@@ -108,7 +108,9 @@ class Arranger:
         return self.original.ended().record
 
     def arrange(self) -> PrivateLayout:
-        recorded = [b for b in self._record.bindings if b.name in self._record.inputs and b.kind not in ("link", "origin")]
+        recorded = [
+            b for b in self._record.bindings if b.name in self._record.inputs and b.kind not in ("link", "origin")
+        ]
         private = [binding for binding in recorded if self._needs_stand_in(binding)]
         # A stand-in inside a folder would hide that folder's other files, unless both are stand-ins.
         private += [b for b in recorded if b not in private and self._may_stand_in(b) and _holds_any(b, private)]
@@ -122,7 +124,9 @@ class Arranger:
                 shared.append(binding)
             elif binding.kind == "missing" and binding.name not in self._record.inputs:  # a new flag names it
                 stand_ins.append(self._empty(binding))
-            elif not any(is_within(binding.path or "", other.path or "\0") for other in private if other.kind == "missing"):
+            elif not any(
+                is_within(binding.path or "", other.path or "\0") for other in private if other.kind == "missing"
+            ):
                 shared.append(binding.model_copy(update={"read_only": True}))
         stand_ins += [self._empty(binding) for binding in self._absent_mounts()]
         own = [binding for stand_in in stand_ins for binding in (stand_in.binding, *stand_in.mounts)]
@@ -198,7 +202,10 @@ class Arranger:
 
     def _absent_mounts(self) -> list[Binding]:
         mounts = (self._host_path(path) for path in self.bundle.manifest.paths if path.kind == "mount")
-        found = (Binding(name=p.name, kind="mount", source=p.source, mount_points=p.mount_points, path=p.path) for p in mounts)
+        found = (
+            Binding(name=p.name, kind="mount", source=p.source, mount_points=p.mount_points, path=p.path)
+            for p in mounts
+        )
         return [binding for binding in found if not self._moved(binding) and not os.path.exists(binding.source)]
 
     def _locate(self, shared: Sequence[Binding], private: Sequence[Binding]) -> Layout:
@@ -214,7 +221,11 @@ class Arranger:
                 listed[binding.name] = _as_host_path(binding, built.get(binding.name))
         keys = {key for binding in private for key in _keys(binding)}
         moved = {key: path for key, path in self.asked.paths.items() if key not in keys}
-        if (start := self._record.flags.paths.get("output")) and "." not in self._record.inputs and "output" not in built:
+        if (
+            (start := self._record.flags.paths.get("output"))
+            and "." not in self._record.inputs
+            and "output" not in built
+        ):
             moved.setdefault("output", self._checked_start(start))
         manifest = self.bundle.manifest.model_copy(update={"paths": tuple(listed.values())})
         try:
@@ -233,7 +244,9 @@ class Arranger:
         return replace(located, own_outputs=tuple(path for path in located.own_outputs if path.name not in taken))
 
     def _checked_start(self, run_folder: str) -> str:
-        if "output" not in self.asked.paths and not (self.original.is_own and RunFolder(Path(run_folder)).record.exists()):
+        if "output" not in self.asked.paths and not (
+            self.original.is_own and RunFolder(Path(run_folder)).record.exists()
+        ):
             raise RunpackError(
                 f"run {self._record.id} started with the output of another run, {run_folder}",
                 "Reproduce that one first, and name the result with --path output=RUN.",

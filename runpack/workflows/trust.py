@@ -68,25 +68,25 @@ def _dangers(binding: Binding, home: Home) -> Iterator[str]:
     source, user_home = os.path.realpath(binding.source), os.path.realpath(Path.home())
     store, runs = os.path.realpath(home.store.root), os.path.realpath(home.runs)
 
-    def overlaps(path: str | Path) -> bool:
-        return is_within(source, os.path.realpath(path)) or is_within(os.path.realpath(path), source)
+    def overlaps(*others: str | Path) -> bool:
+        return any(is_within(source, path) or is_within(path, source) for path in map(os.path.realpath, others))
 
     if binding.read_only and is_within(source, runs) and source != runs:
         return  # an earlier run's output
     if is_within(user_home, source):
         yield "holds your home folder"
-    if paths.is_system(source) or source in _SHARED_FOLDERS or any(map(overlaps, _SYSTEM_FOLDERS)):
+    if paths.is_system(source) or source in _SHARED_FOLDERS or overlaps(*_SYSTEM_FOLDERS):
         yield "belongs to the system"
-    if any(map(overlaps, (store, runs, _built_list(), platformdirs.user_config_path("runpack")))):
+    if overlaps(store, runs, _built_list(), platformdirs.user_config_path("runpack")):
         yield "overlaps runpack's own store, runs or settings"
-    settings = [entry for entry in Path(user_home).glob(".*") if entry.name != ".cache"]
+    settings: list[str | Path] = [entry for entry in Path(user_home).glob(".*") if entry.name != ".cache"]
     token = Path(os.environ.get("HF_HOME") or f"{user_home}/.cache/huggingface", "token")
     keys = [*settings, *home.site.secrets.values(), *([token] if token.exists() else [])]
     in_credentials = any(map(kinds.is_credential_folder, Path(source).parts)) or kinds.is_credential_file(Path(source))
-    if in_credentials or any(map(overlaps, keys)):
+    if in_credentials or overlaps(*keys):
         yield "may hold your keys or settings"
-    programs = [sys.prefix, Path(__file__).parent.parent, *filter(os.path.isabs, os.get_exec_path())]
-    if not binding.read_only and any(map(overlaps, programs)):
+    programs = [sys.prefix, str(Path(__file__).parent.parent), *filter(os.path.isabs, os.get_exec_path())]
+    if not binding.read_only and overlaps(*programs):
         yield "holds programs that run outside the container"
     if not os.path.exists(source):
         yield "does not exist, and runpack makes no folder on a stranger's word"

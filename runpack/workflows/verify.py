@@ -65,7 +65,9 @@ def in_store(bundle: Bundle, reporter: Reporter) -> list[str]:
 
 def _in_file(bundle: Bundle, listed: dict[str, Blob], reporter: Reporter) -> Iterator[str]:
     optional = {blob.member for blob in bundle.manifest.image.blobs}
-    yield from (f"{_described(name, bundle)} is missing" for name in sorted(listed.keys() - bundle.members.keys() - optional))
+    yield from (
+        f"{_described(name, bundle)} is missing" for name in sorted(listed.keys() - bundle.members.keys() - optional)
+    )
     with reporter.task(f"Checking {bundle.label}", _size(listed)) as advance:
         for name, member in bundle.members.items():
             if name not in listed and name not in (MANIFEST, attachments.INDEX):

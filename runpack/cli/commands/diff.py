@@ -22,7 +22,9 @@ def command(
 
     home = Home.find(site)
     first, second = experiment.find(old, home), experiment.find(new, home)
-    comparison = compare(first.outcome, second.outcome, first.bundle.recipe) if first.outcome and second.outcome else None
+    comparison = (
+        compare(first.outcome, second.outcome, first.bundle.recipe) if first.outcome and second.outcome else None
+    )
     found = [*differences.drift(first, second), *(differences.of_results(comparison) if comparison else ())]
     if as_json:
         listed = [difference.model_dump() for difference in found]

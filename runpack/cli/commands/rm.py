@@ -24,7 +24,8 @@ def command(
     def described(target: Run | str) -> str:
         if isinstance(target, str):
             return f"Forget bundle {target[:12]}? A thin file of it will no longer run."
-        return f"Delete run {target.record.id} and all of {target.folder.path} ({human_size(cleanup.size_of(target.folder.path))})?"
+        size = human_size(cleanup.size_of(target.folder.path))
+        return f"Delete run {target.record.id} and all of {target.folder.path} ({size})?"
 
     home = Home.find(site)
     targets = {repr(target): target for target in (cleanup.removable(text, home) for text in references)}.values()
