@@ -61,6 +61,6 @@ def _is_held(kind: str, own: Path) -> bool:
     now = own.stat().st_mtime  # by the file server's clock
     for lease in own.parent.glob(f"{kind}.*"):
         with contextlib.suppress(FileNotFoundError):
-            if not owner.is_gone(lease.name) and now - lease.stat().st_mtime < LIFETIME:
+            if owner.is_alive(lease.name) is not False and now - lease.stat().st_mtime < LIFETIME:
                 return True
     return False

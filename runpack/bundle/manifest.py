@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import re
 
 import pydantic
@@ -78,6 +79,7 @@ def parse_saved(schema: type[ModelT], content: bytes, label: str) -> ModelT:
     """Read a JSON file that runpack wrote, which may come from a later release or from anyone."""
     try:
         data = json.loads(content)
+        os.fsencode(json.dumps(data, ensure_ascii=False))  # fails on text that could reach no path or terminal
         if isinstance(data, dict) and isinstance(data.get("format"), int) and data["format"] > FORMAT:
             raise RunpackError(
                 f"{label} has format {data['format']}, and this runpack reads format {FORMAT}",

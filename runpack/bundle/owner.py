@@ -18,20 +18,22 @@ def tag() -> str:
     return f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
-def is_gone(name: str) -> bool:
-    """Whether the process in this file name has surely ended, which only its own machine can tell."""
+def is_alive(name: str) -> bool | None:
+    """Whether the process in this file name still runs. None if it is on another machine."""
     if not (tagged := re.search(rf"\.{_machine()}-(\d{{1,9}})-", name)):
-        return False
+        return None
     try:
         os.kill(int(tagged[1]), 0)
     except OSError as error:
-        return isinstance(error, ProcessLookupError)
-    return False
+        return not isinstance(error, ProcessLookupError)
+    return True
 
 
 def is_abandoned(path: Path) -> bool:
+    if (alive := is_alive(path.name)) is not None:
+        return not alive
     try:
-        return is_gone(path.name) or time.time() - path.lstat().st_mtime > _FORGOTTEN_AFTER
+        return time.time() - path.lstat().st_mtime > _FORGOTTEN_AFTER
     except FileNotFoundError:
         return False
 

@@ -71,7 +71,7 @@ def from_file(path: Path) -> Curves:
         if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:
             curves: Curves = {}
             for name, value in _numbers(json.loads(path.read_bytes()), ""):
-                curves.setdefault(name or "metrics", []).append(value)
+                curves.setdefault(name.encode(errors="replace").decode() or "metrics", []).append(value)
             return curves
     return {}
 

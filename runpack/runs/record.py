@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt
+from pydantic import Field, NonNegativeInt
 
 from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
-from runpack.model import AbsolutePath, Model, Sha256
-from runpack.recipe.resources import Resources
+from runpack.model import AbsolutePath, FileName, Model, Sha256
+from runpack.recipe.resources import Count, Natural, Resources
 from runpack.recipe.schema import Identifier, Label, Launcher
 from runpack.recipe.site import Site
 from runpack.recipe.values import Text, Value
@@ -39,9 +39,9 @@ class Flags(Model):
 
 
 class Shape(Model):
-    nodes: int
-    gpus_per_node: int
-    procs_per_node: int
+    nodes: Count
+    gpus_per_node: Natural
+    procs_per_node: Count
 
     @property
     def world_size(self) -> int:
@@ -54,10 +54,10 @@ class Shape(Model):
 class Binding(Model):
     """A host path, and where this run's program sees it."""
 
-    name: str
+    name: FileName | Literal["."]
     kind: str  # a kind of the manifest's paths, or "link", "cache" or "origin"
     source: AbsolutePath
-    mount_points: tuple[AbsolutePath, ...]
+    mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
     read_only: bool = False
     path: AbsolutePath | None = None  # as the program names it; a prefix or a missing path lies below a mount point
 
@@ -112,7 +112,7 @@ class Attempt(Model):
 
 class Record(Model):
     format: int = FORMAT
-    id: str
+    id: Label
     name: str
     bundle: Sha256
     created: int
@@ -124,7 +124,7 @@ class Record(Model):
     site: Site
     shape: Shape
     params: dict[str, Value] = {}  # as the program got them
-    secrets: tuple[str, ...] = ()  # names only
+    secrets: tuple[Identifier, ...] = ()  # names only
     bindings: tuple[Binding, ...] = ()
     globs: dict[str, tuple[str, ...]] = {}
     parent: str | None = None  # the run that `--from` named

@@ -99,7 +99,7 @@ def forget(bundle_id: str, home: Home) -> list[str]:
 
 def find_garbage(home: Home) -> Garbage:
     store = home.store
-    leftovers = [*store.abandoned_scratch(), *_stale_files(store)]
+    leftovers = list(_leftovers(store))
     try:
         runs = [catalog.load(folder).record for folder in _run_folders(home)]
         used = {record.bundle for record in runs}
@@ -118,9 +118,10 @@ def find_garbage(home: Home) -> Garbage:
 
 def collect_garbage(home: Home, shown: Garbage) -> tuple[int, str | None]:
     """Remove what was shown and is still garbage. Returns the bytes freed, and why some had to stay."""
-    store, obstacle = home.store, None
-    freed = sum(map(size_of, shown.leftovers))
-    for path in shown.leftovers:
+    store = home.store
+    leftovers = set(shown.leftovers).intersection(_leftovers(store))
+    freed = sum(map(size_of, leftovers))
+    for path in leftovers:
         _delete(path)
     with store.scratch() as trash:
         with leases.collecting(store) as is_free:
@@ -131,8 +132,7 @@ def collect_garbage(home: Home, shown: Garbage) -> tuple[int, str | None]:
                 if time.time() < deadline:
                     with contextlib.suppress(FileNotFoundError):  # another gc was first
                         path.rename(trash / path.name)
-            obstacle = now.obstacle
-        return freed + size_of(trash), obstacle
+        return freed + size_of(trash), now.obstacle
 
 
 def _agreed(now: Sequence[Path], shown: Sequence[Path]) -> list[Path]:
@@ -155,7 +155,8 @@ def _readable_runs(home: Home) -> Iterator[Run]:
                 yield catalog.load(folder)
 
 
-def _stale_files(store: Store) -> Iterator[Path]:
+def _leftovers(store: Store) -> Iterator[Path]:
+    yield from store.abandoned_scratch()
     ages = {"bundles/.*.partial": _WRITE_SECONDS, "cache/*/.*.partial": _WRITE_SECONDS}
     for pattern, seconds in (ages | {f"cache/{CACHE_TOPIC}/[0-9a-f]*": _CACHE_SECONDS}).items():
         for path in store.root.glob(pattern):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import posixpath
+import re
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -78,7 +79,7 @@ def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, rep
 def is_watched(binding: Binding, site: Site) -> bool:
     """Caches and the like are not: declared mounts, and folders that the site's own variables name."""
     if binding.kind in UNDECLARED_KINDS:
-        return not (binding.path and any(binding.path in value for value in site.env.values()))
+        return not any(binding.path in re.split("[:=, ]", value) for value in site.env.values())
     return binding.kind in ("input", "output")
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from runpack.bundle import leases
+from runpack.capture.secrets import looks_secret
 from runpack.errors import RunpackError
 from runpack.execute import bindings, secrets
 from runpack.files import is_within
@@ -24,7 +25,7 @@ from runpack.runs.catalog import Run
 from runpack.runs.compared import Selection, is_about_the_clock
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags, Record
-from runpack.runs.verdict import Comparison, Outcome, Verdict, compare, leading_metric
+from runpack.runs.verdict import Comparison, Outcome, Parting, Verdict, compare, leading_metric
 from runpack.workflows import experiment, follow, inputs, launch, trust
 from runpack.workflows.cancel import cancel
 from runpack.workflows.differences import Difference, drift
@@ -125,12 +126,12 @@ def _prepare(
         if is_within(os.path.realpath(folder.path), os.path.realpath(path)):
             raise RunpackError(f"{folder.path} is inside {path}, which the original used", "Choose another --run-dir.")
     layout = Arranger(original, bundle, home, asked, folder, reporter).arrange()
-    on_host = [binding for binding in layout.shared if not is_within(binding.source, folder.path)]
     if not (original.is_own and trust.is_own(bundle)):
-        moved = {*asked.paths, *home.site.paths}
-        chosen = {b.name for b in on_host if original.is_own or not moved.isdisjoint([b.name, b.path])}
-        named = {b.name for b in record.bindings} | {path.name for path in bundle.manifest.paths}
-        trust.check(on_host, chosen | {b.name for b in on_host} - named, home, f"runpack reproduce {original.label}")
+        on_host = [binding for binding in layout.shared if not is_within(binding.source, folder.path)]
+        named = {binding.name for binding in record.bindings} | {path.name for path in bundle.manifest.paths}
+        used = [b.source for b in record.bindings if b.kind != "link"] + [k.path for k in record.inputs.values()]
+        command = f"runpack reproduce {original.label}"
+        trust.check(on_host, named, [*asked.paths.values(), *(used if original.is_own else ())], home, command)
     prepared = prepare(
         bundle,
         home,
@@ -159,11 +160,13 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
             "Reproduce that one first, and name the result with --from RUN.",
         )
     parent = old.from_run if old.from_run and os.path.isabs(old.from_run) else record.parent
+    # Any other name would reach the program as a plain variable, with no question asked.
+    hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or looks_secret(name)]
     index = record.id.partition(".")[2]
     return Flags(
         resources=resources.model_copy(update={"sbatch": old.resources.sbatch + asked.resources.sbatch}),
         params=old.params | asked.params,
-        env=old.env | secrets.find(record.secrets, home.site, asked.env) | asked.env,
+        env=old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
         paths=old.paths | asked.paths,
         arguments=old.arguments + asked.arguments,
         point=int(index) if index.isdecimal() else old.point,
@@ -211,13 +214,19 @@ def _judging(recipe: Recipe, rtol: float | None, ignore: Sequence[str], curves: 
 
 def _with_log_lines(comparison: Comparison, run: Run, recipe: Recipe) -> Comparison:
     """The line at which a curve parts shows the program's own count of steps."""
-    results = dict(comparison.metrics)
-    for name, result in results.items():
-        key = "first_beyond_tolerance" if result.first_beyond_tolerance else "first_difference"
-        if parting := getattr(result, key):
-            lines = (reading.line for reading in metrics.readings(run.folder, recipe) if reading.name == name)
-            line = next(itertools.islice(lines, parting.index - 1, None), "").strip()[:200]
-            results[name] = result.model_copy(update={key: parting.model_copy(update={"line": line})})
+
+    def located(name: str, parting: Parting | None) -> Parting | None:
+        if not parting:
+            return None
+        lines = (reading.line for reading in metrics.readings(run.folder, recipe) if reading.name == name)
+        line = next(itertools.islice(lines, parting.index - 1, None), "")
+        return parting.model_copy(update={"line": line.strip()[:200]})
+
+    keys = ("first_difference", "first_beyond_tolerance")
+    results = {
+        name: result.model_copy(update={key: located(name, getattr(result, key)) for key in keys})
+        for name, result in comparison.metrics.items()
+    }
     return comparison.model_copy(update={"metrics": results})
 
 

@@ -120,9 +120,10 @@ class Arranger:
         located = self._locate([binding for binding in recorded if binding not in private], private)
         shared: list[Binding] = []
         for binding in located.shared:
-            if binding.kind not in UNDECLARED_KINDS or not inputs.is_watched(binding, self.home.site):
+            is_new = binding.name not in self._record.inputs  # a new flag or the site names it
+            if binding.kind not in UNDECLARED_KINDS or (is_new and not inputs.is_watched(binding, self.home.site)):
                 shared.append(binding)
-            elif binding.kind == "missing" and binding.name not in self._record.inputs:  # a new flag names it
+            elif binding.kind == "missing" and is_new:
                 stand_ins.append(self._empty(binding))
             elif not any(
                 is_within(binding.path or "", other.path or "\0") for other in private if other.kind == "missing"

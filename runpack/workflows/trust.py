@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import platformdirs
@@ -41,17 +41,17 @@ def is_own(bundle: Bundle) -> bool:
 def check_run(bundle: Bundle, home: Home, flags: Flags, bindings: Sequence[Binding]) -> None:
     """For a run or a shell. A path that the user's flags or site name is the user's own choice."""
     if not is_own(bundle):
-        moved = {*flags.paths, *home.site.paths}
-        from_bundle = {path.name for path in bundle.manifest.paths if moved.isdisjoint([path.name, path.path])}
-        check(bindings, {binding.name for binding in bindings} - from_bundle, home, f"runpack run {bundle.label}")
+        named = {path.name for path in bundle.manifest.paths}
+        check(bindings, named, flags.paths.values(), home, f"runpack run {bundle.label}")
 
 
-def check(bindings: Sequence[Binding], chosen: Collection[str], home: Home, command: str) -> None:
-    """Refuse the first delicate binding whose name is not among those that the user has `chosen`."""
-    granted = [binding.source for binding in bindings if binding.name in chosen and binding.kind != "link"]
+def check(bindings: Sequence[Binding], named: Collection[str], typed: Iterable[str], home: Home, command: str) -> None:
+    """`named` are the names of the bindings that a stranger chose, and `typed` the paths that the user did."""
+    granted = [os.path.realpath(path) for path in (*typed, *home.site.paths.values())]
+    # Where a link leads is never the user's choice: an earlier run may have left it.
+    granted += [binding.source for binding in bindings if binding.name not in named and binding.kind != "link"]
     for binding in bindings:
-        # Where a link leads is never the user's choice: an earlier run may have left it.
-        if binding.kind == "cache" or any(is_within(binding.source, source) for source in granted):
+        if binding.kind == "cache" or any(is_within(binding.source, folder) for folder in granted):
             continue
         if reason := next(_dangers(binding, home), None):
             verb = "read" if binding.read_only else "write"

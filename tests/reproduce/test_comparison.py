@@ -1,0 +1,107 @@
+import json
+from math import inf, nan
+
+import pytest
+
+from runpack.errors import RunpackError
+from runpack.recipe.frozen import Recipe
+from runpack.runs import metrics
+from runpack.runs.compared import Selection
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Record
+from runpack.runs.verdict import Outcome, compare
+
+LOSS = r"loss=(\S+)"
+
+
+def recipe(**keys):
+    steps = [{"name": "main", "launcher": "srun", "command": ["train"]}]
+    return Recipe(name="test", workdir="/", steps=steps, **{"metrics": {"loss": LOSS}} | keys)
+
+
+def outcome(loss=None, outputs=None, **facts):
+    record = Record.model_construct(**{"id": "0123abcd", "state": "completed", "outputs": outputs or {}} | facts)
+    return Outcome(record, {"loss": loss} if loss else {})
+
+
+def logs(folder, *ranks):
+    (folder / "logs/ranks").mkdir(parents=True)
+    for rank, text in enumerate(ranks):
+        (folder / f"logs/ranks/main.{rank}.log").write_bytes(text.encode())
+    return RunFolder(folder)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "rtol", "verdict"),
+    [
+        ([2, 1], [2, 1], 0, "identical"),
+        ([2, nan, inf], [2, nan, inf], 0, "identical"),
+        ([2, 1], [2, 1.001], 0.01, "within_tolerance"),
+        ([2, 1], [3, 1], 0.01, "different"),
+        ([2, 1], [2, nan], 0.01, "different"),
+        ([2, inf], [2, 1], 0.01, "different"),
+        ([2, 1], [2], 0.01, "different"),
+        ([2, 1], None, 0.01, "different"),
+        (None, None, 0.01, "inconclusive"),
+    ],
+)
+def test_a_metric_is_compared_as_a_whole_curve(old, new, rtol, verdict):
+    rules = recipe(metrics={"loss": {"pattern": LOSS, "rtol": rtol}})
+    assert compare(outcome(old), outcome(new), rules).verdict == verdict
+
+
+def test_only_a_stated_tolerance_forgives_a_checkpoint_and_nothing_forgives_a_missing_one():
+    old, new = (outcome([1], {"output/model.pt": digest}) for digest in "ab")
+    tolerant = recipe(metrics={"loss": {"pattern": LOSS, "atol": 0.1}})
+    assert compare(old, new, recipe()).verdict == "different"
+    assert compare(old, new, tolerant).verdict == "within_tolerance"
+    assert compare(old, outcome([1]), tolerant).verdict == "different"
+
+
+def test_an_unfinished_run_is_never_identical_but_can_differ():
+    whole = outcome([3, 2, 1])
+    assert compare(whole, outcome([3, 2], state="timeout"), recipe()).verdict == "inconclusive"
+    assert compare(whole, outcome([3, 9], state="timeout"), recipe()).verdict == "different"
+    assert compare(whole, outcome([3], state="cancelled"), recipe(), first=2).verdict == "inconclusive"
+
+
+def test_dates_and_run_ids_in_file_names_do_not_spoil_a_verdict():
+    old = outcome(outputs={"work/p/outputs/2024-01-02/10-11-12/0123abcd/model.pt": "a"})
+    new = outcome(outputs={"work/p/outputs/2027-03-04/09-08-07/ffff0000/model.pt": "a"}, id="ffff0000")
+    assert compare(old, new, recipe()).verdict == "identical"
+
+
+def test_the_recipe_can_say_what_to_compare():
+    names = [
+        "output/model.pt",
+        "output/eval/scores.log",
+        "work/p/wandb/run/x",
+        "work/p/tmp/x",
+        "output/tb/events.out.tfevents.1",
+    ]
+
+    def chosen(**rules):
+        return list(filter(Selection(recipe(compare=rules)).has, names))
+
+    assert chosen() == ["output/model.pt", "work/p/tmp/x"]
+    assert chosen(exclude=["/tmp"]) == ["output/model.pt"]
+    assert chosen(include=["eval/*.log"]) == chosen(include=["output/eval"]) == ["output/eval/scores.log"]
+
+
+def test_curves_come_from_one_rank_and_skip_redrawn_progress_bars(tmp_path):
+    first = "loss=3, acc=1\r\n\rloss=9]\rloss=8]\rloss=2]\n\x1b[1mloss=1e-1\x1b[0m\nloss=high\nloss=nan"
+    folder = logs(tmp_path, "starting\n", first, "loss=7\n")
+    folder.output.mkdir()
+    (folder.output / "metrics.json").write_text('{"eval": {"f1": [0.5, 0.75]}, "name": "x"}')
+    curves = metrics.read_curves(folder, recipe())
+    assert str(curves) == str({"eval.f1": [0.5, 0.75], "loss": [3.0, 2.0, 0.1, nan]})
+    assert json.dumps(metrics.last_values(curves), allow_nan=False) == '{"eval.f1": 0.75, "loss": "nan"}'
+    assert str(metrics.SavedCurves.model_validate_json(metrics.SavedCurves(curves=curves).to_json()).curves) == str(
+        curves
+    )
+
+
+def test_a_pattern_that_would_never_end_is_given_up(tmp_path, monkeypatch):
+    monkeypatch.setattr(metrics, "_SECONDS_A_LINE", 0.1)
+    with pytest.raises(RunpackError, match="takes too long"):
+        metrics.read_curves(logs(tmp_path, "a" * 80 + "\n"), recipe(metrics={"loss": "(?:a+)+(b)"}))

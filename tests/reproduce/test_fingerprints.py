@@ -1,0 +1,110 @@
+import os
+import shutil
+import time
+import tracemalloc
+from contextlib import contextmanager
+
+import pytest
+
+from runpack.bundle.fingerprint import changes
+from runpack.bundle.store import Store
+from runpack.capture import fingerprint as module
+from runpack.capture import walk
+from runpack.capture.fingerprint import COMPLETE, DECLARED, Effort, fingerprint
+from runpack.capture.walk import Tree
+from runpack.report import Reporter
+from runpack.workflows.inputs import listed
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "store")
+
+
+@pytest.fixture
+def data(tmp_path):
+    folder = tmp_path / "data"
+    (folder / "a").mkdir(parents=True)
+    for name in ("a/x", "a.txt", "a-b", "line\nbreak", os.fsdecode(b"\xff")):
+        (folder / name).write_text("12345")
+    return folder
+
+
+def take(folder, store, effort=DECLARED, reporter=None):
+    return fingerprint(Tree(str(folder)), effort, store, reporter or Reporter())
+
+
+def changed(before, after, store):
+    return changes(listed(before, store), listed(after, store)).first
+
+
+def test_a_touch_a_copy_or_a_link_is_no_change(data, store, tmp_path):
+    before = take(data, store)
+    copy = shutil.copytree(data, tmp_path / "copy", copy_function=shutil.copy)
+    (copy / "a.txt").unlink()
+    (copy / "a.txt").symlink_to(data / "a.txt")
+    os.utime(data / "a/x", (1, 1))
+    assert (before.files, before.size) == (5, 25)
+    assert take(data, store) == take(copy, store) == before
+
+
+def test_an_edit_that_keeps_size_and_time_is_a_change(data, store):
+    time.sleep(0.05)
+    before, status = take(data, store), (data / "a/x").stat()
+    (data / "a/x").write_text("54321")
+    os.utime(data / "a/x", ns=(status.st_atime_ns, status.st_mtime_ns))
+    (data / "a-b").rename(data / "a/y")
+    assert changed(before, take(data, store), store) == {"a/x": "changed", "a/y": "added", "a-b": "removed"}
+
+
+def test_a_second_check_reads_only_what_was_touched(data, store, monkeypatch):
+    time.sleep(0.05)
+    take(data, store)
+    read, real = [], module.sha256_of
+    monkeypatch.setattr(module, "sha256_of", lambda path, advance: read.append(path) or real(path))
+    (data / "a.txt").touch()
+    take(data, store)
+    assert read == [data / "a.txt"]
+
+
+def test_large_data_is_sampled_and_says_so_unless_all_is_asked_for(tmp_path, store):
+    file, small = tmp_path / "large", Effort(full_bytes=100_000)
+    file.write_bytes(bytes(1_000_000))
+    sampled, full = take(file, store, small), take(file, store, COMPLETE)
+    assert "sampled" in str(sampled) and "sampled" not in str(full)
+    for offset, is_seen_in_samples in ((100_000, False), (500_000, True)):
+        with file.open("r+b") as stream:
+            os.pwrite(stream.fileno(), b"!", offset)
+        assert bool(changed(sampled, take(file, store, small), store)) == is_seen_in_samples
+        assert changed(full, take(file, store, COMPLETE), store) == {"": "changed"}
+
+
+def test_loops_dangling_links_and_pipes_do_not_hang_it(data, store):
+    (data / "a/loop").symlink_to(data)
+    (data / "dangling").symlink_to("nowhere")
+    os.mkfifo(data / "pipe")
+    assert take(data, store).files == 6
+
+
+def test_memory_does_not_grow_with_the_number_of_files(tmp_path, store, monkeypatch):
+    monkeypatch.setattr(walk, "_SORTED_AT_ONCE", 1000)
+    monkeypatch.setattr(module, "_MOST_SAMPLED_FILES", 100)
+    monkeypatch.setattr("runpack.files.CHUNK", 4096)
+    done = []
+
+    class Progress(Reporter):
+        @contextmanager
+        def task(self, title, total_bytes=None):
+            yield lambda amount: done.__setitem__(slice(None), [sum(done) + amount])
+
+    (folder := tmp_path / "many").mkdir()
+    names = [f"{number:x}".ljust(200, "_") for number in range(12_000)]
+    for name in names:
+        (folder / name).write_bytes(b"1")
+    tracemalloc.start()
+    found = take(folder, store, reporter=Progress())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (found.method, done) == ("sizes", [12_000])
+    assert [item.path for item in listed(found, store)] == sorted(names)
+    assert peak < sum(map(len, names)) / 2

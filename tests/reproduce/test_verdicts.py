@@ -1,0 +1,167 @@
+import hashlib
+import shutil
+from pathlib import Path
+
+from tests.reproduce.lab import drift, snapshot
+from tests.stack import wait_for
+from tests.stack.workspace import delete_tree
+
+QUICKSTART = Path(__file__).parents[2] / "recipes/quickstart"
+
+
+def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_venv):
+    lab, user = slurm_lab, slurm_lab.user
+    user.use_own_store()
+    user.run("cp", "-R", train_venv, "venv")
+    user.activate(user.dir / "venv")
+    files = {name: (QUICKSTART / name).read_text() for name in ("train.py", "runpack.yaml")}
+    lab.build(files, "--thin")
+    original = lab.run("--nodes", "2", "--set", "steps=40")
+    user.runpack("export", original["id"], "-o", "paper.tar")
+    for name in ("project", "venv", "runpack-home", "bundle.tar"):
+        delete_tree(user.dir / name)
+    lab.become_a_colleague()
+
+    result = lab.ask("reproduce", "paper.tar")
+
+    assert result["verdict"] == "identical"
+    assert result["files"] == {"output/metrics.json": "same", "output/model.pt": "same"}
+    assert result["metrics"]["test_accuracy"]["compared"] == 1
+    log = Path(result["folder"], "logs/job.log").read_text()
+    assert "host=node1 rank=0 world_size=2" in log and "host=node2 rank=1 world_size=2" in log
+    assert "step=40 " in log and "step=60 " not in log
+
+
+def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
+    lab.build_training()
+    original = lab.run("--set", "rate=0.25")
+    model = Path(original["folder"], "output/model.bin").read_bytes()
+    assert original["outputs"]["output/model.bin"] == hashlib.sha256(model).hexdigest()
+    assert original["metrics"]["loss"] == original["metrics"]["final"] == float(model)
+    assert original["inputs"]["data"]["fingerprint"]["files"] == 2
+    assert original["hardware"][0]["cpu"] and "apptainer" in original["runtime"]
+    untouched = snapshot(original["folder"])
+
+    lab.user.run("touch", "data/a.txt")
+    same = lab.ask("reproduce", original["id"])
+    assert (same["verdict"], same["drift"]) == ("identical", [])
+    assert same["files"] == {"output/model.bin": "same"}
+    assert same["metrics"]["loss"]["compared"] == 6
+
+    faster = lab.ask("reproduce", original["id"], "--set", "rate=0.75", code=1)
+    assert faster["verdict"] == "different"
+    assert list(drift(faster)) == ["params"] and "rate: 0.25 -> 0.75" in drift(faster)["params"]
+
+    lab.user.write("data/b.txt", "6")
+    told = lab.user.runpack("reproduce", original["id"], check=False)
+    assert told.returncode == 1 and told.stdout.startswith("different")
+    assert "changed: b.txt" in told.stdout and "a.txt" not in told.stdout
+    assert "The likely cause is the change in: data." in told.stdout
+    assert told.stderr.index("changed: b.txt") < told.stderr.index("step=10")
+    assert "changed: b.txt" in lab.user.runpack("run", lab.bundle).stderr
+    assert snapshot(original["folder"]) == untouched
+
+
+def test_an_unseeded_program_differs_from_the_step_where_chance_enters(lab):
+    lab.build_training()
+    original = lab.run("--set", "seed=none")
+
+    result = lab.ask("reproduce", original["id"], code=1)
+
+    assert (result["verdict"], result["drift"]) == ("different", [])
+    assert "missing seed" in result["cause"]
+    parting = result["metrics"]["loss"]["first_difference"]
+    assert parting["index"] == 3 and parting["line"].startswith("step=30 ")
+    assert lab.ask("reproduce", original["id"], "--rtol", "1e-3")["verdict"] == "within_tolerance"
+
+
+def test_first_gives_a_verdict_early_and_stops_the_queued_job(slurm_lab):
+    slurm_lab.build_training()
+    original = slurm_lab.run("--set", "seed=none")
+
+    result = slurm_lab.ask("reproduce", original["id"], "--first", "2", "--env", "PAUSE=600", timeout=100)
+
+    assert (result["verdict"], result["state"]) == ("identical", "cancelled")
+    assert result["metrics"]["loss"]["compared"] == 2
+    assert not Path(result["folder"], "output/model.bin").exists()
+
+
+def test_first_stops_a_local_run_too(lab):
+    lab.build_training()
+    original = lab.run("--set", "seed=none")
+    result = lab.ask("reproduce", original["id"], "--first", "3", "--env", "PAUSE=600", code=1, timeout=100)
+    assert (result["verdict"], result["state"]) == ("different", "cancelled")
+
+
+def test_a_run_that_leaves_only_logs_is_inconclusive_and_a_new_world_size_is_called_out(lab):
+    lab.build({"job.py": "open('job.log', 'w').write('done')"}, "--launcher", "srun", "--", "python", "job.py")
+    original = lab.run("--procs-per-node", "2")
+
+    result = lab.ask("reproduce", original["id"], "--procs-per-node", "1", code=1)
+
+    assert result["verdict"] == "inconclusive" and "nothing to compare" in result["notes"][0]
+    assert "world size 2 -> 1" in drift(result)["shape"] and "global batch" in drift(result)["shape"]
+    assert "needs a metric from the logs" in lab.refusal("reproduce", original["id"], "--first", "1")
+
+
+def test_a_sweep_point_is_repeated_with_its_own_values_and_globs(lab):
+    lab.user.write("data/a.txt", "")
+    recipe = """
+    command: python job.py ${{ rate }} ${{ glob(data ~ '/*') }}
+    inputs: {data: ../data}
+    sweep: {rate: [1e-3, 1e-4]}
+    """
+    lab.build({"job.py": "import sys; open('seen', 'w').write(' '.join(sys.argv[1:]))", "runpack.yaml": recipe})
+    sweep = lab.run()
+    lab.user.write("data/b.txt", "")
+
+    result = lab.ask("reproduce", f"{sweep['id']}.1")
+
+    assert result["files"] == {"work/project/seen": "same"}
+    assert Path(result["folder"], "work/project/seen").read_text() == f"1e-4 {lab.dir}/data/a.txt"
+    assert list(drift(result)) == ["data"] and "added: b.txt" in drift(result)["data"]
+    assert "is a sweep" in lab.refusal("reproduce", sweep["id"])
+
+
+def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_lab):
+    lab = slurm_lab
+    lab.build_training()
+    original = lab.ask("run", lab.bundle)
+    folder = Path(original["folder"])
+    wait_for(lambda: " ended " in (folder / ".runpack/events").read_text(), 60, "the job to end")
+    wait_for(lambda: _touched(folder / "output/model.bin") > _time(folder / ".runpack/events"), 5, "a tick")
+    (folder / "output/model.bin").write_text("tuned by hand")
+
+    result = lab.ask("reproduce", original["id"], code=1)
+
+    assert result["verdict"] == "inconclusive"
+    assert result["files"] == {"output/model.bin": "unknown"}
+    assert "after run" in result["notes"][0]
+
+
+def test_data_that_changes_while_the_job_is_queued_is_on_record(slurm_lab):
+    lab = slurm_lab
+    lab.build_training()
+    queued = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    lab.user.write("data/a.txt", "4")
+    lab.user.run("touch", "data/b.txt")
+    lab.user.run("scontrol", "release", queued["job_id"])
+    lab.user.runpack("logs", "-f", queued["id"])
+    assert lab.ask("status", queued["id"])["inputs"]["data"]["since_submission"]["first"] == {"a.txt": "changed"}
+
+
+def test_python_can_reproduce(lab):
+    lab.build_training()
+    original = lab.run()
+    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
+    call = f"import runpack; print(runpack.reproduce({original['id']!r}).verdict)"
+    assert lab.user.run(python, "-c", call).stdout == "identical\n"
+
+
+def _time(path):
+    return path.stat().st_mtime_ns
+
+
+def _touched(path):
+    path.touch()
+    return _time(path)
