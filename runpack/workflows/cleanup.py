@@ -113,6 +113,7 @@ def find_garbage(home: Home) -> Garbage:
     unneeded = [manifests_folder(store) / f"{found}.json" for found in dropped]
     unneeded += [forgotten_mark(found, store) for found in dropped]
     unneeded += [blob for blob in sorted(store.root.glob("blobs/sha256/*")) if blob.name not in needed]
+    unneeded += [copy for copy in sorted(store.root.glob("converted/*")) if copy.stem not in needed]
     return Garbage(unneeded, leftovers, sorted(kept - used))
 
 

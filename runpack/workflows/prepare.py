@@ -59,7 +59,7 @@ def prepare(
     recipe, site = bundle.recipe, home.site
     flags, given_secrets = _without_secrets(flags, recipe.secrets)
     flags = flags.model_copy(update={"paths": bindings.pin_paths(flags.paths, home.runs)})
-    room = _room(flags, dry_run, reporter)
+    room = _room(flags, flags.runtime or site.runtime, dry_run, reporter)
     is_named = run_id is not None
     run_id = run_id or catalog.new_id(run_dir)
     folder = RunFolder(run_dir or home.runs / run_id)
@@ -150,8 +150,8 @@ def _without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict
     return flags.model_copy(update={"env": {n: v for n, v in flags.env.items() if n not in given}}), given
 
 
-def _room(flags: Flags, dry_run: bool, reporter: Reporter) -> Room:
-    if flags.local or flags.runtime == "docker":
+def _room(flags: Flags, runtime: str | None, dry_run: bool, reporter: Reporter) -> Room:
+    if flags.local or runtime == "docker":
         return Room("local", gpus_per_node=local.gpu_count())
     if not slurm.is_installed():
         if not dry_run and not flags.submit:

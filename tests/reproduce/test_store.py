@@ -50,6 +50,7 @@ def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
     facts = in_own_store(lab)
     site = lab.user.write("other.yaml", f"runs: {lab.dir}/other-runs")
     run, everything = lab.run("--site", site), blobs(lab)
+    converted = lab.user.write(lab.store / f"converted/{facts['image']['base']['sha256']}.folder/file", "x")
     lab.user.run("chmod", "a-w", Path(run["folder"], "output"))
 
     assert "nothing was removed" in lab.refusal("rm", lab.bundle)
@@ -62,8 +63,9 @@ def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
     lab.user.runpack("rm", "--yes", run["folder"], "again")
     assert not Path(run["folder"]).exists() and not list(lab.dir.glob("*/runs/*"))
     assert lab.ask("gc")["size"] > facts["image"]["base"]["size"] and blobs(lab) == everything
+    assert converted.exists()
     assert lab.ask("gc", "--yes")["freed"] > facts["image"]["base"]["size"] and not blobs(lab)
-    assert lab.bundle.exists()
+    assert lab.bundle.exists() and not converted.exists()
 
 
 def test_a_queued_run_survives_rm_of_its_bundle_and_gc(slurm_lab):

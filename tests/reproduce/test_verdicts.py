@@ -12,7 +12,7 @@ QUICKSTART = Path(__file__).parents[2] / "recipes/quickstart"
 def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_venv):
     lab, user = slurm_lab, slurm_lab.user
     user.use_own_store()
-    user.run("cp", "-R", train_venv, "venv")
+    _copy_venv(user, train_venv)
     user.activate(user.dir / "venv")
     files = {name: (QUICKSTART / name).read_text() for name in ("train.py", "runpack.yaml")}
     lab.build(files, "--thin")
@@ -156,6 +156,15 @@ def test_python_can_reproduce(lab):
     python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
     call = f"import runpack; print(runpack.reproduce({original['id']!r}).verdict)"
     assert lab.user.run(python, "-c", call).stdout == "identical\n"
+
+
+def _copy_venv(user, original):
+    """One that the test can delete, without the bulk that the quickstart never imports."""
+    unused = "transformers deepspeed lightning pytorch_lightning torchmetrics pip torch/include torch/test"
+    excluded = [f"--exclude=site-packages/{name}" for name in unused.split()]
+    user.run("sh", "-c", 'mkdir venv && tar -C "$0" "$@" -c . | tar -x -C venv', original, *excluded)
+    script = user.dir / "venv/bin/torchrun"
+    user.write(script, script.read_text().replace(str(original), str(user.dir / "venv")), 0o755)
 
 
 def _time(path):
