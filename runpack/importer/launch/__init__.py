@@ -1,0 +1,1 @@
+"""Recognises what a script starts, and through which srun, container and launcher."""

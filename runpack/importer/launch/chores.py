@@ -1,0 +1,98 @@
+"""The commands around a launch, and what becomes of each."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+
+from runpack.importer.remarks import Refusal
+from runpack.importer.shell.machine import Shell
+from runpack.importer.shell.state import Call, Doubt, Status
+from runpack.importer.shell.symbols import Symbol
+from runpack.recipe.launch_line import PYTHON
+
+_LOOKING = frozenset(
+    "awk cat chmod cut date df dmesg du env free head hostname ibstat ibv_devinfo id ifconfig ip jobs kill lscpu ls "
+    "ldconfig nproc nvcc nvidia-smi printenv printf ps rocm-smi sacct sed seff sinfo sleep sort squeue sstat sync tail "
+    "tee top tr tree ulimit umask uname uptime wc whoami gpustat alias export hash bc mail killall pkill".split()
+)
+_ASKING = frozenset("cmp command diff find grep nc pgrep ping stat type which".split())
+_PREPARING = frozenset("cp envsubst gunzip jq make mv patch rsync sbcast scp tar unzip yq".split())
+_ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch wget".split())
+_ENVIRONMENT = frozenset("activate conda deactivate mamba micromamba pip pip3 pyenv spack uv virtualenv workon".split())
+_ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
+_LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
+_PER_NODE = (
+    "Import a script with the command of one node: runpack starts it on each. `launcher: node` fits any wrapper."
+)
+_DRIVERS = {
+    **dict.fromkeys(["ssh", "pdsh", "clush"], _PER_NODE),
+    "ray": "Start Ray in a wrapper script that looks at NODE_RANK and MASTER_ADDR, and use `launcher: node`.",
+    **dict.fromkeys(
+        ["sbatch", "salloc"],
+        "Import the script that it submits. A loop over settings is then the recipe's `sweep`, "
+        "and a chain of jobs is `runpack run --after`.",
+    ),
+}
+
+
+def refuse_driving(program: str, line: int) -> Refusal:
+    return Refusal(line, f"the script drives the cluster itself, with {program}", _DRIVERS.get(program, _PER_NODE))
+
+
+def handle(shell: Shell, call: Call) -> Status | None:
+    """None if the command is no chore, but part of the work."""
+    words, line = [shell.symbols.filled(word) for word in call.words], call.line
+    if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
+        words = ["pip", *words[3:]]
+    program, is_before = posixpath.basename(words[0]), not shell.trace.launches
+    if program == "sbatch" and (not is_before or shell.state.name in words):
+        shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
+    elif program in _DRIVERS:
+        raise refuse_driving(program, line)
+    elif program in ("module", "ml"):
+        _module(shell, words, line)
+    elif program in ("source", ".") and len(words) > 1 and not _ACTIVATION.fullmatch(words[1]):
+        name = shell.symbols.shown(words[1])
+        shell.note(line, "todo", f"{name} is sourced, and was not read. Put what it exports in env, or in the site.")
+    elif program in _ENVIRONMENT or program in ("source", "."):
+        _environment(shell, words, line)
+    elif program in _LOGINS and "login" in words:
+        shell.state.variables[_LOGINS[program]] = shell.symbols.mark(Symbol("secret", _LOGINS[program], line=line))
+        shell.state.exported[_LOGINS[program]] = line
+    elif program == "wandb" and words[1:] in (["offline"], ["online"], ["disabled"]):
+        shell.state.variables["WANDB_MODE"], shell.state.exported["WANDB_MODE"] = words[1], line
+    elif program == "mkdir":
+        shell.trace.folders |= {word: line for word in call.words[1:] if not word.startswith("-")}
+    elif program in ("trap", "scontrol", "scancel"):
+        if "show" not in words:
+            shell.note(line, "todo", f"`{program}` is left out. To go on after the time limit, use `requeue`.")
+    elif is_before and (program in _PREPARING or (program == "sed" and "-i" in words)):
+        shell.note(line, "required", f"`{program}` is left out. If the program needs its result, make it a step.")
+    elif program in _ON_THE_SIDE or program in _PREPARING:
+        shell.note(line, "todo", f"`{program}` is left out. Add it as a step if it matters.")
+    elif program in _LOOKING or program in _ASKING or words[1:] in (["--version"], ["-V"]):
+        shell.note(line, "dropped", program)
+        return Doubt(line) if program in _ASKING or shell.is_testing else 0
+    else:
+        return None
+    return 0
+
+
+def _module(shell: Shell, words: list[str], line: int) -> None:
+    if shell.symbols.known("".join(words)) is None:
+        shell.note(line, "todo", "This module is not known here; add its line to the site's `setup`.")
+    elif words[1:2] not in (["list"], ["avail"]):
+        shell.trace.setup[shlex.join(words)] = None
+        shell.note(line, "taken", "modules, into the site file")
+
+
+def _environment(shell: Shell, words: list[str], line: int) -> None:
+    if {"freeze", "list", "info", "show", "deactivate", "init", "--version"} & set(words):
+        shell.note(line, "dropped", posixpath.basename(words[0]))
+    elif {"install", "sync", "create"} & set(words):
+        shell.note(line, "todo", "Packages are installed here. Install them before `runpack build`.")
+    else:
+        name = shell.symbols.shown(words[-1])
+        shell.note(line, "todo", f"Activate this environment before `runpack build`, which freezes it: {name}")

@@ -1,0 +1,108 @@
+"""`singularity exec`, `apptainer run`, and the container options of pyxis and Shifter."""
+
+from __future__ import annotations
+
+import re
+
+from runpack.importer.launch.found import Container
+from runpack.importer.options import Dialect
+from runpack.importer.shell.builtins import change_folder
+from runpack.importer.shell.machine import Shell
+from runpack.importer.shell.state import Call
+from runpack.recipe.sbatch import Options
+
+RUNTIME_VARIABLE = re.compile(r"(?:SINGULARITY|APPTAINER)(?:ENV)?_")
+
+_WITH_VALUES = frozenset(
+    "add-caps app bind cwd dns drop-caps env env-file fusemount home hostname image module mount network "
+    "network-args no-mount overlay pwd scratch security volume workdir".split()
+)
+_RUNTIME = Dialect(
+    {"B": "bind", "C": "containall", "H": "home", "S": "scratch", "W": "workdir", "e": "cleanenv", "o": "overlay"},
+    _WITH_VALUES.__contains__,
+)
+_SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, _WITH_VALUES.__contains__)
+_CANNOT_CARRY = {
+    "overlay": "The image has an overlay, which a bundle cannot hold. Build its content into the image.",
+    "env-file": "Copy the variables of --env-file into env.",
+    "app": "The container starts an --app; put that app's own command in the recipe.",
+    "fusemount": "A bundle cannot hold a --fusemount.",
+}
+_FAMILIAR = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|.*\.sh)")
+
+
+def enter(shell: Shell, call: Call) -> tuple[Container, list[str]] | None:
+    """Gives the shell the container's variables and folder. Returns the container, and the command inside it."""
+    words, line = list(call.words[1:]), call.line
+    list(_RUNTIME.take(words))
+    verb = shell.symbols.filled(words.pop(0)) if words else ""
+    options = list(_RUNTIME.take(words))
+    if verb not in ("exec", "run") or not words:
+        return None
+    image, outside = words.pop(0), shell.state.environment()
+    binds = [value for name, value in outside.items() if re.fullmatch(r"(SINGULARITY|APPTAINER)_BIND(PATH)?", name)]
+    if {"cleanenv", "containall"} & dict(options).keys():
+        shell.state.exported.clear()
+    for name, value in outside.items():
+        if found := re.fullmatch(r"(?:SINGULARITY|APPTAINER)ENV_(?:(?:PRE|AP)PEND_(?=PATH))?(\w+)", name):
+            export(shell, f"{found[1]}={value}", line)
+    for name, given in options:
+        value = given or ""
+        if name in ("bind", "home"):
+            binds.append(value)
+        elif name == "mount":
+            keys = dict(item.partition("=")[::2] for item in value.split(","))
+            ends = (keys.get("source") or keys.get("src"), keys.get("destination") or keys.get("dst"))
+            binds.append(":".join(filter(None, ends)) + ":ro" * bool({"ro", "readonly"} & keys.keys()))
+        elif name == "env":
+            for setting in re.split(r",(?=\w+=)", value):
+                export(shell, setting, line)
+        elif name in ("pwd", "cwd"):
+            change_folder(shell, value)
+        elif name in _CANNOT_CARRY:
+            shell.note(line, "required", _CANNOT_CARRY[name])
+    if verb == "run" and words and _FAMILIAR.fullmatch(words[0]):
+        shell.note(line, "todo", "`run` is taken as `exec`: the image's runscript will not run first.")
+    elif verb == "run":
+        words.insert(0, "/.singularity.d/runscript")
+    return Container(image, line, _separate(shell, binds)), words
+
+
+def of_slurm(shell: Shell, options: Options, line: int) -> Container | None:
+    """The container that options of srun or sbatch ask for."""
+    if not (image := options.get("container-image") or options.get("image")):
+        if "environment" in options or "container-name" in options:
+            shell.note(line, "required", "The container is defined outside the script; name it under `image`.")
+        return None
+    if folder := options.get("container-workdir"):
+        change_folder(shell, folder)
+    known = shell.symbols.filled(image)
+    if shell.symbols.known(image) and not re.match(r"[/.~]|\w+://|.*\.(sqsh|squashfs|sif)$", known):
+        image = "docker://" + known.removeprefix("docker:").replace("#", "/")
+    return Container(image, line, _separate(shell, [options.get("container-mounts") or ""]))
+
+
+def enter_shifter(shell: Shell, call: Call, header: Options) -> tuple[Container, list[str]] | None:
+    words, volumes = list(call.words[1:]), [header.get("volume")]
+    options = {"image": header.get("image")}
+    for name, value in _SHIFTER.take(words):
+        if name == "volume":
+            volumes.append(value)
+        elif name == "env":
+            export(shell, value or "", call.line)
+        else:
+            options["container-workdir" if name == "workdir" else name] = value
+    options["container-mounts"] = ",".join(filter(None, volumes)).replace(";", ",")
+    container = of_slurm(shell, options, call.line)
+    return (container, words) if container else None
+
+
+def export(shell: Shell, setting: str, line: int) -> None:
+    name, equals, value = setting.partition("=")
+    if equals and name.isidentifier():
+        shell.assign(name, value, line)
+        shell.state.exported[name] = line
+
+
+def _separate(shell: Shell, lists: list[str]) -> tuple[str, ...]:
+    return tuple(bind for binds in lists for bind in shell.symbols.filled(binds).split(",") if bind)

@@ -1,0 +1,64 @@
+"""A program that the script starts."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from runpack.importer.counts import Counts
+from runpack.importer.shell.state import File, Turn
+from runpack.importer.shell.symbols import MARK
+from runpack.recipe.launch_line import LaunchLine
+from runpack.recipe.sbatch import Options
+
+_IN_A_PATH = rf"[\w./{MARK.pattern[1:-1]}-]"
+
+
+@dataclass(frozen=True)
+class Container:
+    image: str
+    line: int
+    binds: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What stands between the batch shell and a command."""
+
+    counts: Counts | None = None  # of the tasks, under srun
+    srun: Options = field(default_factory=dict)
+    container: Container | None = None
+
+
+@dataclass(frozen=True)
+class Launch:
+    line: int
+    site: tuple[int, ...]  # the same for each pass of a loop
+    words: tuple[str, ...]  # from the launcher on
+    parsed: LaunchLine
+    placement: Placement
+    env: dict[str, str]
+    env_lines: dict[str, int]
+    read: frozenset[str]  # the variables that the script itself has used
+    folder: str
+    files: dict[str, File]
+    turns: tuple[Turn, ...]
+    in_background: bool
+    in_pipeline: bool
+
+    def flag(self, *names: str) -> str | None:
+        """The value of one of the launcher's own options, spelt with dashes or underscores."""
+        own = self.words[: len(self.words) - len(self.parsed.command) + 2] if self.parsed.launcher else ()
+        for word, following in zip(own, [*own[1:], ""], strict=False):
+            name, equals, value = word.partition("=")
+            if name.startswith("--") and name[2:].replace("-", "_") in names:
+                return value if equals else following
+        return None
+
+    def names(self, path: str) -> bool:
+        texts = (*self.words, *self.env.values(), *(file.text for file in self.files.values()))
+        return any(map(mention_of(path).search, texts))
+
+
+def mention_of(path: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!{_IN_A_PATH})(?:\./)?{re.escape(path.removeprefix('./'))}(?!{_IN_A_PATH})")

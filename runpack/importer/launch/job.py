@@ -1,0 +1,264 @@
+"""The world around a script in a job: looks through srun, containers and wrappers to the programs that start."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from runpack.importer import counts, header
+from runpack.importer.launch import chores, containers
+from runpack.importer.launch.found import Launch, Placement
+from runpack.importer.launch.variables import Variables
+from runpack.importer.options import Dialect
+from runpack.importer.remarks import Refusal
+from runpack.importer.shell import builtins, tree
+from runpack.importer.shell.machine import Shell
+from runpack.importer.shell.state import Call, Doubt, State, Status
+from runpack.importer.shell.symbols import Symbol
+from runpack.recipe import launch_line, sbatch
+
+_SRUN_SWITCHES = header.SWITCHES - {"wait"} | set(
+    "exact immediate kill-on-bad-exit label multi-prog overlap preserve-env pty unbuffered".split()
+)
+_SRUN_VALUES = sbatch.LONG_NAMES | set(
+    "container-env container-image container-mounts container-name container-workdir cpu-bind cpu_bind environment "
+    "jobid mpi relative".split()
+)
+_SRUN = Dialect(
+    sbatch.SHORT_NAMES | {"K": "kill-on-bad-exit", "W": "wait", "l": "label", "r": "relative", "u": "unbuffered"},
+    lambda name: name in _SRUN_VALUES and name not in _SRUN_SWITCHES,
+    lambda name: {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}.get(name, name),
+    frozenset({"kill-on-bad-exit"}),
+)
+# Programs that only start another: the pattern of their own words, joined by spaces.
+_WRAPPER = re.compile(
+    r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= \w| -u)(?: -u \S+)*"
+    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pixi|conda|mamba) run(?: -[np] \S+| -\S+)*))(?= )"
+)
+_MPI_VALUES = {"-n": 1, "-np": 1, "--np": 1, "-x": 1, "-N": 1, "-npernode": 1, "--mca": 2, "-mca": 2}
+_MPI_VALUES |= dict.fromkeys("-H --host -hostfile --hostfile -bind-to --bind-to -map-by --map-by -ppn".split(), 1)
+_KNOWN_OUTPUTS = {
+    r"scontrol show hostnames?[^|]*\|\s*head (-n ?|-)1\W*$": "master_addr",
+    r"scontrol show hostnames?[^|]*\|\s*wc -l\W*$": "nodes",
+    r"nvidia-smi (-L|--list-gpus)\s*\|\s*wc -l\W*$|torch\.cuda\.device_count": "gpus_per_node",
+}
+
+
+def _is_whole(words: Sequence[str]) -> bool:
+    """Whether these words need no program before them, as in `$PROFILER python train.py`."""
+    return not words or bool(launch_line.PYTHON.fullmatch(words[0])) or words[0] in ("torchrun", "accelerate", "srun")
+
+
+class Job:
+    def __init__(
+        self,
+        directives: header.Header,
+        variables: Variables,
+        array_task: str | None,
+        failing: tuple[int, ...] | None = None,
+    ) -> None:
+        """The launch at the site `failing` fails. Every other command succeeds."""
+        self._header, self._variables, self._array_task, self._failing = directives, variables, array_task, failing
+        self._placement = Placement()
+
+    def start(self, shell: Shell) -> None:
+        """What the #SBATCH lines do before the first command."""
+        options, lines = self._header.options, self._header.lines
+        for setting in (options.get("export") or "").split(","):
+            containers.export(shell, setting, lines.get("export", 0))
+        if folder := options.get("chdir") or options.get("workdir"):
+            builtins.change_folder(shell, folder)
+        if "container-image" in options:
+            self._placement = Placement(container=containers.of_slurm(shell, options, lines["container-image"]))
+
+    def inherited(self, name: str, line: int) -> str | None:
+        return self._variables.inherited(name, line, self._placement, self._array_task)
+
+    def assigned(self, name: str, value: str, line: int) -> str:
+        return self._variables.assigned(name, value, line)
+
+    def output_of(self, shell: Shell, substitution: tree.Substitution) -> str:
+        source, line, job = substitution.source, substitution.line, counts.of_job(self._header.options)
+        program = posixpath.basename("".join(re.findall(r"[\w./-]+", source)[:1]))[:20]
+        meaning = next((name for pattern, name in _KNOWN_OUTPUTS.items() if re.search(pattern, source)), None)
+        if meaning == "master_addr" or (program == "hostname" and not self._placement.counts):
+            return shell.symbols.mark(Symbol("builtin", "master_addr"))
+        if meaning and (number := getattr(job, meaning)):
+            return self._variables.count(meaning, number)
+        if program == "sbatch" and not shell.trace.launches:
+            raise chores.refuse_driving(program, line)
+        if program == "mktemp" and "-d" in source:
+            return shell.symbols.mark(Symbol("builtin", "tmp", line=line, why="$(mktemp -d) became the node's tmp."))
+        if program == "date" and "+" in source:
+            return shell.symbols.mark(Symbol("builtin", "run_id", line=line, why="$(date ...) became the run's id."))
+        if re.match(r"python|torchrun|srun|sbatch", program) and "hostname" not in source:
+            shell.note(line, "todo", f"$({program} ...) is left out. Add it as a step if it does any work.")
+        return shell.symbols.unknown(line, f"the output of $({program} ...)")
+
+    def run(self, shell: Shell, call: Call) -> Status:
+        words = [shell.symbols.filled(word) for word in call.words]
+        program = posixpath.basename(words[0])
+        if wrapper := _WRAPPER.match(" ".join(word.replace(" ", "_") or "_" for word in words)):
+            if wrapper["left_out"]:
+                shell.note(call.line, "todo", f"`{program}` is left out: the command starts directly, in the image.")
+            return self._child(shell, call, call.words[len(wrapper[0].split()) :], self._placement)
+        if (symbol := shell.symbols.lone(call.words[0])) and symbol.kind == "inherited" and _is_whole(words[1:]):
+            shell.note(call.line, "todo", f"The command in ${symbol.name} is not known, and is left out.")
+            return self._child(shell, call, call.words[1:], self._placement)
+        if program == "srun":
+            return self._srun(shell, call)
+        if program in ("mpirun", "mpiexec"):
+            return self._mpirun(shell, call)
+        if program in ("singularity", "apptainer", "shifter"):
+            return shell.in_child(shell.state.copy(), lambda: self._contained(shell, call, program))
+        if (status := self._script(shell, call, program)) is not None:
+            return status
+        status = chores.handle(shell, call)
+        if status is None:
+            status = self._launch(shell, call)
+        shell.print(shell.symbols.unknown(call.line, f"the output of {shell.symbols.shown(program)}"))
+        return status
+
+    def _child(self, shell: Shell, call: Call, words: Sequence[str], placement: Placement) -> Status:
+        def start() -> Status:
+            rest = list(words)
+            while rest and re.match(r"\w+=", rest[0]):
+                containers.export(shell, rest.pop(0), call.line)
+            return shell.call(replace(call, words=tuple(rest))) if rest else 0
+
+        outer, self._placement = self._placement, placement
+        try:
+            return shell.in_child(replace(shell.state.copy(), functions={}), start)
+        finally:
+            self._placement = outer
+
+    def _srun(self, shell: Shell, call: Call) -> Status:
+        words, line = list(call.words[1:]), call.line
+        while words and (symbol := shell.symbols.lone(words[0])) and symbol.kind == "inherited" and words[1:]:
+            if not words[1].startswith("-") and not _is_whole(words[1:]) and words[1] != "bash":
+                break
+            shell.note(line, "todo", f"${symbol.name} is taken to be unset.")
+            words.pop(0)
+        options = dict(_SRUN.take(words))
+        if "multi-prog" in options or ":" in words or (shell.in_background and {"nodelist", "relative"} & set(options)):
+            raise chores.refuse_driving("an srun for each part of the job", line)
+        numbers = {name: value and shell.symbols.pin(value, 0) for name, value in options.items()}
+        for name in counts.OPTIONS & {name for name in options if numbers[name] is None}:
+            shell.note(line, "required", f"srun's --{name} is not known here; check `resources`.")
+
+        def start() -> Status:
+            exports = (options.get("export") or self._header.options.get("export") or "ALL").split(",")
+            if not {"ALL", "all"} & set(exports) and "SLURM_EXPORT_ENV" not in shell.state.exported:
+                names = [item.partition("=")[0] for item in exports]
+                shell.state.exported = {name: at for name, at in shell.state.exported.items() if name in names}
+            for setting in exports if "export" in options else ():
+                containers.export(shell, setting, line)
+            container = containers.of_slurm(shell, options, line) or self._placement.container
+            tasks = counts.of_step(self._header.options, numbers)
+            return self._child(shell, call, words, Placement(tasks, options, container))
+
+        return shell.in_child(shell.state.copy(), start)
+
+    def _mpirun(self, shell: Shell, call: Call) -> Status:
+        words, options = list(call.words[1:]), sbatch.Options()
+        while words and words[0].startswith("-"):
+            flag = words.pop(0)
+            values, words = words[: _MPI_VALUES.get(flag, 0)], words[_MPI_VALUES.get(flag, 0) :]
+            if flag in ("-n", "-np", "--np") and values:
+                options["ntasks"] = shell.symbols.pin(values[0], call.line)
+            elif flag == "-x" and values:
+                containers.export(shell, values[0], call.line)
+        shell.note(call.line, "required", "mpirun became srun. Check the counts, and that the image's MPI suits it.")
+        placement = replace(self._placement, counts=counts.of_step(self._header.options, options))
+        return self._child(shell, call, words, placement)
+
+    def _contained(self, shell: Shell, call: Call, runtime: str) -> Status:
+        if runtime == "shifter":
+            entered = containers.enter_shifter(shell, call, self._header.options)
+        else:
+            entered = containers.enter(shell, call)
+        if not entered:
+            shell.note(call.line, "required", f"This use of {runtime} is left out; name the image under `image`.")
+            return 0
+        return self._child(shell, call, entered[1], replace(self._placement, container=entered[0]))
+
+    def _script(self, shell: Shell, call: Call, program: str) -> Status | None:
+        """Follows `bash -c TEXT`, and scripts that this one has written. None for any other command."""
+        files, words = shell.trace.files, list(call.words)
+        if program in ("source", ".") and words[1:] and words[1] in files:
+            return builtins.interpret(shell, self._use_file(shell, words[1]), call.line)
+        flags: list[str] = []
+        if program in ("bash", "sh", "zsh"):
+            words.pop(0)
+            while words and (words[0].startswith("-") or (flags and re.fullmatch(r"-\w*o", flags[-1]))):
+                flags.append(words.pop(0))
+        if any(re.fullmatch(r"-\w*c\w*", flag) for flag in flags) and words:
+            text, words = words[0], words[1:] or [program]
+        elif path := next((path for path in files if words and words[0] in (path, f"./{path}")), None):
+            if not flags and words[0] is call.words[0] and "python" in files[path].text.partition("\n")[0]:
+                return None
+            text = self._use_file(shell, path)
+        elif not words and call.stdin:
+            text, words = call.stdin, [program]
+        else:
+            return None
+        outer = shell.state
+        child = State(words[0], tuple(words[1:]), outer.folder, dict(outer.environment()), dict(outer.exported))
+        child.functions = dict(outer.functions)
+        # What was not exported is empty here, rather than unknown.
+        child.variables |= dict.fromkeys(outer.variables.keys() - child.variables.keys())
+
+        def start() -> Status:
+            builtins.set_options(shell, flags)
+            with shell.having(is_testing=False, callers=(*shell.callers, call.line)):
+                return builtins.interpret(shell, text, call.line)
+
+        return shell.in_child(child, start)
+
+    def _use_file(self, shell: Shell, path: str) -> str:
+        file = shell.trace.files[path] = replace(shell.trace.files[path], is_heredoc=False)
+        return file.text
+
+    def _launch(self, shell: Shell, call: Call) -> Status:
+        symbols, line = shell.symbols, call.line
+        words = [symbols.pin(call.words[0], line) or call.words[0]] if symbols.lone(call.words[0]) else [call.words[0]]
+        if words[0].startswith("-") or not words[0].strip():
+            shell.note(line, "required", f"bash runs {symbols.shown(words[0])!r} as a command: a \\ above is broken.")
+            return 127
+        for before, word in zip(call.words, call.words[1:], strict=False):
+            name, equals, value = word.partition("=")
+            hide = self._variables.without_secrets
+            label = before.lstrip("-") if re.fullmatch(r"--[\w.-]+", before) and word[:1] != "-" else "argument"
+            is_named = equals and re.fullmatch(r"[\w.+-]{1,50}", name) and hide("", name, line) == name
+            words.append(f"{name}={hide(name.lstrip('-+'), value, line)}" if is_named else hide(label, word, line))
+        if call.stdin and launch_line.PYTHON.fullmatch(words[0]) and words[1:2] in ([], ["-"]):
+            words[1:2] = ["-c", self._variables.without_secrets("program", call.stdin, line)]
+        elif call.stdin:
+            shell.note(line, "required", "The program reads its standard input, which a run does not provide.")
+        try:
+            parsed = launch_line.parse(words)
+        except ValueError as error:
+            raise Refusal(line, symbols.shown(str(error)), "Change that, and import again.") from None
+        state = shell.state
+        copied = len(state.variables) + sum(map(len, words)) + sum(len(f.text) for f in shell.trace.files.values())
+        shell.spend(line, 1000 + 5 * copied)
+        launch = Launch(
+            line=line,
+            site=(*shell.callers, line),
+            words=tuple(words),
+            parsed=parsed,
+            placement=self._placement,
+            env=state.environment(),
+            env_lines=dict(state.exported),
+            read=frozenset(shell.read),
+            folder=state.folder,
+            files=dict(shell.trace.files),
+            turns=shell.turns,
+            in_background=shell.in_background,
+            in_pipeline=shell.in_pipeline,
+        )
+        shell.trace.launches.append(launch)
+        is_question = shell.is_testing and words[1:2] == ["-c"] and not self._placement.counts
+        return Doubt(line) if is_question else int(launch.site == self._failing)

@@ -1,0 +1,1 @@
+"""Turns the launches that a script makes into a recipe and a site file."""

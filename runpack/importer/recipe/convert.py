@@ -1,0 +1,159 @@
+"""Puts the recipe and the site file together."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.importer.launch.found import Launch
+from runpack.importer.recipe import resources, shape, steps, sweep, yamltext
+from runpack.importer.recipe.places import Places
+from runpack.importer.recipe.resources import Keys
+from runpack.importer.recipe.steps import Step
+from runpack.importer.recipe.templates import Templates, free_name
+from runpack.importer.recipe.yamltext import Missing
+from runpack.importer.remarks import Note, Notes, Refusal
+from runpack.importer.script import Ending, Script
+from runpack.recipe.launch_line import parse
+from runpack.report import counted
+
+MAX_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Converted:
+    recipe: str
+    site: str | None
+    notes: tuple[Note, ...]
+
+
+def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> Converted:
+    symbols = script.symbols
+    notes = Notes(note for ending in endings for note in ending.trace.notes)
+    places = Places(symbols, symbols.filled(script.variables.submit_folder), recipe_folder, notes)
+    launches = [places.with_code_in_place(launch) for ending in endings for launch in ending.trace.launches]
+    if not launches:
+        raise Refusal(
+            endings[0].line,
+            "the script ends here, and has started no program",
+            "If it takes arguments, give them after --: runpack import SCRIPT -- ARGS",
+        )
+    _note_leftovers(script, endings[0], notes)
+    counts = shape.decide(script, launches, notes)
+    names = shape.aliases(launches, counts, symbols)
+    unfolded = [steps.make(launch, counts, symbols, notes) for launch in launches]
+    folded, grid, axes = sweep.fold(unfolded, bool(script.header.array_tasks()), symbols, notes)
+    if len(folded) > MAX_STEPS:
+        raise Refusal(
+            folded[-1].line,
+            f"the script starts {len(folded):,} programs that form no grid",
+            "Import a copy with one pass of the loop, and list the settings under `sweep`.",
+        )
+
+    templates = Templates(symbols, counts, names, axes or {name: name for name in grid}, notes)
+    work, env = _work(folded, templates)
+    templates.note_fixed_counts()
+    asked, site = resources.sort(script, launches, counts, notes)
+    paths, site_paths = places.binds(launches, [*templates.params, *grid])
+    name = script.header.options.get("job-name") or script.path.stem
+    recipe: Keys = {
+        "name": "".join(filter(str.isprintable, name)).strip(),
+        **places.image_and_workdir(launches),
+        **work,
+        "params": _params(templates, [*grid, *paths["inputs"], *paths["mounts"]], notes),
+        "sweep": grid,
+        "configs": {name: yamltext.FileText(text) for name, text in templates.configs.items()},
+        **paths,
+        "env": env,
+        "secrets": list(dict.fromkeys(name for step in folded for name in step.secrets)),
+        **asked,
+    }
+    site |= site_paths | {"setup": list(endings[0].trace.setup)}
+    if site["setup"] and "image" not in recipe:
+        notes.say(0, "todo", "If Python comes from a module, load that before `runpack build`.")
+    _note_taken(recipe, folded, notes)
+
+    comments = [f"Imported from {script.path.name}. Line numbers are that script's."]
+    if any(site.values()):
+        comments.append("What belongs to the cluster is in the .site.yaml file beside this one.")
+    comments += [f"TODO{note.place}: {note.text}" for note in sorted(notes) if note.topic == "todo"]
+    site_comments = [f"What {script.path.name} says about its cluster. Use it with `runpack run --site FILE`."]
+    site_text = yamltext.document(site_comments, site) if any(site.values()) else None
+    return Converted(yamltext.document(comments, recipe), site_text, tuple(sorted(notes)))
+
+
+def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
+    launches: Sequence[Launch] = ending.trace.launches
+    for path, file in launches[-1].files.items() if launches else ():
+        if file.is_heredoc and not any(launch.names(path) for launch in launches):
+            shown = script.symbols.shown(path)
+            notes.say(file.line, "required", f"{shown} is written, but no command names it. It is left out.")
+    for folder, line in ending.trace.folders.items():
+        if any(folder in text for launch in launches for text in (*launch.words, *launch.env.values())):
+            shown = script.symbols.shown(folder)
+            notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
+        else:
+            notes.say(line, "dropped", "mkdir")
+    for launch in launches[:-1]:
+        if launch.in_background and not launch.turns:
+            notes.say(launch.line, "required", "This ran in the background. As a step, it has to end before the next.")
+
+
+def _work(folded: Sequence[Step], templates: Templates) -> tuple[Keys, dict[str, str]]:
+    """The command or the steps, and the variables that all of them have."""
+    shared = {name: value for name, value in folded[0].env.items() if all(s.env.get(name) == value for s in folded)}
+    written: list[Keys] = []
+    for step in folded:
+        names = itertools.chain([step.name], (f"{step.name}-{number}" for number in itertools.count(2)))
+        keys: Keys = {"name": next(name for name in names if all(name != other["name"] for other in written))}
+        if step.when:
+            keys["when"] = step.when
+        if step.launcher != "single" and not parse(step.words).launcher:
+            keys["launcher"] = step.launcher
+        keys["command"] = yamltext.Command(tuple(map(templates.text, step.words)))
+        if own := {name: templates.variable(name, value) for name, value in step.env.items() if name not in shared}:
+            keys["env"] = own
+        written.append(keys)
+    # Those that build on others come first, so that the settings they share have become params.
+    filled = {name: templates.variable(name, shared[name]) for name in sorted(shared, key=lambda n: -len(shared[n]))}
+    env = {name: filled[name] for name in shared}
+    if len(written) > 1 or folded[0].when:
+        return {"steps": written}, env
+    return {key: value for key, value in written[0].items() if key != "name"}, env
+
+
+def _params(templates: Templates, taken: Sequence[str], notes: Notes) -> Keys:
+    params: Keys = {}
+    for name, param in sorted(templates.params.items(), key=lambda item: item[1].line):
+        is_open = param.value is None
+        params[name] = (
+            Missing(param.line, param.remark) if is_open else yamltext.Remarked(param.value or "", param.remark)
+        )
+    for note in sorted(notes):
+        if note.topic == "required":  # a param with no value is what makes `build` refuse
+            name = free_name(f"todo_line_{note.line}", [*params, *taken])
+            params[name] = Missing(note.line, f"{note.text} Then delete this line.")
+    return params
+
+
+def _note_taken(recipe: Keys, folded: Sequence[Step], notes: Notes) -> None:
+    for step in folded:
+        notes.say(step.line, "taken", f"{step.name}, with the launcher {step.launcher}")
+    for key in ("params", "resources"):
+        for name, value in recipe[key].items():
+            if isinstance(value, Missing) and not re.match(r"todo_line_\d", name):
+                notes.say(value.line, "required", f"Fill in {key}.{name}: {value.what}")
+    for key in ("image", "workdir"):
+        if isinstance(value := recipe.get(key), Missing):
+            notes.say(value.line, "required", f"Fill in {key}: {value.what}")
+        elif value:
+            notes.say(0, "taken", f"{key} {value}")
+    amounts = {"param": recipe["params"], "variable": recipe["env"], "bind": recipe["inputs"] | recipe["mounts"]}
+    if listed := [counted(len(items), noun) for noun, items in amounts.items() if items]:
+        notes.say(0, "taken", ", ".join(listed))
+    asked = [f"{key} {value}" for key, value in recipe["resources"].items() if isinstance(value, int | str)]
+    if asked := [*asked, *recipe["resources"].get("sbatch", ())]:
+        notes.say(0, "taken", ", ".join(asked))

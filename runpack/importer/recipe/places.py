@@ -1,0 +1,132 @@
+"""The image, the working folder and the binds. These are paths of the host, where `build` expands `$NAME`."""
+
+from __future__ import annotations
+
+import os
+import posixpath
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runpack.capture.paths import is_system
+from runpack.files import is_within
+from runpack.importer.launch.found import Container, Launch
+from runpack.importer.recipe.resources import Keys
+from runpack.importer.recipe.templates import free_name
+from runpack.importer.recipe.yamltext import Missing
+from runpack.importer.remarks import Notes
+from runpack.importer.shell.symbols import MARK, Symbols
+
+
+@dataclass(frozen=True)
+class Places:
+    symbols: Symbols
+    submit_folder: str
+    recipe_folder: Path
+    notes: Notes
+
+    def with_code_in_place(self, launch: Launch) -> Launch:
+        """`-B $PWD:/workspace` renames the code. A bundle has it under its own name."""
+        if not (container := launch.placement.container):
+            return launch
+        binds = []
+        for bind in container.binds:
+            source, target, _ = self._parts(bind)
+            holds_code = is_within(self.submit_folder, source) or is_within(self.symbols.filled(launch.folder), target)
+            if source != target and holds_code:
+                shown = map(self.symbols.shown, (source, target))
+                self.notes.say(container.line, "todo", "The code is at {}, no longer at {}.".format(*shown))
+                launch, bind = self._moved(launch, target, source), source
+            binds.append(bind)
+        return replace(launch, placement=replace(launch.placement, container=replace(container, binds=tuple(binds))))
+
+    def _moved(self, launch: Launch, old: str, new: str) -> Launch:
+        mention = re.compile(rf"(?<![\w./-]){re.escape(old)}(?![\w.-])")
+
+        def moved(text: str) -> str:
+            known = self.symbols.filled(text)
+            return mention.sub(lambda _: new, known) if mention.search(known) else text
+
+        return replace(
+            launch,
+            parsed=replace(
+                launch.parsed,
+                command=tuple(map(moved, launch.parsed.command)),
+                options=tuple(map(moved, launch.parsed.options)),
+            ),
+            env={name: moved(value) for name, value in launch.env.items()},
+            files={moved(path): replace(file, text=moved(file.text)) for path, file in launch.files.items()},
+            folder=moved(launch.folder),
+        )
+
+    def image_and_workdir(self, launches: Sequence[Launch]) -> Keys:
+        keys: Keys = {}
+        main = next((launch for launch in launches if launch.placement.container), launches[-1])
+        for launch in launches:
+            if self._image(launch) != self._image(main):
+                self.notes.say(launch.line, "required", "This runs outside the recipe's image, but steps share one.")
+            if self.symbols.filled(launch.folder) != self.symbols.filled(main.folder):
+                self.notes.say(launch.line, "required", "This runs in another folder, but steps share one workdir.")
+        if container := main.placement.container:
+            keys["image"] = self._image_source(container)
+        folder = self._host_path(main.folder, main.line, "the working folder")
+        if isinstance(folder, str) and is_within(folder, self.submit_folder):
+            folder = os.path.relpath(folder, self.recipe_folder)
+        return keys | ({} if folder == "." else {"workdir": folder})
+
+    def binds(self, launches: Sequence[Launch], taken: Collection[str]) -> tuple[Keys, Keys]:
+        """The recipe's keys, and the site's."""
+        recipe: Keys = {"inputs": {}, "mounts": {}}
+        site: Keys = {"binds": [], "paths": {}}
+        folders = {self.submit_folder, *(self.symbols.filled(launch.folder) for launch in launches)}
+        containers = filter(None, (launch.placement.container for launch in launches))
+        by_target = {self._parts(bind)[1]: (bind, each.line) for each in containers for bind in each.binds}
+        for bind, line in by_target.values():
+            source, target, options = self._parts(bind)
+            outside, inside = (self._host_path(path, line, "a bind") for path in (source, target))
+            if source in folders or target in ("/tmp", "/var/tmp"):
+                self.notes.say(line, "dropped", f"the bind of {self.symbols.shown(source)}: a run has its own")
+            elif "image-src" in options or not isinstance(outside, str) or not isinstance(inside, str):
+                self.notes.say(line, "required", f"The bind {self.symbols.shown(bind)} is left out; add it to mounts.")
+            elif is_system(target):
+                site["binds"].append(":".join(filter(None, [outside, inside, options])))
+            else:
+                name = free_name(posixpath.basename(inside), [*taken, *recipe["inputs"], *recipe["mounts"]])
+                recipe["inputs" if options == "ro" and source == target else "mounts"][name] = inside
+                if source != target:
+                    site["paths"][name] = outside
+                    self.notes.say(line, "todo", f"Run with the site file, or with --path {name}={outside}")
+        return recipe, site
+
+    def _parts(self, bind: str) -> tuple[str, str, str]:
+        source, target, options = [*bind.split(":", 2), "", ""][:3]
+        source = self._absolute(source)
+        return source, posixpath.normpath(target) if target else source, options
+
+    def _absolute(self, path: str) -> str:
+        path = re.sub(r"^~(?=/|$)", lambda _: os.path.expanduser("~"), path)
+        return posixpath.normpath(path if MARK.match(path) else posixpath.join(self.submit_folder, path))
+
+    def _image(self, launch: Launch) -> str | None:
+        container = launch.placement.container
+        return self.symbols.filled(container.image) if container else None
+
+    def _image_source(self, container: Container) -> str | Missing:
+        image = self.symbols.filled(container.image)
+        if image.endswith((".sqsh", ".squashfs")):
+            return Missing(
+                container.line, f"a SIF file or the docker:// source of {self.symbols.shown(image)}", "$TODO"
+            )
+        if "://" in image and not MARK.search(image):
+            return image
+        return self._host_path(self._absolute(image), container.line, "the image")
+
+    def _host_path(self, path: str, line: int, what: str) -> str | Missing:
+        path = self.symbols.filled(path).replace("$", "$$")
+        missing = [self.symbols[mark] for mark in MARK.findall(path)]
+        if any(symbol.kind != "inherited" or not symbol.name.isidentifier() for symbol in missing):
+            return Missing(line, f"{what}, {self.symbols.shown(path)}", placeholder="$TODO")
+        for symbol in missing:
+            self.notes.say(symbol.line, "todo", f"Export {symbol.name} before `runpack build`: it is in {what}.")
+        return MARK.sub(lambda mark: f"${{{self.symbols[mark[0]].name}}}", path)

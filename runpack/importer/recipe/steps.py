@@ -1,0 +1,151 @@
+"""Makes a step of a launch: without the plumbing that runpack supplies, and with its generated files as configs."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from dataclasses import dataclass
+
+from runpack.capture.secrets import looks_secret
+from runpack.importer.launch.containers import RUNTIME_VARIABLE
+from runpack.importer.launch.found import Launch, mention_of
+from runpack.importer.recipe.shape import Shape, launcher_of
+from runpack.importer.remarks import Notes
+from runpack.importer.shell.state import Turn
+from runpack.importer.shell.symbols import MARK, Symbol, Symbols
+from runpack.recipe.launch_line import LaunchLine, script_position
+
+_ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NODE", "PROCS_PER_NODE")
+_SET_FOR_RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK")
+_SLURM_S_OWN = re.compile(r"(SLURM|SRUN|SBATCH|SALLOC)_|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$")
+_HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
+_ANOTHER_LAUNCHER = re.compile(
+    r"(.*/)?(torchrun|srun|singularity|apptainer|docker|podman|enroot)|torch\.distributed\..*"
+)
+
+
+@dataclass(frozen=True)
+class Step:
+    line: int
+    site: tuple[int, ...]
+    turns: tuple[Turn, ...]
+    name: str
+    launcher: str
+    words: tuple[str, ...]
+    env: dict[str, str]
+    secrets: tuple[str, ...]
+    when: str | None = None
+
+
+def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
+    launcher, command = launcher_of(launch, symbols), launch.parsed.command
+    if any(_ANOTHER_LAUNCHER.fullmatch(word) for word in command):
+        notes.say(launch.line, "required", "A launcher or a container is started by another program; rewrite command.")
+    if launch.parsed.launcher:
+        notes.say(launch.line, "dropped", f"the counts and the rendezvous of {launcher}: runpack fills them in")
+    if launcher == "accelerate" and launch.flag("config_file") and "world_size" not in launch.parsed.topology:
+        notes.say(launch.line, "todo", "`resources` now sets the number of processes, not accelerate's config file.")
+    words = [*_launcher_words(launch.parsed), *_following_the_shape(launch, shape, symbols, notes)]
+    env, secrets = _variables(launch, launcher, shape, symbols, notes)
+    stem = posixpath.splitext(posixpath.basename(symbols.filled(command[script_position(command)])))[0]
+    return Step(
+        line=launch.line,
+        site=launch.site,
+        turns=launch.turns,
+        name=stem if re.fullmatch(r"\w[\w.-]{0,60}", stem, re.ASCII) else "step",
+        launcher=launcher,
+        words=tuple(_with_configs(word, launch, symbols) for word in words),
+        env={name: _with_configs(value, launch, symbols) for name, value in env.items()},
+        secrets=secrets,
+    )
+
+
+def _launcher_words(parsed: LaunchLine) -> list[str]:
+    options = [option for option in parsed.options if not option.startswith("--role=")]  # only a label in the log
+    match parsed.launcher:
+        case None:
+            return []
+        case "torchrun" if parsed.passes_local_rank:
+            return ["python", "-m", "torch.distributed.launch", *options]
+        case "accelerate":
+            return ["accelerate", "launch", *options]
+        case "deepspeed" if not parsed.passes_local_rank:
+            return ["deepspeed", "--no_local_rank", *options]
+    return [parsed.launcher, *options]
+
+
+def _following_the_shape(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> list[str]:
+    words = list(launch.parsed.command)
+    for at in range(1, len(words)):
+        name, equals, value = words[at].rpartition("=")
+        option = name if equals else words[at - 1] if words[at - 1].startswith("--") else ""
+        symbol = symbols.lone(value)
+        is_single = equals or at + 1 == len(words) or not symbols.filled(words[at + 1]).isdecimal()
+        is_fixed = not symbol or symbol.kind == "setting"
+        if is_single and is_fixed and (meaning := shape.meaning(option, symbols.known(value))):
+            words[at] = name + equals + symbols.mark(Symbol("count", meaning, symbols.known(value)))
+            notes.say(launch.line, "taken", f"{option} {symbols.known(value)}, as {meaning}")
+    if not launch.parsed.launcher:
+        return words
+    if words[:2] == ["python", "-m"]:
+        return ["--module", *words[2:]]
+    return words[1:] if words[0] == "python" and not "".join(words[1:2]).startswith("-") else ["--no_python", *words]
+
+
+def _variables(
+    launch: Launch, launcher: str, shape: Shape, symbols: Symbols, notes: Notes
+) -> tuple[dict[str, str], tuple[str, ...]]:
+    env, secrets = {}, []
+    for name, value in launch.env.items():
+        line, symbol = launch.env_lines[name], symbols.lone(value)
+        if name in _ALWAYS_SET or (name in _SET_FOR_RANKS and launcher != "single") or _SLURM_S_OWN.match(name):
+            meaning = name.lower() if name in ("WORLD_SIZE", "GPUS_PER_NODE") else "nodes" * (name == "NNODES")
+            if meaning and not launch.parsed.launcher and symbols.known(value) not in (None, str(shape.value(meaning))):
+                notes.say(line, "todo", f"{name} was {symbols.known(value)}, but will follow `resources`.")
+            else:
+                notes.say(line, "dropped", f"{name}, which runpack or Slurm sets")
+        elif RUNTIME_VARIABLE.match(name):
+            if not launch.placement.container:
+                notes.say(line, "todo", f"{name} is for a container that the script does not start itself.")
+        elif symbol and (symbol.kind == "secret" or (symbol.kind == "inherited" and looks_secret(name))):
+            secrets.append(name)
+            notes.say(line, "taken", f"{name}, as a secret: export it before `runpack run`")
+        elif name in launch.read and _HOLDS_A_COMMAND.fullmatch(name) and len(value.split()) > 1:
+            notes.say(line, "dropped", f"{name}, which only carried the command")
+        elif name in launch.read and symbols.known(value) is None and _is_about_nodes(value, symbols):
+            notes.say(line, "todo", f"{name} is left out: it was worked out from the list of nodes.")
+        else:
+            env[name] = _without_own_old_value(name, value, symbols)
+    return env, tuple(secrets)
+
+
+def _is_about_nodes(value: str, symbols: Symbols) -> bool:
+    return any("$(scontrol" in symbols[mark].why for mark in symbols.leaves(value))
+
+
+def _without_own_old_value(name: str, value: str, symbols: Symbols) -> str:
+    """In `PATH=bin:$PATH` the old value is the submitting shell's, which no run sees."""
+    own = [mark for mark in MARK.findall(value) if (symbols[mark].kind, symbols[mark].name) == ("inherited", name)]
+    if not own or value in own:
+        return value
+    return re.sub(rf"[: ][{''.join(own)}]|[{''.join(own)}][: ]?", "", value)
+
+
+def _with_configs(text: str, launch: Launch, symbols: Symbols, inside: tuple[str, ...] = ()) -> str:
+    for path, file in launch.files.items():
+        is_log = not file.is_heredoc and (not file.text or path.endswith((".log", ".out", ".err")))
+        for spelling in dict.fromkeys([path, symbols.filled(path)]):
+            if path and not is_log and path not in inside and mention_of(spelling).search(text):
+                content = _with_configs(file.text, launch, symbols, (*inside, path))
+                config = Symbol("config", _file_name(path, content, symbols), line=file.line, operands=(content,))
+                text = mention_of(spelling).sub(symbols.mark(config), text)
+    return text
+
+
+def _file_name(path: str, content: str, symbols: Symbols) -> str:
+    whole = symbols.lone(path.rpartition("/")[2])
+    name = posixpath.basename(symbols.filled(path) if whole else path)
+    name = re.sub(r"[._-]*[^\w.-]+", "", name, flags=re.ASCII).lstrip("_-")[-80:]
+    if not name or name.startswith("."):
+        name = "config" + (name or ".json" * content.lstrip().startswith("{"))
+    return name

@@ -1,0 +1,99 @@
+"""Follows both sides of a test that only a real run could decide."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from runpack.importer.shell.state import Doubt, Jump, State, Status, Trace, Value
+
+if TYPE_CHECKING:
+    from runpack.importer.shell.machine import Shell
+
+Branch = Callable[[], Status]
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    state: State
+    trace: Trace
+    status: Status
+    jump: Jump | None
+
+
+def choose(shell: Shell, condition: Status, then: Branch, otherwise: Branch) -> Status:
+    if not isinstance(condition, Doubt):
+        return otherwise() if condition else then()
+    line, start, trace = condition.line, shell.state, shell.trace
+    sides = [_follow(shell, start, trace, branch) for branch in (then, otherwise)]
+    launching = [len(side.trace.launches) > len(trace.launches) for side in sides]
+    leaving = [bool(side.jump) and not launches for side, launches in zip(sides, launching, strict=True)]
+
+    if leaving[0] != leaving[1]:
+        chosen, left = sides[leaving.index(False)], sides[leaving.index(True)].jump
+        shell.state, shell.trace = chosen.state, chosen.trace
+        if left and left.kind == "exit":
+            shell.note(line, "dropped", "a check that can stop the script")
+        else:
+            shell.note(line, "todo", "This test can skip work. The recipe never skips it.")
+    elif condition.presumed is not None:
+        chosen = sides[bool(condition.presumed)]
+        shell.state, shell.trace = chosen.state, chosen.trace
+        for name in condition.variables:
+            shell.note(line, "todo", f"${name} is taken to be unset.")
+    else:
+        chosen = _merge(shell, sides, launching, line)
+    if chosen.jump:
+        raise chosen.jump
+    return chosen.status
+
+
+def _follow(shell: Shell, state: State, trace: Trace, branch: Branch) -> _Outcome:
+    shell.spend(shell.line, 5 * (len(state.variables) + len(trace.notes) + len(trace.launches)))
+    shell.state, shell.trace = state.copy(), trace.copy()
+    try:
+        status = branch()
+    except Jump as jump:
+        return _Outcome(shell.state, shell.trace, 0, jump)
+    return _Outcome(shell.state, shell.trace, status, None)
+
+
+def _merge(shell: Shell, sides: list[_Outcome], launching: list[bool], line: int) -> _Outcome:
+    """Go on from the side that starts something. Whatever differs on the other becomes an unknown."""
+    kept, other = sides if launching[0] or not launching[1] else reversed(sides)
+    shell.state, shell.trace = kept.state, kept.trace
+    if any(launching):
+        shell.note(
+            line,
+            "required",
+            "What is started depends on this line, which only a real run can decide. "
+            "The recipe follows one case, once; check that it is the one you want.",
+        )
+        return kept
+    state, trace = kept.state, kept.trace
+    for name in {**state.variables, **other.state.variables}:
+        values = [side.state.variables.get(name) for side in sides]
+        if values[0] != values[1] and name != "PIPESTATUS":
+            state.variables[name] = _either(shell, name, values, line)
+    if state.folder != other.state.folder or state.arguments != other.state.arguments:
+        shell.note(line, "required", "The folder or the arguments depend on this test; check workdir and command.")
+    if any(trace.files.get(path, file).text != file.text for path, file in other.trace.files.items()):
+        shell.note(line, "required", "What a generated file holds depends on this test; check configs.")
+    state.exported |= other.state.exported
+    trace.notes |= other.trace.notes
+    trace.files = other.trace.files | trace.files
+    trace.folders |= other.trace.folders
+    return _Outcome(state, trace, kept.status if kept.status == other.status else Doubt(line), kept.jump)
+
+
+def _either(shell: Shell, name: str, values: list[Value | None], line: int) -> str:
+    """The words that both start with, then an unknown for the rest."""
+    texts = [value if isinstance(value, str) else " ".join((value or {}).values()) for value in values]
+    shared = ""
+    if all(isinstance(value, str) for value in values):
+        shared = re.sub(r"\S*\Z", "", os.path.commonprefix([text + " " for text in texts]))  # noqa: RUF071
+    first, second = (" ".join(shell.symbols.shown(text[len(shared) :]).split())[:60] for text in texts)
+    return shared + shell.symbols.unknown(line, f'"{first}" or "{second}", as the test on that line goes', name)
