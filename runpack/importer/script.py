@@ -41,6 +41,7 @@ class Ending:
     trace: Trace
     status: int
     line: int  # of the last command
+    has_given_up: bool = False  # by `exit 1` or `set -e`
 
 
 class Script:
@@ -52,20 +53,20 @@ class Script:
         if any(name in word for word in self._shebang for name in ("python", "perl", "csh", "fish")):
             raise Refusal(1, "this is not a bash script", "Give its command to `runpack init -- COMMAND`.")
         with _bounded_depth():
-            self._tree, comments = parser.parse(text)
+            self._tree, comments = parser.parse(text + "\n")
         self.header = header.read(text, comments)
+        self._tasks = self.header.array_tasks()
         self.symbols = Symbols()
         self.variables = Variables(self.symbols, self.header, str(hostpath.current_folder()))
         self._work_left = MAX_WORK * _PASSES_AT_FULL_WORK
 
     def follow_all(self) -> list[Ending]:
         """One ending for each task of a job array, and one for any other job."""
-        tasks = self.header.array_tasks()
-        return [self.follow(number) for number in range(len(tasks) or 1)]
+        return [self.follow(number) for number in range(len(self._tasks) or 1)]
 
     def follow(self, position: int = 0, failing: tuple[int, ...] | None = None) -> Ending:
         turns: tuple[Turn, ...] = ()
-        if tasks := self.header.array_tasks():
+        if tasks := self._tasks:
             line = self.header.lines["array"]
             turns = (Turn(line, "task", position, self.symbols.derived("task", str(tasks[position]), line)),)
         job = Job(self.header, self.variables, turns[0].value if turns else None, failing)
@@ -80,7 +81,7 @@ class Script:
                 job.start(shell)
                 shell.run(self._tree)
             except Jump as jump:
-                return Ending(shell.trace, jump.number, jump.line)
+                return Ending(shell.trace, jump.number, jump.line, has_given_up=bool(jump.number))
             except BadSyntax as error:
                 raise BadSyntax(
                     *((line, f"in the text for a second shell, {what}") for line, what in error.mistakes)

@@ -11,7 +11,8 @@ import pytest
 from runpack.errors import RunpackError
 from runpack.importer import script
 from runpack.importer.api import import_script, lint_script
-from runpack.recipe import sbatch
+from runpack.recipe import sbatch, yamlfile
+from runpack.recipe.site import Site
 from tests.importer.conftest import SCRIPTS, Result
 from tests.importer.test_shell import CASES
 
@@ -62,7 +63,7 @@ def test_any_script_gives_a_recipe_that_loads_or_a_clear_error(script_file, monk
                 result = Result(import_script(path, Path("runpack.yaml"), ["a", "--fast"], force=True))
             if result:
                 result.draft() if "workdir:" in result.text else result.points()
-                assert not result.imported.site or result.site
+                assert not result.imported.site or yamlfile.read(result.imported.site).validate(Site)
                 recipes += 1
         except Exception as error:
             raise AssertionError(f"seed {seed}:\n{text}") from error

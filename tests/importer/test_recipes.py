@@ -197,6 +197,8 @@ def test_array_tasks_that_do_different_things_each_do_their_own(imported):
         ("cat > fixed.yaml <<E\na: 1\nE\npython t", 1),
         ("sed s/a/b/ in.yaml > out.yaml\npython t out.yaml", 1),
         ("singularity exec --overlay x.ext3:ro i.sif python t", 1),
+        ("cat prompts.txt | python t", 1),
+        ("warm-cache /data\n[ $# = 0 ] && exit 1\npython t", 2),
         ("python serve &\npython t", 1),
         ("python t \\ \n  --lr 1", 2),
         ("torchrun --nnodes $NODES --nproc_per_node 2 t.py", 1),
@@ -216,6 +218,14 @@ def test_an_open_param_takes_the_place_of_the_unknown_value(imported):
     result = imported("source $SITE/env.sh\nroot=$1\nshift\npython t ${root}data $1 $SCRATCH/x")
     assert result.commands(root="/r/", arg2="b", scratch="/s") == [["python", "t", "/r/data", "b", "/s/x"]]
     assert "$SITE/env.sh is sourced" in result.notes("todo")[1]
+
+
+def test_a_program_that_may_be_a_tool_of_the_host_is_pointed_out(imported):
+    assert list(imported("site-tool --pause\npython t").notes("todo")) == [1]
+
+
+def test_a_script_in_the_working_folder_is_found_as_srun_finds_it(imported):
+    assert imported("srun node.sh").commands() == [["./node.sh"]]
 
 
 def test_secrets_become_names_and_are_written_nowhere(imported):

@@ -40,6 +40,7 @@ CASES = {
     "two stages": 'export a=out; b=own; bash -c \'python t $a "$b" $1\' _ one; bash -c "a=in; python t $a \\$a $b"',
     "eval": "c=\"python t 'a b' \\$v\"; v=late; eval $c",
     "redirections between words": "python t a > /dev/stdout b 2>&1 c && python t d",
+    "a test that lacks a space": 'a=; [ -z "$a"] && r=1 || r=2; python t $r',
     "keywords as words": "python t if done { } in fi",
     "template look-alikes": "python t '${{ x }}' '@{job_id}' '#' 'a: b' null ~x '~/y' $'two\\nlines' é",
     "values that YAML would change": "a=3.10 b=1e-5 c=no d=010 e=20:00:00 f=null g=True h=1_000\n"

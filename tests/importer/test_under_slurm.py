@@ -24,7 +24,7 @@ def both_ways(user, project, *arguments):
     user.runpack("import", "job.slurm", "--", *arguments, cwd=project)
     user.runpack("build", "-o", user.dir / "bundle.tar", cwd=project)
     user.runpack("run", "bundle.tar", "--wait", "--run-dir", "run")
-    imported = "".join(log.read_text() for log in user.dir.glob("run/**/logs/*.log"))
+    imported = "".join(log.read_text() for log in user.dir.glob("run/**/logs/job.log"))
     return dumps(direct), dumps(imported)
 
 
@@ -48,6 +48,15 @@ def test_each_rank_of_torchrun_gets_the_same(slurm_user, train_venv):
     slurm_user.activate(train_venv)
     direct, imported = both_ways(slurm_user, project_with(slurm_user, "torchrun.slurm"))
     assert sorted(json.loads(dump)["variables"]["RANK"] for dump in direct) == ["0", "1", "2", "3"]
+    assert imported == direct
+
+
+def test_a_script_that_starts_a_container_gives_the_same(slurm_user, tiny_venv):
+    slurm_user.activate(tiny_venv)
+    project = project_with(slurm_user, "container.slurm")
+    data = slurm_user.write("data/table.json", "[1]").parent
+    direct, imported = both_ways(slurm_user, project, IMAGE, data)
+    assert len(direct) == 2
     assert imported == direct
 
 

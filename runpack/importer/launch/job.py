@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
+import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -157,6 +158,8 @@ class Job:
                 containers.export(shell, setting, line)
             container = containers.of_slurm(shell, options, line) or self._placement.container
             tasks = counts.of_step(self._header.options, numbers)
+            if words and re.fullmatch(r"[\w.-]+\.sh", words[0]) and not shutil.which(words[0]):
+                words[0] = f"./{words[0]}"  # srun also looks in the working folder
             return self._child(shell, call, words, Placement(tasks, options, container))
 
         return shell.in_child(shell.state.copy(), start)
@@ -224,8 +227,8 @@ class Job:
     def _launch(self, shell: Shell, call: Call) -> Status:
         symbols, line = shell.symbols, call.line
         words = [symbols.pin(call.words[0], line) or call.words[0]] if symbols.lone(call.words[0]) else [call.words[0]]
-        if words[0].startswith("-") or not words[0].strip():
-            shell.note(line, "required", f"bash runs {symbols.shown(words[0])!r} as a command: a \\ above is broken.")
+        if not re.fullmatch(r"[^-=\s][^=]*", symbols.shown(words[0])) or ((first := symbols.lone(words[0])) and first.operands):
+            shell.note(line, "required", "bash looks for a program that cannot exist here. Is a \\ above it broken?")
             return 127
         for before, word in zip(call.words, call.words[1:], strict=False):
             name, equals, value = word.partition("=")
@@ -235,7 +238,7 @@ class Job:
             words.append(f"{name}={hide(name.lstrip('-+'), value, line)}" if is_named else hide(label, word, line))
         if call.stdin and launch_line.PYTHON.fullmatch(words[0]) and words[1:2] in ([], ["-"]):
             words[1:2] = ["-c", self._variables.without_secrets("program", call.stdin, line)]
-        elif call.stdin:
+        elif call.stdin or shell.is_piped_into:
             shell.note(line, "required", "The program reads its standard input, which a run does not provide.")
         try:
             parsed = launch_line.parse(words)

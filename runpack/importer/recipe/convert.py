@@ -41,6 +41,8 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
             "the script ends here, and has started no program",
             "If it takes arguments, give them after --: runpack import SCRIPT -- ARGS",
         )
+    if failed := next((ending for ending in endings if ending.has_given_up), None):
+        notes.say(failed.line, "required", "The script stops here with an error. Does it need arguments after --?")
     _note_leftovers(script, endings[0], notes)
     counts = shape.decide(script, launches, notes)
     names = shape.aliases(launches, counts, symbols)
@@ -92,7 +94,8 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
             shown = script.symbols.shown(path)
             notes.say(file.line, "required", f"{shown} is written, but no command names it. It is left out.")
     for folder, line in ending.trace.folders.items():
-        if any(folder in text for launch in launches for text in (*launch.words, *launch.env.values())):
+        texts = (text for launch in launches for text in (*launch.words, *launch.env.values()))
+        if any(folder in text and text not in ending.trace.files for text in texts):
             shown = script.symbols.shown(folder)
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:

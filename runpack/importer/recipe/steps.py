@@ -19,6 +19,7 @@ _ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NO
 _SET_FOR_RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK")
 _SLURM_S_OWN = re.compile(r"(SLURM|SRUN|SBATCH|SALLOC)_|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$")
 _HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
+_SURELY_WORK = re.compile(r"(.*/)?(python[\d.]*|bash|sh)|.*\.sh")
 _ANOTHER_LAUNCHER = re.compile(
     r"(.*/)?(torchrun|srun|singularity|apptainer|docker|podman|enroot)|torch\.distributed\..*"
 )
@@ -41,6 +42,8 @@ def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
     launcher, command = launcher_of(launch, symbols), launch.parsed.command
     if any(_ANOTHER_LAUNCHER.fullmatch(word) for word in command):
         notes.say(launch.line, "required", "A launcher or a container is started by another program; rewrite command.")
+    if not launch.parsed.launcher and not _SURELY_WORK.fullmatch(program := symbols.shown(command[0])):
+        notes.say(launch.line, "todo", f"`{program}` now runs inside the image. Remove it if it is a tool of the host.")
     if launch.parsed.launcher:
         notes.say(launch.line, "dropped", f"the counts and the rendezvous of {launcher}: runpack fills them in")
     if launcher == "accelerate" and launch.flag("config_file") and "world_size" not in launch.parsed.topology:
@@ -112,7 +115,7 @@ def _variables(
             notes.say(line, "taken", f"{name}, as a secret: export it before `runpack run`")
         elif name in launch.read and _HOLDS_A_COMMAND.fullmatch(name) and len(value.split()) > 1:
             notes.say(line, "dropped", f"{name}, which only carried the command")
-        elif name in launch.read and symbols.known(value) is None and _is_about_nodes(value, symbols):
+        elif _is_about_nodes(value, symbols):
             notes.say(line, "todo", f"{name} is left out: it was worked out from the list of nodes.")
         else:
             env[name] = _without_own_old_value(name, value, symbols)

@@ -208,7 +208,7 @@ _BUILTINS: dict[str, Callable[[Shell, Call], Status]] = {
     **dict.fromkeys(["cd", "pushd", "popd"], _cd),
     **dict.fromkeys(["read", "mapfile", "readarray"], _read),
     "false": lambda _shell, _call: 1,
-    "[": lambda shell, call: conditions.bracket(shell, call.words[1:-1], call.line),
+    "[": lambda shell, call: conditions.bracket(shell, call.words[1:-1], call.line) if call.words[-1] == "]" else 2,
     "test": lambda shell, call: conditions.bracket(shell, call.words[1:], call.line),
     "eval": lambda shell, call: interpret(shell, " ".join(call.words[1:]), call.line),
     "exec": _exec,

@@ -102,7 +102,11 @@ def _pipeline(shell: Shell, pipeline: tree.Pipeline) -> Status:
     statuses = []
     for number, stage in enumerate(pipeline.stages, 1):
         is_last = number == len(pipeline.stages)
-        with shell.having(output=shell.output if is_last else None, in_pipeline=shell.in_pipeline or not is_last):
+        with shell.having(
+            output=shell.output if is_last else None,
+            in_pipeline=shell.in_pipeline or not is_last,
+            is_piped_into=shell.is_piped_into or number > 1,
+        ):
             statuses.append(shell.in_child(shell.state.copy(), functools.partial(shell.run, stage)))
     codes = [status if isinstance(status, int) else 0 for status in statuses]
     shell.state.variables["PIPESTATUS"] = {str(number): str(code) for number, code in enumerate(codes)}

@@ -134,7 +134,8 @@ class Lexer:
                 escaped = self._text[self._at + 1 : self._at + 2]
                 self._at += 2
                 if escaped != "\n":
-                    parts.append(Text(escaped if not quoted or escaped in escapable + ends else "\\" + escaped, True))
+                    is_escape = escaped and (not quoted or escaped in escapable + ends)
+                    parts.append(Text(escaped if is_escape else "\\" + escaped, True))
             elif character == "'" and not quoted:
                 parts.append(self._single_quoted())
             elif character == '"' and '"' in escapable:

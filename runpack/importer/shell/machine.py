@@ -42,7 +42,8 @@ class Shell:
         self.turns: tuple[Turn, ...] = ()
         self.callers: tuple[int, ...] = ()
         self.in_background = False
-        self.in_pipeline = False
+        self.in_pipeline = False  # and not its last command
+        self.is_piped_into = False
         self.is_testing = False  # `set -e` is off
         self.is_substituting = False
         self.output: list[str] | None = None
