@@ -228,6 +228,17 @@ def test_a_script_in_the_working_folder_is_found_as_srun_finds_it(imported):
     assert imported("srun node.sh").commands() == [["./node.sh"]]
 
 
+def test_unknown_options_of_srun_do_not_hide_the_launcher(imported):
+    result = imported('[ -d /site ] && EXTRA=--own\nsrun $EXTRA -l "${MORE[@]}" torchrun t.py')
+    assert (result.recipe().steps[0].launcher, result.commands()) == ("torchrun", [["python", "t.py"]])
+    assert "$EXTRA" in result.text and "$MORE" in result.text
+
+
+def test_a_job_that_submits_its_successor_is_told_of_requeue(imported):
+    result = imported("#SBATCH -t 5\nsbatch --dependency=afterany:$SLURM_JOB_ID job.slurm\npython t")
+    assert "requeue" in result.notes("todo")[2]
+
+
 def test_secrets_become_names_and_are_written_nowhere(imported):
     key = "0123456789abcdef" * 2 + "01234567"
     result = imported(f"""

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from runpack.importer import header
+from tests.image.builder import Builder
 from tests.importer.conftest import SCRIPTS
 
 
@@ -51,11 +52,14 @@ def test_each_rank_of_torchrun_gets_the_same(slurm_user, train_venv):
     assert imported == direct
 
 
-def test_a_script_that_starts_a_container_gives_the_same(slurm_user, tiny_venv):
-    slurm_user.activate(tiny_venv)
+def test_a_script_that_starts_a_container_gives_the_same(slurm_user):
+    builder = Builder(slurm_user)
+    builder.venv(python="/usr/bin/python3")
+    image = builder.path(builder.freeze().image.base)  # a SIF with the system's Python
+    slurm_user.run("cp", image, "python.sif")
     project = project_with(slurm_user, "container.slurm")
     data = slurm_user.write("data/table.json", "[1]").parent
-    direct, imported = both_ways(slurm_user, project, IMAGE, data)
+    direct, imported = both_ways(slurm_user, project, slurm_user.dir / "python.sif", data)
     assert len(direct) == 2
     assert imported == direct
 

@@ -41,13 +41,13 @@ def refuse_driving(program: str, line: int) -> Refusal:
     return Refusal(line, f"the script drives the cluster itself, with {program}", _DRIVERS.get(program, _PER_NODE))
 
 
-def handle(shell: Shell, call: Call) -> Status | None:
+def handle(shell: Shell, call: Call, is_a_job: bool) -> Status | None:
     """None if the command is no chore, but part of the work."""
     words, line = [shell.symbols.filled(word) for word in call.words], call.line
     if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
         words = ["pip", *words[3:]]
     program, is_before = posixpath.basename(words[0]), not shell.trace.launches
-    if program == "sbatch" and (not is_before or shell.state.name in words):
+    if program == "sbatch" and (is_a_job or not is_before or shell.state.name in words):
         shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
     elif program in _DRIVERS:
         raise refuse_driving(program, line)

@@ -9,47 +9,21 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runpack.importer import counts, header
-from runpack.importer.launch import chores, containers
+from runpack.importer.launch import chores, containers, starters
 from runpack.importer.launch.found import Launch, Placement
 from runpack.importer.launch.variables import Variables
-from runpack.importer.options import Dialect
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell import builtins, tree
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, State, Status
 from runpack.importer.shell.symbols import Symbol
-from runpack.recipe import launch_line, sbatch
+from runpack.recipe import launch_line
 
-_SRUN_SWITCHES = header.SWITCHES - {"wait"} | set(
-    "exact immediate kill-on-bad-exit label multi-prog overlap preserve-env pty unbuffered".split()
-)
-_SRUN_VALUES = sbatch.LONG_NAMES | set(
-    "container-env container-image container-mounts container-name container-workdir cpu-bind cpu_bind environment "
-    "jobid mpi relative".split()
-)
-_SRUN = Dialect(
-    sbatch.SHORT_NAMES | {"K": "kill-on-bad-exit", "W": "wait", "l": "label", "r": "relative", "u": "unbuffered"},
-    lambda name: name in _SRUN_VALUES and name not in _SRUN_SWITCHES,
-    lambda name: {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}.get(name, name),
-    frozenset({"kill-on-bad-exit"}),
-)
-# Programs that only start another: the pattern of their own words, joined by spaces.
-_WRAPPER = re.compile(
-    r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= \w| -u)(?: -u \S+)*"
-    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pixi|conda|mamba) run(?: -[np] \S+| -\S+)*))(?= )"
-)
-_MPI_VALUES = {"-n": 1, "-np": 1, "--np": 1, "-x": 1, "-N": 1, "-npernode": 1, "--mca": 2, "-mca": 2}
-_MPI_VALUES |= dict.fromkeys("-H --host -hostfile --hostfile -bind-to --bind-to -map-by --map-by -ppn".split(), 1)
 _KNOWN_OUTPUTS = {
     r"scontrol show hostnames?[^|]*\|\s*head (-n ?|-)1\W*$": "master_addr",
     r"scontrol show hostnames?[^|]*\|\s*wc -l\W*$": "nodes",
     r"nvidia-smi (-L|--list-gpus)\s*\|\s*wc -l\W*$|torch\.cuda\.device_count": "gpus_per_node",
 }
-
-
-def _is_whole(words: Sequence[str]) -> bool:
-    """Whether these words need no program before them, as in `$PROFILER python train.py`."""
-    return not words or bool(launch_line.PYTHON.fullmatch(words[0])) or words[0] in ("torchrun", "accelerate", "srun")
 
 
 class Job:
@@ -99,15 +73,9 @@ class Job:
         return shell.symbols.unknown(line, f"the output of $({program} ...)")
 
     def run(self, shell: Shell, call: Call) -> Status:
-        words = [shell.symbols.filled(word) for word in call.words]
-        program = posixpath.basename(words[0])
-        if wrapper := _WRAPPER.match(" ".join(word.replace(" ", "_") or "_" for word in words)):
-            if wrapper["left_out"]:
-                shell.note(call.line, "todo", f"`{program}` is left out: the command starts directly, in the image.")
-            return self._child(shell, call, call.words[len(wrapper[0].split()) :], self._placement)
-        if (symbol := shell.symbols.lone(call.words[0])) and symbol.kind == "inherited" and _is_whole(words[1:]):
-            shell.note(call.line, "todo", f"The command in ${symbol.name} is not known, and is left out.")
-            return self._child(shell, call, call.words[1:], self._placement)
+        program = posixpath.basename(shell.symbols.filled(call.words[0]))
+        if length := starters.wrapper_length(shell, call):
+            return self._child(shell, call, call.words[length:], self._placement)
         if program == "srun":
             return self._srun(shell, call)
         if program in ("mpirun", "mpiexec"):
@@ -116,7 +84,7 @@ class Job:
             return shell.in_child(shell.state.copy(), lambda: self._contained(shell, call, program))
         if (status := self._script(shell, call, program)) is not None:
             return status
-        status = chores.handle(shell, call)
+        status = chores.handle(shell, call, is_a_job=bool(self._header.options))
         if status is None:
             status = self._launch(shell, call)
         shell.print(shell.symbols.unknown(call.line, f"the output of {shell.symbols.shown(program)}"))
@@ -137,12 +105,7 @@ class Job:
 
     def _srun(self, shell: Shell, call: Call) -> Status:
         words, line = list(call.words[1:]), call.line
-        while words and (symbol := shell.symbols.lone(words[0])) and symbol.kind == "inherited" and words[1:]:
-            if not words[1].startswith("-") and not _is_whole(words[1:]) and words[1] != "bash":
-                break
-            shell.note(line, "todo", f"${symbol.name} is taken to be unset.")
-            words.pop(0)
-        options = dict(_SRUN.take(words))
+        options = starters.take_srun_options(shell, words, line)
         if "multi-prog" in options or ":" in words or (shell.in_background and {"nodelist", "relative"} & set(options)):
             raise chores.refuse_driving("an srun for each part of the job", line)
         numbers = {name: value and shell.symbols.pin(value, 0) for name, value in options.items()}
@@ -165,14 +128,8 @@ class Job:
         return shell.in_child(shell.state.copy(), start)
 
     def _mpirun(self, shell: Shell, call: Call) -> Status:
-        words, options = list(call.words[1:]), sbatch.Options()
-        while words and words[0].startswith("-"):
-            flag = words.pop(0)
-            values, words = words[: _MPI_VALUES.get(flag, 0)], words[_MPI_VALUES.get(flag, 0) :]
-            if flag in ("-n", "-np", "--np") and values:
-                options["ntasks"] = shell.symbols.pin(values[0], call.line)
-            elif flag == "-x" and values:
-                containers.export(shell, values[0], call.line)
+        words = list(call.words[1:])
+        options = starters.take_mpirun_options(shell, words, call.line)
         shell.note(call.line, "required", "mpirun became srun. Check the counts, and that the image's MPI suits it.")
         placement = replace(self._placement, counts=counts.of_step(self._header.options, options))
         return self._child(shell, call, words, placement)
@@ -227,7 +184,9 @@ class Job:
     def _launch(self, shell: Shell, call: Call) -> Status:
         symbols, line = shell.symbols, call.line
         words = [symbols.pin(call.words[0], line) or call.words[0]] if symbols.lone(call.words[0]) else [call.words[0]]
-        if not re.fullmatch(r"[^-=\s][^=]*", symbols.shown(words[0])) or ((first := symbols.lone(words[0])) and first.operands):
+        if not re.fullmatch(r"[^-=\s][^=]*", symbols.shown(words[0])) or (
+            (first := symbols.lone(words[0])) and first.operands
+        ):
             shell.note(line, "required", "bash looks for a program that cannot exist here. Is a \\ above it broken?")
             return 127
         for before, word in zip(call.words, call.words[1:], strict=False):

@@ -93,10 +93,13 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
         if file.is_heredoc and not any(launch.names(path) for launch in launches):
             shown = script.symbols.shown(path)
             notes.say(file.line, "required", f"{shown} is written, but no command names it. It is left out.")
-    for folder, line in ending.trace.folders.items():
-        texts = (text for launch in launches for text in (*launch.words, *launch.env.values()))
-        if any(folder in text and text not in ending.trace.files for text in texts):
-            shown = script.symbols.shown(folder)
+    texts = "\0".join(
+        {text for each in launches for text in (*each.words, *each.env.values())} - set(ending.trace.files)
+    )
+    needed = {line: folder for folder, line in ending.trace.folders.items() if folder in texts}
+    for line in ending.trace.folders.values():
+        if line in needed:
+            shown = script.symbols.shown(needed[line])
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:
             notes.say(line, "dropped", "mkdir")

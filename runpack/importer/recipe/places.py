@@ -71,7 +71,7 @@ class Places:
         if container := main.placement.container:
             keys["image"] = self._image_source(container)
         folder = self._host_path(main.folder, main.line, "the working folder")
-        if isinstance(folder, str) and is_within(folder, self.submit_folder):
+        if isinstance(folder, str) and (is_within(folder, self.submit_folder) or is_within(self.submit_folder, folder)):
             folder = os.path.relpath(folder, self.recipe_folder)
         return keys | ({} if folder == "." else {"workdir": folder})
 

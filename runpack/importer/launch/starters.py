@@ -1,0 +1,85 @@
+"""The words of programs that only start another: srun, mpirun, `time`, `env` and the like."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from runpack.importer import header
+from runpack.importer.launch import containers
+from runpack.importer.options import Dialect
+from runpack.importer.shell.machine import Shell
+from runpack.importer.shell.state import Call
+from runpack.recipe import launch_line, sbatch
+
+_SRUN_SWITCHES = header.SWITCHES - {"wait"} | set(
+    "exact immediate kill-on-bad-exit label multi-prog overlap preserve-env pty unbuffered".split()
+)
+_SRUN_VALUES = sbatch.LONG_NAMES | set(
+    "container-env container-image container-mounts container-name container-workdir cpu-bind cpu_bind environment "
+    "jobid mpi relative".split()
+)
+_SRUN = Dialect(
+    sbatch.SHORT_NAMES | {"K": "kill-on-bad-exit", "W": "wait", "l": "label", "r": "relative", "u": "unbuffered"},
+    lambda name: name in _SRUN_VALUES and name not in _SRUN_SWITCHES,
+    lambda name: {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}.get(name, name),
+    frozenset({"kill-on-bad-exit"}),
+)
+# Matched against the words, joined by spaces.
+_WRAPPER = re.compile(
+    r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= \w| -u)(?: -u \S+)*"
+    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pixi|conda|mamba) run(?: -[np] \S+| -\S+)*))(?= )"
+)
+_MPI_VALUES = {"-n": 1, "-np": 1, "--np": 1, "-x": 1, "-N": 1, "-npernode": 1, "--mca": 2, "-mca": 2}
+_MPI_VALUES |= dict.fromkeys("-H --host -hostfile --hostfile -bind-to --bind-to -map-by --map-by -ppn".split(), 1)
+
+
+def wrapper_length(shell: Shell, call: Call) -> int:
+    """How many words stand before the real command."""
+    words = [shell.symbols.filled(word) for word in call.words]
+    if wrapper := _WRAPPER.match(" ".join(re.sub(r"\s", "_", word) or "_" for word in words)):
+        if wrapper["left_out"]:
+            name = shell.symbols.shown(words[0])
+            shell.note(call.line, "todo", f"`{name}` is left out: the command starts directly, in the image.")
+        return len(wrapper[0].split())
+    if (symbol := shell.symbols.lone(words[0])) and symbol.kind == "inherited" and _is_whole(words[1:]):
+        shell.note(call.line, "todo", f"The command in ${symbol.name} is not known, and is left out.")
+        return 1
+    return 0
+
+
+def take_srun_options(shell: Shell, words: list[str], line: int) -> sbatch.Options:
+    """Removes them from `words`. An unknown that stands among them is taken for more options."""
+    options = dict(_SRUN.take(words))
+    while words[1:] and shell.may_be_many(words[0]):
+        rest = [shell.symbols.filled(word) for word in words[1:] if not shell.may_be_many(word)]
+        if not rest or not (_is_whole(rest) or rest[0] == "bash" or _is_an_option_of_srun(rest[0])):
+            break
+        shown = shell.symbols.shown(words.pop(0))
+        shell.note(line, "todo", f"srun's options in {shown} are not known, and are left out.")
+        options |= _SRUN.take(words)
+    return options
+
+
+def take_mpirun_options(shell: Shell, words: list[str], line: int) -> sbatch.Options:
+    """Removes them from `words`, and returns what srun would be told."""
+    options: sbatch.Options = {}
+    while words and words[0].startswith("-"):
+        flag = words.pop(0)
+        values = [words.pop(0) for _ in words[: _MPI_VALUES.get(flag, 0)]]
+        if flag in ("-n", "-np", "--np") and values:
+            options["ntasks"] = shell.symbols.pin(values[0], 0)
+        elif flag == "-x" and values:
+            containers.export(shell, values[0], line)
+    return options
+
+
+def _is_an_option_of_srun(word: str) -> bool:
+    return word in ("-l", "-u") or (
+        word.startswith("--") and word[2:].partition("=")[0] in _SRUN_VALUES | _SRUN_SWITCHES
+    )
+
+
+def _is_whole(words: Sequence[str]) -> bool:
+    """Whether these words need no program before them, as in `$PROFILER python train.py`."""
+    return not words or bool(launch_line.PYTHON.fullmatch(words[0])) or words[0] in ("torchrun", "accelerate", "srun")
