@@ -27,7 +27,12 @@ def not_followed(line: int, problem: str) -> Finding:
 
 def findings(script: Script, endings: Sequence[Ending]) -> list[Finding]:
     launches = list({launch.site: launch for launch in endings[0].trace.launches}.values()) if endings else []
-    found = [*script.header.findings, *_secrets(script), *_hidden_failures(script, launches)]
+    found = [
+        *script.header.findings,
+        *_secrets(script),
+        *_broken_continuations(script),
+        *_hidden_failures(script, launches),
+    ]
     for launch in launches:
         for rule in (_batch_variables, _wrong_counts, _fixed_port, _shared_configs, _fixed_job_id):
             found += rule(script, launch)
@@ -128,8 +133,8 @@ def _fixed_port(script: Script, launch: Launch) -> Iterator[Finding]:
 def _shared_configs(script: Script, launch: Launch) -> Iterator[Finding]:
     for path, file in launch.files.items():
         kinds = {script.symbols[mark].kind for mark in script.symbols.leaves(path)}
-        is_a_task_s_own = any(turn.value in path for turn in launch.turns)
-        if file.is_heredoc and launch.names(path) and not kinds & {"builtin", "unknown"} and not is_a_task_s_own:
+        differs_by_pass = any(turn.value in path for turn in launch.turns)
+        if file.is_heredoc and launch.names(path) and not kinds & {"builtin", "unknown"} and not differs_by_pass:
             yield Finding(
                 file.line,
                 "warning",
@@ -144,6 +149,13 @@ def _fixed_job_id(script: Script, launch: Launch) -> Iterator[Finding]:
     if job_id := script.symbols.known(launch.placement.srun.get("jobid") or ""):
         effect = "srun fails once that job is over, or runs inside it while it lasts."
         yield Finding(launch.line, "error", "fixed-jobid", f"--jobid is always {job_id}", effect, "Remove --jobid.")
+
+
+def _broken_continuations(script: Script) -> Iterator[Finding]:
+    for line, row in enumerate(script.text.split("\n"), 1):
+        if re.search(r"\s\\[ \t]+(#.*)?$", row) and not row.lstrip().startswith("#"):
+            effect = "The line is not continued, so the program gets a stray argument or loses those below."
+            yield Finding(line, "error", "syntax", "something follows the \\", effect, "End the line at the \\.")
 
 
 def _secrets(script: Script) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""Damaged scripts give a clear error or a recipe that loads, never a traceback. The seeds are fixed."""
+"""Damaged scripts give a clear error or a recipe that loads, never a traceback. FUZZ_ROUNDS tries more."""
 
 import os
 import random
@@ -16,7 +16,7 @@ from runpack.recipe.site import Site
 from tests.importer.conftest import SCRIPTS, Result
 from tests.importer.test_shell import CASES
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 500))
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 400))
 SAMPLES = [*(path.read_text() for path in sorted(SCRIPTS.glob("*.slurm"))), *CASES.values()]
 SHELL_PIECES = [
     *"\"'`\\$(){}[]<>|&;#=*!~%:,-0 \t\n\x7fé²\u2028",

@@ -85,6 +85,8 @@ def test_each_bug_is_found_on_its_line(linted, text, expected):
         ("true\npython t\nfi", [3]),
         ("true\nif true\n  python t\nfi", [2]),
         ("true\npython t | | tee", [2]),
+        ("true\npython t --a \\ ", [2]),
+        ("true\npython\N{NO-BREAK SPACE}t", [2]),
     ],
 )
 def test_a_syntax_error_points_at_the_line_that_opened_it(linted, text, lines):

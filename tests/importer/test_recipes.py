@@ -239,6 +239,10 @@ def test_a_job_that_submits_its_successor_is_told_of_requeue(imported):
     assert "requeue" in result.notes("todo")[2]
 
 
+def test_a_choice_among_the_gpus_is_not_dropped_in_silence(imported):
+    assert "CUDA_VISIBLE_DEVICES" in imported("#SBATCH -G 4\nCUDA_VISIBLE_DEVICES=0 python t").notes("todo")[2]
+
+
 def test_secrets_become_names_and_are_written_nowhere(imported):
     key = "0123456789abcdef" * 2 + "01234567"
     result = imported(f"""
@@ -246,10 +250,11 @@ def test_secrets_become_names_and_are_written_nowhere(imported):
         wandb login {key}
         EXTRA="--hub {TOKEN}"
         python t $EXTRA --api-key battery-staple
+        echo '{{"token": "{TOKEN}"}}' > hub.json; python t hub.json
     """)
     assert set(result.recipe().secrets) == {"HF_TOKEN", "DB_PASSWORD", "API_KEY", "WANDB_API_KEY"}
     assert result.recipe().env == {"MAX_TOKEN": "512"}
-    assert list(result.notes("required")) == [3, 4]
+    assert list(result.notes("required")) == [3, 4, 5]
     for secret in (TOKEN, key, "correct-horse", "battery-staple"):
         assert secret not in result.text + repr(result.imported)
 

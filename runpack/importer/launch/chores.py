@@ -13,9 +13,10 @@ from runpack.importer.shell.symbols import Symbol
 from runpack.recipe.launch_line import PYTHON
 
 _LOOKING = frozenset(
-    "awk cat chmod cut date dcgmi df dmesg du env free head hostname ibstat ibv_devinfo id ifconfig ip jobs kill lscpu ls "
-    "ldconfig nproc nvcc nvidia-smi printenv printf ps rocm-smi sacct sed seff sinfo sleep sort squeue sstat sync tail "
-    "tee top tr tree ulimit umask uname uptime wc whoami gpustat alias export hash bc mail killall pkill".split()
+    "alias awk bc cat chmod cut date dcgmi df dmesg du env free gpustat hash head hostname ibstat ibv_devinfo "
+    "id ifconfig ip jobs kill killall ldconfig ls lscpu mail nproc nvcc nvidia-smi pkill printenv printf ps "
+    "rocm-smi sacct sed seff sinfo sleep sort squeue sstat sync tail tee top tr tree ulimit umask uname "
+    "uptime wc whoami".split()
 )
 _ASKING = frozenset("cmp command diff find grep nc pgrep ping stat type which".split())
 _PREPARING = frozenset("cp envsubst gunzip jq make mv patch rsync sbcast scp tar unzip yq".split())
@@ -23,9 +24,7 @@ _ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch wget
 _ENVIRONMENT = frozenset("activate conda deactivate mamba micromamba pip pip3 pyenv spack uv virtualenv workon".split())
 _ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
-_PER_NODE = (
-    "Import a script with the command of one node: runpack starts it on each. `launcher: node` fits any wrapper."
-)
+_PER_NODE = "Import the command of one node: runpack starts it on each. `launcher: node` fits any wrapper script."
 _DRIVERS = {
     **dict.fromkeys(["ssh", "pdsh", "clush"], _PER_NODE),
     "ray": "Start Ray in a wrapper script that looks at NODE_RANK and MASTER_ADDR, and use `launcher: node`.",

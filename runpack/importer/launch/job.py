@@ -59,7 +59,8 @@ class Job:
         program = posixpath.basename("".join(re.findall(r"[\w./-]+", source)[:1]))[:20]
         meaning = next((name for pattern, name in _KNOWN_OUTPUTS.items() if re.search(pattern, source)), None)
         if meaning == "master_addr" or (program == "hostname" and not self._placement.counts):
-            return shell.symbols.mark(Symbol("builtin", "master_addr"))
+            why = "The first node's name became master_addr, which may be its address."
+            return shell.symbols.mark(Symbol("builtin", "master_addr", line=line, why=why))
         if meaning and (number := getattr(job, meaning)):
             return self._variables.count(meaning, number)
         if program == "sbatch" and not shell.trace.launches:
@@ -216,7 +217,10 @@ class Job:
             env_lines=dict(state.exported),
             read=frozenset(shell.read),
             folder=state.folder,
-            files=dict(shell.trace.files),
+            files={
+                path: replace(file, text=self._variables.without_secrets("config", file.text, file.line))
+                for path, file in shell.trace.files.items()
+            },
             turns=shell.turns,
             in_background=shell.in_background,
             in_pipeline=shell.in_pipeline,

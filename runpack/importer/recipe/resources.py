@@ -29,7 +29,7 @@ _READ_ELSEWHERE = counts.OPTIONS | set(
     "array chdir container-image container-mounts container-workdir export image job-name signal volume workdir".split()
 )
 _ABOUT_LOGS = ("output", "error", "open-mode")
-_SRUN_S_OF_THE_SITE = ("mpi", "cpu-bind", "mem-bind", "distribution", "network", "hint", "gpu-bind")
+_SRUN_OPTIONS_OF_THE_SITE = ("mpi", "cpu-bind", "mem-bind", "distribution", "network", "hint", "gpu-bind")
 
 
 def sort(script: Script, launches: Sequence[Launch], shape: Shape, notes: Notes) -> tuple[Keys, Keys]:
@@ -120,7 +120,7 @@ def _srun_options(script: Script, launches: Sequence[Launch], notes: Notes) -> l
     for launch in launches:
         for name, value in launch.placement.srun.items():
             known = script.symbols.known(value or "")
-            if name in _SRUN_S_OF_THE_SITE and known and known.isprintable():
+            if name in _SRUN_OPTIONS_OF_THE_SITE and known and known.isprintable():
                 kept[name] = f"--{name}={known}"
             elif name not in _READ_ELSEWHERE:
                 notes.say(launch.line, "dropped", f"srun's --{script.symbols.shown(name)}")

@@ -17,7 +17,8 @@ from runpack.recipe.launch_line import LaunchLine, script_position
 
 _ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NODE", "PROCS_PER_NODE")
 _SET_FOR_RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK")
-_SLURM_S_OWN = re.compile(r"(SLURM|SRUN|SBATCH|SALLOC)_|(CUDA|ROCR|HIP)_VISIBLE_DEVICES$")
+_CHOOSES_GPUS = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
+_SET_BY_SLURM = re.compile(rf"(SLURM|SRUN|SBATCH|SALLOC)_|{_CHOOSES_GPUS.pattern}$")
 _HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
 _SURELY_WORK = re.compile(r"(.*/)?(python[\d.]*|bash|sh)|.*\.sh")
 _ANOTHER_LAUNCHER = re.compile(
@@ -101,7 +102,9 @@ def _variables(
     env, secrets = {}, []
     for name, value in launch.env.items():
         line, symbol = launch.env_lines[name], symbols.lone(value)
-        if name in _ALWAYS_SET or (name in _SET_FOR_RANKS and launcher != "single") or _SLURM_S_OWN.match(name):
+        if _CHOOSES_GPUS.fullmatch(name) and symbols.filled(value).count(",") + 1 != shape.gpus_per_node:
+            notes.say(line, "todo", f"{name} is left out: the program sees all the GPUs that `resources` asks for.")
+        elif name in _ALWAYS_SET or (name in _SET_FOR_RANKS and launcher != "single") or _SET_BY_SLURM.match(name):
             meaning = name.lower() if name in ("WORLD_SIZE", "GPUS_PER_NODE") else "nodes" * (name == "NNODES")
             if meaning and not launch.parsed.launcher and symbols.known(value) not in (None, str(shape.value(meaning))):
                 notes.say(line, "todo", f"{name} was {symbols.known(value)}, but will follow `resources`.")

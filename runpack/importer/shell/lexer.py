@@ -116,7 +116,8 @@ class Lexer:
         ending, first, lines = re.sub(r"""["'\\]""", "", redirect.target.source), self._at, []
         while True:
             if self._at >= len(self._text):
-                raise BadSyntax((redirect.target.line, f"the heredoc never ends: no line is exactly {ending}"))
+                problem = f"the heredoc never ends: no line is {ending} alone, with no space before or after it"
+                raise BadSyntax((redirect.target.line, problem))
             line = self._rest_of_line().lstrip("\t" if redirect.operator.endswith("-") else "")
             self._skip("\n")
             if line == ending:
@@ -140,6 +141,8 @@ class Lexer:
                 parts.append(self._single_quoted())
             elif character == '"' and '"' in escapable:
                 parts += self._enclosed('"', '"', quoted=True).parts or [Text("", True)]
+            elif character == "\N{NO-BREAK SPACE}" and not quoted:
+                raise BadSyntax((self._line(), "a no-break space, which bash takes for a letter; type it again"))
             elif character in "$`":
                 parts.append(self._expansion(quoted))
             elif plain := self._take(_PLAIN):
