@@ -12,9 +12,9 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
 class Model(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    def to_json(self) -> bytes:
+    def to_json(self, indent: int | None = 1) -> bytes:
         # The standard encoder, because it keeps file names that are not UTF-8. Read with json.loads.
-        return json.dumps(self.model_dump(), indent=1).encode() + b"\n"
+        return json.dumps(self.model_dump(), indent=indent).encode() + b"\n"
 
 
 ModelT = TypeVar("ModelT", bound=Model)

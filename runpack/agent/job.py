@@ -6,6 +6,7 @@ import base64
 import json
 import os
 import re
+import shutil
 from typing import Any, Mapping, NamedTuple
 
 from . import layout
@@ -38,6 +39,20 @@ class Place(NamedTuple):
     @property
     def leads_job(self) -> bool:
         return self.leads_node and self.node_rank == 0
+
+
+def cannot_start(program: str, env: Mapping[str, str], error: OSError) -> AgentError:
+    """The kernel reports a missing interpreter as if the script itself were missing."""
+    file = shutil.which(program, path=env.get("PATH"))
+    if file and isinstance(error, FileNotFoundError):
+        with open(file, "rb") as script:
+            first_line = script.readline(500).rstrip(b"\n")
+        if first_line.startswith(b"#!"):
+            return AgentError(
+                f"cannot start {file}: its interpreter {os.fsdecode(first_line[2:])!r} is not in the image. "
+                "Correct its first line; in a venv that was copied or moved, install its package again."
+            )
+    return AgentError(f"cannot start {program}: {error.strerror}")
 
 
 def read_settings() -> Any:

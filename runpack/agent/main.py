@@ -8,7 +8,7 @@ import sys
 from typing import Any
 
 from . import environment, failure, hub, layout, machine, rendezvous
-from .job import AgentError, Place, Step, fill, publish, read_settings, read_step, take_task_variables
+from .job import AgentError, Place, Step, cannot_start, fill, publish, read_settings, read_step, take_task_variables
 from .supervisor import Supervisor
 
 _CANNOT_START = 127
@@ -48,7 +48,7 @@ def _run_task(settings: Any, step: Step, interactive: bool) -> int:
         try:
             os.execvpe(argv[0], argv, env)
         except OSError as error:
-            raise AgentError(f"cannot start {argv[0]}: {error.strerror}") from None
+            raise cannot_start(argv[0], env, error) from None
     is_rank = settings["launchers"][step.name] in ("single", "srun")
     rank = place.node_rank * step.tasks_per_node + place.local_task if is_rank else None
     return Supervisor(settings, step.name, rank, is_task=True).run(argv, env)

@@ -15,7 +15,7 @@ import time
 from typing import Any, BinaryIO, Callable
 
 from . import failure, layout, processes
-from .job import AgentError, publish
+from .job import cannot_start, publish
 from .output import Stream
 from .processes import Tree
 
@@ -44,7 +44,7 @@ class Supervisor:
         try:
             child = subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         except OSError as error:
-            raise AgentError(f"cannot start {argv[0]}: {error.strerror}") from None
+            raise cannot_start(argv[0], env, error) from None
         assert child.stdout and child.stderr
         self._child = child.pid
         with contextlib.ExitStack() as stack:

@@ -13,13 +13,12 @@ from pathlib import Path
 from tarfile import BLOCKSIZE, DIRTYPE, GNU_MAGIC, GNUTYPE_LONGLINK, GNUTYPE_LONGNAME, REGTYPE, SYMTYPE
 from typing import IO, NamedTuple
 
-from runpack.bundle.code import is_tree_path
+from runpack.bundle.code import FROZEN_AT, is_tree_path
 from runpack.errors import DamagedError
 from runpack.files import CHUNK
 
 END = bytes(2 * BLOCKSIZE)
 
-_MTIME = 946_684_800  # the year 2000: tar warns of 0, and zip cannot store a time before 1980
 _NAME_FIELD = 100
 _PATH_MAX = 4096
 _OCTAL_LIMIT = 8**11
@@ -94,7 +93,7 @@ def check_code_tar(path: Path) -> None:
 
 def _block(name: bytes, type_: bytes, mode: int, size: int, target: bytes = b"") -> bytes:
     size_field = b"%011o\0" % size if size < _OCTAL_LIMIT else b"\x80" + size.to_bytes(11, "big")
-    before = b"%s%07o\0%07o\0%07o\0%s%011o\0" % (_field(name), mode, 0, 0, size_field, _MTIME)
+    before = b"%s%07o\0%07o\0%07o\0%s%011o\0" % (_field(name), mode, 0, 0, size_field, FROZEN_AT)
     after = type_ + _field(target) + GNU_MAGIC
     checksum = sum(before) + 8 * ord(" ") + sum(after)
     return (b"%s%06o\0 %s" % (before, checksum, after)).ljust(BLOCKSIZE, b"\0")

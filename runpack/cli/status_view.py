@@ -63,15 +63,17 @@ def _facts(run: Run, recipe: Recipe | None) -> Iterator[tuple[str, str]]:
         yield f"attempt {attempt.number}", f"{where}, from {outcome.clock(attempt.started)}{took}{ending}"
     if record.params:
         yield "params", " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
-    for name, curve in (read_curves(run.folder, recipe) if recipe else {}).items():
+    if record.results_error:
+        yield "results", record.results_error
+    for name, curve in _curves(run, recipe).items():
         if curve:
             yield name, f"{sparkline(curve)} {curve[0]:.4g} -> {curve[-1]:.4g}" if curve[1:] else f"{curve[0]:.4g}"
 
 
 def _sweep_table(points: Sequence[Run], recipe: Recipe | None) -> list[list[str]]:
     def last_values(point: Run) -> dict[str, Any]:
-        if point.record.state == "running" and recipe:
-            return {name: curve[-1] for name, curve in read_curves(point.folder, recipe).items() if curve}
+        if point.record.state == "running":
+            return {name: curve[-1] for name, curve in _curves(point, recipe).items() if curve}
         return dict(point.record.metrics)
 
     measured = [last_values(point) for point in points]
@@ -85,6 +87,14 @@ def _sweep_table(points: Sequence[Run], recipe: Recipe | None) -> list[list[str]
         ]
         for point, values in zip(points, measured, strict=True)
     ]
+
+
+def _curves(run: Run, recipe: Recipe | None) -> dict[str, list[float]]:
+    try:
+        return read_curves(run.folder, recipe) if recipe else {}
+    except RunpackError as error:  # the state is still worth showing
+        terminal.Terminal().warn(error.message)
+        return {}
 
 
 def _cell(value: Any) -> str:

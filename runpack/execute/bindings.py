@@ -144,7 +144,8 @@ def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -
     if path.required or moved:
         kind = path.kind if path.kind in ("input", "output", "mount") else "path"
         what = f"the folder for {path.path}" if path.kind == "missing" else f'{kind} "{path.name}"'
-        raise RunpackError(f"{what} is missing: {source / (path.prefix or '')}", _move_hint(path, label))
+        held = f"At build time it held {path.fingerprint}. " if path.fingerprint and path.kind != "missing" else ""
+        raise RunpackError(f"{what} is missing: {source / (path.prefix or '')}", held + _move_hint(path, label))
     reporter.warn(f"{path.path} is not on this machine, so the run will not see it. {_move_hint(path, label)}")
     return None
 

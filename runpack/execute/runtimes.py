@@ -7,7 +7,6 @@ import re
 import shutil
 import sys
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from runpack import apptainer, engine, process
 from runpack.apptainer import Apptainer
@@ -75,7 +74,7 @@ def _abilities(runtime: Apptainer, home: Home, dry_run: bool) -> Abilities:
 
 
 def _bound_folders(bundle: Bundle, home: Home) -> list[str]:
-    mounts = plan_mounts(bundle.manifest, (), home.site.binds, Path(), Place("store"))
+    mounts = plan_mounts(bundle.manifest, (), home.site.binds, Place("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
     return [*(mount.target for mount in mounts if not mount.is_layer), *named]
 

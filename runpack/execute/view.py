@@ -9,14 +9,13 @@ import os
 import posixpath
 import tarfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from runpack.bundle.blob import Blob
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code import CodeRoot
 from runpack.capture.mentions import fixed_part
-from runpack.errors import DamagedError, RunpackError
+from runpack.errors import RunpackError
 from runpack.files import is_within
 from runpack.runs.record import Binding
 
@@ -103,7 +102,7 @@ class HostView:
         elif isinstance(holder, Blob) and not rest:
             return self.bundle.read(holder.member)
         elif isinstance(holder, CodeRoot) and (member := self._members[holder.name].get(rest)):
-            with self._open(holder) as tar:
+            with self.bundle.open_code(holder) as tar:
                 content = tar.extractfile(member) if member.isreg() else None
                 return content.read(_MAX_READ) if content else None
         return None
@@ -112,20 +111,9 @@ class HostView:
     def _members(self) -> dict[str, dict[str, tarfile.TarInfo]]:
         found = {}
         for root in self.bundle.manifest.code:
-            with self._open(root) as tar:
+            with self.bundle.open_code(root) as tar:
                 found[root.name] = {member.name: member for member in tar}
         return found
-
-    @contextmanager
-    def _open(self, root: CodeRoot) -> Iterator[tarfile.TarFile]:
-        member = self.bundle.locate(root.tar.member)
-        try:
-            with member.file.open("rb") as stream:
-                stream.seek(member.offset)
-                with tarfile.open(fileobj=stream, mode="r:") as tar:
-                    yield tar
-        except tarfile.TarError as error:
-            raise DamagedError(f"{self.bundle.label} is damaged: {root.tar.member}: {error}") from None
 
 
 def _fits(name: Sequence[str], pattern: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -33,13 +34,31 @@ class Demand:
     shape: Shape
     launchers: Sequence[str]  # of the steps that may run
 
-    @property
+    @functools.cached_property
     def time_limit_seconds(self) -> int | None:
-        limit = self._options().get("time")
+        limit = self._options.get("time")
         return sbatch.seconds_in(limit) if limit else None
 
     def header(self, folder: RunFolder, more: Options) -> Options:
-        wishes = self._options()
+        header = self._wishes
+        if "dependency" in header and "dependency" in more:
+            more = more | {"dependency": f"{header['dependency']},{more['dependency']}"}
+        log = str(folder.log).replace("%", "%%")
+        return header | more | {"chdir": str(folder.path), "output": log, "open-mode": "append", "export": "ALL"}
+
+    def srun(self, launcher: str, executor: Executor) -> list[str]:
+        nodes = 1 if launcher == "single" else self.shape.nodes
+        tasks = tasks_per_node(launcher, self.shape)
+        words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
+        if executor == "allocation":  # the user's own shell may be a step that holds every CPU
+            words += ["--overlap", *(f"--{name}={value}" for name, value in self._gpu_request(None).items())]
+        elif cpus := self._cpus_per_node(self._options):
+            words.append(f"--cpus-per-task={max(cpus // tasks, 1)}")  # Slurm 22.05 does not pass sbatch's on
+        return [*words, "--kill-on-bad-exit=1", "--export=ALL", *self.site.srun]
+
+    @functools.cached_property
+    def _wishes(self) -> Options:
+        wishes = dict(self._options)
         tasks = widest(self.launchers, self.shape)
         header: Options = {"job-name": self.recipe.name, "nodes": str(self.shape.nodes)}
         header["ntasks-per-node"] = str(tasks)
@@ -53,24 +72,12 @@ class Demand:
             header |= {"requeue": None, "signal": f"B:USR1@{requeue.before}"}
         elif "requeue" not in header:
             header["no-requeue"] = None  # a program that cannot resume must not start over unasked
-        if "dependency" in header and "dependency" in more:
-            more = more | {"dependency": f"{header['dependency']},{more['dependency']}"}
-        log = str(folder.log).replace("%", "%%")
-        return header | more | {"chdir": str(folder.path), "output": log, "open-mode": "append", "export": "ALL"}
-
-    def srun(self, launcher: str, executor: Executor) -> list[str]:
-        nodes = 1 if launcher == "single" else self.shape.nodes
-        tasks = tasks_per_node(launcher, self.shape)
-        words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
-        if executor == "allocation":  # the user's own shell may be a step that holds every CPU
-            words += ["--overlap", *(f"--{name}={value}" for name, value in self._gpu_request(None).items())]
-        elif cpus := self._cpus_per_node(self._options()):
-            words.append(f"--cpus-per-task={max(cpus // tasks, 1)}")  # Slurm 22.05 does not pass sbatch's on
-        return [*words, "--kill-on-bad-exit=1", "--export=ALL", *self.site.srun]
+        return header
 
     def _layers(self) -> tuple[Resources, ...]:
         return (self.site.resources, self.recipe.resources, self.flags.resources)
 
+    @functools.cached_property
     def _options(self) -> Options:
         merged: Options = {}
         for layer in self._layers():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import posixpath
 from collections.abc import Mapping, Sequence
@@ -16,7 +17,7 @@ from runpack.errors import RunpackError
 from runpack.plan import batch_size, launchers
 from runpack.plan.container import Container, Invocation, Runtime
 from runpack.plan.header import Demand
-from runpack.plan.mounts import Mount, plan_mounts
+from runpack.plan.mounts import Mount, bound_mounts, plan_mounts
 from runpack.plan.render import Facts, Rendered, render
 from runpack.plan.shape import chosen_steps, tasks_per_node
 from runpack.plan.shell import Place
@@ -45,7 +46,7 @@ class Inheritance:
     work: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Request:
     """What all the points of a run share."""
 
@@ -63,11 +64,11 @@ class Request:
     after_jobs: tuple[str, ...]
     view: View
 
-    @property
+    @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
         return chosen_steps(self.recipe, self.flags)
 
-    @property
+    @functools.cached_property
     def demand(self) -> Demand:
         return Demand(self.site, self.recipe, self.flags, self.shape, [step.launcher for step in self.steps])
 
@@ -97,13 +98,20 @@ class PlannedStep:
     variables: list[str]
 
 
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """The container. It names the run folder only as `$run`, so the points of a sweep share one."""
+
+    mounts: list[Mount]
+    invocation: Invocation
+
+
 @dataclass(frozen=True)
 class Plan:
     request: Request
     point: Point
     rendered: Rendered
-    mounts: list[Mount]
-    container: Invocation
+    stage: Stage
     steps: list[PlannedStep]
     files: dict[Path, str]  # to be written beside the script
 
@@ -132,17 +140,23 @@ def make_plan(request: Request, point: Point) -> Plan:
         configs |= launch.configs
         steps.append(_planned(step, launch, request, point))
 
-    agent = Place.of(request.agent, store=request.store)
-    mounts = plan_mounts(manifest, point.bindings, site.binds, point.folder.path, agent)
-    is_rocm = manifest.image.torch and manifest.image.torch.rocm
-    gpu_flag = (site.gpu_flag or ("--rocm" if is_rocm else "--nv")) if shape.gpus_per_node else None
     files = {
         point.folder.config / name: for_agent(text) if rendered.has_late_configs else text
         for name, text in configs.items()
     }
-    files[point.folder.settings] = json.dumps(_settings(request, rendered), indent=1) + "\n"
-    container = request.runtime.invoke(Container(manifest.image, mounts, gpu_flag))
-    return Plan(request, point, rendered, mounts, container, steps, files)
+    launched = tuple((step.name, step.launcher) for step in rendered.steps)
+    files[point.folder.settings] = _settings(request, launched, rendered.has_late_configs)
+    stage = _stage(request, tuple(bound_mounts(point.bindings, point.folder.path)))
+    return Plan(request, point, rendered, stage, steps, files)
+
+
+@functools.lru_cache(maxsize=1)
+def _stage(request: Request, bound: tuple[Mount, ...]) -> Stage:
+    image, site = request.manifest.image, request.site
+    mounts = plan_mounts(request.manifest, bound, site.binds, Place.of(request.agent, store=request.store))
+    gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
+    container = Container(image, mounts, gpu_flag if request.shape.gpus_per_node else None)
+    return Stage(mounts, request.runtime.invoke(container))
 
 
 def _planned(step: Step, launch: launchers.Launch, request: Request, point: Point) -> PlannedStep:
@@ -163,10 +177,12 @@ def _for_agent(words: Sequence[str]) -> list[str]:
     return [for_agent(word) for word in words]
 
 
-def _settings(request: Request, rendered: Rendered) -> dict[str, Any]:
+@functools.lru_cache(maxsize=8)
+def _settings(request: Request, launched: tuple[tuple[str, str], ...], has_late_configs: bool) -> str:
+    """What the agent needs to know, as JSON."""
     image, recipe, shape = request.manifest.image, request.recipe, request.shape
     local = request.executor == "local"
-    return {
+    settings = {
         "workdir": recipe.workdir,
         "image_env": image.env,
         "cuda": image.torch and image.torch.cuda,
@@ -174,9 +190,9 @@ def _settings(request: Request, rendered: Rendered) -> dict[str, Any]:
             f"{point}/{LAYER_MARKER}": layer.marker for layer in image.layers for point in layer.mount_points
         },
         "code_roots": {point: root.name for root in request.manifest.code for point in root.mount_points},
-        "launchers": {step.name: step.launcher for step in rendered.steps},
+        "launchers": dict(launched),
         "gpus_per_node": shape.gpus_per_node,
-        "late_configs": rendered.has_late_configs,
+        "late_configs": has_late_configs,
         "local": local,
         "rehearsal_gpus": shape.gpus_per_node if local and shape.nodes > 1 else 0,
         "requeue_signal": recipe.requeue and recipe.requeue.signal,
@@ -185,6 +201,7 @@ def _settings(request: Request, rendered: Rendered) -> dict[str, Any]:
         if request.executor != "slurm" or recipe.requeue or recipe.stall_limit
         else None,
     }
+    return json.dumps(settings, indent=1) + "\n"
 
 
 def _read(path: str, request: Request, rendered: Rendered) -> str | None:

@@ -24,24 +24,24 @@ class Mount:
     is_layer: bool = False
 
 
-def plan_mounts(
-    manifest: Manifest, bindings: Sequence[Binding], site_binds: Sequence[str], run: Path, agent: Place
-) -> list[Mount]:
+def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[str], agent: Place) -> list[Mount]:
     """Outer mounts first. Of two for one target, the one yielded first here wins."""
     wanted = [
         *_own(agent),
         *frozen_mounts(manifest),
-        *(
-            Mount(Place.of(binding.source, run=run), target, binding.read_only)
-            for binding in bindings
-            for target in binding.mount_points
-        ),
+        *bound,
         *map(_site_bind, site_binds),
         # The host's own would show live files wherever a checkout or a venv lies below them.
         Mount(Place("tmp", "tmp"), "/tmp"),
         Mount(Place("tmp", "var-tmp"), "/var/tmp"),
     ]
     return arrange(manifest, wanted)
+
+
+def bound_mounts(bindings: Sequence[Binding], run: Path) -> Iterator[Mount]:
+    for binding in bindings:
+        for target in binding.mount_points:
+            yield Mount(Place.of(binding.source, run=run), target, binding.read_only)
 
 
 def frozen_mounts(manifest: Manifest) -> Iterator[Mount]:

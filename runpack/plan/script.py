@@ -9,7 +9,7 @@ from importlib import resources
 from runpack import __version__
 from runpack.files import is_within
 from runpack.plan.header import header_lines
-from runpack.plan.job import Plan, PlannedStep, Request
+from runpack.plan.job import Plan, PlannedStep, Request, Stage
 from runpack.plan.mounts import FILES_FOLDER, nested_points
 from runpack.plan.shell import Code, Place, array, line, quote, with_variables
 from runpack.recipe.sbatch import Options
@@ -28,8 +28,7 @@ def job_script(plan: Plan, *, interactive: bool = False) -> str:
             "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
             *("", "main() {", "set -e", *_settings(plan), "begin_job"),
             *(["", "# From the site", *map(str.rstrip, request.site.setup)] if request.site.setup else []),
-            *("", *_work(plan), "", *plan.container.preparation, *_mount_points(plan), "prepare_tasks"),
-            array("container", plan.container.arguments),
+            *("", *_work(plan), "", _container(plan.stage)),
             *(text for step in plan.steps for text in _step(step, plan, interactive)),
             *("}", "", _library("job.sh")),
         ]
@@ -77,10 +76,13 @@ def _work(plan: Plan) -> Iterator[str]:
     yield from ("}", "unpack_work fill_work")
 
 
-def _mount_points(plan: Plan) -> Iterator[str]:
-    for outer, below, mount in nested_points(plan.mounts):
+@functools.lru_cache(maxsize=1)
+def _container(stage: Stage) -> str:
+    rows = list(stage.invocation.preparation)
+    for outer, below, mount in nested_points(stage.mounts):
         is_folder = mount.is_layer or mount.source.variable in ("tmp", "attempt")
-        yield line(["mount_point", outer.word, below, *([] if is_folder else [mount.source.word])])
+        rows.append(line(["mount_point", outer.word, below, *([] if is_folder else [mount.source.word])]))
+    return "\n".join([*rows, "prepare_tasks", array("container", stage.invocation.arguments)])
 
 
 def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
@@ -93,7 +95,7 @@ def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
     for binding in plan.point.bindings:
         if is_within(binding.source, folder.output) and binding.source != str(folder.output):
             yield line(["own_output", Place.of(binding.source, run=folder.path).word])
-    container = [Code('"${task[@]}"'), *plan.container.program, Code('"${container[@]}"')]
+    container = [Code('"${task[@]}"'), *plan.stage.invocation.program, Code('"${container[@]}"')]
     yield line(
         ["run_shell", step.name, *container] if interactive else ["run_step", step.name, *step.starter, *container]
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shlex
@@ -47,6 +48,7 @@ class Place:
         return Code(f'{quote(before) if before else ""}"${self.variable}"{quote(after) if after else ""}')
 
 
+@functools.lru_cache(maxsize=1024, typed=True)  # the points of a sweep share most of their words
 def quote(text: str) -> str:
     if isinstance(text, Code):
         return text

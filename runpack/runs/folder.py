@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 
@@ -10,51 +11,51 @@ from pathlib import Path
 class RunFolder:
     path: Path
 
-    @property
+    @cached_property
     def record(self) -> Path:
         return self.path / "run.json"
 
-    @property
+    @cached_property
     def script(self) -> Path:
         return self.path / "job.sh"
 
-    @property
+    @cached_property
     def log(self) -> Path:
         return self.path / "logs/job.log"
 
-    @property
+    @cached_property
     def rank_logs(self) -> Path:
         return self.path / "logs/ranks"
 
-    @property
+    @cached_property
     def output(self) -> Path:
         return self.path / "output"
 
-    @property
+    @cached_property
     def work(self) -> Path:
         return self.path / "work"
 
-    @property
+    @cached_property
     def config(self) -> Path:
         return self.path / "config"
 
-    @property
+    @cached_property
     def home(self) -> Path:
         return self.path / "home"
 
-    @property
+    @cached_property
     def private(self) -> Path:
         return self.path / ".runpack"
 
-    @property
+    @cached_property
     def settings(self) -> Path:
         return self.private / "settings.json"
 
-    @property
+    @cached_property
     def events(self) -> Path:
         return self.private / "events"
 
-    @property
+    @cached_property
     def finished_steps(self) -> Path:
         return self.private / "finished"
 

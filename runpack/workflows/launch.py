@@ -48,7 +48,7 @@ def start(
         _announce(prepared, reporter)
         if run.record.executor == "slurm":
             submit(prepared, range(len(prepared.plans)), reporter)
-            return Observer(ask_slurm=False).refresh(run)
+            return run if run.record.points else Observer(ask_slurm=False).refresh(run)
     return run_here(prepared, range(len(prepared.plans)), echo, reporter)
 
 
@@ -57,7 +57,10 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     for index in range(len(prepared.plans)) if only is None else only:
         run, plan = prepared.plans[index]
         write_files(plan, job_script(plan))
-        run.save()
+        if run.record.point and only is None:  # nobody can see a point before its sweep has a record
+            run.folder.record.write_bytes(run.record.to_json(indent=None))
+        else:
+            run.save()
     whole = prepared.run
     whole.folder.log.parent.mkdir(exist_ok=True)  # or Slurm kills the job without a word
     if whole.record.points:
@@ -67,8 +70,10 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
 
 
 def write_files(plan: Plan, script: str) -> None:
-    for path, text in {**plan.files, plan.point.folder.script: script}.items():
-        path.parent.mkdir(parents=True, exist_ok=True)
+    folder = plan.point.folder
+    for needed in (folder.path, folder.private, *([folder.config] if len(plan.files) > 1 else [])):
+        needed.mkdir(parents=True, exist_ok=True)
+    for path, text in (*plan.files.items(), (folder.script, script)):
         path.write_bytes(os.fsencode(text))
 
 

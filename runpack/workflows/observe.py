@@ -145,7 +145,7 @@ class Observer:
 def _is_settled(run: Run) -> bool:
     record = run.record
     final = record.state not in (*LIVE_STATES, "unknown") or record.cause == "vanished"
-    return final and not record.points and record.events_seen == events.size(run.folder)
+    return final and not record.points and record.events_seen >= events.size(run.folder)
 
 
 def _is_being_submitted(run: Run, history: History) -> bool:

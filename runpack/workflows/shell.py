@@ -19,7 +19,7 @@ from runpack.recipe.frozen import Step
 from runpack.report import Reporter
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags, Shape
-from runpack.workflows import launch
+from runpack.workflows import launch, trust
 from runpack.workflows.run import admit
 
 
@@ -33,6 +33,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     paths = bindings.pin_paths(flags.paths, home.runs)
     flags = flags.model_copy(update={"arguments": tuple(arguments), "paths": paths, "resources": resources})
     layout = bindings.locate(bundle, home.site, flags, reporter, lenient=True)
+    trust.check_run(bundle, home, flags, layout.shared)
     values: dict[str, str] = {}
     for name in recipe.secrets:
         with contextlib.suppress(RunpackError):

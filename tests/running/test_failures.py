@@ -220,3 +220,11 @@ def test_a_controller_that_is_briefly_down_fails_nothing(slurm_lab, breakable_cl
     assert json.loads(during.stdout)["state"] == "running" and "does not answer" in during.stderr
     waiting.communicate(timeout=120)
     assert waiting.returncode == 0
+
+
+def test_a_script_saved_with_windows_line_ends_names_its_interpreter(lab):
+    lab.project()
+    lab.user.write(lab.root / "train.sh", "#!/bin/bash\r\necho ran\r\n", 0o755)
+    lab.build("--", "./train.sh")
+
+    assert r"its interpreter '/bin/bash\r' is not in the image" in lab.run(check=False).result.stderr

@@ -39,7 +39,7 @@ def test_bad_flags_are_refused_with_the_next_step(lab):
         ("--set", "rl=2"): "lr",
         ("--set", "lr"): "NAME=VALUE",
         ("--path", "dat=x"): 'Did you mean "data"',
-        ("--path", "data=/no/such"): 'input "data" is missing: /no/such',
+        ("--path", "data=/no/such"): 'input "data" is missing: /no/such\n  At build time it held 1 file',
         ("--nodes", "0"): "nodes",
         ("--time", "soon"): "not a time limit",
         ("--launcher", "torchrn"): 'Did you mean "torchrun"',

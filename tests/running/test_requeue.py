@@ -139,6 +139,6 @@ def test_a_lost_node_requeues_the_job(slurm_lab, breakable_cluster, node):
 
 
 def test_a_warning_that_would_come_at_the_start_is_refused(lab):
-    lab.project(recipe("srun", "{before: 600}")).build()
+    lab.project(recipe("srun", "{before: 600}"), main="").build()
 
     assert "requeue.before is 600 s" in lab.refusal("--dry-run", "--time", "5")

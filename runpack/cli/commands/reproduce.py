@@ -47,11 +47,25 @@ def command(
         return yes or questions.agrees(f"The program in {run} would get:{listed}\nAllow it?")
 
     flags: dict[str, Any] = {
-        "nodes": nodes, "gpus_per_node": gpus_per_node, "procs_per_node": procs_per_node, "time": time,
-        "params": options.pairs("--set", params), "env": options.pairs("--env", env),
-        "paths": options.pairs("--path", paths), "arguments": arguments or (), "launcher": launcher, "step": step,
-        "from_run": from_run, "after": after or (), "site": site, "sbatch": sbatch or (),
-        "runtime": runtime, "local": local, "submit": submit, "run_dir": run_dir, "reporter": terminal.Terminal(),
+        "nodes": nodes,
+        "gpus_per_node": gpus_per_node,
+        "procs_per_node": procs_per_node,
+        "time": time,
+        "params": options.pairs("--set", params),
+        "env": options.pairs("--env", env),
+        "paths": options.pairs("--path", paths),
+        "arguments": arguments or (),
+        "launcher": launcher,
+        "step": step,
+        "from_run": from_run,
+        "after": after or (),
+        "site": site,
+        "sbatch": sbatch or (),
+        "runtime": runtime,
+        "local": local,
+        "submit": submit,
+        "run_dir": run_dir,
+        "reporter": terminal.Terminal(),
     }
     if dry_run:
         print(preview(run, **flags), end="")
