@@ -24,9 +24,10 @@ _NODE_CACHES = {
 }
 
 
-def late_values(place: Place, master: Master, task: dict[str, str]) -> dict[str, str]:
+def late_values(step: Step, place: Place, master: Master, task: dict[str, str]) -> dict[str, str]:
     return {
         "node_rank": str(place.node_rank),
+        "rank": str(step.task_number(place)),
         "local_rank": str(place.local_task),
         "master_addr": master.address,
         "master_port": str(master.port),
@@ -37,7 +38,7 @@ def late_values(place: Place, master: Master, task: dict[str, str]) -> dict[str,
 
 def for_task(settings: Any, step: Step, place: Place, master: Master, task: dict[str, str]) -> dict[str, str]:
     """Later entries win: the image, runpack's defaults, the recipe and site, then the task's own."""
-    late = late_values(place, master, task)
+    late = late_values(step, place, master, task)
     env = {name: value for name, value in os.environ.items() if name.lower() not in _LEAKS}
     _overlay(env, settings["image_env"], keep=_SEARCH_PATHS)
     env.update({name: f"{late['tmp']}/cache/{folder}" for name, folder in _NODE_CACHES.items()})
@@ -81,7 +82,7 @@ def _topology(settings: Any, step: Step, place: Place, master: Master) -> dict[s
     if launcher != "single":  # libraries take WORLD_SIZE as a sign that a launcher has started their ranks
         numbers.update(WORLD_SIZE=step.nodes * step.processes_per_node, LOCAL_WORLD_SIZE=step.processes_per_node)
     if launcher == "srun":
-        numbers.update(RANK=place.node_rank * step.tasks_per_node + place.local_task, LOCAL_RANK=place.local_task)
+        numbers.update(RANK=step.task_number(place), LOCAL_RANK=place.local_task)
     return dict({name: str(number) for name, number in numbers.items()}, MASTER_ADDR=master.address)
 
 

@@ -27,6 +27,9 @@ class Step(NamedTuple):
     command: list[str]
     variables: dict[str, str]
 
+    def task_number(self, place: Place) -> int:
+        return place.node_rank * self.tasks_per_node + place.local_task
+
 
 class Place(NamedTuple):
     node_rank: int

@@ -36,7 +36,7 @@ def _run_task(settings: Any, step: Step, interactive: bool) -> int:
     except OSError as error:
         raise AgentError(f"cannot enter the working folder {settings['workdir']}: {error.strerror}") from None
     master = rendezvous.meet(step, place, one_host=settings["local"] or step.nodes == 1)
-    late = environment.late_values(place, master, task)
+    late = environment.late_values(step, place, master, task)
     _write_node_files(settings, late)
     if place.leads_node:
         _report_node(settings, step, place)
@@ -50,14 +50,14 @@ def _run_task(settings: Any, step: Step, interactive: bool) -> int:
         except OSError as error:
             raise cannot_start(argv[0], env, error) from None
     is_rank = settings["launchers"][step.name] in ("single", "srun")
-    rank = place.node_rank * step.tasks_per_node + place.local_task if is_rank else None
+    rank = step.task_number(place) if is_rank else None
     return Supervisor(settings, step.name, rank, is_task=True).run(argv, env)
 
 
 def _run_rank(settings: Any, step: Step, arguments: list[str]) -> int:
     """With arguments, a torchrun in the user's own wrapper has called this as its PYTHON_EXEC."""
     env = environment.for_rank(step)
-    late = dict(json.loads(env["RUNPACK_LATE"]), local_rank=env["LOCAL_RANK"])
+    late = dict(json.loads(env["RUNPACK_LATE"]), rank=env["RANK"], local_rank=env["LOCAL_RANK"])
     env.pop("PYTHON_EXEC", None)
     argv = ["python", *arguments] if arguments else [fill(word, late) for word in step.command]
     return Supervisor(settings, step.name, int(env["RANK"]), is_task=False).run(argv, env)

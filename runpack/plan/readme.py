@@ -17,7 +17,7 @@ from runpack.recipe.frozen import Recipe
 from runpack.recipe.template import LATE_NAMES, Late
 from runpack.runs.record import Shape
 
-_LONE = {
+_LONE = {"master_addr": "127.0.0.1", "master_port": "29500", "tmp": "/tmp"}  # every other late value is 0
     "node_rank": "0",
     "local_rank": "0",
     "master_addr": "127.0.0.1",
@@ -92,4 +92,4 @@ def _writable(manifest: Manifest, config_folder: str) -> Iterator[Mount]:
 
 
 def _filled(text: str) -> str:
-    return Late.MARK.sub(lambda mark: _LONE.get(LATE_NAMES[int(mark[1])], "/tmp"), text)
+    return Late.MARK.sub(lambda mark: _LONE.get(LATE_NAMES[int(mark[1])], "0"), text)

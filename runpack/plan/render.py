@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -88,6 +88,7 @@ def render(
         names = _names(recipe, facts, fixed, config_folder)
         configs = _configs(recipe, names)
     due = [step for step in steps if step.when is None or _holds(step, names)]
+    _refuse_rank_in(configs.values(), "a config, which the ranks of a node share")
     return Rendered(
         steps=tuple(_step(step, recipe.env | step.env | dict(site_env), names) for step in due),
         configs=configs,
@@ -115,13 +116,18 @@ def _step(step: Step, env: Mapping[str, str], names: Names) -> Step:
     command = template.render_words(step.command, names)
     if not command:
         raise RunpackError(f'the command of step "{step.name}" comes out empty')
-    return step.model_copy(
-        update={
-            "command": tuple(command),
-            "launcher_options": tuple(template.render_words(step.launcher_options, names)),
-            "env": {name: template.render(value, names) for name, value in env.items()},
-        }
-    )
+    options = template.render_words(step.launcher_options, names)
+    env = {name: template.render(value, names) for name, value in env.items()}
+    if step.launcher not in ("single", "srun"):
+        once_a_node = [*options, *env.values(), *(command if step.launcher == "node" else [])]
+        _refuse_rank_in(once_a_node, f"what the launcher {step.launcher} gets once for each node")
+    return step.model_copy(update={"command": tuple(command), "launcher_options": tuple(options), "env": env})
+
+
+def _refuse_rank_in(texts: Iterable[str], place: str) -> None:
+    for text in texts:
+        if name := next((name for name in ("rank", "local_rank") if str(Late(name)) in text), None):
+            raise RunpackError(f"{name} cannot be used in {place}", f"Let the program read ${name.upper()}.")
 
 
 def _holds(step: Step, names: Names) -> bool:

@@ -126,6 +126,8 @@ def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay
         ("command: a.py ${{ node_rank + 1 }}", ["known only inside the job"]),
         ("command: a.py ${{ master_port | int }}", ["known only inside the job"]),
         ("command: a.py ${{ time_limit_seconds }}", ["Pass --time"]),
+        ("command: torchrun a.py\nenv: {A: 'x${{ local_rank }}'}", ["once for each node", "$LOCAL_RANK"]),
+        ("command: a.py\nconfigs: {a.json: {r: 'x${{ rank }}'}}", ["a config", "$RANK"]),
         ("command: a.py ${{ 1 / 0 }}", ["zero"]),
         ("command: a.py ${{ 'x' | int }}", ["'x'"]),
         ("command: a.py ${{ output.__class__ }}", ["unsafe"]),

@@ -16,13 +16,14 @@ def assert_group(probes, nodes, procs, hosts):
 
 
 def test_one_bundle_runs_at_every_shape_on_slurm_and_locally(slurm_lab):
-    slurm_lab.project("launcher: srun\ncommand: python -m probe").build()
+    slurm_lab.project("launcher: srun\ncommand: python -m probe ${{ rank }}").build()
 
     for nodes, procs in SHAPES:
         shape = ("--nodes", nodes, "--procs-per-node", procs)
         assert_group(slurm_lab.run(*shape).probes(), nodes, procs, hosts=nodes)
         here = slurm_lab.run(*shape, "--local")
         assert_group(here.probes(), nodes, procs, hosts=1)
+        assert [probe["argv"] for probe in here.probes()] == [[str(rank)] for rank in range(nodes * procs)]
         assert ("rehearsal" in here.result.stderr) == (nodes > 1)
 
 
