@@ -18,12 +18,6 @@ from runpack.recipe.template import LATE_NAMES, Late
 from runpack.runs.record import Shape
 
 _LONE = {"master_addr": "127.0.0.1", "master_port": "29500", "tmp": "/tmp"}  # every other late value is 0
-    "node_rank": "0",
-    "local_rank": "0",
-    "master_addr": "127.0.0.1",
-    "master_port": "29500",
-    "job_id": "0",
-}
 _GROUP_OF_ONE = {
     **dict.fromkeys(["RANK", "LOCAL_RANK", "NODE_RANK"], "0"),
     **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "NNODES", "PROCS_PER_NODE", "GPUS_PER_NODE"], "1"),
