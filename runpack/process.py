@@ -14,6 +14,7 @@ from runpack.errors import RunpackError, ToolError
 Argv = Sequence[str | os.PathLike[str]]
 Child = subprocess.Popen[bytes]
 PIPE = subprocess.PIPE
+STDOUT = subprocess.STDOUT
 
 _REPLAYED_LINES = 15
 

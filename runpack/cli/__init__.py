@@ -22,7 +22,7 @@ _HELP_ORDER = (
     "init import lint build run shell ls status logs cancel resume inspect verify checkout diff export reproduce "
     "rm gc setup doctor"
 ).split()
-_TAKE_A_COMMAND = ("init", "build", "run", "shell", "import", "lint")
+_TAKE_A_COMMAND = ("init", "build", "run", "shell", "import", "lint", "reproduce")
 
 
 def main() -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from runpack.errors import RunpackError
 
@@ -28,11 +28,24 @@ Paths = Annotated[
     list[str] | None, Option("--path", metavar="NAME=DIR|RUN", help="Move a path, or feed it a run's output.")
 ]
 Step = Annotated[str | None, Option("--step", metavar="NAME", help="Run this step alone.")]
+From = Annotated[str | None, Option("--from", metavar="RUN", help="Start with its outputs.")]
+After = Annotated[list[str] | None, Option("--after", metavar="RUN", help="Wait for it to succeed.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print the job script, and start nothing.")]
 Sbatch = Annotated[list[str] | None, Option("--sbatch", metavar="OPTION", help="Like --sbatch=--account=abc.")]
 Local = Annotated[bool, Option("--local", help="Run on this machine, even where there is Slurm.")]
 Submit = Annotated[bool, Option("--submit", help="Queue a job, even from inside an allocation.")]
 Runtime = Annotated[str | None, Option("--runtime", metavar="R", help="singularity or docker.")]
 RunDir = Annotated[str | None, Option("--run-dir", metavar="DIR", help="The run's folder.")]
+
+
+def run_flags(context: Context) -> dict[str, Any]:
+    """The options that `run` and `reproduce` share, as the keywords of their workflows."""
+    given = context.params
+    shape = ("nodes", "gpus_per_node", "procs_per_node", "time", "launcher")
+    flags = {name: given[name] for name in (*shape, "step", "from_run", "site", "runtime", "local", "submit")}
+    flags |= {name: given[name] or () for name in ("sbatch", "after")}
+    named = {"params": "--set", "env": "--env", "paths": "--path"}
+    return flags | {name: pairs(option, given[name]) for name, option in named.items()} | {"arguments": context.obj}
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

@@ -28,7 +28,10 @@ def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -
     queued = run.record.executor == "slurm"
     if queued and not wait:
         reporter.note(f"Follow it with: runpack logs -f {name}")
-        terminal.show_json(summary(run)) if as_json else terminal.show(name)
+        if as_json:
+            terminal.show_json(summary(run))
+        else:
+            terminal.show(name)
         return
     if queued:
         try:

@@ -122,7 +122,8 @@ def imports_of(file):
     ],
 )
 def test_imports_point_one_way(package, forbidden):
-    files = (Path(runpack.__file__).parent / package).rglob("*.py")
+    everything = (Path(runpack.__file__).parent / package).rglob("*.py")
+    files = [file for file in everything if file.parent.name != "scripts"]  # those run in the image's own Python
     found = [(file.name, name) for file in files for name in imports_of(file) if name.startswith(tuple(forbidden))]
 
     assert found == []

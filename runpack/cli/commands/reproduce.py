@@ -3,14 +3,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from runpack.cli import options, questions, terminal
 
 
 def command(
+    context: Context,
     run: Annotated[str, Argument(metavar="RUN|ARCHIVE", help="A run that has ended, or a file from `export`.")],
-    arguments: Annotated[list[str] | None, Argument(metavar="[-- MORE ARGUMENTS...]", hidden=True)] = None,
     first: Annotated[
         int | None, Option(min=1, metavar="N", help="Judge by the first N values of the metrics, then stop the job.")
     ] = None,
@@ -26,8 +26,8 @@ def command(
     env: options.Env = None,
     paths: options.Paths = None,
     step: options.Step = None,
-    from_run: Annotated[str | None, Option("--from", metavar="RUN", help="Start with its outputs.")] = None,
-    after: Annotated[list[str] | None, Option(metavar="RUN", help="Wait for it to succeed.")] = None,
+    from_run: options.From = None,
+    after: options.After = None,
     site: options.Site = None,
     sbatch: options.Sbatch = None,
     local: options.Local = False,
@@ -35,7 +35,7 @@ def command(
     runtime: options.Runtime = None,
     run_dir: options.RunDir = None,
     _wait: Annotated[bool, Option("--wait", hidden=True)] = True,
-    dry_run: Annotated[bool, Option("--dry-run", help="Print the job script, and start nothing.")] = False,
+    dry_run: options.DryRun = False,
     as_json: options.Json = False,
 ) -> None:
     """Repeat a run with its own flags, and say whether it came out the same. Exits with 1 unless it did."""
@@ -46,34 +46,15 @@ def command(
         listed = "".join(f"\n  {request}" for request in requests)
         return yes or questions.agrees(f"The program in {run} would get:{listed}\nAllow it?")
 
-    flags: dict[str, Any] = {
-        "nodes": nodes,
-        "gpus_per_node": gpus_per_node,
-        "procs_per_node": procs_per_node,
-        "time": time,
-        "params": options.pairs("--set", params),
-        "env": options.pairs("--env", env),
-        "paths": options.pairs("--path", paths),
-        "arguments": arguments or (),
-        "launcher": launcher,
-        "step": step,
-        "from_run": from_run,
-        "after": after or (),
-        "site": site,
-        "sbatch": sbatch or (),
-        "runtime": runtime,
-        "local": local,
-        "submit": submit,
-        "run_dir": run_dir,
-        "reporter": terminal.Terminal(),
-    }
+    flags: dict[str, Any] = options.run_flags(context) | {"run_dir": run_dir, "reporter": terminal.Terminal()}
     if dry_run:
         print(preview(run, **flags), end="")
         return
     result = reproduce(
         run, first=first, rtol=rtol, ignore=ignore or (), consent=consent, echo=terminal.echo_aside, **flags
     )
-    terminal.show_json(verdict_view.summary(result)) if as_json else terminal.show(
-        "\n".join(verdict_view.lines(result))
-    )
+    if as_json:
+        terminal.show_json(verdict_view.summary(result))
+    else:
+        terminal.show("\n".join(verdict_view.lines(result)))
     raise Exit(0 if result.verdict in ("identical", "within_tolerance") else 1)
