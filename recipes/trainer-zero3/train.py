@@ -1,13 +1,11 @@
 """Transformers' Trainer with DeepSpeed ZeRO-3. A small GPT-2 learns generated sentences."""
 
 import hashlib
-import os
 import random
 import socket
 
 import deepspeed
 import torch
-from accelerate import PartialState
 from transformers import (
     AutoTokenizer,
     GPT2Config,
@@ -33,13 +31,6 @@ class LossPrinter(TrainerCallback):
             say(f"step={state.global_step} loss={logs['loss']:.4f}")
 
 
-def join_ranks_on_cpus():
-    """Left alone on CPUs, the Trainer either drops DeepSpeed or takes each rank for the only one."""
-    os.environ["ACCELERATE_USE_DEEPSPEED"] = "true"
-    PartialState(backend="gloo")
-    return {"use_configured_state": True}
-
-
 def blocks_of_text(tokenizer):
     sentences = [" ".join(map(random.choice, WORDS)) + " ." for _ in range(20_000)]
     tokens = [token for sentence in tokenizer(sentences)["input_ids"] for token in sentence]
@@ -57,8 +48,7 @@ def report_weights(model, rank):
 def main():
     parser = HfArgumentParser(TrainingArguments, description=__doc__)
     parser.add_argument("--tokenizer", required=True)
-    if not torch.cuda.is_available():
-        parser.set_defaults(accelerator_config=join_ranks_on_cpus())
+    parser.set_defaults(use_cpu=not torch.cuda.is_available())  # or each rank on a CPU takes itself for the only one
     training, own = parser.parse_args_into_dataclasses()
     say(f"host={socket.gethostname()} rank={training.process_index} world_size={training.world_size}")
 
