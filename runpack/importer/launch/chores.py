@@ -6,6 +6,7 @@ import posixpath
 import re
 import shlex
 
+from runpack.importer.launch import probes
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, Status
@@ -21,7 +22,9 @@ _LOOKING = frozenset(
 _ASKING = frozenset("cmp command diff find grep nc pgrep ping stat type which".split())
 _PREPARING = frozenset("cp envsubst gunzip jq make mv patch rsync sbcast scp tar unzip yq".split())
 _ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch wget xargs".split())
-_ENVIRONMENT = frozenset("activate conda deactivate mamba micromamba pip pip3 pyenv spack uv virtualenv workon".split())
+_ENVIRONMENT = frozenset(
+    "activate conda deactivate mamba micromamba pip pip3 pyenv spack uv venv virtualenv workon".split()
+)
 _ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
 _PER_NODE = "Import the command of one node: runpack starts it on each. `launcher: node` fits any wrapper script."
@@ -44,7 +47,7 @@ def handle(shell: Shell, call: Call, is_a_job: bool) -> Status | None:
     """None if the command is no chore, but part of the work."""
     words, line = [shell.symbols.filled(word) for word in call.words], call.line
     if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
-        words = ["pip", *words[3:]]
+        words = words[2:]
     program, is_before = posixpath.basename(words[0]), not shell.trace.launches
     if program == "sbatch" and (is_a_job or not is_before or shell.state.name in words):
         shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
@@ -71,12 +74,20 @@ def handle(shell: Shell, call: Call, is_a_job: bool) -> Status | None:
         shell.note(line, "required", f"`{program}` is left out. If the program needs its result, make it a step.")
     elif program in _ON_THE_SIDE or program in _PREPARING:
         shell.note(line, "todo", f"`{program}` is left out. Add it as a step if it matters.")
-    elif program in _LOOKING or program in _ASKING or words[1:] in (["--version"], ["-V"]):
+    elif program in _LOOKING or program in _ASKING or words[1:] in (["--version"], ["-V"]) or _is_probe(words, call):
         shell.note(line, "dropped", program)
         return Doubt(line) if program in _ASKING or shell.is_testing else 0
     else:
         return None
     return 0
+
+
+def _is_probe(words: list[str], call: Call) -> bool:
+    if not PYTHON.fullmatch(words[0]):
+        return False
+    if words[1:2] == ["-c"]:
+        return probes.only_prints("".join(words[2:3]))
+    return words[1:] in ([], ["-"]) and probes.only_prints(call.stdin or "")
 
 
 def _module(shell: Shell, words: list[str], line: int) -> None:
@@ -90,8 +101,13 @@ def _module(shell: Shell, words: list[str], line: int) -> None:
 def _environment(shell: Shell, words: list[str], line: int) -> None:
     if {"freeze", "list", "info", "show", "deactivate", "init", "--version"} & set(words):
         shell.note(line, "dropped", posixpath.basename(words[0]))
-    elif {"install", "sync", "create"} & set(words):
+    elif words[0] in ("source", ".") and words[-1].endswith(".sh"):
+        shell.note(line, "dropped", "conda's shell set-up")
+    elif {"install", "sync", "create"} & set(words) or words[0] in ("venv", "virtualenv"):
         shell.note(line, "todo", "Packages are installed here. Install them before `runpack build`.")
     else:
-        name = shell.symbols.shown(words[-1])
-        shell.note(line, "todo", f"Activate this environment before `runpack build`, which freezes it: {name}")
+        note_environment(shell, shell.symbols.shown(words[-1]), line)
+
+
+def note_environment(shell: Shell, name: str, line: int) -> None:
+    shell.note(line, "todo", f"Activate this environment before `runpack build`, which freezes it: {name}")

@@ -24,6 +24,8 @@ _KNOWN_OUTPUTS = {
     r"scontrol show hostnames?[^|]*\|\s*wc -l\W*$": "nodes",
     r"nvidia-smi (-L|--list-gpus)\s*\|\s*wc -l\W*$|torch\.cuda\.device_count": "gpus_per_node",
 }
+_ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
+_SHELL_HOOK = re.compile(r"(conda|mamba)['\"]? ['\"]?shell\b.*\bhook\b|pyenv (virtualenv-)?init")
 
 
 class Job:
@@ -63,15 +65,21 @@ class Job:
             return shell.symbols.mark(Symbol("builtin", "master_addr", line=line, why=why))
         if meaning and (number := getattr(job, meaning)):
             return self._variables.count(meaning, number)
+        if _SHELL_HOOK.search(source):
+            shell.note(line, "dropped", "the environment manager's shell set-up")
+            return ""
         if program == "sbatch" and not shell.trace.launches:
             raise chores.refuse_driving(program, line)
         if program == "mktemp" and "-d" in source:
             return shell.symbols.mark(Symbol("builtin", "tmp", line=line, why="$(mktemp -d) became the node's tmp."))
         if program == "date" and "+" in source:
             return shell.symbols.mark(Symbol("builtin", "run_id", line=line, why="$(date ...) became the run's id."))
-        if re.match(r"python|torchrun|srun|sbatch", program) and "hostname" not in source:
+        if re.match(r"python|torchrun|srun|sbatch", program) and not re.search(
+            r"hostname|socket|version|\.cuda", source
+        ):
             shell.note(line, "todo", f"$({program} ...) is left out. Add it as a step if it does any work.")
-        return shell.symbols.unknown(line, f"the output of $({program} ...)")
+        advice = ", which differs from task to task: move it to `sweep`" * ("SLURM_ARRAY_TASK_ID" in source)
+        return shell.symbols.unknown(line, f"the output of $({program} ...){advice}")
 
     def run(self, shell: Shell, call: Call) -> Status:
         program = posixpath.basename(shell.symbols.filled(call.words[0]))
@@ -204,6 +212,8 @@ class Job:
             parsed = launch_line.parse(words)
         except ValueError as error:
             raise Refusal(line, symbols.shown(str(error)), "Change that, and import again.") from None
+        if (program := _ENVIRONMENT_PROGRAM.fullmatch(symbols.shown(words[0]))) and not self._placement.container:
+            chores.note_environment(shell, program[1], line)
         state = shell.state
         copied = len(state.variables) + sum(map(len, words)) + sum(len(f.text) for f in shell.trace.files.values())
         shell.spend(line, 1000 + 5 * copied)

@@ -52,7 +52,7 @@ class Variables:
             if placement.counts is None:
                 return mark(Symbol("batch", name, "0", line))
             if name == "SLURM_PROCID" and placement.counts.tasks_per_node > 1:
-                return self._symbols.unknown(line, "each task's own $SLURM_PROCID; let the program read RANK", "rank")
+                return mark(Symbol("builtin", "rank"))
             return mark(Symbol("builtin", _OF_A_TASK[name]))
         if name == "SLURM_ARRAY_TASK_ID" and array_task:
             return array_task

@@ -98,6 +98,13 @@ class _Grid:
             notes.say(step.line, "todo", "This runs in one point of the inner loop, and the others do not wait for it.")
         for loop, axis in zip(self._loops, self._axes, strict=True):
             notes.say(loop.line, "taken", f"{len(axis.values)} values of {axis.name}, as a sweep")
+        if is_array and len(self._axes[0].values) > 1 and not self._differs_by_task():
+            notes.say(
+                self._loops[0].line,
+                "required",
+                "Every task gets the same command, and a run does not keep the script's $SLURM_ARRAY_TASK_ID. "
+                "Pass the program what differs, such as ${{ task }}.",
+            )
         for loop in self._loops[is_array:][:1]:
             notes.say(loop.line, "todo", "The passes now run side by side. If one needs another's result, use steps.")
         sweep: Sweep = {
@@ -110,6 +117,13 @@ class _Grid:
             for axis in self._axes
         }
         return folded, sweep, {axis.name: axis.own_value for axis in self._axes}
+
+    def _differs_by_task(self) -> bool:
+        return any(
+            (step.words, step.env) != ((first := passes[(0, *point[1:])]).words, first.env)
+            for passes in self._sites.values()
+            for point, step in passes.items()
+        )
 
     def _step(self, passes: dict[_Point, Step]) -> Step:
         first = next(iter(passes.values()))
