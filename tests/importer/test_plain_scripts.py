@@ -44,3 +44,40 @@ def test_an_array_whose_number_does_not_reach_the_program_must_be_dealt_with(imp
 def test_a_line_that_each_task_picks_from_a_file_is_said_to_differ(imported):
     result = imported('#SBATCH --array=1-3\npython t.py $SLURM_ARRAY_TASK_ID $(sed -n "${SLURM_ARRAY_TASK_ID}p" list)')
     assert "differs from task to task" in result.notes("required")[2]
+
+
+@pytest.mark.parametrize("path", ["$HOME/anaconda3/bin:$PATH", "/opt/miniforge3/bin"])
+def test_a_conda_on_the_path_does_not_hide_the_environment_activated_after_it(imported, path):
+    assert "PATH" not in imported(f"export PATH={path}\nconda activate ml\npython t.py").recipe().env
+
+
+def test_other_folders_on_the_path_stay_and_are_said_to_come_first(imported):
+    result = imported("export PATH=/opt/conda/bin:/opt/tools:$PATH\nconda activate ml\npython t.py")
+    assert result.recipe().env["PATH"] == "/opt/tools"
+    assert "env.PATH now comes before" in result.text
+
+
+def test_an_environment_activated_inside_an_image_must_be_put_on_the_path(imported):
+    result = imported("apptainer exec docker://x bash -c 'source /env/bin/activate && python t.py'")
+    assert "env.PATH" in result.notes("required")[1]
+    assert "before `runpack build`" not in result.text
+
+
+def test_a_path_that_became_a_bare_name_is_pointed_out_unless_it_is_only_printed(imported):
+    result = imported("echo $(which python)\nexport HELPER=$(which python)\npython t.py")
+    assert list(result.notes("todo")) == [2]
+
+
+def test_a_folder_that_the_program_may_count_on_is_pointed_out_but_that_of_the_logs_is_not(imported):
+    text = imported("#SBATCH -o logs/%j.out\nmkdir -p logs models plots\npython t.py").text
+    assert [name for name in ("logs", "models", "plots") if f"No run makes {name}" in text] == ["models", "plots"]
+
+
+def test_a_launch_after_a_command_that_will_succeed_is_in_no_doubt(imported):
+    assert not imported("#SBATCH --gpus 1\ndate && nvidia-smi && python t.py").notes("required")
+    assert imported("#SBATCH -N 1\nnvidia-smi && python t.py").notes("required")
+
+
+def test_a_folder_that_moves_from_the_end_of_the_path_to_its_front_is_pointed_out(imported):
+    assert "now comes first" in imported("export PATH=$PATH:/opt/tools\npython t.py").notes("todo")[1]
+    assert not imported("export PATH=/opt/tools:$PATH\npython t.py").notes("todo")

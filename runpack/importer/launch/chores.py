@@ -6,12 +6,14 @@ import posixpath
 import re
 import shlex
 
+from runpack.importer import counts
 from runpack.importer.launch import probes
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, Status
 from runpack.importer.shell.symbols import Symbol
 from runpack.recipe.launch_line import PYTHON
+from runpack.recipe.sbatch import Options
 
 _LOOKING = frozenset(
     "alias awk bc cat chmod cut date dcgmi df dmesg du env free gpustat hash head hostname ibstat ibv_devinfo "
@@ -19,6 +21,7 @@ _LOOKING = frozenset(
     "rocm-smi sacct sed seff sinfo sleep sort squeue sstat sync tail tee top tr tree ulimit umask uname "
     "uptime wc whoami".split()
 )
+_NEVER_FAILING = frozenset("date df env free hostname id lscpu sleep sync uname uptime whoami".split())
 _ASKING = frozenset("cmp command diff find grep nc pgrep ping stat type which".split())
 _PREPARING = frozenset("cp envsubst gunzip jq make mv patch rsync sbcast scp tar unzip yq".split())
 _ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch wget xargs".split())
@@ -26,6 +29,7 @@ _ENVIRONMENT = frozenset(
     "activate conda deactivate mamba micromamba pip pip3 pyenv spack uv venv virtualenv workon".split()
 )
 _ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
+_HOLDS_PYTHON = re.compile(r"(conda|mamba|miniforge|mambaforge|venv)\d*/(envs/[^/]+/)?(conda)?bin/?$")
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
 _PER_NODE = "Import the command of one node: runpack starts it on each. `launcher: node` fits any wrapper script."
 _DRIVERS = {
@@ -43,13 +47,13 @@ def refuse_driving(program: str, line: int) -> Refusal:
     return Refusal(line, f"the script drives the cluster itself, with {program}", _DRIVERS.get(program, _PER_NODE))
 
 
-def handle(shell: Shell, call: Call, is_a_job: bool) -> Status | None:
+def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Status | None:
     """None if the command is no chore, but part of the work."""
     words, line = [shell.symbols.filled(word) for word in call.words], call.line
     if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
         words = words[2:]
     program, is_before = posixpath.basename(words[0]), not shell.trace.launches
-    if program == "sbatch" and (is_a_job or not is_before or shell.state.name in words):
+    if program == "sbatch" and (header or not is_before or shell.state.name in words):
         shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
     elif program in _DRIVERS:
         raise refuse_driving(program, line)
@@ -59,7 +63,7 @@ def handle(shell: Shell, call: Call, is_a_job: bool) -> Status | None:
         name = shell.symbols.shown(words[1])
         shell.note(line, "todo", f"{name} is sourced, and was not read. Put what it exports in env, or in the site.")
     elif program in _ENVIRONMENT or program in ("source", "."):
-        _environment(shell, words, line)
+        _environment(shell, words, line, in_container)
     elif program in _LOGINS and "login" in words:
         shell.state.variables[_LOGINS[program]] = shell.symbols.mark(Symbol("secret", _LOGINS[program], line=line))
         shell.state.exported[_LOGINS[program]] = line
@@ -76,7 +80,8 @@ def handle(shell: Shell, call: Call, is_a_job: bool) -> Status | None:
         shell.note(line, "todo", f"`{program}` is left out. Add it as a step if it matters.")
     elif program in _LOOKING or program in _ASKING or words[1:] in (["--version"], ["-V"]) or _is_probe(words, call):
         shell.note(line, "dropped", program)
-        return Doubt(line) if program in _ASKING or shell.is_testing else 0
+        is_sure = program in _NEVER_FAILING or (program == "nvidia-smi" and counts.of_job(header).gpus_per_node)
+        return Doubt(line) if program in _ASKING or (shell.is_testing and not is_sure) else 0
     else:
         return None
     return 0
@@ -98,15 +103,33 @@ def _module(shell: Shell, words: list[str], line: int) -> None:
         shell.note(line, "taken", "modules, into the site file")
 
 
-def _environment(shell: Shell, words: list[str], line: int) -> None:
+def _environment(shell: Shell, words: list[str], line: int, in_container: bool) -> None:
     if {"freeze", "list", "info", "show", "deactivate", "init", "--version"} & set(words):
         shell.note(line, "dropped", posixpath.basename(words[0]))
     elif words[0] in ("source", ".") and words[-1].endswith(".sh"):
         shell.note(line, "dropped", "conda's shell set-up")
     elif {"install", "sync", "create"} & set(words) or words[0] in ("venv", "virtualenv"):
         shell.note(line, "todo", "Packages are installed here. Install them before `runpack build`.")
+    elif in_container:
+        name = shell.symbols.shown(words[-1])
+        shell.note(line, "required", f"A run does not activate {name} in the image. Put its bin folder in env.PATH.")
     else:
         note_environment(shell, shell.symbols.shown(words[-1]), line)
+        _put_ahead_on_path(shell, line)
+
+
+def _put_ahead_on_path(shell: Shell, line: int) -> None:
+    """Activation hides what the script has put on PATH so far, whereas a recipe's PATH hides the environment."""
+    if not isinstance(path := shell.state.variables.get("PATH"), str):
+        return
+    kept = [folder for folder in path.split(":") if not _HOLDS_PYTHON.search(shell.symbols.filled(folder))]
+    shell.state.variables["PATH"] = ":".join(kept)
+    if all(shell.symbols.shown(folder) == "$PATH" for folder in kept):
+        del shell.state.variables["PATH"]
+    else:
+        shell.note(
+            line, "todo", "env.PATH now comes before this environment. Check that it hides none of its programs."
+        )
 
 
 def note_environment(shell: Shell, name: str, line: int) -> None:

@@ -93,7 +93,7 @@ class Job:
             return shell.in_child(shell.state.copy(), lambda: self._contained(shell, call, program))
         if (status := self._script(shell, call, program)) is not None:
             return status
-        status = chores.handle(shell, call, is_a_job=bool(self._header.options))
+        status = chores.handle(shell, call, self._header.options, in_container=bool(self._placement.container))
         if status is None:
             status = self._launch(shell, call)
         shell.print(shell.symbols.unknown(call.line, f"the output of {shell.symbols.shown(program)}"))

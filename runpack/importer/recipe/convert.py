@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -96,13 +97,14 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
     texts = "\0".join(
         {text for each in launches for text in (*each.words, *each.env.values())} - set(ending.trace.files)
     )
-    needed = {line: folder for folder, line in ending.trace.folders.items() if folder in texts}
-    for line in ending.trace.folders.values():
-        if line in needed:
-            shown = script.symbols.shown(needed[line])
+    written = [*ending.trace.files, *(script.header.options.get(name) or "" for name in ("output", "error"))]
+    holders = {posixpath.dirname(posixpath.normpath(script.symbols.filled(path))) for path in written}
+    for folder, line in ending.trace.folders.items():
+        if folder in texts or posixpath.normpath(script.symbols.filled(folder)) not in holders:
+            shown = script.symbols.shown(folder)
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:
-            notes.say(line, "dropped", "mkdir")
+            notes.say(line, "dropped", "mkdir, of a folder for logs or configs")
     for launch in launches[:-1]:
         if launch.in_background and not launch.turns:
             notes.say(launch.line, "required", "This ran in the background. As a step, it has to end before the next.")

@@ -121,6 +121,8 @@ def _variables(
         elif _is_about_nodes(value, symbols):
             notes.say(line, "todo", f"{name} is left out: it was worked out from the list of nodes.")
         else:
+            if name in ("PATH", "LD_LIBRARY_PATH") and f"${name}:/" in symbols.shown(value):
+                notes.say(line, "todo", f"What was added to the end of {name} now comes first, and may hide the rest.")
             env[name] = _without_own_old_value(name, value, symbols)
     return env, tuple(secrets)
 

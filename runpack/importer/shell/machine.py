@@ -46,6 +46,7 @@ class Shell:
         self.is_piped_into = False
         self.is_testing = False  # `set -e` is off
         self.is_substituting = False
+        self.is_printing = False  # while the words of an `echo` are expanded
         self.output: list[str] | None = None
         self.read: set[str] = set()  # the variables that were used for more than printing
 
@@ -209,7 +210,7 @@ class Shell:
         if rest and rest[0].source in _DECLARING:
             return builtins.declare(self, rest)
         is_printing = bool(rest) and rest[0].source in ("echo", "printf")
-        with self.having(read=set() if is_printing else self.read):
+        with self.having(read=set() if is_printing else self.read, is_printing=is_printing or self.is_printing):
             words = tuple(field for word in rest for field in expansion.fields(self, word))
         if not words:
             for word in settings:

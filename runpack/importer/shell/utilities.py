@@ -121,7 +121,12 @@ def _expr(shell: Shell, call: Call) -> str | None:
 
 def _which(shell: Shell, call: Call) -> str | None:
     """The bare name finds the same program, in the image."""
-    return call.words[1] if shell.is_substituting and len(call.words) == 2 and not shell.is_testing else None
+    if not shell.is_substituting or len(call.words) != 2 or shell.is_testing:
+        return None
+    if not shell.is_printing:
+        name = shell.symbols.shown(call.words[1])
+        shell.note(call.line, "todo", f"$(which {name}) became the bare name. Write its path if the program needs one.")
+    return call.words[1]
 
 
 _UTILITIES: dict[str, Callable[[Shell, Call], str | None]] = {
