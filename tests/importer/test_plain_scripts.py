@@ -81,3 +81,25 @@ def test_a_launch_after_a_command_that_will_succeed_is_in_no_doubt(imported):
 def test_a_folder_that_moves_from_the_end_of_the_path_to_its_front_is_pointed_out(imported):
     assert "now comes first" in imported("export PATH=$PATH:/opt/tools\npython t.py").notes("todo")[1]
     assert not imported("export PATH=/opt/tools:$PATH\npython t.py").notes("todo")
+
+
+@pytest.mark.parametrize("choice", ["[ -f a ] && echo 0 || echo 1", "if [ -f a ]; then echo 0; else echo 1; fi"])
+def test_what_is_printed_after_a_test_that_only_a_run_can_decide_is_left_to_fill_in(imported, choice):
+    result = imported(f"RESUME=$({choice})\npython t.py $RESUME")
+    assert result.notes("required")
+    assert result.commands(resume=7) == [["python", "t.py", "7"]]
+
+
+def test_only_the_branch_that_is_taken_prints(imported):
+    result = imported('MODE=$(if [ -n "$DEBUG" ]; then echo slow; else echo fast; fi)\npython t.py $MODE')
+    assert result.commands() == [["python", "t.py", "fast"]]
+
+
+def test_packages_loaded_with_spack_go_to_the_site(imported):
+    assert list(imported("spack load gcc\npython t.py").site.setup) == ["spack load gcc"]
+
+
+def test_an_unchanged_path_and_the_choice_of_a_rendezvous_host_leave_nothing_to_fill_in(imported):
+    result = imported("export PATH=$PATH\ntorchrun --rdzv_conf=is_host=$([ -f a ] && echo 0 || echo 1) t.py")
+    assert "command: torchrun t.py\n" in result.text
+    assert not result.notes("required")

@@ -57,7 +57,7 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
         shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
     elif program in _DRIVERS:
         raise refuse_driving(program, line)
-    elif program in ("module", "ml"):
+    elif program in ("module", "ml") or words[:2] == ["spack", "load"]:
         _module(shell, words, line)
     elif program in ("source", ".") and len(words) > 1 and not _ACTIVATION.fullmatch(words[1]):
         name = shell.symbols.shown(words[1])

@@ -20,6 +20,7 @@ _SET_FOR_RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK")
 _CHOOSES_GPUS = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
 _SET_BY_SLURM = re.compile(rf"(SLURM|SRUN|SBATCH|SALLOC)_|{_CHOOSES_GPUS.pattern}$")
 _HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
+_NEEDLESS_OPTION = re.compile(r"--role=.*|--rdzv[_-]conf=is_host=[^,]*")  # a label in the log, and plumbing
 _SURELY_WORK = re.compile(r"(.*/)?(python[\d.]*|bash|sh)|.*\.sh")
 _ANOTHER_LAUNCHER = re.compile(
     r"(.*/)?(torchrun|srun|singularity|apptainer|docker|podman|enroot)|torch\.distributed\..*"
@@ -65,7 +66,7 @@ def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
 
 
 def _launcher_words(parsed: LaunchLine) -> list[str]:
-    options = [option for option in parsed.options if not option.startswith("--role=")]  # only a label in the log
+    options = [option for option in parsed.options if not _NEEDLESS_OPTION.fullmatch(option)]
     match parsed.launcher:
         case None:
             return []
@@ -110,6 +111,8 @@ def _variables(
                 notes.say(line, "todo", f"{name} was {symbols.known(value)}, but will follow `resources`.")
             else:
                 notes.say(line, "dropped", f"{name}, which runpack or Slurm sets")
+        elif name == "PATH" and symbols.shown(value) == "$PATH":
+            notes.say(line, "dropped", "PATH, which is not changed")
         elif RUNTIME_VARIABLE.match(name):
             if not launch.placement.container:
                 notes.say(line, "todo", f"{name} is for a container that the script does not start itself.")

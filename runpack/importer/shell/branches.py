@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from runpack.importer.shell.state import Doubt, Jump, State, Status, Trace, Value
+from runpack.importer.shell.state import Doubt, Jump, Opaque, State, Status, Trace, Value
 
 if TYPE_CHECKING:
     from runpack.importer.shell.machine import Shell
@@ -22,6 +22,7 @@ class _Outcome:
     trace: Trace
     status: Status
     jump: Jump | None
+    output: str
 
 
 def choose(shell: Shell, condition: Status, then: Branch, otherwise: Branch) -> Status:
@@ -46,6 +47,7 @@ def choose(shell: Shell, condition: Status, then: Branch, otherwise: Branch) -> 
             shell.note(line, "todo", f"${name} is taken to be unset.")
     else:
         chosen = _merge(shell, sides, launching, line)
+    shell.print(chosen.output)
     if chosen.jump:
         raise chosen.jump
     return chosen.status
@@ -54,11 +56,13 @@ def choose(shell: Shell, condition: Status, then: Branch, otherwise: Branch) -> 
 def _follow(shell: Shell, state: State, trace: Trace, branch: Branch) -> _Outcome:
     shell.spend(shell.line, 5 * (len(state.variables) + len(trace.notes) + len(trace.launches)))
     shell.state, shell.trace = state.copy(), trace.copy()
+    output: list[str] = []
     try:
-        status = branch()
+        with shell.having(output=output):
+            status = branch()
     except Jump as jump:
-        return _Outcome(shell.state, shell.trace, 0, jump)
-    return _Outcome(shell.state, shell.trace, status, None)
+        return _Outcome(shell.state, shell.trace, 0, jump, "".join(output))
+    return _Outcome(shell.state, shell.trace, status, None, "".join(output))
 
 
 def _merge(shell: Shell, sides: list[_Outcome], launching: list[bool], line: int) -> _Outcome:
@@ -86,7 +90,12 @@ def _merge(shell: Shell, sides: list[_Outcome], launching: list[bool], line: int
     trace.notes |= other.trace.notes
     trace.files = other.trace.files | trace.files
     trace.folders |= other.trace.folders
-    return _Outcome(state, trace, kept.status if kept.status == other.status else Doubt(line), kept.jump)
+    output = kept.output
+    if output != other.output:
+        if shell.is_substituting:
+            raise Opaque
+        output = shell.symbols.unknown(line, "what is printed, which depends on the test on that line")
+    return _Outcome(state, trace, kept.status if kept.status == other.status else Doubt(line), kept.jump, output)
 
 
 def _either(shell: Shell, name: str, values: list[Value | None], line: int) -> str:
