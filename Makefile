@@ -1,12 +1,14 @@
 PYTHON ?= python3
+# More than the cores, since tests spend much of their time waiting for Slurm.
+WORKERS ?= 3
 DEV := .venv/bin
 DEMO := $(CURDIR)/.demo
 
-.PHONY: test lint cluster demo system-packages
+.PHONY: test lint cluster bench demo system-packages
 
 # make test ARGS='tests/test_stack.py -x'
 test: system-packages .venv/installed
-	$(DEV)/pytest $(ARGS)
+	$(DEV)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 lint: .venv/installed
 	$(DEV)/ruff check
@@ -16,6 +18,10 @@ lint: .venv/installed
 
 cluster: system-packages .venv/installed
 	$(DEV)/python -m tests.stack run
+
+# make bench ARGS='--repeats 5 build run'
+bench: system-packages .venv/installed
+	$(DEV)/python -m benchmarks $(ARGS)
 
 # The command line has an environment of its own. It freezes the active one, which holds torch.
 demo: export RUNPACK_HOME := $(DEMO)/home

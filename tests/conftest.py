@@ -1,14 +1,15 @@
 """Fixtures over tests/stack. docs/development.md describes them."""
 
+import fcntl
 import os
 import secrets
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from tests.stack import account, engine, tools, workspace, workstation
 from tests.stack.cluster import NODES, VARIABLE, attached_or_started
-from tests.stack.system import IS_ROOT, area
+from tests.stack.system import IS_ROOT, area, locked
 from tests.stack.user import User
 
 
@@ -16,8 +17,12 @@ def pytest_addoption(parser):
     parser.addoption("--keep-files", action="store_true", help="leave each test user's folder to look at")
 
 
-def pytest_configure():
+def pytest_configure(config):
     os.umask(0o022)  # the ordinary user has to read what the tests write
+    if IS_ROOT and config.getoption("numprocesses", None):  # the workers share one cluster
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        os.environ[VARIABLE] = str(stack.enter_context(attached_or_started()).state)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -84,8 +89,6 @@ def registry(_session_folder):
 @pytest.fixture
 def breakable_cluster(cluster, slurm_user):
     """For a test that kills a node or the controller. Repaired before `slurm_user` cancels its jobs."""
-    if os.environ.get(VARIABLE):
-        pytest.skip(f"would break the cluster for the others who share it through {VARIABLE}")
     yield cluster
     cluster.start_controller()
     for name in NODES:
@@ -100,11 +103,21 @@ def user(_workstation, _new_user):
 
 
 @pytest.fixture
-def slurm_user(cluster, _new_user):
-    with _new_user(cluster.head, workstation.SYSTEM_PATH, cluster.env) as person:
+def slurm_user(cluster, _new_user, request):
+    alone = "breakable_cluster" in request.fixturenames
+    with _turn_on(cluster, alone), _new_user(cluster.head, workstation.SYSTEM_PATH, cluster.env) as person:
         yield person
         person.kill_processes()  # first, or they might submit more
         cluster.cancel_jobs_in(person.dir)
+
+
+@contextmanager
+def _turn_on(cluster, alone):
+    """Tests share the cluster, but one that breaks it has it alone. The gate keeps that one from starving."""
+    with open(cluster.state / "turn.lock", "w") as turn:
+        with locked(cluster.state / "gate.lock"):
+            fcntl.flock(turn, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -15,8 +15,7 @@ def researcher(slurm_user, train_venv):
 
 
 HYDRA = {
-    ".gitignore": "/data/\n/outputs/\n/conf/local/default.yaml\n",
-    "conf/local/.gitkeep": "",
+    ".gitignore": "/data/\n/outputs/\n/conf/local/\n",
     "conf/config.yaml": "defaults: [_self_, optional local: default]\nnumbers: data/numbers.txt\nscale: 1\nshift: 0\n",
     "train.py": """
 import pathlib, hydra

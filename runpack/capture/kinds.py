@@ -109,6 +109,17 @@ def is_python_project(folder: str) -> bool:
     )
 
 
+def holds_only_yaml(folder: str) -> bool:
+    """Such as Hydra's conf/local. A folder of JSON files is more often data."""
+    if not os.access(folder, os.R_OK | os.X_OK):
+        return False
+    with os.scandir(folder) as listing:
+        entries = [Path(entry) for entry in itertools.islice(listing, _PROBED_ENTRIES)]
+    files = [entry for entry in entries if not is_placeholder(entry.name)]
+    all_yaml = all(file.suffix in (".yaml", ".yml") and is_small_config(file) for file in files)
+    return bool(files) and all_yaml and len(entries) < _PROBED_ENTRIES
+
+
 def holds_modules(folder: str) -> bool:
     """Whether Python code lies near the top of `folder`. The search is short, whatever the folder's size."""
     waiting = deque([folder])

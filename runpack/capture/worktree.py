@@ -103,7 +103,9 @@ class Walk:
             return None  # it becomes a root of its own, with its own ignore rules
         is_code = is_ignored and not is_output and kinds.holds_modules(path)
         is_extra = is_code and kinds.is_python_project(path)
-        if not (is_tracked or is_included or is_code or self._leads_somewhere(entry)):
+        is_settings = is_ignored and not (is_output or place.in_data or path in self._rules.named)
+        is_settings = is_settings and kinds.holds_only_yaml(path)
+        if not (is_tracked or is_included or is_code or is_settings or self._leads_somewhere(entry)):
             if is_output:
                 return result.leave_out(path, _OUTPUT)
             if is_ignored:
@@ -115,7 +117,7 @@ class Walk:
             inner.has_content = inner.has_code = True
             scope.note_frozen(path, is_ignored=is_ignored or place.in_extra)
         else:
-            within = _Place(scope, is_output, is_ignored and not is_extra, place.in_extra or is_extra)
+            within = _Place(scope, is_output, is_ignored and not (is_extra or is_settings), place.in_extra or is_extra)
             inner = self._contents(path, within)
             if is_extra or is_tracked:
                 scope.note_frozen(path, is_ignored=is_extra)

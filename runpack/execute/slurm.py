@@ -13,7 +13,7 @@ from runpack import process
 from runpack.errors import RunpackError, ToolError
 from runpack.runs.record import Executor
 
-_TIMEOUT = 60
+_TIMEOUT = 30
 _DEFAULT_MAX_ARRAY_SIZE = 1001
 # Where to find Slurm and whom to charge. All else that a shell may hold describes some other job.
 _KEPT = re.compile(r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)")

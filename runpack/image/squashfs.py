@@ -67,7 +67,7 @@ def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, 
     """`entries` has paths relative to the top, and every folder on the way."""
     options = ["-tar", *_OPTIONS, "-comp", "zstd", *_QUICK, "-processors", _threads(), "-offset", str(offset)]
     argv: process.Argv = [mksquashfs, "-", output, *options]
-    with output.with_suffix(".log").open("w+b") as log:
+    with open(os.memfd_create("log"), "w+b") as log:  # not on the disk, which may be what is full
         child = process.start(argv, env=_environment(), stdin=process.PIPE, stdout=log, stderr=log)
         assert child.stdin
         try:

@@ -87,7 +87,7 @@ def parse(words: Sequence[str]) -> LaunchLine:
         elif launcher == "deepspeed" and name in ("i", "include"):
             topology |= _included_slots(value or "")
         elif name not in ("m", "module", "no_python", *dialect.plumbing.split()):
-            options += [typed] if value is None else [f"{typed}={value}"] if typed[1] == "-" else [typed, value]
+            options += [typed] if value is None else [f"{typed}={value}"] if typed[1:2] == "-" else [typed, value]
     prefix = () if "no_python" in flags else ("python", "-m") if flags.keys() & {"m", "module"} else ("python",)
     passes_local_rank = (entry == "torch.distributed.launch" and "use_env" not in flags) or (
         launcher == "deepspeed" and "no_local_rank" not in flags

@@ -9,7 +9,6 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from subprocess import STDOUT
 
 from runpack import apptainer, process
 from runpack.bundle.blob import Blob
@@ -94,7 +93,7 @@ def _build(
 
 def _run_logged(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str], hint: str) -> None:
     """With both streams as one, since what fails in %post may say why on either."""
-    child = process.start(argv, cwd=cwd, env=env, stdout=process.PIPE, stderr=STDOUT)
+    child = process.start(argv, cwd=cwd, env=env, stdout=process.PIPE, stderr=process.STDOUT)
     try:
         output = child.communicate()[0].decode(errors="replace")
     except BaseException:

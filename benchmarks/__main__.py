@@ -1,0 +1,34 @@
+"""python -m benchmarks [--repeats N] [SECTION...]"""
+
+import argparse
+import os
+import sys
+
+from benchmarks import building, running, scale
+from benchmarks.bench import opened
+
+SECTIONS = {
+    "build": building.measure,
+    "baselines": building.measure_other_tools,
+    "run": running.measure,
+    "scale": scale.measure,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
+    parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.sections) - SECTIONS.keys():
+        parser.error(f"no such section: {', '.join(unknown)}")
+    if os.geteuid():
+        sys.exit("error: the benchmarks use the test cluster, which needs root")
+    os.umask(0o022)
+    print("| Work | Figure | Beside | Ratio | Target |\n|---|---|---|---|---|")
+    with opened(arguments.repeats) as bench:
+        for name in arguments.sections or SECTIONS:
+            SECTIONS[name](bench)
+
+
+main()

@@ -1,0 +1,91 @@
+"""An ordinary user on the test cluster, with a training venv, a project and a stopwatch."""
+
+import statistics
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tests.stack import cluster, tools, workspace
+from tests.stack.user import User
+from tests.stack.workstation import SYSTEM_PATH
+
+FILES = Path(__file__).parent / "files"
+_REQUIREMENTS = ("torch", "deepspeed", "accelerate", "lightning", "transformers", "numpy")
+# Inside the user's own shell, so that entering the cluster is not counted.
+_STOPWATCH = 'start=$EPOCHREALTIME; "$@" >&2 || exit; echo "$start $EPOCHREALTIME"'
+
+
+@dataclass
+class Bench:
+    user: Any
+    python: Path  # runpack's own
+    venv: Path
+    helpers: Path  # the bin folder of the tools that runpack is compared with
+    project: Path
+    repeats: int
+    seconds: dict[str, float] = field(default_factory=dict)
+
+    def time(self, *argv: object, **options: Any) -> float:
+        options = {"cwd": self.project, "timeout": 3600} | options
+        start, end = self.user.run("bash", "-c", _STOPWATCH, "bash", *argv, **options).stdout.split()
+        return float(end) - float(start)
+
+    def median(self, *argv: object, before: Callable[[], object] = lambda: None, times: int = 1) -> float:
+        """`before` runs ahead of each repeat, and is not timed."""
+        samples = []
+        for _ in range(self.repeats * times):
+            before()
+            samples.append(self.time(*argv))
+        return statistics.median(samples)
+
+    @property
+    def home(self) -> Path:
+        return Path(self.user.env["RUNPACK_HOME"])
+
+    def empty_store(self) -> None:
+        self.user.run("rm", "-rf", self.home, self.project / "bundle.tar")
+        self.user.run("sync")
+
+    def size(self, path: Path) -> int:
+        return int(self.user.run("du", "--bytes", "--summarize", path).stdout.split()[0])
+
+
+def row(work: str, figure: str, beside: str = "", ratio: str = "", target: str = "") -> None:
+    print(f"| {work} | {figure} | {beside} | {ratio} | {target} |", flush=True)
+
+
+def faster(work: str, ours: float, other: str, theirs: float, target: float | None = None) -> None:
+    verdict = f"{target:g}x faster: {'met' if theirs / ours >= target else 'missed'}" if target else ""
+    row(work, f"{ours:.2f} s", f"{other}: {theirs:.2f} s", f"{theirs / ours:.1f}x faster", verdict)
+
+
+def within(work: str, ours: float, other: str, theirs: float, target: float | None = None) -> None:
+    verdict = f"within {target:g}x: {'met' if ours / theirs <= target else 'missed'}" if target else ""
+    row(work, f"{ours:.3g} s", f"{other}: {theirs:.3g} s", f"{ours / theirs:.2f}x", verdict)
+
+
+@contextmanager
+def opened(repeats: int) -> Iterator[Bench]:
+    pins = [pin for pin in tools.train_requirements() if pin.partition("==")[0] in _REQUIREMENTS]
+    shared = tools.cached_venv("bench", [*pins, "submitit"])
+    helpers = tools.cached_venv("bench-helpers", ["venv-pack", "setuptools<80"]) / "bin"
+    with cluster.attached_or_started() as running, workspace.temporary("bench") as folder:
+        runpack = tools.install_runpack(folder / "cli")
+        path = f"{runpack}:{tools.apptainer().program.parent}:{SYSTEM_PATH}"
+        user = User(folder / "user", host=running.head, path=path, env=running.env)
+        venv = _own_copy(user, shared)
+        user.activate(venv)
+        project = user.project({file.name: file.read_text() for file in FILES.iterdir() if file.is_file()})
+        yield Bench(user, folder / "cli/venv/bin/python", venv, helpers, project, repeats)
+
+
+def _own_copy(user: Any, shared: Path) -> Path:
+    """One that the user can install into."""
+    venv: Path = user.dir / "venv"
+    user.run("cp", "-r", "--preserve=timestamps,mode", shared, venv)
+    for script in (venv / "bin").iterdir():
+        if not script.is_symlink() and script.is_file() and script.read_bytes().startswith(b"#!"):
+            script.write_bytes(script.read_bytes().replace(bytes(shared), bytes(venv)))
+    return venv
