@@ -57,12 +57,6 @@ def test_other_folders_on_the_path_stay_and_are_said_to_come_first(imported):
     assert "env.PATH now comes before" in result.text
 
 
-def test_an_environment_activated_inside_an_image_must_be_put_on_the_path(imported):
-    result = imported("apptainer exec docker://x bash -c 'source /env/bin/activate && python t.py'")
-    assert "env.PATH" in result.notes("required")[1]
-    assert "before `runpack build`" not in result.text
-
-
 def test_a_path_that_became_a_bare_name_is_pointed_out_unless_it_is_only_printed(imported):
     result = imported("echo $(which python)\nexport HELPER=$(which python)\npython t.py")
     assert list(result.notes("todo")) == [2]

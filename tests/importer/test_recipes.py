@@ -196,7 +196,7 @@ def test_array_tasks_that_do_different_things_each_do_their_own(imported):
         ("tar xf data.tar -C $TMPDIR\npython t", 1),
         ("cat > fixed.yaml <<E\na: 1\nE\npython t", 1),
         ("sed s/a/b/ in.yaml > out.yaml\npython t out.yaml", 1),
-        ("singularity exec --overlay x.ext3:ro i.sif python t", 1),
+        ("singularity exec --overlay x.ext3:ro --overlay y.sqsh i.sif python t", 1),
         ("cat prompts.txt | python t", 1),
         ("warm-cache /data\n[ $# = 0 ] && exit 1\npython t", 2),
         ("python serve &\npython t", 1),
@@ -215,8 +215,8 @@ def test_what_cannot_be_known_stops_the_build_and_names_its_line(imported, text,
 
 
 def test_an_open_param_takes_the_place_of_the_unknown_value(imported):
-    result = imported("source $SITE/env.sh\nroot=$1\nshift\npython t ${root}data $1 $SCRATCH/x")
-    assert result.commands(root="/r/", arg2="b", scratch="/s") == [["python", "t", "/r/data", "b", "/s/x"]]
+    result = imported("source $SITE/env.sh\nroot=$1\nshift\npython t ${root}data $1 $DATA/x")
+    assert result.commands(root="/r/", arg2="b", data="/s") == [["python", "t", "/r/data", "b", "/s/x"]]
     assert "$SITE/env.sh is sourced" in result.notes("todo")[1]
 
 

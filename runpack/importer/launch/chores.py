@@ -115,10 +115,10 @@ def _environment(shell: Shell, words: list[str], line: int, in_container: bool) 
         shell.note(line, "required", f"A run does not activate {name} in the image. Put its bin folder in env.PATH.")
     else:
         note_environment(shell, shell.symbols.shown(words[-1]), line)
-        _put_ahead_on_path(shell, line)
+        put_ahead_on_path(shell, line)
 
 
-def _put_ahead_on_path(shell: Shell, line: int) -> None:
+def put_ahead_on_path(shell: Shell, line: int) -> None:
     """Activation hides what the script has put on PATH so far, whereas a recipe's PATH hides the environment."""
     if not isinstance(path := shell.state.variables.get("PATH"), str):
         return

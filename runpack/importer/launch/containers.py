@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
+from runpack.files import is_within
 from runpack.importer.launch.found import Container
 from runpack.importer.options import Dialect
 from runpack.importer.shell.builtins import change_folder
@@ -23,11 +25,12 @@ _RUNTIME = Dialect(
 )
 _SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, _WITH_VALUES.__contains__)
 _CANNOT_CARRY = {
-    "overlay": "The image has an overlay, which a bundle cannot hold. Build its content into the image.",
     "env-file": "Copy the variables of --env-file into env.",
     "app": "The container starts an --app; put that app's own command in the recipe.",
     "fusemount": "A bundle cannot hold a --fusemount.",
 }
+# Anywhere else, a file is more likely the host's, through one of the cluster's own binds.
+_OF_THE_IMAGE = re.compile(r"/(ext3|opt|usr|etc|app|\.?v?env|(ana|mini)?conda\d?|miniforge\d?)/[\w./+-]+")
 _FAMILIAR = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|.*\.sh)")
 
 
@@ -65,7 +68,29 @@ def enter(shell: Shell, call: Call) -> tuple[Container, list[str]] | None:
         shell.note(line, "todo", "`run` is taken as `exec`: the image's runscript will not run first.")
     elif verb == "run":
         words.insert(0, "/.singularity.d/runscript")
-    return Container(image, line, _separate(shell, binds)), words
+    return Container(image, line, _separate(shell, binds), _overlay(shell, options, line)), words
+
+
+def _overlay(shell: Shell, options: list[tuple[str, str | None]], line: int) -> str | None:
+    if not (overlays := _separate(shell, [value or "" for name, value in options if name == "overlay"])):
+        return None
+    first, *others = overlays
+    for other in map(shell.symbols.shown, others):
+        shell.note(line, "required", f"An image takes one overlay. Merge {other} into it, or mount what it holds.")
+    if not first.endswith((":ro", ".sqsh", ".sqf", ".squashfs")):
+        shell.note(line, "todo", "The overlay is frozen with the image: the program can no longer write to it.")
+    return re.sub(r":r[ow]$", "", first)
+
+
+def activated(shell: Shell, container: Container, call: Call) -> Container | None:
+    """The container after `source SCRIPT`. None unless `image.activate` can stand for this command."""
+    words = [shell.symbols.filled(word) for word in call.words]
+    if len(words) != 2 or words[0] not in ("source", ".") or container.activate not in (None, script := words[1]):
+        return None
+    targets = (bind.split(":")[:2][-1] for bind in container.binds)
+    if not _OF_THE_IMAGE.fullmatch(script) or any(is_within(script, target) for target in targets):
+        return None
+    return None if script.endswith(("/conda.sh", "/mamba.sh")) else replace(container, activate=script)
 
 
 def of_slurm(shell: Shell, options: Options, line: int) -> Container | None:

@@ -19,6 +19,8 @@ class Container:
     image: str
     line: int
     binds: tuple[str, ...] = ()
+    overlay: str | None = None
+    activate: str | None = None  # a script of the image, sourced before the program
 
 
 @dataclass(frozen=True)

@@ -93,6 +93,10 @@ class Job:
             return shell.in_child(shell.state.copy(), lambda: self._contained(shell, call, program))
         if (status := self._script(shell, call, program)) is not None:
             return status
+        if (container := self._placement.container) and (container := containers.activated(shell, container, call)):
+            self._placement = replace(self._placement, container=container)
+            chores.put_ahead_on_path(shell, call.line)
+            return 0
         status = chores.handle(shell, call, self._header.options, in_container=bool(self._placement.container))
         if status is None:
             status = self._launch(shell, call)

@@ -28,7 +28,8 @@ _SRUN = Dialect(
 # Matched against the words, joined by spaces.
 _WRAPPER = re.compile(
     r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= \w| -u)(?: -u \S+)*"
-    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pixi|conda|mamba) run(?: -[np] \S+| -\S+)*))(?= )"
+    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pixi|conda|mamba) run"
+    r"(?: -(?:[enp]|-(?:directory|env-file|environment|extra|group|name|prefix|project|python|with)) \S+| -\S+)*))(?= )"
 )
 _MPI_VALUES = {"-n": 1, "-np": 1, "--np": 1, "-x": 1, "-N": 1, "-npernode": 1, "--mca": 2, "-mca": 2}
 _MPI_VALUES |= dict.fromkeys("-H --host -hostfile --hostfile -bind-to --bind-to -map-by --map-by -ppn".split(), 1)

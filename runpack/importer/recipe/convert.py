@@ -60,7 +60,7 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
     work, env = _work(folded, templates)
     templates.note_fixed_counts()
     asked, site = resources.sort(script, launches, counts, notes)
-    paths, site_paths = places.binds(launches, [*templates.params, *grid])
+    paths, site_paths = places.binds(launches, templates.mounts, [*templates.params, *grid])
     name = script.header.options.get("job-name") or script.path.stem
     recipe: Keys = {
         "name": "".join(filter(str.isprintable, name)).strip(),
@@ -100,7 +100,9 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
     written = [*ending.trace.files, *(script.header.options.get(name) or "" for name in ("output", "error"))]
     holders = {posixpath.dirname(posixpath.normpath(script.symbols.filled(path))) for path in written}
     for folder, line in ending.trace.folders.items():
-        if folder in texts or posixpath.normpath(script.symbols.filled(folder)) not in holders:
+        if script.symbols.shown(folder).startswith("$tmp/"):
+            notes.say(line, "todo", "No run makes this folder in the node's tmp. Check that the program does.")
+        elif folder in texts or posixpath.normpath(script.symbols.filled(folder)) not in holders:
             shown = script.symbols.shown(folder)
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:
@@ -154,8 +156,10 @@ def _note_taken(recipe: Keys, folded: Sequence[Step], notes: Notes) -> None:
         for name, value in recipe[key].items():
             if isinstance(value, Missing) and not re.match(r"todo_line_\d", name):
                 notes.say(value.line, "required", f"Fill in {key}.{name}: {value.what}")
-    for key in ("image", "workdir"):
-        if isinstance(value := recipe.get(key), Missing):
+    image = recipe.get("image")
+    paths = {f"image.{key}": value for key, value in image.items()} if isinstance(image, dict) else {"image": image}
+    for key, value in (paths | {"workdir": recipe.get("workdir")}).items():
+        if isinstance(value, Missing):
             notes.say(value.line, "required", f"Fill in {key}: {value.what}")
         elif value:
             notes.say(0, "taken", f"{key} {value}")

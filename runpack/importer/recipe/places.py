@@ -69,15 +69,15 @@ class Places:
             if self.symbols.filled(launch.folder) != self.symbols.filled(main.folder):
                 self.notes.say(launch.line, "required", "This runs in another folder, but steps share one workdir.")
         if container := main.placement.container:
-            keys["image"] = self._image_source(container)
+            keys["image"] = self._image_section(container)
         folder = self._host_path(main.folder, main.line, "the working folder")
         if isinstance(folder, str) and (is_within(folder, self.submit_folder) or is_within(self.submit_folder, folder)):
             folder = os.path.relpath(folder, self.recipe_folder)
         return keys | ({} if folder == "." else {"workdir": folder})
 
-    def binds(self, launches: Sequence[Launch], taken: Collection[str]) -> tuple[Keys, Keys]:
-        """The recipe's keys, and the site's."""
-        recipe: Keys = {"inputs": {}, "mounts": {}}
+    def binds(self, launches: Sequence[Launch], declared: Keys, taken: Collection[str]) -> tuple[Keys, Keys]:
+        """The recipe's keys, and the site's. `declared` are the mounts that the recipe has already."""
+        recipe: Keys = {"inputs": {}, "mounts": dict(declared)}
         site: Keys = {"binds": [], "paths": {}}
         folders = {self.submit_folder, *(self.symbols.filled(launch.folder) for launch in launches)}
         containers = filter(None, (launch.placement.container for launch in launches))
@@ -91,7 +91,7 @@ class Places:
                 self.notes.say(line, "required", f"The bind {self.symbols.shown(bind)} is left out; add it to mounts.")
             elif is_system(target):
                 site["binds"].append(":".join(filter(None, [outside, inside, options])))
-            else:
+            elif source != target or inside not in declared.values():
                 name = free_name(posixpath.basename(inside), [*taken, *recipe["inputs"], *recipe["mounts"]])
                 recipe["inputs" if options == "ro" and source == target else "mounts"][name] = inside
                 if source != target:
@@ -108,9 +108,17 @@ class Places:
         path = re.sub(r"^~(?=/|$)", lambda _: os.path.expanduser("~"), path)
         return posixpath.normpath(path if MARK.match(path) else posixpath.join(self.submit_folder, path))
 
-    def _image(self, launch: Launch) -> str | None:
+    def _image(self, launch: Launch) -> tuple[str | None, ...] | None:
         container = launch.placement.container
-        return self.symbols.filled(container.image) if container else None
+        return (self.symbols.filled(container.image), container.overlay, container.activate) if container else None
+
+    def _image_section(self, container: Container) -> Keys | str | Missing:
+        source, more = self._image_source(container), Keys()
+        if container.overlay:
+            more["overlay"] = self._host_path(self._absolute(container.overlay), container.line, "the overlay")
+        if container.activate:
+            more["activate"] = container.activate
+        return {"from": source, **more} if more else source
 
     def _image_source(self, container: Container) -> str | Missing:
         image = self.symbols.filled(container.image)

@@ -85,9 +85,16 @@ def decide(script: Script, launches: Sequence[Launch], notes: Notes) -> Shape:
         notes.say(first, "todo", f"The job has {job.nodes} nodes, but starts one process. The recipe asks for one.")
     if job.tasks > 1 and not {"nodes", "ntasks-per-node"} & options.keys():
         notes.say(first, "todo", f"The script lets Slurm place its {job.tasks} tasks. The recipe uses one node.")
+    if nodes == 1 and not {"nodes", "ntasks"} & options.keys() and any(_follows_nodes(e, script) for e in launches):
+        notes.say(first, "todo", "The script leaves the number of nodes to sbatch's command line. Set resources.nodes.")
     if spread and job.gpus_per_node is None:
         notes.say(first, "todo", "The script asks for no GPUs. If it needs them, set resources.gpus_per_node.")
     return Shape(nodes, procs, job.gpus_per_node, job, bool(spread))
+
+
+def _follows_nodes(launch: Launch, script: Script) -> bool:
+    symbols = (script.symbols[mark] for mark in script.symbols.leaves("".join(launch.words)))
+    return any((symbol.kind, symbol.name) == ("count", "nodes") for symbol in symbols)
 
 
 def _counts_of(launch: Launch, job: counts.Counts, symbols: Symbols) -> tuple[int | None, int | None]:

@@ -22,6 +22,8 @@ _RESERVED = {
     *"true false none self loop caller varargs kwargs".split(),
     *keyword.kwlist,
 } - {"pass"}
+# Clusters set these at login, each to a shared folder.
+_SHARED_FOLDERS = frozenset("SCRATCH PSCRATCH CSCRATCH MYSCRATCH ALL_CCFRSCRATCH WORK ALL_CCFRWORK STORE DSDIR".split())
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Templates:
         self._symbols, self._shape, self._names, self._axes, self._notes = symbols, shape, names, axes, notes
         self._params: dict[object, str] = {}
         self.params: dict[str, Param] = {}
+        self.mounts: dict[str, str] = {}
         self.configs: dict[str, str] = {}
 
     def text(self, value: str) -> str:
@@ -132,8 +135,12 @@ class Templates:
     def _param(self, mark: str, symbol: Symbol) -> str:
         key = (symbol.name, symbol.known) if symbol.kind in ("setting", "inherited") else mark
         if key not in self._params:
-            name = free_name(self._symbols.names.get(mark) or symbol.name, [*self.params, *self._axes])
+            taken = [*self.params, *self.mounts, *self._axes]
+            name = free_name(self._symbols.names.get(mark) or symbol.name, taken)
             self._params[key] = name
+            if symbol.kind == "inherited" and symbol.name in _SHARED_FOLDERS:
+                self.mounts[name] = f"${{{symbol.name}}}"
+                return name
             remark = symbol.why
             if symbol.kind == "secret":
                 remark = "a secret, which a bundle must not hold: let the program read a variable under `secrets`"

@@ -1,0 +1,63 @@
+"""Scripts that lean on their cluster: its overlays, its shared folders and several of its nodes."""
+
+import pytest
+
+
+def test_an_overlay_and_the_script_that_activates_it_become_the_image(imported):
+    result = imported("""
+        #SBATCH -N 2 --gres=gpu:2
+        env=/store/env.ext3
+        srun singularity exec --nv --overlay $env:ro /images/cuda.sif \\
+            bash -c "source /ext3/env.sh; torchrun --nnodes 2 --nproc_per_node 2 t.py"
+    """)
+    image = result.draft().written.image
+    assert (image.source, image.overlay, image.activate) == ("/images/cuda.sif", "/store/env.ext3", "/ext3/env.sh")
+    assert result.commands() == [["python", "t.py"]]
+    assert not result.notes("required") and not result.notes("todo")
+
+
+def test_an_overlay_that_the_program_could_write_to_is_pointed_out(imported):
+    result = imported("apptainer exec -o /store/env.img:rw docker://x python t.py")
+    assert result.draft().written.image.overlay == "/store/env.img"
+    assert "no longer write" in result.notes("todo")[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "activation"),
+    [
+        ("", "source /ext3/env.sh; conda activate ml"),
+        ("", "source /opt/conda/bin/activate ml"),
+        ("", "source /opt/a/bin/activate; source /opt/b/bin/activate"),
+        ("", "source /lustre/me/venv/bin/activate"),
+        ("-B /lustre/me/venv:/venv", "source /venv/bin/activate"),
+    ],
+)
+def test_an_activation_that_the_image_key_cannot_replay_stops_the_build(imported, options, activation):
+    result = imported(f"apptainer exec {options} docker://x bash -c '{activation}; python t.py'")
+    assert "env.PATH" in result.notes("required")[1]
+
+
+def test_steps_with_different_environments_in_one_image_stop_the_build(imported):
+    result = imported("""
+        apptainer exec docker://x bash -c '. /opt/venv/bin/activate; python a.py'
+        apptainer exec docker://x python b.py
+    """)
+    assert list(result.notes("required")) == [2]
+
+
+def test_a_shared_folder_of_the_cluster_is_one_mount_and_needs_no_filling_in(imported):
+    result = imported("export CACHE=$SCRATCH/c\napptainer exec -B $SCRATCH docker://x python t.py $SCRATCH/qa")
+    assert result.draft().written.mounts == {"scratch": "${SCRATCH}"}
+    assert "python t.py ${{ scratch }}/qa" in result.text
+    assert not result.notes("required")
+
+
+def test_a_number_of_nodes_that_was_left_to_the_command_line_is_asked_for(imported):
+    line = "#SBATCH --gres=gpu:2\nsrun torchrun --nnodes $SLURM_NNODES --nproc_per_node 2 t.py"
+    assert "resources.nodes" in imported(line).notes("todo")[2]
+    assert not imported(f"#SBATCH -N 1\n{line}").notes("todo")
+
+
+@pytest.mark.parametrize("runner", ["uv run --project . --extra gpu", "conda run --name ml --no-capture-output"])
+def test_the_options_of_an_environment_runner_are_not_taken_for_the_program(imported, runner):
+    assert imported(f"srun {runner} torchrun t.py").commands() == [["python", "t.py"]]
