@@ -61,3 +61,27 @@ def test_a_number_of_nodes_that_was_left_to_the_command_line_is_asked_for(import
 @pytest.mark.parametrize("runner", ["uv run --project . --extra gpu", "conda run --name ml --no-capture-output"])
 def test_the_options_of_an_environment_runner_are_not_taken_for_the_program(imported, runner):
     assert imported(f"srun {runner} torchrun t.py").commands() == [["python", "t.py"]]
+
+
+@pytest.mark.parametrize(
+    ("header", "start", "cpus"),
+    [("-c 12", "mpirun -n 3", 12), ("-c 4 --exclusive", "srun -n 3", 12), ("", "srun -n 3 -c 2", 6)],
+)
+def test_the_processes_of_a_launch_share_the_cpus_of_the_job(imported, header, start, cpus):
+    assert imported(f"#SBATCH -N 1 {header}\n{start} python t.py").recipe().resources.cpus_per_node == cpus
+
+
+@pytest.mark.parametrize("start", ["srun node.sh", "srun bash node.sh --fast", "./node.sh"])
+def test_a_shell_script_that_moves_into_the_image_unread_is_pointed_out(imported, start):
+    assert "node.sh was not read" in imported(f"#SBATCH -G 1\n{start}").notes("todo")[2]
+
+
+def test_what_a_run_has_anyway_leaves_nothing_to_fill_in(imported):
+    result = imported("""
+        eval "$('/opt/anaconda3' 'shell.bash' 'hook')"
+        export PATH=$CONDA_PREFIX/bin:$PATH
+        mkdir -p $TMPDIR
+        python t.py
+    """)
+    assert result.commands() == [["python", "t.py"]]
+    assert not result.notes("required") and not result.notes("todo")

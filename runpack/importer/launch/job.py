@@ -25,7 +25,7 @@ _KNOWN_OUTPUTS = {
     r"nvidia-smi (-L|--list-gpus)\s*\|\s*wc -l\W*$|torch\.cuda\.device_count": "gpus_per_node",
 }
 _ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
-_SHELL_HOOK = re.compile(r"(conda|mamba)['\"]? ['\"]?shell\b.*\bhook\b|pyenv (virtualenv-)?init")
+_SHELL_HOOK = re.compile(r"(conda|mamba)\d?['\"]? ['\"]?shell\b.*\bhook\b|pyenv (virtualenv-)?init")
 
 
 class Job:

@@ -100,10 +100,12 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
     written = [*ending.trace.files, *(script.header.options.get(name) or "" for name in ("output", "error"))]
     holders = {posixpath.dirname(posixpath.normpath(script.symbols.filled(path))) for path in written}
     for folder, line in ending.trace.folders.items():
-        if script.symbols.shown(folder).startswith("$tmp/"):
-            notes.say(line, "todo", "No run makes this folder in the node's tmp. Check that the program does.")
+        shown = script.symbols.shown(folder)
+        if shown == "$tmp":
+            notes.say(line, "dropped", "mkdir, of the node's tmp")
+        elif shown.startswith("$tmp/"):
+            notes.say(line, "todo", f"No run makes {shown}. Check that the program does.")
         elif folder in texts or posixpath.normpath(script.symbols.filled(folder)) not in holders:
-            shown = script.symbols.shown(folder)
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:
             notes.say(line, "dropped", "mkdir, of a folder for logs or configs")

@@ -38,7 +38,7 @@ def sort(script: Script, launches: Sequence[Launch], shape: Shape, notes: Notes)
     if gres := options.pop("gres", None):
         others = [item for item in gres.split(",") if not counts.GPU_GRES.fullmatch(item)]
         options |= {"gres": ",".join(others)} if others else {}
-    own, site = _counts(shape, launches), Keys()
+    own, site = _counts(shape, launches, has_whole_nodes="exclusive" in options), Keys()
     if shape.job.gpu_type:
         own["gpu_type"] = shape.job.gpu_type
     for name in counts.OPTIONS & options.keys():
@@ -67,7 +67,7 @@ def sort(script: Script, launches: Sequence[Launch], shape: Shape, notes: Notes)
     return recipe, {"resources": site, "srun": _srun_options(script, launches, notes)}
 
 
-def _counts(shape: Shape, launches: Sequence[Launch]) -> Keys:
+def _counts(shape: Shape, launches: Sequence[Launch], has_whole_nodes: bool) -> Keys:
     line = next((launch.line for launch in launches if launch.parsed.launcher), launches[0].line)
     keys: Keys = {"nodes": shape.nodes or Missing(line, "the number of nodes", placeholder="TODO")}
     if shape.gpus_per_node is not None:
@@ -75,7 +75,9 @@ def _counts(shape: Shape, launches: Sequence[Launch]) -> Keys:
     if shape.is_spread and shape.procs_per_node != (shape.gpus_per_node or 1):
         keys["procs_per_node"] = shape.procs_per_node or Missing(line, "the processes on a node", placeholder="TODO")
     steps = [launch.placement.counts for launch in launches if launch.placement.counts]
-    if cpus := max(job.tasks_per_node * (job.cpus_per_task or 0) for job in (shape.job, *steps)):
+    wanted = [job.tasks_per_node * (job.cpus_per_task or 0) for job in (shape.job, *steps)]
+    # On a shared node, no step gets more than the job has asked for.
+    if cpus := max(wanted) if has_whole_nodes else wanted[0] or max(wanted):
         keys["cpus_per_node"] = min(cpus, 1_000_000)
     return keys
 

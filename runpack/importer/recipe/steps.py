@@ -13,7 +13,7 @@ from runpack.importer.recipe.shape import Shape, launcher_of
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.state import Turn
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
-from runpack.recipe.launch_line import LaunchLine, script_position
+from runpack.recipe.launch_line import LaunchLine, script_of, script_position
 
 _ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NODE", "PROCS_PER_NODE")
 _SET_FOR_RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK")
@@ -46,6 +46,9 @@ def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
         notes.say(launch.line, "required", "A launcher or a container is started by another program; rewrite command.")
     if not launch.parsed.launcher and not _SURELY_WORK.fullmatch(program := symbols.shown(command[0])):
         notes.say(launch.line, "todo", f"`{program}` now runs inside the image. Remove it if it is a tool of the host.")
+    if (wrapper := symbols.shown(script_of(command) or "")).endswith((".sh", ".bash", ".slurm", ".sbatch")):
+        advice = "It now runs inside the image, where scontrol, srun and module are missing; check that it needs none."
+        notes.say(launch.line, "todo", f"{wrapper} was not read. {advice}")
     if launch.parsed.launcher:
         notes.say(launch.line, "dropped", f"the counts and the rendezvous of {launcher}: runpack fills them in")
     if launcher == "accelerate" and launch.flag("config_file") and "world_size" not in launch.parsed.topology:
@@ -111,8 +114,8 @@ def _variables(
                 notes.say(line, "todo", f"{name} was {symbols.known(value)}, but will follow `resources`.")
             else:
                 notes.say(line, "dropped", f"{name}, which runpack or Slurm sets")
-        elif name == "PATH" and symbols.shown(value) == "$PATH":
-            notes.say(line, "dropped", "PATH, which is not changed")
+        elif name == "PATH" and symbols.shown(value) in ("$PATH", "$CONDA_PREFIX/bin:$PATH"):
+            notes.say(line, "dropped", "PATH, which gains nothing")
         elif RUNTIME_VARIABLE.match(name):
             if not launch.placement.container:
                 notes.say(line, "todo", f"{name} is for a container that the script does not start itself.")
