@@ -10,6 +10,7 @@ import time
 from . import layout
 from .job import publish
 
+TRACEBACK = "Traceback (most recent call last)"
 # What a rank says when a peer has died under it.
 _ECHO = re.compile(
     r"Connection (closed|reset) by peer|Connection refused|Broken pipe|remote process exited|ncclRemoteError"
@@ -58,6 +59,6 @@ def oom_kills() -> int:
 
 def _last_error(output: str) -> str:
     lines = [line.rpartition("\r")[2] for line in output.rstrip().split("\n")]
-    starts = [index for index, line in enumerate(lines) if "Traceback (most recent call last)" in line]
+    starts = [index for index, line in enumerate(lines) if TRACEBACK in line]
     starts = starts or [index for index, line in enumerate(lines) if "Fatal Python error" in line]
     return "\n".join(lines[starts[-1] :][-_TAIL_LINES:] if starts else lines[-15:])

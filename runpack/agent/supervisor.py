@@ -11,6 +11,7 @@ import os
 import select
 import signal
 import subprocess
+import sys
 import time
 from typing import Any, BinaryIO, Callable
 
@@ -34,7 +35,7 @@ class Supervisor:
         self._poll_interval: float | None = settings["poll_interval"] if is_task else None
         self._handled: set[str] = set()
         self._received: list[int] = []
-        self._timers: list[tuple[float, Callable[[], None]]] = []
+        self._timers: list[tuple[float, Callable[[], object]]] = []
         self._child = 0
 
     def run(self, argv: list[str], env: dict[str, str]) -> int:
@@ -53,14 +54,17 @@ class Supervisor:
                 log = stack.enter_context(open(f"{layout.LOGS}/{self._step}.{self._rank}.log", "ab", buffering=0))
             out, err = Stream(child.stdout.fileno(), 1, log), Stream(child.stderr.fileno(), 2, log)
             status = self._watch([out, err], wake)
-        self._kill_all()
-        if self._handled & {"warn", "stall"}:
-            return 0  # a failing task would make Slurm kill the ranks that are still saving or dumping
-        if status and "stop" not in self._handled:
+        leftovers = self._kill_all()
+        if leftovers and not status and not self._handled:
+            print(f"runpack: warning: the program left {', '.join(leftovers)} running; stopped", file=sys.stderr)
+        last_output = (err.tail or out.tail).decode(errors="replace")
+        # After the warning any exit code is a way to stop, but a traceback is worth showing.
+        is_failure = failure.TRACEBACK in last_output if "warn" in self._handled else True
+        if status and is_failure and not self._handled & {"stop", "stall"}:
             killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
-            last_output = (err.tail or out.tail).decode(errors="replace")
             failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
-        return failure.exit_code(status)
+        # A failing task would make Slurm kill the ranks that are still saving or dumping.
+        return 0 if self._handled & {"warn", "stall"} else failure.exit_code(status)
 
     def _catch_signals(self) -> int:
         wake, waker = os.pipe()
@@ -126,7 +130,7 @@ class Supervisor:
             self._handle("stop")
 
     def _is_over(self) -> bool:
-        return "stop" in os.listdir(layout.SIGNALS) or failure.exists(self._step)
+        return "stop" in os.listdir(layout.SIGNALS) or (failure.exists(self._step) and "warn" not in self._handled)
 
     def _handle(self, event: str) -> None:
         if event in self._handled:
@@ -160,8 +164,11 @@ class Supervisor:
         for pid, chosen in signals.items():
             processes.send([pid], chosen)
 
-    def _kill_all(self) -> None:
-        processes.send([process.pid for process in Tree().descendants(os.getpid())], signal.SIGKILL)
+    def _kill_all(self) -> list[str]:
+        """Returns the names of those that were still running."""
+        left = list(Tree().descendants(os.getpid()))
+        processes.send([process.pid for process in left], signal.SIGKILL)
+        return sorted({process.name for process in left})
 
-    def _after(self, seconds: float, action: Callable[[], None]) -> None:
+    def _after(self, seconds: float, action: Callable[[], object]) -> None:
         self._timers.append((time.monotonic() + seconds, action))

@@ -109,6 +109,16 @@ def is_python_project(folder: str) -> bool:
     )
 
 
+def is_flat_code_folder(folder: Path) -> bool:
+    """Modules and no subfolder, so that it cannot be a large data set with a script beside it."""
+    if not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)):
+        return False
+    with os.scandir(folder) as listing:
+        entries = [entry for entry in itertools.islice(listing, _PROBED_ENTRIES) if not is_never_code(entry.name)]
+    modules = sum(is_module(entry.name) for entry in entries)
+    return 2 * modules > len(entries) and not any(entry.is_dir() for entry in entries)
+
+
 def holds_only_yaml(folder: str) -> bool:
     """Such as Hydra's conf/local. A folder of JSON files is more often data."""
     if not os.access(folder, os.R_OK | os.X_OK):

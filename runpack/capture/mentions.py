@@ -41,7 +41,9 @@ def in_config(text: str, workdir: Path) -> Iterator[Path]:
         for found in _CONFIG_TEXT.finditer(text)
         if not found["key"]
     )
-    return in_words(values, workdir)
+    # A value with spaces is one path or it is prose, unless it is a list.
+    kept = (v for v in values if not re.search(r"[^,\s]\s", v) or v.startswith(("/", "../")) or _exists(v, workdir))
+    return in_words(kept, workdir)
 
 
 def through_configs(paths: Iterable[Path], workdir: Path) -> list[Path]:
@@ -52,7 +54,9 @@ def through_configs(paths: Iterable[Path], workdir: Path) -> list[Path]:
         path = waiting.pop(0)
         if is_small_config(path) and os.access(path, os.R_OK) and not is_credential_file(path):
             read += 1
-            new = [p for p in in_config(os.fsdecode(path.read_bytes()), workdir) if p not in found]
+            text = os.fsdecode(path.read_bytes())
+            included = filter(is_small_config, in_config(text, path.parent))  # such as `base: base.yaml`
+            new = [p for p in dict.fromkeys([*in_config(text, workdir), *included]) if p not in found]
             found.update(dict.fromkeys(new))
             waiting += new
     return list(found)
@@ -71,6 +75,10 @@ def fixed_part(pattern: str) -> str:
     while glob.has_magic(pattern):
         pattern = os.path.dirname(pattern)
     return pattern
+
+
+def _exists(text: str, workdir: Path) -> bool:
+    return bool((path := _as_path(text, workdir)) and os.path.lexists(path))
 
 
 def _as_path(text: str, workdir: Path) -> Path | None:

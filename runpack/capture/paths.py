@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from runpack.agent import layout
 from runpack.bundle.paths import HostPath, Kind
+from runpack.capture.git import holds_home
 from runpack.files import is_within
 
 # These belong to the image or to the kernel. Folders of data further down, as in /usr/share/x, do not.
@@ -18,6 +20,8 @@ _SYSTEM = re.compile(
     r"|(/usr(/local)?)?/(s?bin|lib\w*|include)(/.*)?",
     re.S,
 )
+PRIVATE_FOLDERS = ("/tmp", "/var/tmp")  # each job has its own
+_MAX_MOUNTS = 50
 _LINK_SEARCH = 2_000  # entries looked at in a folder, for symlinks that lead out of it
 _MAX_LINK_MOUNTS = 20
 
@@ -66,6 +70,19 @@ def link_targets(folder: str) -> list[str]:
     return sorted(target for target in outermost if os.path.exists(target) and not is_system(target))
 
 
+def outermost_first(named: Collection[Path]) -> list[Path]:
+    """A list of a data set's files stands for their folders, as each mount slows the start of a container."""
+    found = set(named)
+    while len(found) > _MAX_MOUNTS:
+        siblings = Counter(path.parent for path in found)
+        crowded = {up for up, n in siblings.items() if n > 1 and not is_system(up) and not holds_home(up)}
+        if not crowded:
+            break
+        found = {path.parent if path.parent in crowded else path for path in found}
+    order = {path: index for index, path in enumerate(named)}
+    return sorted(found, key=lambda path: (len(path.parts), order.get(path, 0), path))
+
+
 def free_name(path: Path, taken: Collection[str]) -> str:
     stem = re.sub(r"\W+", "_", path.name.split(".")[0] or path.name, flags=re.ASCII).strip("_") or "path"
     candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
@@ -76,9 +93,11 @@ def _undeclared(path: Path) -> tuple[Kind, Path]:
     if os.path.exists(path):
         return "existing", path
     parent = next(folder for folder in path.parents if os.path.isdir(folder))
-    if is_system(parent):
-        return "absent", path
-    return ("prefix" if files_of_prefix(path) else "missing"), parent
+    if not is_system(parent) and files_of_prefix(path):
+        return "prefix", parent
+    # Where the program could not create it, it is someone else's path, such as a stale default in a config.
+    is_usable = not is_system(parent) and str(parent) != "/home" and os.access(parent, os.W_OK)
+    return ("missing", parent) if is_usable else ("absent", path)
 
 
 def _breadth_first(folder: str) -> Iterator[os.DirEntry[str]]:

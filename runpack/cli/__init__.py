@@ -5,7 +5,9 @@ Commands import their workflows when called, so that one command does not pay fo
 
 from __future__ import annotations
 
+import atexit
 import errno
+import gc
 import importlib
 import io
 import os
@@ -26,6 +28,9 @@ _TAKE_A_COMMAND = ("init", "build", "run", "shell", "import", "lint", "reproduce
 
 
 def main() -> None:
+    # Imports make many objects and no garbage. Collecting as often as by default costs a sixth of a quick command.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     arguments, trailing = sys.argv[1:], []
     if "--" in arguments and arguments[0] in _TAKE_A_COMMAND:
         # What follows is the user's own, and no parser may look at it.

@@ -10,8 +10,9 @@ from pathlib import Path
 from runpack.agent import layout
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.paths import HostPath
-from runpack.capture import mentions, paths
+from runpack.capture import kinds, mentions, paths
 from runpack.errors import RunpackError, suggest
+from runpack.execute.view import HostView
 from runpack.files import is_within
 from runpack.plan.job import Inheritance
 from runpack.plan.mounts import frozen_mounts
@@ -160,16 +161,28 @@ def _named_by_flags(
     """Paths that this run's own flags name are treated like undeclared ones in the recipe."""
     manifest, workdir = bundle.manifest, Path(bundle.recipe.workdir)
     words = [*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()]
-    covered = [mount.target for mount in frozen_mounts(manifest)]
-    covered += [point for binding in taken for point in binding.mount_points]
+    frozen = [mount.target for mount in frozen_mounts(manifest)]
+    covered = [
+        point for binding in taken for point in binding.mount_points if binding.kind not in ("missing", "prefix")
+    ]
     covered += [bind.partition(":")[0] for bind in site.binds]
-    for path in mentions.through_configs(mentions.in_words(words, workdir), workdir):
-        if paths.is_system(path) or str(path) in ("/tmp", "/var/tmp") or any(is_within(path, c) for c in covered):
+    view, names = HostView(bundle, taken), [binding.name for binding in taken]
+    for path in paths.outermost_first(mentions.through_configs(mentions.in_words(words, workdir), workdir)):
+        if paths.is_system(path) or str(path) in paths.PRIVATE_FOLDERS:
             continue
-        found = paths.describe(path, paths.free_name(path, [binding.name for binding in taken]))
+        if any(is_within(path, point) for point in frozen):
+            # Something of the checkout that the bundle lacks, such as a checkpoint to evaluate. Never its code.
+            is_data = os.path.exists(path) and not kinds.is_source(path.name) and not kinds.is_output_folder(path.name)
+            if not (is_data and view.is_missing_from_code(str(path))):
+                continue
+        elif any(is_within(path, point) for point in covered):
+            continue
+        found = paths.describe(path, paths.free_name(path, names))
         if found.kind != "absent":
-            reporter.note(f"path {path}: in place and writable")
-            covered += found.mount_points
+            if kinds.is_small_config(path):
+                reporter.warn(f"{path} is not in the bundle: the job reads it as it is when the job starts.")
+            covered += found.mount_points if found.kind == "existing" else ()
+            names.append(found.name)
             yield _binding(found, Path(found.source))
 
 

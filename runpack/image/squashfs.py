@@ -25,7 +25,7 @@ from runpack.report import Advance
 _READS_TAR_SINCE = (4, 5)
 _MOST_THREADS = 16  # a login node is shared
 _OPTIONS = (
-    *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "256M"),
+    *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "64M"),
     *("-all-root", "-no-xattrs", "-root-mode", "755", "-root-time", "0", "-mkfs-time", "0"),
 )
 _QUICK = ("-Xcompression-level", "3")

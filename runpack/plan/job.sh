@@ -70,8 +70,8 @@ copy_output() {
 
 # What another run wrote into its code. Frozen files all bear the same old date.
 copy_new_work() {
-    (cd "$1" && find . -name __pycache__ -prune -o -path ./.files -prune -o -type f -newermt 2000-01-03 -print0 |
-        xargs -0 -r cp -a --reflink=auto --parents -t "$run/work.partial")
+    (cd "$1" && find . -name __pycache__ -prune -o -path ./.files -prune -o \
+        \( -type f -o -type l \) -newermt 2000-01-03 -print0 | xargs -0 -r cp -a --reflink=auto --parents -t "$run/work.partial")
 }
 
 # A program could leave a symlink where a later step expects its output folder, and so mount any host path.
@@ -191,6 +191,7 @@ end_step() {
         exit 124
     fi
     if [[ -e $attempt/reports/warned ]]; then
+        [[ ! -e $attempt/reports/$1.failure ]] || say "warning: a rank crashed after the signal, and may not have saved"
         if [[ -e $attempt/signals/warn ]]; then requeue timeout; else requeue preempted; fi
     fi
     if (($2 == 0)) && [[ ! -e $attempt/signals/stop ]]; then
@@ -281,7 +282,7 @@ requeue() {
 }
 
 end_job() {
-    local code=$1
+    local code=$1 left
     trap '' TERM INT HUP USR1 USR2
     set +e
     if ((code == 0)); then
@@ -291,6 +292,8 @@ end_job() {
         # A failure stays a failure when the controller cannot be asked.
         [[ -n $outcome && ($outcome != unknown || -n ${terminated:-}) ]] || outcome=failed
     fi
+    left=$(find "$tmp/tmp" "$tmp/var-tmp" -type f -size +0 -printf '%f' -quit 2>/dev/null)
+    [[ -z $left ]] || say "warning: the job's /tmp and /var/tmp are private, and are removed with files such as $left"
     if [[ $executor != local && ($outcome == completed || $outcome == failed) && -n ${task:-} ]] &&
         [[ $nodes -gt 1 || $executor == allocation ]]; then
         on_each_node rm -rf "$tmp" 2>/dev/null

@@ -81,7 +81,7 @@ def _shape_of(line: LaunchLine, draft: Draft) -> dict[str, int]:
     typed = _accelerate_topology(line, draft) | line.topology
     shape = {}
     for key, text in typed.items():
-        if template.names_in(text) & _SHAPE_NAMES or text in ("auto", "gpu", "-1"):
+        if template.names_in(text) & _SHAPE_NAMES or text in ("auto", "gpu", "cpu", "xpu", "-1"):
             continue
         number = text.split(":")[-1]  # torchrun's MIN:MAX
         if not number.isdecimal() or not int(number):

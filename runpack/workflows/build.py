@@ -29,7 +29,8 @@ from runpack.recipe.resolve import resolve
 from runpack.report import Reporter
 from runpack.workflows import build_report, trust
 from runpack.workflows.inputs import with_fingerprints
-from runpack.workflows.survey import Surveyor, declared_paths, find_mentions
+from runpack.workflows.named_paths import declared_paths, find_mentions
+from runpack.workflows.survey import Surveyor
 
 PathLike = str | os.PathLike[str]
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runpack.bundle.code import GitState
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.paths import HostPath
-from runpack.capture import variables
+from runpack.capture import kinds, variables
+from runpack.capture.git import holds_home
+from runpack.capture.paths import PRIVATE_FOLDERS
 from runpack.files import is_within
 from runpack.recipe.frozen import Recipe
 from runpack.report import Reporter, counted
@@ -47,9 +49,34 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
         reporter.note(f"left out ({reason}): {listing(left_out)}")
     for verdict, names in variables.verdicts(os.environ, recipe.env, recipe.secrets).items():
         reporter.note(f"variables {', '.join(names)}: {verdict}")
+    for warning in _surprises(manifest, recipe, survey):
+        reporter.warn(warning)
+
+
+def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[str]:
+    """Where a run will not see what its author may expect."""
+    for path in manifest.paths:
+        if path.kind in ("missing", "existing", "prefix"):
+            holds_code = any(is_within(root.mount_points[0], path.source) for root in manifest.code)
+            if holds_code or holds_home(Path(path.source)):
+                yield (
+                    f"to reach {path.path}, a run sees all of {path.source}, and only the frozen folders in it are "
+                    f"frozen. To show it less, declare the path: --output {path.name}={path.path}, or --input."
+                )
+            elif path.kind == "existing" and os.path.isdir(path.source) and kinds.holds_modules(path.source):
+                yield f"{path.path} holds Python code, which is not frozen. If the run imports it, add it to `code`."
+    left_out = {left.path for left in survey.code.left_out}
+    for named in survey.named:
+        if str(named) in PRIVATE_FOLDERS:
+            yield f"{named} is private to each job, and is emptied when it ends. Write results below ${{{{ output }}}}."
+        elif named.resolve() in left_out and named.is_dir() and any(named.iterdir()):
+            yield f"each run starts without {named}. If the program reads it, add --input {named.name}={named}."
+        elif is_within(named, f"{recipe.workdir}/~"):
+            tail = os.path.relpath(named, recipe.workdir)
+            yield f"a config names {tail}, but a run has a home of its own. Write the path in full."
     for name, value in recipe.env.items():
         if value.startswith("$") and "/" in value and not value.startswith(("${{", "$(")):
-            reporter.warn(
+            yield (
                 f"{name} is set to the text {value}, as no shell expands it. "
                 "Declare the folder under `mounts`, and write ${{ its_name }}."
             )

@@ -15,7 +15,6 @@ from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
 from runpack.runs.record import LIVE_STATES, Record, State
-from runpack.workflows import results
 
 Verdict = tuple[State, str | None]
 
@@ -175,7 +174,8 @@ def _from_traces(run: Run, history: History) -> Verdict:
 
 def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[str, Any]:
     attempt = history.attempts[-1].number if history.attempts else 0
-    failure = reports.failure(run.folder, attempt, history.step) if state == "failed" and history.step else None
+    has_failed = state in ("failed", "timeout")  # a rank may have crashed while it saved
+    failure = reports.failure(run.folder, attempt, history.step) if has_failed and history.step else None
     if failure and not cause:
         cause = causes.diagnose(failure, run.record)[0]
     if state == "failed" and not cause and re.search(r"oom[-_]kill|Out Of Memory", logs.ending(run.folder.log)):
@@ -190,7 +190,11 @@ def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[
         "attempts": tuple(history.attempts),
         "events_seen": history.size,
     }
-    return facts if state in LIVE_STATES else facts | results.collect(run, attempt)
+    if state in LIVE_STATES:
+        return facts
+    from runpack.workflows import results  # needed once in a run's life, and slow to load
+
+    return facts | results.collect(run, attempt)
 
 
 def _saved(run: Run, facts: dict[str, Any]) -> Run:

@@ -25,6 +25,7 @@ from runpack.workflows.prepare import Prepared, prepare
 from runpack.workflows.run import admit
 
 _TURN_SECONDS = 30
+_FOR_ONE_SUBMISSION = ("--hold", "--begin", "--deadline", "--dependency")
 
 
 def resume(
@@ -98,8 +99,9 @@ def _due(run: Run, repeat: bool) -> tuple[Run, dict[int, Run]]:
 def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags:
     """The run's own flags, with its shape pinned, since its checkpoints may depend on it."""
     record, old = run.record, run.record.flags
+    lasting = (option for option in old.resources.sbatch if option.partition("=")[0] not in _FOR_ONE_SUBMISSION)
     resources = merge(old.resources, Resources(**dict(record.shape)), changes)
-    resources = resources.model_copy(update={"sbatch": old.resources.sbatch + changes.sbatch})
+    resources = resources.model_copy(update={"sbatch": (*lasting, *changes.sbatch)})
     return old.model_copy(
         update={
             "resources": resources,

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import glob
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runpack.bundle.paths import FrozenFile, HostPath, Kind
+from runpack.bundle.paths import FrozenFile, HostPath
 from runpack.bundle.store import Store
 from runpack.capture import kinds, mentions, paths
 from runpack.capture.code import FrozenCode, find_root, freeze_code
@@ -16,82 +15,18 @@ from runpack.capture.git import holds_home
 from runpack.capture.secrets import Scanner
 from runpack.errors import RunpackError
 from runpack.files import is_within
-from runpack.plan.render import Facts, render, sweep_points
-from runpack.recipe import hostpath, launch_line
+from runpack.recipe import hostpath
 from runpack.recipe.draft import Draft
-from runpack.recipe.frozen import Recipe
 from runpack.report import Reporter
-from runpack.runs.record import Shape
-
-_DECLARING_KEYS: dict[str, Kind] = {"inputs": "input", "outputs": "output", "mounts": "mount"}
-
-
-@dataclass(frozen=True)
-class Mentions:
-    """What a recipe names, over all of its steps and points."""
-
-    paths: list[Path]
-    scripts: list[Path]
-    import_folders: list[Path]
+from runpack.workflows.named_paths import Mentions
 
 
 @dataclass
 class Survey:
     code: FrozenCode
     paths: list[HostPath]
+    named: Sequence[Path]
     files: dict[Path, FrozenFile] = field(default_factory=dict)
-
-
-def declared_paths(draft: Draft) -> list[HostPath]:
-    found = []
-    for key, kind in _DECLARING_KEYS.items():
-        for name, text in getattr(draft.written, key).items():
-            path, where = draft.path(text, key, name), draft.document.where(key, name)
-            if kind == "input" and not os.path.exists(path):
-                raise RunpackError(f"{where}: {path} does not exist", "Correct the path, or fetch the data first.")
-            if kind == "output" and os.path.isfile(path):
-                raise RunpackError(f"{where}: {path} is a file", "An output is a folder; name the one that holds it.")
-            if paths.is_system(path):
-                raise RunpackError(f"{where}: {path} belongs to the image, so nothing can be mounted there")
-            found.append(paths.describe(path, name, kind))
-    for first in found:
-        if twin := next((other for other in found if other.source == first.source and other is not first), None):
-            raise RunpackError(f'"{first.name}" and "{twin.name}" are both {first.path}', "Declare it once.")
-    return found
-
-
-def find_mentions(recipe: Recipe, declared: Sequence[HostPath]) -> Mentions:
-    """Renders the recipe as a run would, which also finds mistakes in its templates."""
-    workdir, wish = Path(recipe.workdir), recipe.resources
-    words: dict[str, None] = {}
-    texts: dict[str, None] = {}
-    scripts: dict[str, None] = {}
-    imports: dict[str, None] = {}
-
-    def noting_glob(pattern: str) -> list[str]:
-        words[mentions.fixed_part(pattern)] = None
-        return sorted(glob.glob(pattern, root_dir=workdir, recursive=True)) or [pattern]
-
-    gpus = wish.gpus_per_node or 0
-    shape = Shape(nodes=wish.nodes or 1, gpus_per_node=gpus, procs_per_node=wish.procs_per_node or gpus or 1)
-    facts = Facts("00000000", shape, 86400, {path.name: path.path for path in declared}, noting_glob)
-    # A step that is skipped by default may be asked for later.
-    steps = [*recipe.steps, *(step.model_copy(update={"when": None}) for step in recipe.steps if step.when)]
-    for point in sweep_points(recipe, {}):
-        rendered = render(recipe, steps, facts, point, {})
-        texts.update(dict.fromkeys(rendered.configs.values()))
-        for step in rendered.steps:
-            env = dict(step.env)
-            imports.update(dict.fromkeys(filter(None, env.pop("PYTHONPATH", "").split(":"))))
-            words.update(dict.fromkeys([*step.command, *step.launcher_options, *env.values()]))
-            if script := launch_line.script_of(step.command):
-                scripts[script] = None
-    named = [*mentions.in_words(words, workdir), *(p for t in texts for p in mentions.in_config(t, workdir))]
-    return Mentions(
-        paths=mentions.through_configs(named, workdir),
-        scripts=[hostpath.absolute(script, workdir) for script in scripts if "\0" not in script],
-        import_folders=[hostpath.absolute(folder, workdir) for folder in imports if "\0" not in folder],
-    )
 
 
 @dataclass(frozen=True)
@@ -118,7 +53,7 @@ class Surveyor:
 
     def sort_paths(self, code: FrozenCode, image_folders: Sequence[str], uses_hydra: bool) -> Survey:
         points = [point for root in code.roots for point in root.mount_points]
-        survey = Survey(code, [self._redescribed(path, code) for path in self.declared])
+        survey = Survey(code, [self._redescribed(path, code) for path in self.declared], self.named.paths)
         for declared in survey.paths:
             if declared.source in points:
                 raise RunpackError(
@@ -129,21 +64,19 @@ class Surveyor:
             required = any(is_within(named, os.path.realpath(path)) for named in needed)
             self._mount(survey, path, required)
 
-        hinted = self._named_by_hydra() if uses_hydra else []
-        for path, required in (
-            *((path, True) for path in self.named.paths),
-            *((path, False) for path in (*map(_link_target, code.outside_links), *hinted)),
-        ):
-            if paths.is_system(path) or any(is_within(path, folder) for folder in image_folders):
-                continue
-            if any(
-                is_within(path, known.path) for known in survey.paths if known.kind != "missing" and not known.prefix
-            ):
-                continue
-            if not any(is_within(path, point) for point in points):
-                self._outside_code(survey, path, required)
-            elif _is_in_left_out_folder(path, code):
-                self._mount(survey, path, required)  # such as checkpoints/best.pt, which the run is to read
+        hinted = [*map(_link_target, code.outside_links), *(self._named_by_hydra() if uses_hydra else [])]
+        wanted = dict.fromkeys(hinted, False) | dict.fromkeys(self.named.paths, True)
+        on_host = [p for p in wanted if not paths.is_system(p) and not any(is_within(p, f) for f in image_folders)]
+        outside = [path for path in on_host if not any(is_within(path, point) for point in points)]
+        for path in on_host:
+            if _is_in_left_out_folder(path, code) and not _holder(survey, path, inside=points):
+                self._mount(survey, path, wanted[path])  # such as checkpoints/best.pt, which the run is to read
+        loose = [path for path in outside if self._is_loose_code(path) and not _holder(survey, path)]
+        survey.files.update({path: self._frozen_file(path) for path in loose})
+        rest = [path for path in outside if path not in survey.files and str(path) not in paths.PRIVATE_FOLDERS]
+        for path in paths.outermost_first(rest):  # so that moving a folder moves all that is named in it
+            if not _holder(survey, path):
+                self._mount(survey, path, any(wanted[named] and is_within(named, path) for named in rest))
         return survey
 
     def _roots(self) -> list[Path]:
@@ -156,8 +89,9 @@ class Surveyor:
         roots += [*self.installed_sources, *importable]
         for script in self.named.scripts:
             known = any(is_within(script.resolve(), root.resolve()) for root in roots)
-            if script.is_file() and not known and not self._in_image(script) and not holds_home(script.parent):
-                roots.append(_root_as_named(script.parent))
+            folder = script.resolve().parent if script.is_symlink() else script.parent  # where Python imports from
+            if script.is_file() and not known and not self._in_image(script) and not holds_home(folder):
+                roots.append(_root_as_named(folder))
         return roots
 
     def _freeze(self, roots: Sequence[Path]) -> FrozenCode:
@@ -178,24 +112,25 @@ class Surveyor:
 
     def _is_code_folder(self, path: Path) -> bool:
         declared = any(is_within(os.path.realpath(path), known.source) for known in self.declared)
-        return kinds.is_python_project(str(path)) and not (declared or self._in_image(path) or holds_home(path))
+        is_code = kinds.is_python_project(str(path)) or kinds.is_flat_code_folder(path)
+        return is_code and not (declared or self._in_image(path) or holds_home(path))
 
     def _named_by_hydra(self) -> Iterator[Path]:
         workdir = self.draft.workdir
         configs = mentions.hydra_configs([workdir, *(script.parent for script in self.named.scripts)])
         return (path for path in mentions.through_configs(configs, workdir) if os.path.isdir(path.parent))
 
-    def _outside_code(self, survey: Survey, path: Path, required: bool) -> None:
+    def _is_loose_code(self, path: Path) -> bool:
         is_code = kinds.is_small_config(path) or (os.path.isfile(path) and kinds.is_source(path.name))
-        if is_code and not kinds.is_credential_file(path):
-            self.scanner.scan_file(path)
-            survey.files[path] = FrozenFile(
-                blob=self.store.add(path.read_bytes()),
-                mount_points=tuple(dict.fromkeys([os.path.realpath(path), str(path)])),
-                executable=os.access(path, os.X_OK),
-            )
-        elif path not in (Path("/tmp"), Path("/var/tmp")):  # each job has its own
-            self._mount(survey, path, required)
+        return is_code and not kinds.is_credential_file(path)
+
+    def _frozen_file(self, path: Path) -> FrozenFile:
+        self.scanner.scan_file(path)
+        return FrozenFile(
+            blob=self.store.add(path.read_bytes()),
+            mount_points=tuple(dict.fromkeys([os.path.realpath(path), str(path)])),
+            executable=os.access(path, os.X_OK),
+        )
 
     def _mount(self, survey: Survey, path: Path, required: bool) -> None:
         if not any(known.path == str(path) for known in survey.paths):
@@ -211,6 +146,13 @@ class Surveyor:
 def _root_as_named(folder: Path) -> Path:
     root = find_root(folder)
     return next((name for name in (folder, *folder.parents) if name.resolve() == root), root)
+
+
+def _holder(survey: Survey, path: Path, inside: Sequence[str] = ("/",)) -> HostPath | None:
+    """The mount through which a run already sees `path`."""
+    whole = (known for known in survey.paths if known.kind not in ("missing", "prefix", "absent"))
+    near = (known for known in whole if any(is_within(known.path, folder) for folder in inside))
+    return next((known for known in near if is_within(path, known.path)), None)
 
 
 def _link_target(link: Path) -> Path:

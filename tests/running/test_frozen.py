@@ -163,3 +163,17 @@ def test_shell_opens_the_frozen_environment_with_the_bundles_paths(lab):
     assert (typed.stdout, typed.returncode) == ("frozenrows", 7)
     assert given.stdout == f"{lab.user.env['VIRTUAL_ENV']} ${{{{ x }}}}\n"
     assert "is not on this machine" in given.stderr
+
+
+def test_code_behind_a_symlink_is_frozen_with_its_neighbours(lab):
+    user = lab.user
+    user.write(
+        "tools/main.py", "import sys; sys.path.append('.')\nimport helper, shared.u; print(helper.A, shared.u.B)"
+    )
+    user.write("tools/helper.py", "A = 'frozen'"), user.write("shared/u.py", "B = 'frozen'")
+    lab.project()
+    user.run("ln", "-s", "../tools/main.py", "../shared", ".", cwd=lab.root)
+    lab.build("--", "main.py")
+    user.write("tools/helper.py", "A = 'edited'"), user.write("shared/u.py", "B = 'edited'")
+
+    assert "frozen frozen" in lab.run().log

@@ -135,6 +135,8 @@ def test_from_continues_another_runs_outputs_with_new_code_and_leaves_them_uncha
     program = """
     for path in ("/runpack/output/log", "exp/log", "beside-the-code"):
         open(path, "a").write("{}")
+    import os
+    print("found a link") if os.path.islink("last") else os.symlink("beside-the-code", "last")
     """
     lab.project("command: main.py\noutputs: {exp: exp}", main=program.format("old ")).build()
     first = lab.run()
@@ -146,6 +148,7 @@ def test_from_continues_another_runs_outputs_with_new_code_and_leaves_them_uncha
     for path in ("output/log", "output/exp/log", "work/project/beside-the-code"):
         assert (first.folder / path).read_text() == "old "
         assert (second.folder / path).read_text() == "old new"
+    assert "found a link" in second.log
     assert second.status()["parent"] == first.status()["id"]
 
 
@@ -164,3 +167,51 @@ def test_a_step_cannot_swap_its_output_for_a_host_folder(lab):
 
     assert run.result.returncode != 0
     assert "private" not in run.log.split()
+
+
+def test_moving_a_folder_moves_the_files_that_are_named_inside_it(lab):
+    user = lab.user
+    user.write("old/rows", "old"), user.write("new/rows", "new")
+    lab.project(main="import sys; print('read', open(sys.argv[1]).read())")
+    lab.build("--", "main.py", user.dir / "old/rows", user.dir / "old")
+
+    assert "read new" in lab.run("--path", "old=new").log
+
+
+def test_a_checkpoint_in_the_checkout_that_only_the_runs_flags_name_is_mounted(lab):
+    lab.project(main=COPY, **{".gitignore": "outputs/\n"}).build("--", "main.py")
+    lab.user.write(lab.root / "outputs/best.pt", "weights")
+
+    assert (lab.run("--", "outputs/best.pt", "/runpack/output/copy").folder / "output/copy").read_text() == "weights"
+
+
+def test_a_list_of_files_becomes_their_folder_and_prose_or_a_stale_path_becomes_nothing(lab):
+    images = [str(lab.user.write(f"images/{number}.png", "")) for number in range(80)]
+    listing = {"images": images, "text": "see / and .. and /mnt or /media here", "default": "/home/alice/data"}
+    lab.project(**{"train.json": json.dumps(listing)}).build("--", "probe.py", "train.json")
+
+    paths = json.loads(lab.user.runpack("inspect", "--json", lab.bundle).stdout)["paths"]
+
+    assert [(path["source"], path["kind"]) for path in paths] == [
+        ("/home/alice/data", "absent"),
+        (f"{lab.user.dir}/images", "existing"),
+    ]
+
+
+def test_build_warns_where_a_run_will_not_see_what_its_author_may_expect(lab):
+    lab.user.write("other/tool.py", "")
+    lab.project(**{".gitignore": "checkpoints/\n", "config.yaml": "data: ~/data"})
+    lab.user.write(lab.root / "checkpoints/last.pt", "")
+
+    said = lab.build("--", "probe.py", "config.yaml", "checkpoints", "/tmp", "../other", "../new/deep").stderr
+
+    for warning in ("names ~/data", "starts without", "/tmp is private", "holds Python code", "a run sees all of"):
+        assert warning in said
+
+
+def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
+    lab.project().build("--", "bash", "-c", "echo weights > $(dirname /tmp/x)/model.pt; sleep 100 >/dev/null 2>&1 &")
+
+    log = lab.run().log
+
+    assert "removed with files such as model.pt" in log and "left sleep running" in log

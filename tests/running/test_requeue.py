@@ -142,3 +142,15 @@ def test_a_warning_that_would_come_at_the_start_is_refused(lab):
     lab.project(recipe("srun", "{before: 600}"), main="").build()
 
     assert "requeue.before is 600 s" in lab.refusal("--dry-run", "--time", "5")
+
+
+def test_a_crash_while_saving_is_shown(slurm_lab):
+    crashes = SAVES_ON_A_SIGNAL.replace('open("saved", "w").close()', 'raise OSError("the disk is full")')
+    slurm_lab.project(recipe("srun", "{limit: 0}"), main=crashes).build()
+    run = slurm_lab.submit()
+    run.await_log("attempt 0 is running", count=2)
+
+    warn_of_the_time_limit(run)
+
+    assert "the disk is full" in run.await_end()["failure"]["output"]
+    assert "may not have saved" in run.log

@@ -14,7 +14,7 @@ from runpack.image.host.tree import Tree
 
 # A large package gets its own layer, so that installing a small one repacks little. Each layer
 # adds about 20 ms to the start of a container.
-_LARGE_PACKAGE = 20_000_000
+_LARGE_PACKAGE = 10_000_000
 _MOST_PACKAGE_LAYERS = 12
 
 
