@@ -73,7 +73,10 @@ class Inside:
 
     def _replay(self, script: str) -> dict[str, str | None]:
         """What it changes. A value that looks secret is None."""
-        hint = f"`activate` names a script inside the image, for bash to source. Check that {script} works there."
+        hint = (
+            "`activate` is the path of a script inside the image, or bash commands that start with `source`. "
+            f"Check that this works there: {script}"
+        )
         replay = (SCRIPTS / "activate_in_image.sh").read_text()
         answer = self.run("bash", "-c", replay, "activate", script, hint=hint, timeout=_ACTIVATION_TIMEOUT)
         before, separator, after = answer.text.partition("\0\0")

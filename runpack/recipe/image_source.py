@@ -14,7 +14,7 @@ class ImageSource(Section):
     args: dict[Line, Text] = {}  # of a Dockerfile or a definition file
     context: Text | None = None  # where its relative paths start; by default its own folder
     overlay: Text | None = None
-    activate: Text | None = None  # a script inside the image
+    activate: Text | None = None  # a script inside the image, or commands that start with `source`
     requirements: Text | None = None
 
     @model_validator(mode="after")
