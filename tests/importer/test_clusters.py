@@ -25,9 +25,9 @@ def test_an_overlay_that_the_program_could_write_to_is_pointed_out(imported):
 @pytest.mark.parametrize(
     ("options", "activation"),
     [
-        ("", "source /ext3/env.sh; conda activate ml"),
-        ("", "source /opt/conda/bin/activate ml"),
-        ("", "source /opt/a/bin/activate; source /opt/b/bin/activate"),
+        ("", "conda activate ml"),
+        ("", "source /ext3/env.sh; conda activate $WHICH"),
+        ("", "source /ext3/env.sh; conda activate /lustre/me/ml"),
         ("", "source /lustre/me/venv/bin/activate"),
         ("-B /lustre/me/venv:/venv", "source /venv/bin/activate"),
     ],
@@ -35,6 +35,39 @@ def test_an_overlay_that_the_program_could_write_to_is_pointed_out(imported):
 def test_an_activation_that_the_image_key_cannot_replay_stops_the_build(imported, options, activation):
     result = imported(f"apptainer exec {options} docker://x bash -c '{activation}; python t.py'")
     assert "env.PATH" in result.notes("required")[1]
+
+
+@pytest.mark.parametrize(
+    ("activation", "carried"),
+    [
+        (". /ext3/env.sh; E=ml; conda activate $E", "source /ext3/env.sh && conda activate ml"),
+        ('source /opt/conda/bin/activate "a b"', "source /opt/conda/bin/activate 'a b'"),
+        ("source /opt/conda.sh; source activate ml", "source /opt/conda.sh && source activate ml"),
+    ],
+)
+def test_what_follows_the_activation_script_goes_with_it(imported, activation, carried):
+    result = imported(f"apptainer exec docker://x bash -c '{activation}; python t.py'")
+    assert result.draft().written.image.activate == carried
+    assert not result.notes("required")
+
+
+def test_the_tmp_of_the_node_under_another_name_is_the_tmp_of_the_run(imported):
+    result = imported("apptainer exec -B $SLURM_TMPDIR:/local docker://x python t.py /local/a /locality")
+    assert "python t.py ${{ tmp }}/a /locality" in result.text
+    assert "/local became $TMPDIR" in result.notes("todo")[1]
+    assert not result.notes("required")
+
+
+@pytest.mark.parametrize("value", ["$(scontrol show hostnames)", "$SLURM_JOB_NODELIST"])
+def test_a_wrapper_that_was_given_the_list_of_nodes_is_told_what_to_read_instead(imported, value):
+    result = imported(f"#SBATCH -N 2\nexport HOSTS={value} N=$(scontrol show hostnames | wc -w)\nsrun sh node.sh")
+    assert "use NODE_RANK" in result.notes("required")[2]
+    assert result.draft().written.env == {"N": "${{ nodes }}"}
+
+
+def test_a_wrapper_that_starts_its_own_ranks_keeps_the_rank_it_was_given(imported):
+    result = imported("#SBATCH -N 2 --gres=gpu:2\nsrun bash -c 'RANK=$SLURM_PROCID bash node.sh'")
+    assert result.draft().written.env == {"RANK": "${{ node_rank }}"}
 
 
 def test_steps_with_different_environments_in_one_image_stop_the_build(imported):

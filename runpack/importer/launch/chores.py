@@ -28,6 +28,7 @@ _ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch wget
 _ENVIRONMENT = frozenset(
     "activate conda deactivate mamba micromamba pip pip3 pyenv spack uv venv virtualenv workon".split()
 )
+_IN_PLACE = re.compile(r"-[Enr]*i|--in-place")
 _ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
 _HOLDS_PYTHON = re.compile(r"(conda|mamba|miniforge|mambaforge|venv)\d*/(envs/[^/]+/)?(conda)?bin/?$")
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
@@ -53,6 +54,7 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
     if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
         words = words[2:]
     program, is_before = posixpath.basename(words[0]), not shell.trace.launches
+    prepares = program in _PREPARING or (program == "sed" and any(map(_IN_PLACE.match, words)))
     if program == "sbatch" and (header or not is_before or shell.state.name in words):
         shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
     elif program in _DRIVERS:
@@ -74,9 +76,13 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
     elif program in ("trap", "scontrol", "scancel"):
         if "show" not in words:
             shell.note(line, "todo", f"`{program}` is left out. To go on after the time limit, use `requeue`.")
-    elif is_before and (program in _PREPARING or (program == "sed" and "-i" in words)):
+    elif program in ("ulimit", "umask") and any(not word.startswith("-") for word in words[1:]):
+        shell.note(line, "todo", f"`{program}` is left out. If the program needs it, add it to the site's `setup`.")
+    elif not is_before and program in _PREPARING and any("$tmp" in shell.symbols.shown(word) for word in words):
+        shell.note(line, "required", f"`{program}` is left out, and the node's tmp ends with the job. Make it a step.")
+    elif is_before and prepares:
         shell.note(line, "required", f"`{program}` is left out. If the program needs its result, make it a step.")
-    elif program in _ON_THE_SIDE or program in _PREPARING:
+    elif program in _ON_THE_SIDE or prepares or (program == "find" and {"-delete", "-exec"} & set(words)):
         shell.note(line, "todo", f"`{program}` is left out. Add it as a step if it matters.")
     elif program in _LOOKING or program in _ASKING or words[1:] in (["--version"], ["-V"]) or _is_probe(words, call):
         shell.note(line, "dropped", program)
@@ -133,4 +139,7 @@ def put_ahead_on_path(shell: Shell, line: int) -> None:
 
 
 def note_environment(shell: Shell, name: str, line: int) -> None:
-    shell.note(line, "todo", f"Activate this environment before `runpack build`, which freezes it: {name}")
+    advice = f"Activate this environment before `runpack build`, which freezes it: {name}"
+    if shell.trace.launches and all(note.text != advice for note in shell.trace.notes):
+        shell.note(line, "required", f"The script changes to the environment {name}, but steps share one.")
+    shell.note(line, "todo", advice)

@@ -83,14 +83,23 @@ def _overlay(shell: Shell, options: list[tuple[str, str | None]], line: int) -> 
 
 
 def activated(shell: Shell, container: Container, call: Call) -> Container | None:
-    """The container after `source SCRIPT`. None unless `image.activate` can stand for this command."""
-    words = [shell.symbols.filled(word) for word in call.words]
-    if len(words) != 2 or words[0] not in ("source", ".") or container.activate not in (None, script := words[1]):
+    """The container after `source SCRIPT` or `conda activate`. None unless `image.activate` can replay the command."""
+    words = tuple(shell.symbols.filled(word) for word in call.words)
+    if len(words) < 2 or shell.symbols.known("".join(words)) is None:
         return None
-    targets = (bind.split(":")[:2][-1] for bind in container.binds)
-    if not _OF_THE_IMAGE.fullmatch(script) or any(is_within(script, target) for target in targets):
+    words = ("source" if words[0] == "." else words[0], *words[1:])
+    is_script = words[0] == "source" and "/" in words[1]
+    # These are found only through what an earlier script has set up.
+    is_sequel = words[0] in ("source", "conda", "mamba", "micromamba") and words[1] == "activate"
+    if not is_script and not (is_sequel and container.activation):
         return None
-    return None if script.endswith(("/conda.sh", "/mamba.sh")) else replace(container, activate=script)
+    targets = [bind.split(":")[:2][-1] for bind in container.binds]
+    for path in (word for word in words if "/" in word):
+        if not _OF_THE_IMAGE.fullmatch(path) or any(is_within(path, target) for target in targets):
+            return None
+    shell.symbols.pin("".join(call.words), 0)
+    is_repeated = container.activation[-1:] == (words,)
+    return container if is_repeated else replace(container, activation=(*container.activation, words))
 
 
 def of_slurm(shell: Shell, options: Options, line: int) -> Container | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shlex
 from dataclasses import dataclass, field
 
 from runpack.importer.counts import Counts
@@ -20,7 +21,15 @@ class Container:
     line: int
     binds: tuple[str, ...] = ()
     overlay: str | None = None
-    activate: str | None = None  # a script of the image, sourced before the program
+    activation: tuple[tuple[str, ...], ...] = ()  # the commands that set up its environment; the first is `source`
+
+    @property
+    def activate(self) -> str:
+        """As `image.activate` takes it."""
+        match self.activation:
+            case [[_, script]]:
+                return script
+        return " && ".join(map(shlex.join, self.activation))
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from runpack.recipe import launch_line
 
 _KNOWN_OUTPUTS = {
     r"scontrol show hostnames?[^|]*\|\s*head (-n ?|-)1\W*$": "master_addr",
-    r"scontrol show hostnames?[^|]*\|\s*wc -l\W*$": "nodes",
+    r"scontrol show hostnames?[^|]*\|\s*wc -[lw]\W*$": "nodes",
     r"nvidia-smi (-L|--list-gpus)\s*\|\s*wc -l\W*$|torch\.cuda\.device_count": "gpus_per_node",
 }
 _ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
@@ -84,7 +84,8 @@ class Job:
     def run(self, shell: Shell, call: Call) -> Status:
         program = posixpath.basename(shell.symbols.filled(call.words[0]))
         if length := starters.wrapper_length(shell, call):
-            return self._child(shell, call, call.words[length:], self._placement)
+            state = starters.state_inside(shell, call.words[:length])
+            return shell.in_child(state, lambda: self._child(shell, call, call.words[length:], self._placement))
         if program == "srun":
             return self._srun(shell, call)
         if program in ("mpirun", "mpiexec"):
@@ -132,6 +133,8 @@ class Job:
                 shell.state.exported = {name: at for name, at in shell.state.exported.items() if name in names}
             for setting in exports if "export" in options else ():
                 containers.export(shell, setting, line)
+            if folder := options.get("chdir"):
+                builtins.change_folder(shell, folder)
             container = containers.of_slurm(shell, options, line) or self._placement.container
             tasks = counts.of_step(self._header.options, numbers)
             if words and re.fullmatch(r"[\w.-]+\.sh", words[0]) and not shutil.which(words[0]):

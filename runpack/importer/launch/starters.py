@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -9,7 +10,7 @@ from runpack.importer import header
 from runpack.importer.launch import containers
 from runpack.importer.options import Dialect
 from runpack.importer.shell.machine import Shell
-from runpack.importer.shell.state import Call
+from runpack.importer.shell.state import Call, State
 from runpack.recipe import launch_line, sbatch
 
 _SRUN_SWITCHES = header.SWITCHES - {"wait"} | set(
@@ -47,6 +48,15 @@ def wrapper_length(shell: Shell, call: Call) -> int:
         shell.note(call.line, "todo", f"The command in ${symbol.name} is not known, and is left out.")
         return 1
     return 0
+
+
+def state_inside(shell: Shell, wrapper: Sequence[str]) -> State:
+    """Without the variables that `env -u` removes."""
+    state = shell.state.copy()
+    for flag, name in itertools.pairwise(map(shell.symbols.filled, wrapper)):
+        if flag == "-u":
+            state.exported.pop(name, None)
+    return state
 
 
 def take_srun_options(shell: Shell, words: list[str], line: int) -> sbatch.Options:

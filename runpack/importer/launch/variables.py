@@ -68,6 +68,9 @@ class Variables:
         symbols = self._symbols
         known = symbols.known(value)
         if value and _ADDRESS.fullmatch(name):
+            if MARK.search(value := symbols.filled(value)) and (suffix := MARK.sub("", value)):
+                why = f"{name} loses its {suffix!r}, which may have chosen a network: runpack finds the address itself."
+                return symbols.mark(Symbol("builtin", "master_addr", line=line, why=why))
             return symbols.mark(Symbol("builtin", "master_addr"))
         if value and _PORT.fullmatch(name):
             if known and counts.number(known):

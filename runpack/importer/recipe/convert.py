@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import posixpath
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +17,14 @@ from runpack.importer.recipe.resources import Keys
 from runpack.importer.recipe.steps import Step
 from runpack.importer.recipe.templates import Templates, free_name
 from runpack.importer.recipe.yamltext import Missing
-from runpack.importer.remarks import Note, Notes, Refusal
+from runpack.importer.remarks import BadSyntax, Note, Notes, Refusal
 from runpack.importer.script import Ending, Script
 from runpack.recipe.launch_line import parse
 from runpack.report import counted
 
 MAX_STEPS = 100
+_FAILURES_TRIED = 4  # each costs a pass through the script
+_LOG = re.compile(r"(?i)(?<![a-z])log|\.(out|err|sh)$")  # or a script that was followed
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
     symbols = script.symbols
     notes = Notes(note for ending in endings for note in ending.trace.notes)
     places = Places(symbols, symbols.filled(script.variables.submit_folder), recipe_folder, notes)
-    launches = [places.with_code_in_place(launch) for ending in endings for launch in ending.trace.launches]
+    launches = [places.with_own_names(launch) for ending in endings for launch in ending.trace.launches]
     if not launches:
         raise Refusal(
             endings[0].line,
@@ -59,6 +62,7 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
     templates = Templates(symbols, counts, names, axes or {name: name for name in grid}, notes)
     work, env = _work(folded, templates)
     templates.note_fixed_counts()
+    _note_fallbacks(script, endings[0], notes)
     asked, site = resources.sort(script, launches, counts, notes)
     paths, site_paths = places.binds(launches, templates.mounts, [*templates.params, *grid])
     name = script.header.options.get("job-name") or script.path.stem
@@ -94,6 +98,11 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
         if file.is_heredoc and not any(launch.names(path) for launch in launches):
             shown = script.symbols.shown(path)
             notes.say(file.line, "required", f"{shown} is written, but no command names it. It is left out.")
+    configs = {path for launch in launches for path in launch.files if launch.names(path)}
+    for path, file in ending.trace.files.items():
+        shown = script.symbols.shown(path)
+        if file.text and not file.is_heredoc and not _LOG.search(shown) and path not in configs:
+            notes.say(file.line, "todo", f"{shown} is no longer written. If it is needed, let a step write it.")
     texts = "\0".join(
         {text for each in launches for text in (*each.words, *each.env.values())} - set(ending.trace.files)
     )
@@ -112,6 +121,18 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
     for launch in launches[:-1]:
         if launch.in_background and not launch.turns:
             notes.say(launch.line, "required", "This ran in the background. As a step, it has to end before the next.")
+
+
+def _note_fallbacks(script: Script, ending: Ending, notes: Notes) -> None:
+    """Looks for a program that starts, or starts again, only after another has failed."""
+    usual = Counter(launch.site for launch in ending.trace.launches)
+    for site in list(usual)[-_FAILURES_TRIED:]:
+        try:
+            falls_back = bool(Counter(each.site for each in script.follow(failing=site).trace.launches) - usual)
+        except (Refusal, BadSyntax):  # it tries for ever, or does what cannot be followed
+            falls_back = True
+        if falls_back:
+            notes.say(site[-1], "todo", "The script tries something else, or again, if this fails. A run stops.")
 
 
 def _work(folded: Sequence[Step], templates: Templates) -> tuple[Keys, dict[str, str]]:

@@ -18,6 +18,8 @@ from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.symbols import MARK, Symbols
 
+_PRIVATE = ("/tmp", "/var/tmp")  # each job has its own
+
 
 @dataclass(frozen=True)
 class Places:
@@ -26,14 +28,20 @@ class Places:
     recipe_folder: Path
     notes: Notes
 
-    def with_code_in_place(self, launch: Launch) -> Launch:
-        """`-B $PWD:/workspace` renames the code. A bundle has it under its own name."""
+    def with_own_names(self, launch: Launch) -> Launch:
+        """`-B $PWD:/workspace` renames the code, and `-B $TMPDIR:/local` the tmp. A run has each under its own name."""
         if not (container := launch.placement.container):
             return launch
         binds = []
         for bind in container.binds:
             source, target, _ = self._parts(bind)
             holds_code = is_within(self.submit_folder, source) or is_within(self.symbols.filled(launch.folder), target)
+            if self.symbols.shown(source).split("/")[0] == "$tmp" and target not in _PRIVATE:
+                if source != target:
+                    old, new = self.symbols.shown(target), self.symbols.shown(source).replace("$tmp", "$TMPDIR", 1)
+                    self.notes.say(container.line, "todo", f"{old} became {new}. Check that no code or file names it.")
+                launch = self._moved(launch, target, source)
+                continue
             if source != target and holds_code:
                 shown = map(self.symbols.shown, (source, target))
                 self.notes.say(container.line, "todo", "The code is at {}, no longer at {}.".format(*shown))
@@ -85,7 +93,10 @@ class Places:
         for bind, line in by_target.values():
             source, target, options = self._parts(bind)
             outside, inside = (self._host_path(path, line, "a bind") for path in (source, target))
-            if source in folders or target in ("/tmp", "/var/tmp"):
+            if target in _PRIVATE and source != target and not self.symbols.shown(source).startswith("$tmp"):
+                shown = self.symbols.shown(source)
+                self.notes.say(line, "todo", f"{target} is no longer {shown}: it starts empty, and ends with the job.")
+            elif source in folders or target in _PRIVATE:
                 self.notes.say(line, "dropped", f"the bind of {self.symbols.shown(source)}: a run has its own")
             elif "image-src" in options or not isinstance(outside, str) or not isinstance(inside, str):
                 self.notes.say(line, "required", f"The bind {self.symbols.shown(bind)} is left out; add it to mounts.")

@@ -10,13 +10,15 @@ from runpack.capture.secrets import looks_secret
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.launch.found import Launch, mention_of
 from runpack.importer.recipe.shape import Shape, launcher_of
-from runpack.importer.remarks import Notes
+from runpack.importer.remarks import Notes, Topic
 from runpack.importer.shell.state import Turn
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
 from runpack.recipe.launch_line import LaunchLine, script_of, script_position
 
 _ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NODE", "PROCS_PER_NODE")
-_SET_FOR_RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE", "RANK", "LOCAL_RANK")
+_SIZES, _RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE"), ("RANK", "LOCAL_RANK")
+_SET_BY_LAUNCHER = {"single": (), "node": _SIZES}  # every other sets the ranks too
+_INSTEAD_OF_NODES = "Where it is read, use NODE_RANK, NNODES, MASTER_ADDR or SLURM_JOB_NODELIST, which each task has."
 _CHOOSES_GPUS = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
 _SET_BY_SLURM = re.compile(rf"(SLURM|SRUN|SBATCH|SALLOC)_|{_CHOOSES_GPUS.pattern}$")
 _HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
@@ -106,9 +108,14 @@ def _variables(
     env, secrets = {}, []
     for name, value in launch.env.items():
         line, symbol = launch.env_lines[name], symbols.lone(value)
-        if _CHOOSES_GPUS.fullmatch(name) and symbols.filled(value).count(",") + 1 != shape.gpus_per_node:
+        is_supplied = name in (*_ALWAYS_SET, *_SET_BY_LAUNCHER.get(launcher, _SIZES + _RANKS))
+        if _CHOOSES_GPUS.fullmatch(name) and _count_of_gpus(symbols.filled(value)) != shape.gpus_per_node:
             notes.say(line, "todo", f"{name} is left out: the program sees all the GPUs that `resources` asks for.")
-        elif name in _ALWAYS_SET or (name in _SET_FOR_RANKS and launcher != "single") or _SET_BY_SLURM.match(name):
+        elif name == "SLURM_JOB_NAME" and symbols.known(value) in ("bash", "interactive"):
+            notes.say(line, "todo", f"{name} is left out. Lightning will notice Slurm, unless the program sets it.")
+        elif is_supplied and symbol and symbol.kind == "builtin" and symbol.why:
+            notes.say(line, "todo", symbol.why)
+        elif is_supplied or _SET_BY_SLURM.match(name):
             meaning = name.lower() if name in ("WORLD_SIZE", "GPUS_PER_NODE") else "nodes" * (name == "NNODES")
             if meaning and not launch.parsed.launcher and symbols.known(value) not in (None, str(shape.value(meaning))):
                 notes.say(line, "todo", f"{name} was {symbols.known(value)}, but will follow `resources`.")
@@ -125,7 +132,9 @@ def _variables(
         elif name in launch.read and _HOLDS_A_COMMAND.fullmatch(name) and len(value.split()) > 1:
             notes.say(line, "dropped", f"{name}, which only carried the command")
         elif _is_about_nodes(value, symbols):
-            notes.say(line, "todo", f"{name} is left out: it was worked out from the list of nodes.")
+            # A shell script, unlike a Python program, hardly gets such a variable by accident.
+            topic: Topic = "required" if (script_of(launch.parsed.command) or "").endswith("sh") else "todo"
+            notes.say(line, topic, f"{name} is left out, as it comes from the list of nodes. {_INSTEAD_OF_NODES}")
         else:
             if name in ("PATH", "LD_LIBRARY_PATH") and f"${name}:/" in symbols.shown(value):
                 notes.say(line, "todo", f"What was added to the end of {name} now comes first, and may hide the rest.")
@@ -134,7 +143,11 @@ def _variables(
 
 
 def _is_about_nodes(value: str, symbols: Symbols) -> bool:
-    return any("$(scontrol" in symbols[mark].why for mark in symbols.leaves(value))
+    return any(re.search(r"\$\(scontrol|_NODELIST", symbols[mark].why) for mark in symbols.leaves(value))
+
+
+def _count_of_gpus(visible: str) -> int:
+    return 0 if visible in ("", "-1") else visible.count(",") + 1
 
 
 def _without_own_old_value(name: str, value: str, symbols: Symbols) -> str:

@@ -122,6 +122,8 @@ def _unset(shell: Shell, call: Call) -> Status:
         items = {key: value for key, value in shell.array(array, call.line).items() if key != index}
         shell.state.variables[array] = items if index else None
         shell.state.exported.pop(name, None)
+        if array.startswith("SLURM_") and not re.match("SLURM_(EXPORT_ENV|MEM_PER|CPU_BIND|TRES_PER)", array):
+            shell.note(call.line, "todo", f"{array} is unset here, but the program will see it.")
     return 0
 
 

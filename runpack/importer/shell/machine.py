@@ -188,6 +188,8 @@ class Shell:
             return
         if appends and (old := self.trace.files.get(path)):
             file = File(old.text + file.text, old.line, old.is_heredoc or file.is_heredoc)
+        elif appends and file.text:
+            file = File(self.content_of(path, file.line) + file.text, file.line, file.is_heredoc)
         self.spend(file.line, len(file.text))
         self.trace.files[path] = file
 
