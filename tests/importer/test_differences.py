@@ -16,6 +16,8 @@ import pytest
         ("python a.py; sed -i.old s/a/b/ c.yaml; python b.py", "todo", "`sed` is left out"),
         ("python t.py $TMPDIR/out; cp -r $TMPDIR/out .", "required", "tmp ends with the job"),
         ("conda activate a; python a.py; conda activate b; python b.py", "required", "the environment b"),
+        ("export WANDB_API_KEY=${WANDB_API_KEY:-}; python t.py", "todo", "move it from env to `secrets`"),
+        ("#SBATCH --environment=ml\npython t.py", "required", "name it under `image`"),
         ("unset SLURM_NTASKS; python t.py", "todo", "the program will see it"),
         ("export SLURM_JOB_NAME=bash; python t.py", "todo", "Lightning"),
         ("CUDA_VISIBLE_DEVICES= python t.py", "todo", "sees all the GPUs"),
@@ -31,6 +33,12 @@ def test_a_difference_is_named_at_its_line(imported, script, topic, words):
 def test_what_changes_nothing_leaves_nothing_to_do(imported, script):
     result = imported(script)
     assert not result.notes("todo") and not result.notes("required")
+
+
+def test_an_environment_that_is_only_put_on_the_path_is_the_one_to_freeze(imported):
+    result = imported("export PATH=/u/.conda/envs/ml/bin:$PATH\npython t.py")
+    assert result.notes("todo")[1].endswith("which freezes it: /u/.conda/envs/ml")
+    assert "PATH" not in result.recipe().env
 
 
 def test_a_variable_that_env_removes_does_not_reach_the_program(imported):

@@ -138,8 +138,17 @@ def put_ahead_on_path(shell: Shell, line: int) -> None:
         )
 
 
+def take_environment_from_path(shell: Shell) -> None:
+    """Putting an environment's bin folder on PATH is a way to activate it."""
+    folders = shell.symbols.shown(shell.state.environment().get("PATH", "")).partition("$PATH")[0].split(":")
+    if folder := next(filter(_HOLDS_PYTHON.search, folders), None):
+        line = shell.state.exported["PATH"]
+        note_environment(shell, posixpath.dirname(folder.rstrip("/")), line)
+        put_ahead_on_path(shell, line)
+
+
 def note_environment(shell: Shell, name: str, line: int) -> None:
     advice = f"Activate this environment before `runpack build`, which freezes it: {name}"
-    if shell.trace.launches and all(note.text != advice for note in shell.trace.notes):
+    if shell.trace.launches and not any(note.text.startswith(advice) for note in shell.trace.notes):
         shell.note(line, "required", f"The script changes to the environment {name}, but steps share one.")
     shell.note(line, "todo", advice)

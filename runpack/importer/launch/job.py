@@ -47,8 +47,8 @@ class Job:
             containers.export(shell, setting, lines.get("export", 0))
         if folder := options.get("chdir") or options.get("workdir"):
             builtins.change_folder(shell, folder)
-        if "container-image" in options:
-            self._placement = Placement(container=containers.of_slurm(shell, options, lines["container-image"]))
+        if key := next((key for key in ("container-image", "container-name", "environment") if key in options), None):
+            self._placement = Placement(container=containers.of_slurm(shell, options, lines[key]))
 
     def inherited(self, name: str, line: int) -> str | None:
         return self._variables.inherited(name, line, self._placement, self._array_task)
@@ -221,6 +221,8 @@ class Job:
             raise Refusal(line, symbols.shown(str(error)), "Change that, and import again.") from None
         if (program := _ENVIRONMENT_PROGRAM.fullmatch(symbols.shown(words[0]))) and not self._placement.container:
             chores.note_environment(shell, program[1], line)
+        elif not self._placement.container:
+            chores.take_environment_from_path(shell)
         state = shell.state
         copied = len(state.variables) + sum(map(len, words)) + sum(len(f.text) for f in shell.trace.files.values())
         shell.spend(line, 1000 + 5 * copied)

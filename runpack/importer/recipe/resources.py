@@ -26,7 +26,8 @@ _OF_THE_SITE = frozenset(
     "account partition qos constraint reservation exclude nodelist mail-type mail-user licenses prefer wckey".split()
 )
 _READ_ELSEWHERE = counts.OPTIONS | set(
-    "array chdir container-image container-mounts container-workdir export image job-name signal volume workdir".split()
+    "array chdir container-image container-mounts container-name container-workdir environment export image job-name "
+    "signal volume workdir".split()
 )
 _ABOUT_LOGS = ("output", "error", "open-mode")
 _SRUN_OPTIONS_OF_THE_SITE = ("mpi", "cpu-bind", "mem-bind", "distribution", "network", "hint", "gpu-bind")

@@ -138,6 +138,8 @@ def _variables(
         else:
             if name in ("PATH", "LD_LIBRARY_PATH") and f"${name}:/" in symbols.shown(value):
                 notes.say(line, "todo", f"What was added to the end of {name} now comes first, and may hide the rest.")
+            if not value and looks_secret(name):
+                notes.say(line, "todo", f"{name} is empty here. To pass on your own, move it from env to `secrets`.")
             env[name] = _without_own_old_value(name, value, symbols)
     return env, tuple(secrets)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -104,5 +105,5 @@ def _either(shell: Shell, name: str, values: list[Value | None], line: int) -> s
     shared = ""
     if all(isinstance(value, str) for value in values):
         shared = re.sub(r"\S*\Z", "", os.path.commonprefix([text + " " for text in texts]))  # noqa: RUF071
-    first, second = (" ".join(shell.symbols.shown(text[len(shared) :]).split())[:60] for text in texts)
+    first, second = (textwrap.shorten(shell.symbols.shown(text[len(shared) :]), 200) for text in texts)
     return shared + shell.symbols.unknown(line, f'"{first}" or "{second}", as the test on that line goes', name)
