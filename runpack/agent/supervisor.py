@@ -36,6 +36,7 @@ class Supervisor:
         self._handled: set[str] = set()
         self._received: list[int] = []
         self._timers: list[tuple[float, Callable[[], object]]] = []
+        self._is_warning_due = False
         self._child = 0
 
     def run(self, argv: list[str], env: dict[str, str]) -> int:
@@ -80,7 +81,8 @@ class Supervisor:
         if self._poll_interval:
             self._poll()
         while status is None or (flowing and time.monotonic() < give_up):
-            for ready in select.select([wake, *flowing], [], [], 0.25)[0]:
+            pause = min([0.25, *(moment - time.monotonic() for moment, _ in self._timers)])
+            for ready in select.select([wake, *flowing], [], [], max(pause, 0))[0]:
                 if ready == wake:
                     os.read(wake, 1024)
                 elif not flowing[ready].pump():
@@ -112,7 +114,11 @@ class Supervisor:
         assert self._poll_interval
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(layout.SIGNALS)):
-                self._handle(name)
+                if name != "warn":
+                    self._handle(name)
+                elif not self._is_warning_due:
+                    self._is_warning_due = True
+                    self._after(_until_all_have_seen(name, self._poll_interval), lambda: self._handle("warn"))
         self._after(self._poll_interval, self._poll)
 
     def _on_signal(self, number: int) -> None:
@@ -172,3 +178,13 @@ class Supervisor:
 
     def _after(self, seconds: float, action: Callable[[], object]) -> None:
         self._timers.append((time.monotonic() + seconds, action))
+
+
+def _until_all_have_seen(name: str, poll_interval: float) -> float:
+    """Tasks act at one moment by the clock, because a handler that saves often joins a collective."""
+    longest = poll_interval + 2
+    try:
+        with open(f"{layout.SIGNALS}/{name}") as file:
+            return min(int(file.read()) + longest - time.time(), longest)
+    except (OSError, ValueError):
+        return 0

@@ -226,7 +226,7 @@ watch_job() {
 on_time_warning() {
     if [[ -n $requeue_limit ]]; then
         say "the time limit is near: telling the program to save"
-        touch "$attempt/signals/warn"
+        date +%s >"$attempt/warn" && mv "$attempt/warn" "$attempt/signals"
     fi
 }
 

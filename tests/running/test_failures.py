@@ -228,3 +228,21 @@ def test_a_script_saved_with_windows_line_ends_names_its_interpreter(lab):
     lab.build("--", "./train.sh")
 
     assert r"its interpreter '/bin/bash\r' is not in the image" in lab.run(check=False).result.stderr
+
+
+def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(torch_lab):
+    program = """
+    import datetime, os, sys, time, torch, torch.distributed as dist
+    late = os.environ["RANK"] == "1"
+    time.sleep(1000 if late and sys.argv[1] == "rendezvous" else 0)
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=2 if sys.argv[1] == "rendezvous" else 120))
+    group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+    time.sleep(1000 if late else 0)
+    dist.all_reduce(torch.ones(1), group=group)
+    """
+    torch_lab.project("launcher: srun\ncommand: main.py\nresources: {nodes: 2}", main=program).build()
+
+    for cause, next_step in (("rendezvous", "NCCL_SOCKET_IFNAME"), ("collective_timeout", "stall_limit")):
+        run = torch_lab.run("--", cause, check=False)
+        assert run.status()["cause"] == cause, run.log
+        assert next_step in run.result.stderr

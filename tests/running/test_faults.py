@@ -134,3 +134,15 @@ def test_eight_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
         [f"n{number}"] for number in range(8)
     ]
     assert_store_is_sound(user)
+
+
+def test_a_warm_run_neither_rehashes_nor_copies_the_image(lab):
+    lab.project()
+    lab.user.runpack("build", "-o", lab.bundle, "--", "probe.py", cwd=lab.root)
+    lab.run()
+    # Its own thread's count, which unlike the process's leaves out the job's.
+    program = "import runpack; runpack.run('bundle.tar'); print(open('/proc/thread-self/io').readline().split()[1])"
+
+    bytes_read = int(lab.user.run(lab.runpack_python, "-c", program).stdout)
+
+    assert bytes_read < lab.bundle.stat().st_size / 2

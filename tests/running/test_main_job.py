@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -117,3 +118,14 @@ def test_doctor_reports_what_works_and_the_fix_for_what_does_not(slurm_user, app
     assert checks["Slurm"]["ok"] and "free" in checks["store"]["detail"]
     assert "compute nodes probably cannot see it" in checks["runs"]["detail"]
     assert without.returncode == 1 and "runpack setup" in without.stdout
+
+
+def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(lab):
+    lab.project()
+    build = ["runpack", "build", "-o", str(lab.bundle), "--", "probe.py"]
+    piped = lab.user.run(*build, cwd=lab.root).stderr
+
+    on_terminal = lab.user.run("script", "-qec", shlex.join(build), "/dev/null", cwd=lab.root, env={"TERM": "xterm"})
+
+    assert f"Writing {lab.bundle}\n" in piped and "\x1b" not in piped
+    assert "\x1b[" in on_terminal.stdout and "Writing" in on_terminal.stdout

@@ -210,7 +210,7 @@ def test_build_warns_where_a_run_will_not_see_what_its_author_may_expect(lab):
 
 
 def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
-    lab.project().build("--", "bash", "-c", "echo weights > $(dirname /tmp/x)/model.pt; sleep 100 >/dev/null 2>&1 &")
+    lab.project().build("--", "bash", "-c", "cd /; echo weights > tmp/model.pt; sleep 100 >/dev/null 2>&1 &")
 
     log = lab.run().log
 

@@ -95,7 +95,7 @@ def test_slurms_own_warning_reaches_a_program_behind_a_wrapper_and_the_limit_end
 
 def test_a_program_that_saves_but_goes_on_is_requeued_when_its_time_is_over(slurm_lab):
     goes_on = SAVES_ON_A_SIGNAL.replace("    sys.exit(0)", "    signal.signal(signal.SIGTERM, signal.SIG_DFL)")
-    slurm_lab.project(recipe("srun", "{before: 4}"), main=goes_on).build()
+    slurm_lab.project(recipe("srun", "{before: 8}"), main=goes_on).build()
     run = slurm_lab.submit()
     run.await_log("attempt 0 is running", count=2)
 

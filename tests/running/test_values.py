@@ -118,3 +118,15 @@ def test_configs_are_rendered_for_the_run_and_late_values_for_each_node(slurm_la
         node = f"rank: \"n{rank}\"\ntype: NO\ntext: '@{{tmp}}'\n"
         assert f"seen: { ({'ds.json': ds, 'node.yaml': node, 'plain.txt': 'nodes=2'}) }" in run.log
     assert len(run.probes()) == 2
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("RUNPACK_TEST_SEEDS", 1))))
+def test_any_folder_or_file_name_survives_into_the_container(lab, seed):
+    user = lab.user
+    names = [f"n{index} {text.replace('/', '')}" for index, text in enumerate(random_texts(seed, 12))]
+    files = [user.write(f"{name}/{name}", name) for name in names if "${{" not in name]
+    declared = [word for index, file in enumerate(files[::2]) for word in ("--input", f"in{index}={file.parent}")]
+    lab.project(main="import json, sys; print(json.dumps([open(p, newline='').read() for p in sys.argv[1:]]))")
+    lab.build(*declared, "--", "main.py", *files)
+
+    assert json.loads(lab.run().log) == [file.name for file in files]

@@ -21,7 +21,7 @@ class Model(lightning.LightningModule):
     def training_step(self, batch, _index):
         if self.global_step == 3 and FIRST_ATTEMPT:
             print("has trained a little")
-        time.sleep(0.1)
+            time.sleep(1000)  # its handler saves through a collective, so the signal must find all ranks in one step
         self.trainer.should_stop = not FIRST_ATTEMPT and self.global_step > self.first_step + 2
         return self.layer(batch).square().mean()
 
