@@ -7,7 +7,7 @@ import socket
 import sys
 from typing import Any
 
-from . import layout, rendezvous
+from . import hostlist, layout, rendezvous
 from .job import Place, Step, fill
 from .rendezvous import Master
 
@@ -31,6 +31,7 @@ def late_values(step: Step, place: Place, master: Master, task: dict[str, str]) 
         "local_rank": str(place.local_task),
         "master_addr": master.address,
         "master_port": str(master.port),
+        "hostnames": "\n".join(hostlist.of_step(task, step.nodes)),
         "job_id": task["RUNPACK_JOB_ID"],
         "tmp": f"{layout.TMP}/node{place.node_rank}",
     }
@@ -52,8 +53,9 @@ def for_task(settings: Any, step: Step, place: Place, master: Master, task: dict
         env["SLURM_NTASKS_PER_NODE"] = str(step.tasks_per_node)
     env.update(_topology(settings, step, place, master))
     env.update(RUNPACK_STEP=step.name, RUNPACK_PYTHON=sys.executable)
-    if settings["requeue_signal"]:
-        env["PATH"] = f"{layout.AGENT}/bin:{env['PATH']}"
+    # A real scontrol, which a site may mount, would requeue the job behind its script's back.
+    folders = [f"{layout.AGENT}/bin", env["PATH"]]
+    env["PATH"] = ":".join(folders if settings["requeue_signal"] else reversed(folders))
     if settings["rehearsal_gpus"]:
         first = place.node_rank * settings["rehearsal_gpus"]
         visible = env.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(first + settings["rehearsal_gpus"])))

@@ -1,4 +1,4 @@
-"""The agent's three roles: a task of a step, one rank below a launcher, and an interactive shell."""
+"""The agent's roles: a task of a step, one rank below a launcher, an interactive shell, and `scontrol`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import os
 import sys
 from typing import Any
 
-from . import environment, failure, hub, layout, machine, rendezvous
+from . import environment, failure, hub, layout, machine, rendezvous, scontrol
 from .job import AgentError, Place, Step, cannot_start, fill, publish, read_settings, read_step, take_task_variables
 from .supervisor import Supervisor
 
@@ -16,6 +16,8 @@ _CANNOT_START = 127
 
 def main(arguments: list[str]) -> int:
     role, rest = arguments[0], arguments[1:]
+    if role == "scontrol":
+        return scontrol.main(read_settings(), rest)
     step = read_step(os.environ["RUNPACK_STEP"] if role == "rank" else rest[0])
     try:
         if role == "rank":

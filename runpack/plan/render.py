@@ -150,7 +150,10 @@ def _config_text(name: str, config: Config, names: Names) -> str:
         text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
     else:
         text = json.dumps(plain(data), indent=2, ensure_ascii=False) + "\n"
-    return restore_marks(text)
+    text = restore_marks(text)
+    if str(Late("hostnames")) in text:
+        raise RunpackError(f"{name}: hostnames has several lines", "It fits only a config that is written as a text.")
+    return text
 
 
 class _Dumper(yaml.SafeDumper):

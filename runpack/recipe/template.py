@@ -10,7 +10,7 @@ from runpack.errors import RunpackError
 from runpack.recipe.values import SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
-LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp", "rank")
+LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp", "rank", "hostnames")
 MAX_LENGTH = 2_000_000  # of any value; also about all that a command line can hold
 
 Names = Mapping[str, Any]  # an error as a value is raised when that name is used

@@ -1,5 +1,7 @@
 """One bundle at any shape, on Slurm, in an allocation and locally."""
 
+import shlex
+
 import pytest
 
 from tests.running.support import Run, header
@@ -58,6 +60,27 @@ def test_the_node_launcher_gives_a_wrapper_its_place(slurm_lab):
 
     assert [(p["host"], p["env"]["NODE_RANK"], p["sum"]) for p in probes] == [("node1", "0", 3), ("node2", "1", 3)]
     assert {(p["env"]["NNODES"], p["env"]["GPUS_PER_NODE"]) for p in probes} == {("2", "2")}
+
+
+def test_a_wrapper_can_list_the_nodes_as_it_does_outside_a_container(slurm_lab):
+    lists = ["gpu[08-10,7],login", "a[1-2]-ib[0-1]", "n[098-101] b"]
+    wrapper = f"""
+        out=$RUNPACK_OUTPUT/$NODE_RANK
+        {{ scontrol show hostnames "$SLURM_JOB_NODELIST"; scontrol show hostname; echo "$NODES"; }} > "$out.nodes"
+        for list in {shlex.join(lists)}; do scontrol show hostnames "$list"; done > "$out.lists"
+        scontrol requeue 1 || echo refused
+    """
+    recipe = "launcher: node\ncommand: bash wrapper.sh\nenv: {NODES: '${{ hostnames }}'}"
+    slurm_lab.project(recipe, **{"wrapper.sh": wrapper}).build()
+
+    run = slurm_lab.run("--nodes", "2")
+
+    by_slurm = "".join(slurm_lab.user.run("scontrol", "show", "hostnames", text).stdout for text in lists)
+    assert "gpu09\n" in by_slurm and (run.folder / "output/0.lists").read_text() == by_slurm
+    assert [(run.folder / f"output/{rank}.nodes").read_text() for rank in (0, 1)] == ["node1\nnode2\n" * 3] * 2
+    assert run.log.count("its recipe has no `requeue`") == run.log.count("refused") == 2
+    here = slurm_lab.run("--nodes", "2", "--local")
+    assert (here.folder / "output/1.nodes").read_text() == "head\n" * 6
 
 
 def test_two_jobs_on_the_same_nodes_do_not_collide(slurm_lab):
