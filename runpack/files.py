@@ -4,32 +4,24 @@ from __future__ import annotations
 
 import hashlib
 import os
-import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path, PurePath
 from typing import IO
 
 from runpack.report import Advance
 
 CHUNK = 1 << 20
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a name beside `path`; what is written there replaces `path` only if the block succeeds."""
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        yield partial
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+PathLike = str | os.PathLike[str]
 
 
 def write_atomically(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    with replacing(path) as partial:
+    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
+    try:
         partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def chunks(stream: IO[bytes], advance: Advance | None = None) -> Iterator[bytes]:

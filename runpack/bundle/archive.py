@@ -15,10 +15,9 @@ from runpack.bundle import owner
 from runpack.bundle.blob import Blob
 from runpack.errors import DamagedError, RunpackError
 from runpack.files import CHUNK
+from runpack.gnu_tar import END, padding
 from runpack.report import Advance
 
-_BLOCK = tarfile.BLOCKSIZE
-_END = bytes(2 * _BLOCK)
 _MAX_MEMBERS = 100_000
 
 
@@ -57,7 +56,7 @@ class Member:
 
     @property
     def padding(self) -> Member:
-        return Member(self.file, self.offset + self.size, -self.size % _BLOCK)
+        return Member(self.file, self.offset + self.size, len(padding(self.size)))
 
 
 def check_target(path: Path) -> None:
@@ -91,8 +90,8 @@ def _write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
                 _write_all(tar, entry.content)
             else:
                 _copy(entry.content, tar, header.size, advance)
-            _write_all(tar, bytes(-header.size % _BLOCK))
-        _write_all(tar, _END)
+            _write_all(tar, padding(header.size))
+        _write_all(tar, END)
 
 
 def index(path: Path) -> dict[str, Member]:
@@ -109,7 +108,7 @@ def index(path: Path) -> dict[str, Member]:
                 elif not header.isdir():
                     raise tarfile.ReadError(f"{name!r} is not a regular file")
             stream.seek(tar.offset)
-            if stream.read(len(_END)) != _END:  # tarfile takes a cut or a bad header for the end
+            if stream.read(len(END)) != END:  # tarfile takes a cut or a bad header for the end
                 raise tarfile.ReadError("it is cut short, or a header is damaged")
     except (tarfile.TarError, ValueError, OverflowError, MemoryError, RecursionError) as error:
         raise DamagedError(f"{path} is damaged, or is not a bundle: {error}", "Copy or build it again.") from None

@@ -12,7 +12,7 @@ from runpack.agent import layout
 from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image
-from runpack.bundle.paths import FrozenFile, HostPath
+from runpack.bundle.paths import DECLARED_KINDS, FrozenFile, HostPath
 from runpack.errors import DamagedError, RunpackError
 from runpack.files import is_within
 from runpack.model import Model, ModelT
@@ -42,6 +42,11 @@ class Manifest(Model):
         listings = [path.fingerprint.listing for path in self.paths if path.fingerprint]
         code = [blob for root in self.code for blob in root.blobs]
         return [*(file.blob for file in self.files), *listings, *code, *self.image.blobs]
+
+    @property
+    def declared_paths(self) -> dict[str, str]:
+        """By the names that templates know them by."""
+        return {path.name: path.path for path in self.paths if path.kind in DECLARED_KINDS}
 
     @property
     def frozen_points(self) -> list[str]:

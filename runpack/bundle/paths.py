@@ -20,6 +20,8 @@ Kind = Literal[
     "missing",  # reached through the nearest folder above it that exists
     "absent",  # neither it nor a usable parent existed; it may be a path in the image, or no path at all
 ]
+DECLARED_KINDS = ("input", "output", "mount")
+UNDECLARED_KINDS = ("existing", "prefix", "missing", "absent")
 
 
 class HostPath(Model):

@@ -15,18 +15,16 @@ from runpack.bundle.store import Store
 from runpack.capture.aliases import names_of
 from runpack.capture.git import enclosing_repository, git_is_installed, holds_home, open_repository
 from runpack.capture.git_state import record_git_state
-from runpack.capture.kinds import is_credential_file, is_environment, is_small_config
+from runpack.capture.kinds import is_environment
 from runpack.capture.packing import ChangedError, pack_code
-from runpack.capture.patterns import Patterns
 from runpack.capture.scopes import Scopes
 from runpack.capture.secrets import Scanner
 from runpack.capture.selection import LeftOut, Selection
 from runpack.capture.worktree import Rules, Walk
 from runpack.errors import RunpackError
 from runpack.files import is_within
+from runpack.recipe.patterns import Patterns
 from runpack.report import Reporter
-
-__all__ = ["FrozenCode", "LeftOut", "find_root", "freeze_code", "is_credential_file", "is_small_config"]
 
 _PAUSES = (0.2, 1.0)  # seconds before each new try, when a file changed under the build
 

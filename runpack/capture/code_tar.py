@@ -10,18 +10,15 @@ import os
 import posixpath
 from collections.abc import Iterator
 from pathlib import Path
-from tarfile import BLOCKSIZE, DIRTYPE, GNU_MAGIC, GNUTYPE_LONGLINK, GNUTYPE_LONGNAME, REGTYPE, SYMTYPE
+from tarfile import BLOCKSIZE, DIRTYPE, GNUTYPE_LONGLINK, GNUTYPE_LONGNAME, REGTYPE, SYMTYPE
 from typing import IO, NamedTuple
 
 from runpack.bundle.code import FROZEN_AT, is_tree_path
 from runpack.errors import DamagedError
 from runpack.files import CHUNK
+from runpack.gnu_tar import END, header, padding
 
-END = bytes(2 * BLOCKSIZE)
-
-_NAME_FIELD = 100
 _PATH_MAX = 4096
-_OCTAL_LIMIT = 8**11
 
 
 class Member(NamedTuple):
@@ -37,16 +34,7 @@ class Member(NamedTuple):
 
     @property
     def header(self) -> bytes:
-        name, target = os.fsencode(self.path), os.fsencode(self.target)
-        return (
-            _long_text(GNUTYPE_LONGLINK, target)
-            + _long_text(GNUTYPE_LONGNAME, name)
-            + _block(name, self.type, self.mode, self.size, target)
-        )
-
-
-def padding(size: int) -> bytes:
-    return bytes(-size % BLOCKSIZE)
+        return header(os.fsencode(self.path), self.type, self.mode, self.size, FROZEN_AT, os.fsencode(self.target))
 
 
 def read_exactly(stream: IO[bytes], size: int) -> Iterator[bytes]:
@@ -66,7 +54,7 @@ def read_members(tar: IO[bytes]) -> Iterator[Member]:
         tar.seek(position)
         member = _parse(tar)
         tar.seek(position)
-        if member is None or tar.read(len(header := member.header)) != header:
+        if member is None or tar.read(len(expected := member.header)) != expected:
             raise _unsafe(tar, f"the header at byte {position} is not one that runpack writes")
         if not is_tree_path(member.path):
             raise _unsafe(tar, f"{member.path!r} lies outside the work tree")
@@ -89,24 +77,6 @@ def check_code_tar(path: Path) -> None:
     with path.open("rb") as tar:
         for _ in read_members(tar):
             pass
-
-
-def _block(name: bytes, type_: bytes, mode: int, size: int, target: bytes = b"") -> bytes:
-    size_field = b"%011o\0" % size if size < _OCTAL_LIMIT else b"\x80" + size.to_bytes(11, "big")
-    before = b"%s%07o\0%07o\0%07o\0%s%011o\0" % (_field(name), mode, 0, 0, size_field, FROZEN_AT)
-    after = type_ + _field(target) + GNU_MAGIC
-    checksum = sum(before) + 8 * ord(" ") + sum(after)
-    return (b"%s%06o\0 %s" % (before, checksum, after)).ljust(BLOCKSIZE, b"\0")
-
-
-def _field(text: bytes) -> bytes:
-    return text[:_NAME_FIELD].ljust(_NAME_FIELD, b"\0")
-
-
-def _long_text(type_: bytes, text: bytes) -> bytes:
-    if len(text) < _NAME_FIELD:
-        return b""
-    return _block(b"././@LongLink", type_, 0o644, len(text) + 1) + text + b"\0" + padding(len(text) + 1)
 
 
 def _parse(tar: IO[bytes]) -> Member | None:

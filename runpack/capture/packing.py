@@ -15,10 +15,11 @@ from typing import IO
 
 from runpack.bundle.blob import Blob
 from runpack.bundle.store import Store
-from runpack.capture.code_tar import END, Member, padding, read_exactly
+from runpack.capture.code_tar import Member, read_exactly
 from runpack.capture.secrets import Finding, Scanner
 from runpack.errors import RunpackError
 from runpack.files import identity, sha256_of
+from runpack.gnu_tar import END, padding
 from runpack.report import Advance
 
 # Some file systems keep whole seconds, so a file this fresh can change again and keep its times.

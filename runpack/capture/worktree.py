@@ -13,10 +13,10 @@ from runpack.bundle.code import MAX_DEPTH
 from runpack.capture import kinds
 from runpack.capture.git import is_repository
 from runpack.capture.packing import ChangedError, unreadable
-from runpack.capture.patterns import Patterns
 from runpack.capture.scopes import Scope, Scopes, parents_of
 from runpack.capture.selection import LeftOut, Selection
 from runpack.errors import RunpackError
+from runpack.recipe.patterns import Patterns
 from runpack.report import human_size
 
 LARGE_FILE_BYTES = 50_000_000

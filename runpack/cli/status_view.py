@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -9,14 +10,12 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from runpack.bundle.bundle import open_bundle
-from runpack.bundle.store import Store
 from runpack.cli import outcome, terminal
 from runpack.errors import RunpackError
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
+from runpack.runs import metrics
 from runpack.runs.catalog import Run
-from runpack.runs.metrics import read_curves
 from runpack.runs.record import LIVE_STATES
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -24,11 +23,10 @@ _WIDTH = 40
 
 
 def show(run: Run, points: Sequence[Run]) -> None:
-    recipe = _recipe(run)
-    terminal.show_table(list(_facts(run, None if points else recipe)))
+    terminal.show_table(list(_facts(run)))
     if points:
         terminal.show("")
-        terminal.show_table(_sweep_table(points, recipe))
+        terminal.show_table(_sweep_table(points))
     if lines := list(outcome.explanation(run)):
         terminal.show("\n".join(["", *lines]))
 
@@ -43,7 +41,7 @@ def sparkline(values: Sequence[float]) -> str:
     return "".join(_BARS[round((mean - low) / span * 7)] if math.isfinite(mean - low) else "!" for mean in means)
 
 
-def _facts(run: Run, recipe: Recipe | None) -> Iterator[tuple[str, str]]:
+def _facts(run: Run) -> Iterator[tuple[str, str]]:
     record = run.record
     yield "run", f"{record.id} ({record.name})"
     yield "state", outcome.state_of(run)
@@ -65,33 +63,37 @@ def _facts(run: Run, recipe: Recipe | None) -> Iterator[tuple[str, str]]:
         yield "params", " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
     if record.results_error:
         yield "results", record.results_error
-    for name, curve in _curves(run, recipe).items():
+    for name, curve in _curves(run).items():
         if curve:
             yield name, f"{sparkline(curve)} {curve[0]:.4g} -> {curve[-1]:.4g}" if curve[1:] else f"{curve[0]:.4g}"
 
 
-def _sweep_table(points: Sequence[Run], recipe: Recipe | None) -> list[list[str]]:
+def _sweep_table(points: Sequence[Run]) -> list[list[str]]:
     def last_values(point: Run) -> dict[str, Any]:
         if point.record.state == "running":
-            return {name: curve[-1] for name, curve in _curves(point, recipe).items() if curve}
+            return {name: curve[-1] for name, curve in _curves(point).items() if curve}
         return dict(point.record.metrics)
 
     measured = [last_values(point) for point in points]
-    axes, metrics = list(points[0].record.point), list(dict.fromkeys(name for row in measured for name in row))
-    return [["RUN", *axes, "STATE", *metrics]] + [
+    axes, measures = list(points[0].record.point), list(dict.fromkeys(name for row in measured for name in row))
+    return [["RUN", *axes, "STATE", *measures]] + [
         [
             point.record.id,
             *(_cell(point.record.point[axis]) for axis in axes),
             outcome.state_of(point),
-            *(_cell(values.get(name, "-")) for name in metrics),
+            *(_cell(values.get(name, "-")) for name in measures),
         ]
         for point, values in zip(points, measured, strict=True)
     ]
 
 
-def _curves(run: Run, recipe: Recipe | None) -> dict[str, list[float]]:
+def _curves(run: Run) -> metrics.Curves:
+    if run.record.points:
+        return {}
     try:
-        return read_curves(run.folder, recipe) if recipe else {}
+        if run.record.state not in LIVE_STATES:
+            return metrics.read_saved(run.folder) or {}
+        return metrics.read_curves(run.folder, _recipe(run.record.bundle, run.record.store))
     except RunpackError as error:  # the state is still worth showing
         terminal.Terminal().warn(error.message)
         return {}
@@ -103,8 +105,9 @@ def _cell(value: Any) -> str:
     return f"{value:.4g}" if type(value) is float else as_text(value)
 
 
-def _recipe(run: Run) -> Recipe | None:
-    try:
-        return open_bundle(run.record.bundle, Store(Path(run.record.store))).recipe
-    except RunpackError:  # a run can outlive its bundle
-        return None
+@functools.cache
+def _recipe(bundle_id: str, store: str) -> Recipe:
+    from runpack.bundle.bundle import open_bundle  # slow to load, and a run that has ended does without
+    from runpack.bundle.store import Store
+
+    return open_bundle(bundle_id, Store(Path(store))).recipe

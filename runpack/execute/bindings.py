@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runpack.agent import layout
 from runpack.bundle.bundle import Bundle
-from runpack.bundle.paths import HostPath
+from runpack.bundle.paths import DECLARED_KINDS, HostPath
 from runpack.capture import kinds, mentions, paths
 from runpack.errors import RunpackError, suggest
 from runpack.execute.view import HostView
@@ -143,7 +143,7 @@ def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -
             raise RunpackError(f'"{path.name}" cannot be read: {source}', _move_hint(path, label))
         return _binding(path, Path(os.path.realpath(source)))
     if path.required or moved:
-        kind = path.kind if path.kind in ("input", "output", "mount") else "path"
+        kind = path.kind if path.kind in DECLARED_KINDS else "path"
         what = f"the folder for {path.path}" if path.kind == "missing" else f'{kind} "{path.name}"'
         held = f"At build time it held {path.fingerprint}. " if path.fingerprint and path.kind != "missing" else ""
         raise RunpackError(f"{what} is missing: {source / (path.prefix or '')}", held + _move_hint(path, label))

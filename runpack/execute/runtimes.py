@@ -1,4 +1,4 @@
-"""Chooses the container runtime for a run and readies the image for it, or says what this machine lacks."""
+"""Chooses the container runtime for a run and readies the image for it."""
 
 from __future__ import annotations
 
@@ -16,15 +16,12 @@ from runpack.bundle.store import Store
 from runpack.errors import RunpackError
 from runpack.execute import abilities, convert, docker_image
 from runpack.execute.abilities import Abilities
-from runpack.execute.checks import Check, examine
-from runpack.home import Home
 from runpack.plan.container import Docker, Form, Runtime, Singularity
 from runpack.plan.mounts import plan_mounts
 from runpack.plan.shell import Place
+from runpack.recipe.site import Site
 from runpack.report import Reporter
 from runpack.runs.record import Executor, Flags
-
-__all__ = ["Check", "Chosen", "choose", "examine"]
 
 _DOCKER_TASK = (sys.executable, "-E", "-m", "runpack.execute.docker_task")
 
@@ -36,22 +33,22 @@ class Chosen:
 
 
 def choose(
-    bundle: Bundle, home: Home, flags: Flags, executor: Executor, *, dry_run: bool, reporter: Reporter
+    bundle: Bundle, site: Site, flags: Flags, executor: Executor, *, dry_run: bool, reporter: Reporter
 ) -> Chosen:
     """Unless this is a dry run, the bundle's blobs are in the store by now."""
-    site, image, name = home.site, bundle.manifest.image, flags.runtime or home.site.runtime
+    store, image, name = bundle.store, bundle.manifest.image, flags.runtime or site.runtime
     _check_architecture(image, executor)
     if name == "docker":
         if executor != "local":
             raise RunpackError("Docker cannot run a Slurm job", "Add --local, or choose: --runtime singularity")
-        return _docker(image, home.store, dry_run, reporter)
+        return _docker(image, store, dry_run, reporter)
 
     found = apptainer.find(name)
-    able = _abilities(found, home, dry_run) if found else None
+    able = _abilities(found, site, store, dry_run) if found else None
     is_free_choice = executor == "local" and not name and not site.setup
     if is_free_choice and (not able or able.problem) and engine.find():
         reporter.note("Using Docker, the only container runtime that works here.")
-        return _docker(image, home.store, dry_run, reporter)
+        return _docker(image, store, dry_run, reporter)
 
     plan = Singularity(name or "singularity", install_image=site.install_image, stage_image=site.stage_image)
     if not (found and able):
@@ -60,21 +57,21 @@ def choose(
         raise apptainer.missing(name)
     if able.problem:
         reporter.warn(f"{found.program} could not start a trial container on this machine: {able.problem}")
-    forms = convert.forms_needed(image, able, _bound_folders(bundle, home))
+    forms = convert.forms_needed(image, able, _bound_folders(bundle, site))
     if not dry_run:
-        convert.convert(image, forms, home.store, found, able.version, reporter)
+        convert.convert(image, forms, store, found, able.version, reporter)
     plan = replace(plan, program=found.program.name, folder=str(found.program.parent), options=able.options)
     return Chosen(replace(plan, has_mount_option=able.has_mount_option, forms=forms), able.version)
 
 
-def _abilities(runtime: Apptainer, home: Home, dry_run: bool) -> Abilities:
-    if home.site.install_image:  # such a site runs no image from elsewhere, so none for a trial
+def _abilities(runtime: Apptainer, site: Site, store: Store, dry_run: bool) -> Abilities:
+    if site.install_image:  # such a site runs no image from elsewhere, so none for a trial
         return abilities.assume(runtime)
-    return abilities.recall_or_probe(runtime, home.store, remember=not dry_run)
+    return abilities.recall_or_probe(runtime, store, remember=not dry_run)
 
 
-def _bound_folders(bundle: Bundle, home: Home) -> list[str]:
-    mounts = plan_mounts(bundle.manifest, (), home.site.binds, Place("store"))
+def _bound_folders(bundle: Bundle, site: Site) -> list[str]:
+    mounts = plan_mounts(bundle.manifest, (), site.binds, Place("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
     return [*(mount.target for mount in mounts if not mount.is_layer), *named]
 

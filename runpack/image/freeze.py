@@ -17,8 +17,6 @@ from runpack.image.source import Base, FrozenImage, Request
 from runpack.recipe.image_source import ImageSource
 from runpack.report import Reporter
 
-__all__ = ["FrozenImage", "freeze_image"]
-
 
 def freeze_image(
     wanted: ImageSource,

@@ -6,7 +6,6 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from importlib import resources
 from typing import Literal, Protocol
 
 from runpack.agent import layout
@@ -14,7 +13,7 @@ from runpack.apptainer import ISOLATION, NEWER_HINT
 from runpack.bundle.image import Image
 from runpack.errors import RunpackError
 from runpack.plan.mounts import Mount
-from runpack.plan.shell import Code, Place, line, with_variables
+from runpack.plan.shell import Code, Place, library, line, with_variables
 
 Form = Literal["gzip", "folder"]
 
@@ -68,7 +67,10 @@ class Singularity:
         if self.stage_image:
             blobs = container.image.blobs[1 if self.install_image else 0 :]
             staged = dict.fromkeys(_member(blob.member, self.forms) for blob in blobs)
-            preparation += [_script("stage.sh"), line(["stage_image", with_variables(self.stage_image), *staged])]
+            preparation += [
+                library("stage.sh").rstrip(),
+                line(["stage_image", with_variables(self.stage_image), *staged]),
+            ]
             moved = {Place("store", member): Place("images", member) for member in staged}
             mounts = [replace(mount, source=moved.get(mount.source, mount.source)) for mount in mounts]
             base = moved.get(base, base)
@@ -135,8 +137,3 @@ def _in_form(mount: Mount, forms: Mapping[str, Form]) -> Mount:
         return mount
     is_packed = forms.get(posixpath.basename(mount.source.rest)) != "folder"
     return replace(mount, source=Place("store", _member(mount.source.rest, forms)), is_layer=is_packed)
-
-
-def _script(name: str) -> str:
-    rows = resources.files("runpack.plan").joinpath(name).read_text().splitlines()
-    return "\n".join(row for row in rows if not row.startswith(("#!", "# shellcheck")))

@@ -123,8 +123,7 @@ class Plan:
 
 def make_plan(request: Request, point: Point) -> Plan:
     manifest, shape, site = request.manifest, request.shape, request.site
-    declared = {path.name: path.path for path in manifest.paths if path.kind in ("input", "output", "mount")}
-    facts = Facts(point.run_id, shape, request.demand.time_limit_seconds, declared, request.view.glob)
+    facts = Facts(point.run_id, shape, request.demand.time_limit_seconds, manifest.declared_paths, request.view.glob)
     rendered = render(request.recipe, request.steps, facts, point.fixed, site.env)
     if not rendered.steps:
         raise RunpackError("there is nothing to run: the `when` of every step is false")

@@ -17,7 +17,8 @@ from runpack.recipe.frozen import Recipe
 from runpack.recipe.template import LATE_NAMES, Late
 from runpack.runs.record import Shape
 
-_LONE = {"master_addr": "127.0.0.1", "master_port": "29500", "tmp": "/tmp"}  # every other late value is 0
+# Every other late value is 0.
+_LONE = {"master_addr": "127.0.0.1", "master_port": "29500", "tmp": "/tmp", "hostnames": "localhost"}
 _GROUP_OF_ONE = {
     **dict.fromkeys(["RANK", "LOCAL_RANK", "NODE_RANK"], "0"),
     **dict.fromkeys(["WORLD_SIZE", "LOCAL_WORLD_SIZE", "NNODES", "PROCS_PER_NODE", "GPUS_PER_NODE"], "1"),
@@ -32,9 +33,8 @@ def readme(manifest: Manifest, recipe: Recipe) -> str:
 
 
 def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
-    declared = {path.name: path.path for path in manifest.paths if path.kind in ("input", "output", "mount")}
     shape = Shape(nodes=1, gpus_per_node=0, procs_per_node=1)
-    facts = Facts("by-hand", shape, 86400, declared, glob=lambda pattern: [pattern])
+    facts = Facts("by-hand", shape, 86400, manifest.declared_paths, glob=lambda pattern: [pattern])
     rendered = render(recipe, recipe.steps, facts, sweep_points(recipe, {})[0], {})
 
     yield from ("", "set -e", "store=$PWD", "run=$PWD/run", 'mkdir -p "$run"/{config,home,output,tmp}')

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from importlib import resources
 
 from runpack import __version__
 from runpack.files import is_within
 from runpack.plan.header import header_lines
 from runpack.plan.job import Plan, PlannedStep, Request, Stage
 from runpack.plan.mounts import FILES_FOLDER, nested_points
-from runpack.plan.shell import Code, Place, array, line, quote, with_variables
+from runpack.plan.shell import Code, Place, array, library, line, quote, with_variables
 from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
 
@@ -30,7 +29,7 @@ def job_script(plan: Plan, *, interactive: bool = False) -> str:
             *(["", "# From the site", *map(str.rstrip, request.site.setup)] if request.site.setup else []),
             *("", *_work(plan), "", _container(plan.stage)),
             *(text for step in plan.steps for text in _step(step, plan, interactive)),
-            *("}", "", _library("job.sh")),
+            *("}", "", library("job.sh")),
         ]
     )
 
@@ -38,7 +37,7 @@ def job_script(plan: Plan, *, interactive: bool = False) -> str:
 def array_script(request: Request, run_id: str, folder: RunFolder, array_option: Options) -> str:
     header = header_lines(request.header(folder, array_option))
     head = ["#!/bin/bash", *header, "", _signature(request, run_id), "", f"run={quote(str(folder.path))}"]
-    return "\n".join([*head, "", _library("array.sh")])
+    return "\n".join([*head, "", library("array.sh")])
 
 
 def _signature(request: Request, run_id: str) -> str:
@@ -99,9 +98,3 @@ def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
     yield line(
         ["run_shell", step.name, *container] if interactive else ["run_step", step.name, *step.starter, *container]
     )
-
-
-@functools.cache
-def _library(name: str) -> str:
-    text = resources.files("runpack.plan").joinpath(name).read_text()
-    return "".join(row for row in text.splitlines(keepends=True) if not row.startswith(("#!", "# shellcheck")))

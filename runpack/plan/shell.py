@@ -8,6 +8,7 @@ import re
 import shlex
 from collections.abc import Iterable
 from dataclasses import dataclass
+from importlib import resources
 from pathlib import Path
 
 from runpack.files import is_within
@@ -82,6 +83,13 @@ def array(name: str, words: Iterable[str], one_per_line: bool = False) -> str:
         else:
             rows[-1] += " " + word
     return f"{name}=(\n" + "".join(f"    {row}\n" for row in rows) + ")"
+
+
+@functools.cache
+def library(name: str) -> str:
+    """A shell file of this package, to be pasted into a script."""
+    text = resources.files("runpack.plan").joinpath(name).read_text()
+    return "".join(row for row in text.splitlines(keepends=True) if not row.startswith(("#!", "# shellcheck")))
 
 
 def _escape(byte: int) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from pydantic import Field, model_validator
 
 from runpack.recipe.resources import Line
+from runpack.recipe.section import Section
 from runpack.recipe.values import Text
-from runpack.recipe.yamlfile import Section
 
 
 class ImageSource(Section):

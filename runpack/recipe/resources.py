@@ -9,8 +9,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 
 from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
+from runpack.recipe.section import Section
 from runpack.recipe.values import Text
-from runpack.recipe.yamlfile import Section
 
 _T = TypeVar("_T")
 

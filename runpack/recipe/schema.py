@@ -11,9 +11,9 @@ from runpack.errors import suggest
 from runpack.recipe import sbatch
 from runpack.recipe.image_source import ImageSource
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
+from runpack.recipe.section import Section, is_blank
 from runpack.recipe.values import SWITCHES, Text, Value
 from runpack.recipe.words import split_command
-from runpack.recipe.yamlfile import Section, is_blank
 
 LAUNCHERS = ("single", "srun", "torchrun", "accelerate", "deepspeed", "node")
 

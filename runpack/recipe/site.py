@@ -10,11 +10,11 @@ from typing import Literal
 import platformdirs
 
 from runpack.errors import RunpackError, suggest
-from runpack.recipe import hostpath, yamlfile
+from runpack.recipe import hostpath
 from runpack.recipe.resources import Count, Line, OneOrMore, Resources
 from runpack.recipe.schema import Filled, Identifier, Variables
+from runpack.recipe.section import Section
 from runpack.recipe.values import Text
-from runpack.recipe.yamlfile import Section
 
 SITE_VARIABLE = "RUNPACK_SITE"
 
@@ -61,6 +61,8 @@ def choose(choice: str | None, cluster_name: Callable[[], str | None]) -> Site:
 
 def read(file: Path) -> Site:
     """The site with its paths expanded, so that a run's record means the same in any shell."""
+    from runpack.recipe import yamlfile  # slow to load, and `status` is often asked with no site file
+
     document = yamlfile.read(file)
     site = document.validate(Site)
 

@@ -4,7 +4,7 @@
 command: COMMAND
 
 # launcher: torchrun          # or single, srun, accelerate, deepspeed, node; a command that starts with one sets it
-# image: host                 # the active venv or conda environment, or a .sif file
+# image: host                 # the active venv or conda environment, or a .sif file, docker://REF, a Dockerfile...
 
 # params:                     # change one with: runpack run bundle.tar --set lr=3e-4
 #   lr: 1e-4

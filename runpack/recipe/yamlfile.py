@@ -11,31 +11,14 @@ import pydantic
 import yaml
 
 from runpack.errors import RunpackError, suggest
-from runpack.model import Model, ModelT
-from runpack.recipe.values import BareWord, read_bare
+from runpack.model import ModelT
+from runpack.recipe.values import read_bare
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # counted with aliases expanded
 MAX_DEPTH = 50
 
 Location = tuple[str | int, ...]
-
-
-class Section(Model):
-    """A mapping that people write: a misspelt key is an error, and a key left empty is no key."""
-
-    model_config = pydantic.ConfigDict(extra="forbid")
-
-    @pydantic.model_validator(mode="before")
-    @classmethod
-    def _drop_empty_keys(cls, data: Any) -> Any:
-        if not isinstance(data, dict):
-            return data
-        return {key: value for key, value in data.items() if not is_blank(value) and value is not None}
-
-
-def is_blank(value: Any) -> bool:
-    return isinstance(value, BareWord) and value == ""
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,11 @@ class Run:
     def save(self) -> None:
         write_atomically(self.folder.record, self.record.to_json())
 
+    @property
+    def whole_folder(self) -> RunFolder:
+        """Of a sweep's point, the sweep's folder. Of any other run, its own."""
+        return self.folder if self.record.point_index is None else RunFolder(self.folder.path.parent.parent)
+
     def points(self) -> list[Run]:
         return [load(self.folder.point(index)) for index in range(self.record.points)]
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from runpack.capture.patterns import Patterns
 from runpack.recipe.frozen import Recipe
+from runpack.recipe.patterns import Patterns
 
 _ALWAYS_DIFFERENT = Patterns(
     "*.log *.log.[0-9]* log.txt log_rank*.txt **/logs/**/*.txt **/logs/**/*.out **/logs/**/*.err slurm-*.out nohup.out "

@@ -14,7 +14,7 @@ from typing import Annotated, Any, NamedTuple
 
 from pydantic import PlainSerializer
 
-from runpack.bundle.manifest import FORMAT
+from runpack.bundle.manifest import FORMAT, parse_saved
 from runpack.errors import RunpackError
 from runpack.model import Model
 from runpack.recipe.frozen import Recipe
@@ -84,6 +84,11 @@ def saved_file(folder: RunFolder) -> Path:
 class SavedCurves(Model):
     format: int = FORMAT
     curves: dict[str, list[Annotated[float, PlainSerializer(json_safe)]]] = {}
+
+
+def read_saved(folder: RunFolder) -> Curves | None:
+    file = saved_file(folder)
+    return parse_saved(SavedCurves, file.read_bytes(), str(file)).curves if file.is_file() else None
 
 
 def last_values(curves: Mapping[str, list[float]]) -> dict[str, float | str]:

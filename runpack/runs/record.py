@@ -150,3 +150,13 @@ class Record(Model):
     written: dict[str, Written] = {}  # by the names of the bindings
     results_error: str | None = None  # why the results could not be taken
     events_seen: int = 0  # how much of the event log the fields above reflect
+
+    @property
+    def whole_id(self) -> str:
+        """Of a sweep's point, the sweep's id. Of any other run, its own."""
+        return self.id.partition(".")[0]
+
+    @property
+    def point_index(self) -> int | None:
+        index = self.id.partition(".")[2]
+        return int(index) if index.isdecimal() else None

@@ -17,9 +17,11 @@ from runpack.bundle.store import Store
 from runpack.capture import variables
 from runpack.capture.secrets import Scanner, looks_secret
 from runpack.errors import RunpackError
+from runpack.files import PathLike
 from runpack.home import Home
 from runpack.image.environment import find_active
-from runpack.image.freeze import FrozenImage, freeze_image
+from runpack.image.freeze import freeze_image
+from runpack.image.source import FrozenImage
 from runpack.plan.readme import readme
 from runpack.recipe import draft as drafts
 from runpack.recipe import hostpath
@@ -31,8 +33,6 @@ from runpack.workflows import build_report, trust
 from runpack.workflows.inputs import with_fingerprints
 from runpack.workflows.named_paths import declared_paths, find_mentions
 from runpack.workflows.survey import Surveyor
-
-PathLike = str | os.PathLike[str]
 
 
 def build(

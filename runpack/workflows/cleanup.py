@@ -63,8 +63,8 @@ def _stored_id(reference: str, store: Store) -> str:
 
 def _check_idle(run: Run, home: Home) -> None:
     observer, name = Observer(), run.record.id
-    if "." in name:
-        raise RunpackError(f"{name} is a point of a sweep", f"Remove the whole: runpack rm {name.partition('.')[0]}")
+    if run.record.point_index is not None:
+        raise RunpackError(f"{name} is a point of a sweep", f"Remove the whole: runpack rm {run.record.whole_id}")
     if run.record.state in LIVE_STATES and (state := observer.refresh(run).record.state) in LIVE_STATES:
         raise RunpackError(f"run {name} is still {state}", f"Stop it first: runpack cancel {name}")
     folder = os.path.realpath(run.folder.path)

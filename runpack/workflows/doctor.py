@@ -6,8 +6,8 @@ import os
 import shutil
 from pathlib import Path
 
-from runpack.execute import runtimes, slurm
-from runpack.execute.runtimes import Check
+from runpack.execute import checks, slurm
+from runpack.execute.checks import Check
 from runpack.home import Home
 from runpack.report import human_size
 from runpack.workflows.preflight import is_node_local
@@ -17,7 +17,7 @@ _ROOM_FOR_AN_IMAGE = 10_000_000_000  # a CUDA environment packs to a few GB
 
 def examine(home: Home) -> list[Check]:
     places = {"store": home.store.root, "runs": home.runs}
-    return [*runtimes.examine(home.site), _slurm(), *(_place(name, path) for name, path in places.items())]
+    return [*checks.examine(home.site), _slurm(), *(_place(name, path) for name, path in places.items())]
 
 
 def _slurm() -> Check:

@@ -18,7 +18,7 @@ from runpack.home import Home
 from runpack.runs import catalog, metrics
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
-from runpack.runs.metrics import Curves, SavedCurves
+from runpack.runs.metrics import SavedCurves
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.verdict import Outcome
 from runpack.workflows.observe import Observer
@@ -99,13 +99,12 @@ def of_run(run: Run, home: Home) -> Experiment:
             f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
             "If you have its file, this puts it back: runpack verify FILE --restore",
         )
-    bundle, saved = open_bundle(record.bundle, holders[0]), metrics.saved_file(run.folder)
-    if saved.is_file() and record.state not in LIVE_STATES:
-        curves = _curves(saved.read_bytes(), str(saved))
-    else:
+    bundle = open_bundle(record.bundle, holders[0])
+    curves = None if record.state in LIVE_STATES else metrics.read_saved(run.folder)
+    if curves is None:
         curves = {} if record.results_error else metrics.read_curves(run.folder, bundle.recipe)
-    whole = run.folder.path.parent.parent if "." in record.id else run.folder.path
-    is_listed = (home.runs / record.id.partition(".")[0]).resolve() == whole.resolve() or pins.has(home.store, whole)
+    whole = run.whole_folder.path
+    is_listed = (home.runs / record.whole_id).resolve() == whole.resolve() or pins.has(home.store, whole)
     is_own = is_listed and run.folder.record.stat().st_uid == os.getuid()
     return Experiment(record.id, bundle, Outcome(record, curves), run, is_own)
 
@@ -116,9 +115,5 @@ def _of_bundle(bundle: Bundle) -> Experiment:
     record = parse_saved(Record, attachments.read(bundle, RECORD), f"the record in {bundle.label}")
     if record.bundle != bundle.id:
         raise DamagedError(f"{bundle.label} is damaged: its record is that of another bundle's run")
-    curves = _curves(attachments.read(bundle, CURVES), f"{CURVES} in {bundle.label}")
+    curves = parse_saved(SavedCurves, attachments.read(bundle, CURVES), f"{CURVES} in {bundle.label}").curves
     return Experiment(bundle.label, bundle, Outcome(record, curves))
-
-
-def _curves(content: bytes, label: str) -> Curves:
-    return parse_saved(SavedCurves, content, label).curves

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from runpack.bundle.archive import Member
 from runpack.bundle.fingerprint import Changes, Fingerprint, Item, changes, read_listing
 from runpack.bundle.manifest import Manifest
-from runpack.bundle.paths import HostPath
+from runpack.bundle.paths import UNDECLARED_KINDS, HostPath
 from runpack.bundle.store import Store
 from runpack.capture import fingerprint as efforts
 from runpack.capture.fingerprint import Effort, fingerprint
@@ -28,7 +28,6 @@ from runpack.runs.record import Binding, Input
 if TYPE_CHECKING:
     from runpack.workflows.prepare import Prepared
 
-UNDECLARED_KINDS = ("existing", "prefix", "missing", "absent")
 
 Mounted = HostPath | Binding
 

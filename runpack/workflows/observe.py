@@ -16,9 +16,9 @@ from runpack.runs.catalog import Run
 from runpack.runs.events import History
 from runpack.runs.record import LIVE_STATES, Record, State
 
-Verdict = tuple[State, str | None]
+Standing = tuple[State, str | None]  # with its cause
 
-_OUTCOMES: dict[str, Verdict] = {
+_OUTCOMES: dict[str, Standing] = {
     "completed": ("completed", None),
     "failed": ("failed", None),
     "cancelled": ("cancelled", None),
@@ -28,7 +28,7 @@ _OUTCOMES: dict[str, Verdict] = {
     "node_lost": ("failed", "node_lost"),
 }
 # COMPLETED is not here: only the job's own last event shows that it did all of its work.
-_SLURM_STATES: dict[str, Verdict] = {
+_SLURM_STATES: dict[str, Standing] = {
     **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"], ("pending", None)),
     **dict.fromkeys(["RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"], ("running", None)),
     **dict.fromkeys(["FAILED", "BOOT_FAIL"], _OUTCOMES["failed"]),
@@ -83,15 +83,7 @@ class Observer:
     def refresh_sweep(self, sweep: Run) -> tuple[Run, list[Run]]:
         points = [self.refresh(point) for point in sweep.points()]
         states = {point.record.state for point in points}
-        order: Sequence[State] = (
-            "running",
-            "pending",
-            "failed",
-            "timeout",
-            "cancelled",
-            "unknown",
-            "completed",
-        )
+        order: Sequence[State] = ("running", "pending", "failed", "timeout", "cancelled", "unknown", "completed")
         state = next(state for state in order if state in states)
         if state == "pending" and len(states) > 1:
             state = "running"
@@ -103,13 +95,13 @@ class Observer:
         jobs = (job for job in (self.queue or {}).values() if job.folder == str(folder))
         return [job.id for job in jobs if _SLURM_STATES.get(job.state, ("unknown",))[0] in LIVE_STATES]
 
-    def _judge(self, run: Run, history: History) -> Verdict:
+    def _judge(self, run: Run, history: History) -> Standing:
         stopped = history.is_cancelled and history.outcome in ("failed", "preempted")  # by `runpack cancel`
         ended = _OUTCOMES.get("cancelled" if stopped else history.outcome or "")
         # Slurm may requeue a job that it has preempted, or whose node it has lost.
         if ended and (history.outcome not in ("preempted", "node_lost") or history.owner):
             return ended
-        so_far: Verdict = ("running" if history.is_started and not history.outcome else "pending", None)
+        so_far: Standing = ("running" if history.is_started and not history.outcome else "pending", None)
         if history.owner:
             alive = local.is_alive(history.owner)
             if alive is not False and not (history.is_cancelled and not history.is_started):
@@ -117,16 +109,16 @@ class Observer:
         elif run.record.executor == "slurm":
             if self.queue is None and slurm.is_installed():
                 return so_far  # a controller that is down for a moment says nothing about its jobs
-            if verdict := self._slurm_verdict(run, history, so_far):
-                return verdict
+            if standing := self._by_slurm(run, history, so_far):
+                return standing
         if not (history.owner or history.job_id) and _is_being_submitted(run, history):
             return so_far
         return ended or _from_traces(run, history)
 
-    def _slurm_verdict(self, run: Run, history: History, so_far: Verdict) -> Verdict | None:
+    def _by_slurm(self, run: Run, history: History, so_far: Standing) -> Standing | None:
         queue = self.queue or {}
         job = queue.get(history.job_id or "")
-        if not history.job_id and run.record.point and self._live_jobs_in(run.folder.path.parent.parent):
+        if not history.job_id and run.record.point and self._live_jobs_in(run.whole_folder.path):
             return so_far
         if job and job.state == "COMPLETING" and history.outcome == "requeued":
             return so_far
@@ -157,7 +149,7 @@ def _is_recent(run: Run) -> bool:
     return time.time() - last_write < _SUBMITTING_SECONDS
 
 
-def _from_traces(run: Run, history: History) -> Verdict:
+def _from_traces(run: Run, history: History) -> Standing:
     if history.is_cancelled:
         return _OUTCOMES["cancelled"]
     if history.termination in _OUTCOMES:

@@ -81,7 +81,7 @@ def prepare(
     if is_sweep and len(points) > 1 and layout.written_in_place:
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
 
-    runtime = runtimes.choose(bundle, home, flags, room.executor, dry_run=dry_run, reporter=reporter)
+    runtime = runtimes.choose(bundle, site, flags, room.executor, dry_run=dry_run, reporter=reporter)
     view = HostView(bundle, layout.shared, dict(globs or {}))
     request = Request(
         bundle_id=bundle.id,

@@ -10,10 +10,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from runpack.bundle import leases
+from runpack.bundle.paths import UNDECLARED_KINDS
 from runpack.capture.secrets import looks_secret
 from runpack.errors import RunpackError
 from runpack.execute import bindings, secrets
-from runpack.files import is_within
+from runpack.files import PathLike, is_within
 from runpack.home import Home
 from runpack.plan.shape import merge
 from runpack.recipe.frozen import Recipe
@@ -32,7 +33,7 @@ from runpack.workflows.differences import Difference, drift
 from runpack.workflows.experiment import Experiment
 from runpack.workflows.follow import Echo
 from runpack.workflows.prepare import Prepared, prepare
-from runpack.workflows.run import PathLike, absolute, admit, make_flags, start
+from runpack.workflows.run import absolute, admit, make_flags, start
 from runpack.workflows.stand_ins import Arranger, PrivateLayout
 
 Consent = Callable[[Sequence[str]], bool]
@@ -162,14 +163,13 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
     parent = old.from_run if old.from_run and os.path.isabs(old.from_run) else record.parent
     # Any other name would reach the program as a plain variable, with no question asked.
     hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or looks_secret(name)]
-    index = record.id.partition(".")[2]
     return Flags(
         resources=resources.model_copy(update={"sbatch": old.resources.sbatch + asked.resources.sbatch}),
         params=old.params | asked.params,
         env=old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
         paths=old.paths | asked.paths,
         arguments=old.arguments + asked.arguments,
-        point=int(index) if index.isdecimal() else old.point,
+        point=old.point if record.point_index is None else record.point_index,
         from_run=asked.from_run or parent,
         after=asked.after,
         **{key: getattr(asked, key) or getattr(old, key) for key in ("launcher", "step", "site", "runtime", "local")},
@@ -183,7 +183,7 @@ def _ask(prepared: Prepared, asked: Flags, consent: Consent | None) -> None:
     for binding in prepared.layout.shared:
         is_private = is_within(binding.source, prepared.run.folder.path)
         is_granted = binding.source in map(os.path.realpath, asked.paths.values())
-        is_from_site = binding.kind in inputs.UNDECLARED_KINDS
+        is_from_site = binding.kind in UNDECLARED_KINDS
         if not (binding.read_only or is_private or is_granted or is_from_site):
             requests.append(f"write access to {binding.source}")
     if requests and not (consent and consent(requests)):

@@ -78,17 +78,19 @@ def resume(
 
 def _due(run: Run, repeat: bool) -> tuple[Run, dict[int, Run]]:
     """The run or sweep, and those of its points that are to start again."""
-    observer, (name, _, point) = Observer(), run.record.id.partition(".")
+    observer, point = Observer(), run.record.point_index
     if run.record.points:
         whole, points = observer.refresh_sweep(run)
         parts = dict(enumerate(points))
     else:
-        parts = {int(point or 0): observer.refresh(run)}
-        whole = catalog.load(RunFolder(run.folder.path.parent.parent)) if point else parts[0]
+        parts = {point or 0: observer.refresh(run)}
+        whole = parts[0] if point is None else catalog.load(run.whole_folder)
     idle = {index: part for index, part in parts.items() if part.record.state not in LIVE_STATES}
     due = {index: part for index, part in idle.items() if repeat or part.record.state != "completed"}
     if not due and len(idle) < len(parts):
-        raise RunpackError(f"run {run.record.id} has not ended", f"To stop it first: runpack cancel {name}")
+        raise RunpackError(
+            f"run {run.record.id} has not ended", f"To stop it first: runpack cancel {run.record.whole_id}"
+        )
     if not due:
         raise RunpackError(
             f"run {run.record.id} has completed", "If the program stopped itself on a time budget, add --force."

@@ -11,6 +11,7 @@ from typing import Any
 from runpack.bundle import leases, pins
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.capture.code_tar import check_code_tar
+from runpack.files import PathLike
 from runpack.home import Home
 from runpack.plan.script import job_script
 from runpack.recipe import hostpath
@@ -22,8 +23,6 @@ from runpack.runs.record import Flags
 from runpack.workflows import follow, inputs, launch
 from runpack.workflows.follow import Echo
 from runpack.workflows.prepare import Prepared, prepare
-
-PathLike = str | os.PathLike[str]
 
 
 def run(

@@ -46,7 +46,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         flags=flags,
         shape=Shape(nodes=1, gpus_per_node=local.gpu_count(), procs_per_node=1),
         executor="local",
-        runtime=runtimes.choose(bundle, home, flags, "local", dry_run=False, reporter=reporter).plan,
+        runtime=runtimes.choose(bundle, home.site, flags, "local", dry_run=False, reporter=reporter).plan,
         store=home.store.root,
         agent=agent.folder_in(home.store),
         secrets=tuple(values),

@@ -15,7 +15,7 @@ from pathlib import Path
 from runpack.agent.layout import ROOT
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.fingerprint import FOLDER, Item
-from runpack.bundle.paths import HostPath
+from runpack.bundle.paths import UNDECLARED_KINDS, HostPath
 from runpack.capture.fingerprint import fingerprint
 from runpack.capture.walk import Found, Tree
 from runpack.errors import RunpackError
@@ -28,7 +28,7 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding, Flags, Input, Record, Written
 from runpack.workflows import inputs
 from runpack.workflows.experiment import Experiment
-from runpack.workflows.inputs import UNDECLARED_KINDS, tree_of
+from runpack.workflows.inputs import tree_of
 
 FOLDER_NAME = "stand-ins"
 

@@ -9,9 +9,10 @@ import pytest
 from pydantic import ValidationError
 
 from runpack.bundle.code import CodeRoot, NestedRepository
-from runpack.capture.code_tar import END, Member
+from runpack.capture.code_tar import Member
 from runpack.capture.restore import check_code_tar, restore_code
 from runpack.errors import DamagedError, RunpackError
+from runpack.gnu_tar import END
 from tests.capture.trees import git, repository, snapshot, write
 
 

@@ -2,7 +2,7 @@ import hashlib
 import shutil
 from pathlib import Path
 
-from tests.reproduce.lab import drift, snapshot
+from tests.reproduce.lab import drift, forge, snapshot
 from tests.stack import wait_for
 from tests.stack.workspace import delete_tree
 
@@ -121,6 +121,44 @@ def test_a_sweep_point_is_repeated_with_its_own_values_and_globs(lab):
     assert Path(result["folder"], "work/project/seen").read_text() == f"1e-4 {lab.dir}/data/a.txt"
     assert list(drift(result)) == ["data"] and "added: b.txt" in drift(result)["data"]
     assert "is a sweep" in lab.refusal("reproduce", sweep["id"])
+
+
+def test_a_run_that_continued_another_is_repeated_from_the_same_checkpoint(slurm_lab):
+    lab = slurm_lab
+    job = """
+import os, pathlib
+file = pathlib.Path(os.environ["RUNPACK_OUTPUT"], "steps")
+file.write_text((file.read_text() if file.exists() else "") + "x")
+"""
+    lab.build({"job.py": job}, "--", "python", "job.py")
+    first = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    second = lab.ask("run", lab.bundle, "--from", first["id"], "--after", first["id"])
+    lab.user.run("scontrol", "release", first["job_id"])
+    lab.user.runpack("logs", "-f", second["id"])
+
+    result = lab.ask("reproduce", second["id"])
+
+    assert (result["verdict"], result["drift"]) == ("identical", [])
+    assert Path(result["folder"], "output/steps").read_text() == "xx"
+    assert Path(first["folder"], "output/steps").read_text() == "x"
+    lab.user.runpack("export", second["id"], "-o", "second.tar")
+    assert "--from RUN" in lab.refusal("reproduce", "second.tar")
+    assert lab.ask("reproduce", "second.tar", "--from", first["id"])["verdict"] == "identical"
+
+
+def test_other_hardware_is_listed_as_drift(lab):
+    lab.build_training()
+    original = lab.run()
+    lab.user.runpack("export", original["id"], "-o", "here.tar")
+    elsewhere = forge(
+        lab.dir / "here.tar",
+        lab.dir / "elsewhere.tar",
+        record=lambda record: record["hardware"][0].update(gpus=["NVIDIA A100"], driver="535.104"),
+    )
+
+    hardware = drift(lab.ask("diff", elsewhere, original["id"], code=1))["hardware"]
+
+    assert "gpus: NVIDIA A100 -> (none)" in hardware and "driver: 535.104 -> (none)" in hardware
 
 
 def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_lab):

@@ -1,6 +1,6 @@
 """What `doctor` learns about the runtimes."""
 
-from runpack.execute.runtimes import examine
+from runpack.execute.checks import examine
 from runpack.recipe.site import Site
 
 

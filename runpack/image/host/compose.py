@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from runpack import __version__, process
+from runpack import process
 from runpack.bundle.image import Image
 from runpack.errors import RunpackError
 from runpack.files import is_within
@@ -60,7 +60,7 @@ def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[st
 
     parts = layers.split(tree, prefix, [os.path.realpath(site) for site in facts.site_dirs])
     bytecode = Bytecode(active.python, facts.cache_tag, prefix if active.is_venv else None, request.reporter)
-    base, packed = Packer(request, bytecode, salt=f"{__version__} {facts.version}").pack(parts)
+    base, packed = Packer(request, bytecode, salt=facts.version).pack(parts)
     image = Image(
         source=request.source,
         architecture=facts.architecture,

@@ -38,12 +38,8 @@ class Packer:
         return base.blob, tuple(layers)
 
     def _layer(self, part: Part) -> Layer:
-        store = self._request.store
         marker, key = part.digests()
-        memo = store.recall("layer", self._salt + key)
-        if not (memo and store.has(blob := Blob.model_validate(memo))):
-            blob = self._pack(part, marker)
-            store.remember("layer", self._salt + key, blob.model_dump())
+        blob = self._request.once("layer", [self._salt, key], lambda: self._pack(part, marker))
         return Layer(name=part.name, blob=blob, mount_points=part.mount_points, marker=marker)
 
     def _pack(self, part: Part, marker: str) -> Blob:
