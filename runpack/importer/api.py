@@ -11,8 +11,9 @@ from runpack.files import write_atomically
 from runpack.importer import lint
 from runpack.importer.recipe.convert import convert
 from runpack.importer.remarks import BadSyntax, Finding, Note, Refusal
-from runpack.importer.script import Script, read_text
+from runpack.importer.script import Script
 from runpack.importer.shell.symbols import MARK
+from runpack.importer.texts import read_text
 from runpack.recipe import hostpath
 
 
@@ -35,7 +36,7 @@ def lint_script(path: Path, arguments: Sequence[str] = ()) -> list[Finding]:
         unread = lint.not_followed(refusal.line, refusal.problem)
         return sorted([unread, *(lint.findings(script, []) if script else [])])
     found = lint.findings(script, endings)
-    if not any(ending.trace.launches for ending in endings):
+    if not any(ending.trace.has_started for ending in endings):
         found.append(lint.not_followed(endings[0].line, "the script ends here, and has started no program"))
     return found
 

@@ -27,6 +27,7 @@ def not_followed(line: int, problem: str) -> Finding:
 
 def findings(script: Script, endings: Sequence[Ending]) -> list[Finding]:
     launches = list({launch.site: launch for launch in endings[0].trace.launches}.values()) if endings else []
+    launches = [launch for launch in launches if not launch.is_staging]
     found = [
         *script.header.findings,
         *_secrets(script),

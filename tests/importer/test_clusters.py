@@ -23,18 +23,19 @@ def test_an_overlay_that_the_program_could_write_to_is_pointed_out(imported):
 
 
 @pytest.mark.parametrize(
-    ("options", "activation"),
+    ("options", "activation", "folder"),
     [
-        ("", "conda activate ml"),
-        ("", "source /ext3/env.sh; conda activate $WHICH"),
-        ("", "source /ext3/env.sh; conda activate /lustre/me/ml"),
-        ("", "source /lustre/me/venv/bin/activate"),
-        ("-B /lustre/me/venv:/venv", "source /venv/bin/activate"),
+        ("", "conda activate ml", "/asked"),
+        ("", "source /ext3/env.sh; conda activate $WHICH", "/asked"),
+        ("", "source /ext3/env.sh; conda activate /lustre/me/ml", "/lustre/me/ml"),
+        ("--pwd /lustre/me", "source venv/bin/activate", "/lustre/me/venv"),
+        ("-B /lustre/me/venv:/venv", "source /venv/bin/activate", "/venv"),
     ],
 )
-def test_an_activation_that_the_image_key_cannot_replay_stops_the_build(imported, options, activation):
+def test_an_environment_that_the_image_key_cannot_activate_is_put_on_the_path(imported, options, activation, folder):
     result = imported(f"apptainer exec {options} docker://x bash -c '{activation}; python t.py'")
-    assert "env.PATH" in result.notes("required")[1]
+    assert result.draft().written.env["PATH"].replace("${{ environment }}", "/asked") == f"{folder}/bin"
+    assert bool(result.notes("required")) == (folder == "/asked")
 
 
 @pytest.mark.parametrize(
@@ -58,7 +59,7 @@ def test_the_tmp_of_the_node_under_another_name_is_the_tmp_of_the_run(imported):
     assert not result.notes("required")
 
 
-@pytest.mark.parametrize("value", ["$(scontrol show hostnames)", "$SLURM_JOB_NODELIST"])
+@pytest.mark.parametrize("value", ["$(scontrol show hostnames | paste -s)", "$SLURM_JOB_NODELIST"])
 def test_a_wrapper_that_was_given_the_list_of_nodes_is_told_what_to_read_instead(imported, value):
     result = imported(f"#SBATCH -N 2\nexport HOSTS={value} N=$(scontrol show hostnames | wc -w)\nsrun sh node.sh")
     assert "use NODE_RANK" in result.notes("required")[2]
@@ -118,3 +119,107 @@ def test_what_a_run_has_anyway_leaves_nothing_to_fill_in(imported):
     """)
     assert result.commands() == [["python", "t.py"]]
     assert not result.notes("required") and not result.notes("todo")
+
+
+def test_overlays_of_data_go_to_the_site(imported):
+    result = imported("apptainer exec -o /sets/a.sqf:ro -o /me/env.ext3:ro -o /sets/b.sqf docker://x python t.py")
+    assert result.draft().written.image.overlay == "/me/env.ext3"
+    assert 'export APPTAINER_OVERLAY="/sets/a.sqf:ro,/sets/b.sqf:ro"' in result.site.setup
+    assert not result.notes("required")
+
+
+def test_the_list_of_nodes_and_its_parts_reach_the_program(imported):
+    result = imported("""
+        #SBATCH -N 3
+        export ALL=$(scontrol show hostnames "$SLURM_JOB_NODELIST")
+        nodes=($ALL)
+        scontrol show hostnames $SLURM_NODELIST > hosts
+        first=${nodes[0]}
+        srun python t.py $(srun -w $first hostname -i) ${#nodes[@]} $SLURMD_NODENAME hosts
+    """)
+    assert result.draft().written.env["ALL"] == "${{ hostnames }}"
+    assert "hosts: |\n    ${{ hostnames }}\n" in result.text
+    assert result.commands(nodes=5)[0][2:5] == ["@{master_addr}", "5", "@{master_addr}"]
+
+
+def test_a_launcher_that_is_started_on_each_node_in_turn_is_one_step(imported):
+    result = imported("""
+        #SBATCH -N 3 --gres gpu:2
+        rank=0
+        for node in $(scontrol show hostnames); do
+            srun -N 1 -n 1 -w $node torchrun --nnodes 3 --nproc_per_node 2 --node_rank $rank t.py &
+            rank=$((rank + 1))
+        done
+        wait
+    """)
+    assert (result.commands(), result.recipe().resources.nodes) == ([["python", "t.py"]], 3)
+    assert not result.notes("required")
+
+
+@pytest.mark.parametrize(
+    ("header", "line", "shape"),
+    [
+        ("-N 2 --ntasks-per-node 4", "srun torchrun --nnodes $SLURM_NTASKS --nproc_per_node 1", (2, 4)),
+        ("-N 1 -n 1 --gres gpu:4", "torchrun --nproc_per_node ${SLURM_NTASKS_PER_NODE:-4}", (1, 4)),
+        ("-N 1 --gres gpu:4", "torchrun --nproc_per_node ${SLURM_NTASKS:-2}", (1, 2)),
+        ("-N 2 --gres gpu:4", "srun python $(which torchrun) --nnodes 2 --nproc_per_node 4", (2, 4)),
+        ("-N 2", "srun -n 16 --gpus-per-task 1 python", (2, 8)),
+    ],
+)
+def test_the_shape_is_the_one_that_the_script_gets(imported, header, line, shape):
+    result = imported(f"#SBATCH {header}\n{line} t.py")
+    got = result.recipe().resources
+    assert (got.nodes, got.procs_per_node or got.gpus_per_node) == shape
+    assert result.commands() == [["python", "t.py"]]
+
+
+@pytest.mark.parametrize(("chosen", "seen"), [("1", "1"), ("1,0", "1,0"), ("$SLURM_LOCALID", "@{local_rank}")])
+def test_a_choice_among_the_gpus_reaches_the_program(imported, chosen, seen):
+    result = imported(f"#SBATCH -N 1 -n 2 -G 2\nsrun bash -c 'CUDA_VISIBLE_DEVICES={chosen} python t'")
+    assert result.commands() == [["env", f"CUDA_VISIBLE_DEVICES={seen}", "python", "t"]]
+
+
+def test_a_wrapper_around_the_container_moves_into_it(imported):
+    result = imported("srun ./ranks.sh singularity exec docker://x python t.py")
+    assert (result.draft().written.image.source, result.commands()) == (
+        "docker://x",
+        [["./ranks.sh", "python", "t.py"]],
+    )
+
+
+def test_a_container_that_is_only_named_keeps_its_mounts(imported):
+    result = imported("srun --container-name ml --container-mounts /sets python t.py")
+    assert result.draft().written.mounts == {"sets": "/sets"}
+    assert "image" in result.notes("required")[1]
+
+
+def test_a_bind_inside_the_renamed_code_moves_with_it(imported, tmp_path):
+    result = imported("srun --container-image /i.sqsh --container-mounts $PWD:/w,/sets:/w/data python /w/t /w/data")
+    written = result.draft().written
+    assert (written.image.source, written.mounts) == ("/i.sqsh", {"data": f"{tmp_path}/data"})
+    assert result.site.paths == {"data": "/sets"}
+
+
+def test_an_instance_gives_its_image_and_binds_to_what_runs_in_it(imported):
+    result = imported("""
+        apptainer --version
+        apptainer instance start -B /sets /i.sif box
+        apptainer exec instance://box python t.py
+        apptainer instance stop box
+    """)
+    written = result.draft().written
+    assert (written.image.source, written.mounts) == ("/i.sif", {"sets": "/sets"})
+    assert not result.notes("required")
+
+
+def test_the_options_of_mpirun_are_not_taken_for_the_program(imported):
+    result = imported("#SBATCH -N 2\nmpirun --npernode 3 -output-filename log -genv A 1 python t.py")
+    recipe = result.recipe()
+    assert (result.commands(), recipe.env, recipe.resources.procs_per_node) == ([["python", "t.py"]], {"A": "1"}, 3)
+
+
+def test_conda_run_names_the_environment(imported):
+    assert "freezes it: ml" in imported("conda run -n ml python t.py").text
+    assert (
+        imported("apptainer exec docker://x conda run -p /envs/ml python t.py").recipe().env["PATH"] == "/envs/ml/bin"
+    )

@@ -193,10 +193,10 @@ def test_array_tasks_that_do_different_things_each_do_their_own(imported):
         ("true\nif [ -f last.ckpt ]; then python resume; else python start; fi", 2),
         ("true\nfor f in configs/*.yaml; do python t $f; done", 2),
         ("true\nwhile read -r row; do python t $row; done < list", 2),
-        ("tar xf data.tar -C $TMPDIR\npython t", 1),
+        ("cat data.zst | tar x -C $TMPDIR\npython t", 1),
         ("cat > fixed.yaml <<E\na: 1\nE\npython t", 1),
         ("sed s/a/b/ in.yaml > out.yaml\npython t out.yaml", 1),
-        ("singularity exec --overlay x.ext3:ro --overlay y.sqsh i.sif python t", 1),
+        ("singularity exec --overlay x.ext3:ro --overlay /tmp/y.sqsh i.sif python t", 1),
         ("cat prompts.txt | python t", 1),
         ("warm-cache /data\n[ $# = 0 ] && exit 1\npython t", 2),
         ("python serve &\npython t", 1),
@@ -240,7 +240,7 @@ def test_a_job_that_submits_its_successor_is_told_of_requeue(imported):
 
 
 def test_a_choice_among_the_gpus_is_not_dropped_in_silence(imported):
-    assert "CUDA_VISIBLE_DEVICES" in imported("#SBATCH -G 4\nCUDA_VISIBLE_DEVICES=0 python t").notes("todo")[2]
+    assert "CUDA_VISIBLE_DEVICES" in imported("#SBATCH -G 4\nCUDA_VISIBLE_DEVICES=0 torchrun t").notes("todo")[2]
 
 
 def test_secrets_become_names_and_are_written_nowhere(imported):
@@ -266,7 +266,7 @@ def test_secrets_become_names_and_are_written_nowhere(imported):
         ("id=$(sbatch --parsable a.slurm)", "--after"),
         ("for n in $(scontrol show hostnames); do ssh $n python t.py & done", "launcher: node"),
         ("for n in a b; do srun -N1 -w $n python t.py & done; wait", "launcher: node"),
-        ("[ $# = 0 ] && exit 1; python t.py", "-- ARGS"),
+        ("for model; do python t.py $model; done", "-- ARGS"),
     ],
 )
 def test_a_script_that_cannot_be_a_recipe_is_told_the_way_forward(imported, tmp_path, text, way_forward):

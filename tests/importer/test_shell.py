@@ -36,6 +36,13 @@ CASES = {
     "heredocs": "a=1\nread -r -d '' x <<E\n--a $a\n --b \\$a\nE\ny=$(cat <<-'E'\n\t$a\n\tE\n)\npython t $x \"$y\"",
     "splitting": 'IFS=, read -ra p <<< "a,b c"; l=x:y; IFS=:; set -- $l; unset IFS; python t "${p[@]}" "$2"',
     "substitutions": 'p=/a/b/c.txt; python t `basename $p .txt` $(dirname $p) "$(printf "%s-%03d" a 7)" $(seq 2 2 6)',
+    "picking lines": "l=$'a 1\\nb 2\\nc 3'; n=2; python t $(echo \"$l\" | sed -n ${n}p) $(sed '3q;d' <<< \"$l\") "
+    '$(echo "$l" | head -n $n | tail -1) $(tail -n +3 <<< "$l") $(echo "$l" | wc -l) $(echo $l | wc -w)',
+    "picking fields": "l=$'1,a,x\\n2,b,y'; python t $(awk -F, -v id=2 '$1==id {print $3}' <<< \"$l\") "
+    "$(awk 'NR==1' <<< \"$l\") $(echo a b c | awk '{print $NF}') $(echo \"$l\" | cut -d, -f2-) "
+    "$(echo A/b-c | tr /A-C _a-c) $(echo Ab | tr '[:upper:]' '[:lower:]') $(echo a-b | tr -d b)",
+    "reading lines": 'l=$\'a 1\\nb 2\'; while read -r x y; do r+=$y$x; done <<< "$l"; mapfile -t m <<< "$l"\n'
+    'IFS=$\'\\t\' read -r p q <<< $\'a b\\tc\'; python t $r "${m[1]}" "$p" $(printf "%q " --a b)',
     "subshells": "a=1; (a=2); echo | a=3; { b=4; } > /dev/null; python t $a $b",
     "two stages": 'export a=out; b=own; bash -c \'python t $a "$b" $1\' _ one; bash -c "a=in; python t $a \\$a $b"',
     "eval": "c=\"python t 'a b' \\$v\"; v=late; eval $c",

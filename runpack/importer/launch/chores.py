@@ -9,6 +9,7 @@ import shlex
 from runpack.importer import counts
 from runpack.importer.launch import probes
 from runpack.importer.remarks import Refusal
+from runpack.importer.shell.builtins import whole_path
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, Status
 from runpack.importer.shell.symbols import Symbol
@@ -16,21 +17,23 @@ from runpack.recipe.launch_line import PYTHON
 from runpack.recipe.sbatch import Options
 
 _LOOKING = frozenset(
-    "alias awk bc cat chmod cut date dcgmi df dmesg du env free gpustat hash head hostname ibstat ibv_devinfo "
-    "id ifconfig ip jobs kill killall ldconfig ls lscpu mail nproc nvcc nvidia-smi pkill printenv printf ps "
-    "rocm-smi sacct sed seff sinfo sleep sort squeue sstat sync tail tee top tr tree ulimit umask uname "
-    "uptime wc whoami".split()
+    "alias amd-smi awk bc cat chmod clear column cut date dcgmi df dmesg du env free getent gpustat hash head hostname "
+    "ibstat ibv_devinfo id ifconfig ip jobs kill killall ldconfig ldd lfs logger ls lsb_release lscpu lsof lspci mail "
+    "md5sum nproc nvcc nvidia-smi pkill printenv printf ps quota rocm-smi rocminfo sacct sed seff sha256sum sinfo "
+    "sleep sort squeue ss sstat sync tail tee top tput tr tree ulimit umask uname uniq uptime watch wc "
+    "whoami yes".split()
 )
 _NEVER_FAILING = frozenset("date df env free hostname id lscpu sleep sync uname uptime whoami".split())
 _ASKING = frozenset("cmp command diff find grep nc pgrep ping stat type which".split())
 _PREPARING = frozenset("cp envsubst gunzip jq make mv patch rsync sbcast scp tar unzip yq".split())
-_ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch wget xargs".split())
+_ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch truncate unlink wget xargs".split())
 _ENVIRONMENT = frozenset(
-    "activate conda deactivate mamba micromamba pip pip3 pyenv spack uv venv virtualenv workon".split()
+    "activate conda deactivate mamba micromamba pip pip3 poetry pyenv spack uv venv virtualenv workon".split()
 )
 _IN_PLACE = re.compile(r"-[Enr]*i|--in-place")
-_ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
-_HOLDS_PYTHON = re.compile(r"(conda|mamba|miniforge|mambaforge|venv)\d*/(envs/[^/]+/)?(conda)?bin/?$")
+ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
+_HOLDS_PYTHON = re.compile(r"((conda|mamba|miniforge|mambaforge|venv)\d*|envs/[^/]+)/(conda)?bin/?$")
+_ACTIVATE = "Activate this environment before `runpack build`, which freezes it: "
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
 _PER_NODE = "Import the command of one node: runpack starts it on each. `launcher: node` fits any wrapper script."
 _DRIVERS = {
@@ -53,7 +56,7 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
     words, line = [shell.symbols.filled(word) for word in call.words], call.line
     if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
         words = words[2:]
-    program, is_before = posixpath.basename(words[0]), not shell.trace.launches
+    program, is_before = posixpath.basename(words[0]), not shell.trace.has_started
     prepares = program in _PREPARING or (program == "sed" and any(map(_IN_PLACE.match, words)))
     if program == "sbatch" and (header or not is_before or shell.state.name in words):
         shell.note(line, "todo", "sbatch submits another job. Use `requeue`, `runpack resume` or `run --after`.")
@@ -61,7 +64,7 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
         raise refuse_driving(program, line)
     elif program in ("module", "ml") or words[:2] == ["spack", "load"]:
         _module(shell, words, line)
-    elif program in ("source", ".") and len(words) > 1 and not _ACTIVATION.fullmatch(words[1]):
+    elif program in ("source", ".") and len(words) > 1 and not ACTIVATION.fullmatch(words[1]):
         name = shell.symbols.shown(words[1])
         shell.note(line, "todo", f"{name} is sourced, and was not read. Put what it exports in env, or in the site.")
     elif program in _ENVIRONMENT or program in ("source", "."):
@@ -72,7 +75,7 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
     elif program == "wandb" and words[1:] in (["offline"], ["online"], ["disabled"]):
         shell.state.variables["WANDB_MODE"], shell.state.exported["WANDB_MODE"] = words[1], line
     elif program == "mkdir":
-        shell.trace.folders |= {word: line for word in call.words[1:] if not word.startswith("-")}
+        shell.trace.folders |= {word: (line, whole_path(shell, word)) for word in call.words[1:] if word[:1] != "-"}
     elif program in ("trap", "scontrol", "scancel"):
         if "show" not in words:
             shell.note(line, "todo", f"`{program}` is left out. To go on after the time limit, use `requeue`.")
@@ -110,18 +113,31 @@ def _module(shell: Shell, words: list[str], line: int) -> None:
 
 
 def _environment(shell: Shell, words: list[str], line: int, in_container: bool) -> None:
-    if {"freeze", "list", "info", "show", "deactivate", "init", "--version"} & set(words):
+    is_sourced = words[0] in ("source", ".")
+    if {"freeze", "list", "info", "show", "deactivate", "init", "check", "config", "--version"} & set(words):
         shell.note(line, "dropped", posixpath.basename(words[0]))
-    elif words[0] in ("source", ".") and words[-1].endswith(".sh"):
+    elif is_sourced and words[-1].endswith(".sh"):
         shell.note(line, "dropped", "conda's shell set-up")
-    elif {"install", "sync", "create"} & set(words) or words[0] in ("venv", "virtualenv"):
+    elif not is_sourced and not {"activate", "workon", "shell"} & set(map(posixpath.basename, words[:3])):
         shell.note(line, "todo", "Packages are installed here. Install them before `runpack build`.")
     elif in_container:
-        name = shell.symbols.shown(words[-1])
-        shell.note(line, "required", f"A run does not activate {name} in the image. Put its bin folder in env.PATH.")
+        _activate_by_variables(shell, words[-1], line)
     else:
         note_environment(shell, shell.symbols.shown(words[-1]), line)
         put_ahead_on_path(shell, line)
+
+
+def _activate_by_variables(shell: Shell, target: str, line: int) -> None:
+    """For an environment that `image.activate` cannot reach, such as one of the host's."""
+    shown, is_venv = shell.symbols.shown(target), target.endswith("bin/activate")
+    if is_venv or ("/" in target and not target.endswith("/activate")):
+        folder = posixpath.normpath(whole_path(shell, target.removesuffix("bin/activate")))
+    else:
+        folder = shell.symbols.unknown(line, f"the folder of the environment {shown}, in the container", "environment")
+    path = shell.element("PATH", "0", line) or ""
+    for name, value in {"VIRTUAL_ENV" if is_venv else "CONDA_PREFIX": folder, "PATH": f"{folder}/bin:{path}"}.items():
+        shell.state.variables[name], shell.state.exported[name] = value, line
+    shell.note(line, "todo", f"{shown} is only put on env.PATH. If it lies on the host, it is mounted and not frozen.")
 
 
 def put_ahead_on_path(shell: Shell, line: int) -> None:
@@ -148,7 +164,11 @@ def take_environment_from_path(shell: Shell) -> None:
 
 
 def note_environment(shell: Shell, name: str, line: int) -> None:
-    advice = f"Activate this environment before `runpack build`, which freezes it: {name}"
-    if shell.trace.launches and not any(note.text.startswith(advice) for note in shell.trace.notes):
+    advice = _ACTIVATE + name
+    if not shell.trace.has_started:  # the last one counts
+        shell.trace.notes -= {
+            note for note in shell.trace.notes if note.text.startswith(_ACTIVATE) and note.line < line
+        }
+    elif not any(note.text.startswith(advice) for note in shell.trace.notes):
         shell.note(line, "required", f"The script changes to the environment {name}, but steps share one.")
     shell.note(line, "todo", advice)

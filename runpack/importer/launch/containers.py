@@ -31,6 +31,7 @@ _CANNOT_CARRY = {
 }
 # Anywhere else, a file is more likely the host's, through one of the cluster's own binds.
 _OF_THE_IMAGE = re.compile(r"/(ext3|opt|usr|etc|app|\.?v?env|(ana|mini)?conda\d?|miniforge\d?)/[\w./+-]+")
+_SQUASHED = re.compile(r"\.(sqsh|sqf|sqfs|squashfs)(:ro)?$")
 _FAMILIAR = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|.*\.sh)")
 
 
@@ -68,18 +69,18 @@ def enter(shell: Shell, call: Call) -> tuple[Container, list[str]] | None:
         shell.note(line, "todo", "`run` is taken as `exec`: the image's runscript will not run first.")
     elif verb == "run":
         words.insert(0, "/.singularity.d/runscript")
-    return Container(image, line, _separate(shell, binds), _overlay(shell, options, line)), words
+    return Container(image, line, _separate(shell, binds), *_overlays(shell, options, line)), words
 
 
-def _overlay(shell: Shell, options: list[tuple[str, str | None]], line: int) -> str | None:
+def _overlays(shell: Shell, options: list[tuple[str, str | None]], line: int) -> tuple[str | None, tuple[str, ...]]:
+    """The one that holds the environment, and those that hold data. Only the first kind is made writable."""
     if not (overlays := _separate(shell, [value or "" for name, value in options if name == "overlay"])):
-        return None
-    first, *others = overlays
-    for other in map(shell.symbols.shown, others):
-        shell.note(line, "required", f"An image takes one overlay. Merge {other} into it, or mount what it holds.")
-    if not first.endswith((":ro", ".sqsh", ".sqf", ".squashfs")):
+        return None, ()
+    first, *others = sorted(overlays, key=lambda overlay: bool(_SQUASHED.search(overlay)))
+    if not first.endswith(":ro") and not _SQUASHED.search(first):
         shell.note(line, "todo", "The overlay is frozen with the image: the program can no longer write to it.")
-    return re.sub(r":r[ow]$", "", first)
+    first, *others = (re.sub(r":r[ow]$", "", overlay) for overlay in (first, *others))
+    return first, tuple(others)
 
 
 def activated(shell: Shell, container: Container, call: Call) -> Container | None:
@@ -105,9 +106,9 @@ def activated(shell: Shell, container: Container, call: Call) -> Container | Non
 def of_slurm(shell: Shell, options: Options, line: int) -> Container | None:
     """The container that options of srun or sbatch ask for."""
     if not (image := options.get("container-image") or options.get("image")):
-        if "environment" in options or "container-name" in options:
-            shell.note(line, "required", "The container is defined outside the script; name it under `image`.")
-        return None
+        if not (name := options.get("environment") or options.get("container-name")):
+            return None
+        image = shell.symbols.unknown(line, f"the image of {shell.symbols.shown(name)}, with its mounts and variables")
     if folder := options.get("container-workdir"):
         change_folder(shell, folder)
     known = shell.symbols.filled(image)

@@ -17,10 +17,11 @@ _IN_A_PATH = rf"[\w./{MARK.pattern[1:-1]}-]"
 
 @dataclass(frozen=True)
 class Container:
-    image: str
+    image: str  # an unknown, if it is defined outside the script
     line: int
     binds: tuple[str, ...] = ()
     overlay: str | None = None
+    data_overlays: tuple[str, ...] = ()
     activation: tuple[tuple[str, ...], ...] = ()  # the commands that set up its environment; the first is `source`
 
     @property
@@ -56,6 +57,9 @@ class Launch:
     turns: tuple[Turn, ...]
     in_background: bool
     in_pipeline: bool
+    is_staging: bool = False  # it only copies files, so it needs no image or variables of its own
+    switches: tuple[tuple[str, bool], ...] = ()  # it starts only if each of these unknowns has that value
+    enters: str | None = None  # its folder, if that is not the recipe's workdir
 
     def flag(self, *names: str) -> str | None:
         """The value of one of the launcher's own options, spelt with dashes or underscores."""

@@ -9,23 +9,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runpack.importer import counts, header
-from runpack.importer.launch import chores, containers, starters
+from runpack.importer.launch import chores, containers, outputs, project, staging, starters
 from runpack.importer.launch.found import Launch, Placement
 from runpack.importer.launch.variables import Variables
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell import builtins, tree
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, State, Status
-from runpack.importer.shell.symbols import Symbol
 from runpack.recipe import launch_line
 
-_KNOWN_OUTPUTS = {
-    r"scontrol show hostnames?[^|]*\|\s*head (-n ?|-)1\W*$": "master_addr",
-    r"scontrol show hostnames?[^|]*\|\s*wc -[lw]\W*$": "nodes",
-    r"nvidia-smi (-L|--list-gpus)\s*\|\s*wc -l\W*$|torch\.cuda\.device_count": "gpus_per_node",
-}
 _ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
-_SHELL_HOOK = re.compile(r"(conda|mamba)\d?['\"]? ['\"]?shell\b.*\bhook\b|pyenv (virtualenv-)?init")
 
 
 class Job:
@@ -39,6 +32,7 @@ class Job:
         """The launch at the site `failing` fails. Every other command succeeds."""
         self._header, self._variables, self._array_task, self._failing = directives, variables, array_task, failing
         self._placement = Placement()
+        self._instances: dict[str, Sequence[str]] = {}  # the options and the image of each
 
     def start(self, shell: Shell) -> None:
         """What the #SBATCH lines do before the first command."""
@@ -57,35 +51,27 @@ class Job:
         return self._variables.assigned(name, value, line)
 
     def output_of(self, shell: Shell, substitution: tree.Substitution) -> str:
-        source, line, job = substitution.source, substitution.line, counts.of_job(self._header.options)
-        program = posixpath.basename("".join(re.findall(r"[\w./-]+", source)[:1]))[:20]
-        meaning = next((name for pattern, name in _KNOWN_OUTPUTS.items() if re.search(pattern, source)), None)
-        if meaning == "master_addr" or (program == "hostname" and not self._placement.counts):
-            why = "The first node's name became master_addr, which may be its address."
-            return shell.symbols.mark(Symbol("builtin", "master_addr", line=line, why=why))
-        if meaning and (number := getattr(job, meaning)):
-            return self._variables.count(meaning, number)
-        if _SHELL_HOOK.search(source):
-            shell.note(line, "dropped", "the environment manager's shell set-up")
-            return ""
-        if program == "sbatch" and not shell.trace.launches:
-            raise chores.refuse_driving(program, line)
-        if program == "mktemp" and "-d" in source:
-            return shell.symbols.mark(Symbol("builtin", "tmp", line=line, why="$(mktemp -d) became the node's tmp."))
-        if program == "date" and "+" in source:
-            return shell.symbols.mark(Symbol("builtin", "run_id", line=line, why="$(date ...) became the run's id."))
-        if re.match(r"python|torchrun|srun|sbatch", program) and not re.search(
-            r"hostname|socket|version|\.cuda", source
-        ):
-            shell.note(line, "todo", f"$({program} ...) is left out. Add it as a step if it does any work.")
-        advice = ", which differs from task to task: move it to `sweep`" * ("SLURM_ARRAY_TASK_ID" in source)
-        return shell.symbols.unknown(line, f"the output of $({program} ...){advice}")
+        job, in_task = counts.of_job(self._header.options), bool(self._placement.counts)
+        return outputs.stand_in(shell, substitution, self._variables, job, in_task)
+
+    def listing(self, shell: Shell, path: str, line: int) -> str | None:
+        return project.listing(shell, path, line)
+
+    def matches(self, shell: Shell, word: str, line: int) -> list[str]:
+        return project.matches(shell, word, line)
 
     def run(self, shell: Shell, call: Call) -> Status:
         program = posixpath.basename(shell.symbols.filled(call.words[0]))
         if length := starters.wrapper_length(shell, call):
             state = starters.state_inside(shell, call.words[:length])
-            return shell.in_child(state, lambda: self._child(shell, call, call.words[length:], self._placement))
+            rest, first = call.words[length:], starters.activation(shell, call.words[:length])
+            return shell.in_child(state, lambda: self._child(shell, call, rest, self._placement, first))
+        if at := starters.container_after_wrapper(shell, call):
+            runtime, inner = (
+                posixpath.basename(shell.symbols.filled(call.words[at])),
+                replace(call, words=call.words[at:]),
+            )
+            return shell.in_child(shell.state.copy(), lambda: self._contained(shell, inner, runtime, call.words[:at]))
         if program == "srun":
             return self._srun(shell, call)
         if program in ("mpirun", "mpiexec"):
@@ -98,14 +84,23 @@ class Job:
             self._placement = replace(self._placement, container=container)
             chores.put_ahead_on_path(shell, call.line)
             return 0
+        if re.fullmatch(outputs.HOSTNAMES, shell.symbols.shown(" ".join(call.words))):
+            shell.print(self._variables.hostnames(counts.of_job(self._header.options).nodes, call.line) + "\n")
+            return 0
+        if staging.is_wanted(shell, call):
+            return self._stage(shell, call, program)
         status = chores.handle(shell, call, self._header.options, in_container=bool(self._placement.container))
         if status is None:
             status = self._launch(shell, call)
         shell.print(shell.symbols.unknown(call.line, f"the output of {shell.symbols.shown(program)}"))
         return status
 
-    def _child(self, shell: Shell, call: Call, words: Sequence[str], placement: Placement) -> Status:
+    def _child(
+        self, shell: Shell, call: Call, words: Sequence[str], placement: Placement, first: Sequence[str] = ()
+    ) -> Status:
         def start() -> Status:
+            if first:
+                shell.call(Call(tuple(first), call.line))
             rest = list(words)
             while rest and re.match(r"\w+=", rest[0]):
                 containers.export(shell, rest.pop(0), call.line)
@@ -120,7 +115,7 @@ class Job:
     def _srun(self, shell: Shell, call: Call) -> Status:
         words, line = list(call.words[1:]), call.line
         options = starters.take_srun_options(shell, words, line)
-        if "multi-prog" in options or ":" in words or (shell.in_background and {"nodelist", "relative"} & set(options)):
+        if "multi-prog" in options or ":" in words:
             raise chores.refuse_driving("an srun for each part of the job", line)
         numbers = {name: value and shell.symbols.pin(value, 0) for name, value in options.items()}
         for name in counts.OPTIONS & {name for name in options if numbers[name] is None}:
@@ -150,7 +145,16 @@ class Job:
         placement = replace(self._placement, counts=counts.of_step(self._header.options, options))
         return self._child(shell, call, words, placement)
 
-    def _contained(self, shell: Shell, call: Call, runtime: str) -> Status:
+    def _contained(self, shell: Shell, call: Call, runtime: str, wrapper: Sequence[str] = ()) -> Status:
+        words = [shell.symbols.filled(word) for word in call.words]
+        if words[1:3] == ["instance", "start"]:
+            self._instances[f"instance://{words[-1]}"] = call.words[3:-1]
+            return 0
+        if words[1:2] in (["instance"], ["--version"], ["version"], ["inspect"], ["cache"]):
+            shell.note(call.line, "dropped", f"{runtime} {words[1]}")
+            return 0
+        parts = (self._instances.get(known, [word]) for known, word in zip(words, call.words, strict=True))
+        call = replace(call, words=tuple(word for part in parts for word in part))
         if runtime == "shifter":
             entered = containers.enter_shifter(shell, call, self._header.options)
         else:
@@ -158,13 +162,13 @@ class Job:
         if not entered:
             shell.note(call.line, "required", f"This use of {runtime} is left out; name the image under `image`.")
             return 0
-        return self._child(shell, call, entered[1], replace(self._placement, container=entered[0]))
+        return self._child(shell, call, [*wrapper, *entered[1]], replace(self._placement, container=entered[0]))
 
     def _script(self, shell: Shell, call: Call, program: str) -> Status | None:
-        """Follows `bash -c TEXT`, and scripts that this one has written. None for any other command."""
+        """Follows `bash -c TEXT`, and scripts that this one has written or that need the host. Else None."""
         files, words = shell.trace.files, list(call.words)
-        if program in ("source", ".") and words[1:] and words[1] in files:
-            return builtins.interpret(shell, self._use_file(shell, words[1]), call.line)
+        if program in ("source", ".") and words[1:]:
+            return self._source(shell, call)
         flags: list[str] = []
         if program in ("bash", "sh", "zsh"):
             words.pop(0)
@@ -178,10 +182,13 @@ class Job:
             text = self._use_file(shell, path)
         elif not words and call.stdin:
             text, words = call.stdin, [program]
+        elif words and not self._placement.container and (found := project.started(shell, words[0], call.line)):
+            text = found
         else:
             return None
         outer = shell.state
         child = State(words[0], tuple(words[1:]), outer.folder, dict(outer.environment()), dict(outer.exported))
+        child.variables["BASH_SOURCE"] = words[0]
         child.functions = dict(outer.functions)
         # What was not exported is empty here, rather than unknown.
         child.variables |= dict.fromkeys(outer.variables.keys() - child.variables.keys())
@@ -192,6 +199,27 @@ class Job:
                 return builtins.interpret(shell, text, call.line)
 
         return shell.in_child(child, start)
+
+    def _source(self, shell: Shell, call: Call) -> Status | None:
+        path = call.words[1]
+        if path in shell.trace.files:
+            return builtins.source(shell, self._use_file(shell, path), call)
+        if not (text := project.sourced(shell, path, call.line)):
+            return None
+        written = dict(self._variables.written_secrets)
+        try:
+            return builtins.source(shell, text, call)
+        finally:
+            self._variables.written_secrets = written  # a file of its own is the right place for them
+
+    def _stage(self, shell: Shell, call: Call, program: str) -> Status:
+        placement = self._placement
+        if program == "sbcast":
+            placement = replace(placement, counts=counts.of_job(self._header.options))
+        for words in staging.commands(shell, call):
+            self._launch(shell, Call(tuple(words), call.line))
+            shell.trace.launches[-1] = replace(shell.trace.launches[-1], placement=placement, env={}, is_staging=True)
+        return 0
 
     def _use_file(self, shell: Shell, path: str) -> str:
         file = shell.trace.files[path] = replace(shell.trace.files[path], is_heredoc=False)

@@ -30,6 +30,8 @@ _ONLY_IN_THE_JOB = re.compile(r"SLURM_(JOB_)?NODELIST|SLURMD_NODENAME|SLURM_ARRA
 _ADDRESS = re.compile(r"(?i)(master|main|head)(_?node|_process)?_?(addr(ess)?|ip)")
 _PORT = re.compile(r"(?i)(master|main|head|rdzv)(_?node|_process)?_?port")
 _PROGRAM = re.compile(r".*\.(py|sh)|(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|srun|singularity|apptainer)")
+_GIVE_TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
+_A_NODE = "the name of one node of the job; the program can find it in ${{ hostnames }}"
 _SHORTEST_SECRET = 8
 _SHORTEST_TOKEN = 20
 
@@ -45,7 +47,7 @@ class Variables:
     def inherited(self, name: str, line: int, placement: Placement, array_task: str | None) -> str | None:
         mark = self._symbols.mark
         if name.isdecimal():
-            return self._unset(name, line, f"the script's argument {name}")
+            return self.argument(int(name), line)
         if name in _BUILTINS:
             return mark(Symbol("builtin", _BUILTINS[name]))
         if name in _OF_A_TASK:
@@ -56,6 +58,8 @@ class Variables:
             return mark(Symbol("builtin", _OF_A_TASK[name]))
         if name == "SLURM_ARRAY_TASK_ID" and array_task:
             return array_task
+        if name in ("SLURMD_NODENAME", "HOSTNAME") and placement.counts is None:
+            return self.first_node(line)
         if (value := self._of_the_job(name, placement)) is not None:
             return value
         if _ONLY_IN_THE_JOB.fullmatch(name):
@@ -103,16 +107,20 @@ class Variables:
     def _of_the_job(self, name: str, placement: Placement) -> str | None:
         options = self._header.options
         job = placement.counts or counts.of_job(options)
+        told = options.keys() | placement.srun.keys()
         tasks = self._header.array_tasks() if name.startswith("SLURM_ARRAY_TASK_") else []
         match name.removeprefix("SLURM_") if name.startswith("SLURM_") else "":
             case "NNODES" | "JOB_NUM_NODES" | "STEP_NUM_NODES":
                 return self.count("nodes", job.nodes)
             case "NTASKS" | "NPROCS":
-                return self.count("tasks", job.tasks)
+                return self.count("tasks", job.tasks, is_unset=not (placement.counts or told & _GIVE_TASKS))
             case "NTASKS_PER_NODE":
-                return self.count("tasks_per_node", job.tasks_per_node)
-            case "GPUS_ON_NODE" | "GPUS_PER_NODE" if job.gpus_per_node:
-                return self.count("gpus_per_node", job.gpus_per_node)
+                return self.count("tasks_per_node", job.tasks_per_node, is_unset="ntasks-per-node" not in told)
+            case "GPUS_ON_NODE" | "GPUS_PER_NODE" as key if job.gpus_per_node:
+                is_unset = key == "GPUS_PER_NODE" and "gpus-per-node" not in told
+                return self.count("gpus_per_node", job.gpus_per_node, is_unset)
+            case "CPUS_ON_NODE" if job.cpus_per_task and "exclusive" not in told:
+                return str(job.cpus_per_task * job.tasks_per_node)
             case "CPUS_PER_TASK" if job.cpus_per_task:
                 return str(job.cpus_per_task)
             case "SUBMIT_DIR":
@@ -123,8 +131,28 @@ class Variables:
                 return str(len(tasks) if key.endswith("COUNT") else min(tasks) if key.endswith("MIN") else max(tasks))
         return None
 
-    def count(self, name: str, value: int) -> str:
-        return self._symbols.mark(Symbol("count", name, str(value)))
+    def argument(self, number: int, line: int) -> str:
+        return self._unset(str(number), line, f"the script's argument {number}")
+
+    def reads_task_number(self) -> int | None:
+        """The line where a script with no --array first reads it."""
+        return self._first_read.get("SLURM_ARRAY_TASK_ID")
+
+    def count(self, name: str, value: int, is_unset: bool = False) -> str:
+        return self._symbols.mark(Symbol("count", name, str(value), is_unset=is_unset))
+
+    def first_node(self, line: int) -> str:
+        why = "The first node's name became master_addr, which may be its address."
+        return self._symbols.mark(Symbol("builtin", "master_addr", line=line, why=why))
+
+    def hostnames(self, nodes: int, line: int) -> str:
+        """The list of the job's nodes, which a script can take apart."""
+        symbols = self._symbols
+        whole = symbols.mark(Symbol("builtin", "hostnames"))
+        others = (Symbol("node", f"node_{number}", line=line, why=_A_NODE) for number in range(1, min(nodes, 1024)))
+        symbols.words[whole] = (self.first_node(line), *map(symbols.mark, others))
+        symbols.lengths[symbols.words[whole]] = self.count("nodes", nodes)
+        return whole
 
     def _unset(self, name: str, line: int, why: str) -> str:
         line = self._first_read.setdefault(name, line)

@@ -19,7 +19,7 @@ from runpack.importer.recipe.templates import Templates, free_name
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import BadSyntax, Note, Notes, Refusal
 from runpack.importer.script import Ending, Script
-from runpack.recipe.launch_line import parse
+from runpack.recipe.launch_line import parse, script_of
 from runpack.report import counted
 
 MAX_STEPS = 100
@@ -39,7 +39,7 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
     notes = Notes(note for ending in endings for note in ending.trace.notes)
     places = Places(symbols, symbols.filled(script.variables.submit_folder), recipe_folder, notes)
     launches = [places.with_own_names(launch) for ending in endings for launch in ending.trace.launches]
-    if not launches:
+    if all(launch.is_staging for launch in launches):
         raise Refusal(
             endings[0].line,
             "the script ends here, and has started no program",
@@ -47,9 +47,13 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
         )
     if failed := next((ending for ending in endings if ending.has_given_up), None):
         notes.say(failed.line, "required", "The script stops here with an error. Does it need arguments after --?")
+    if line := script.variables.reads_task_number():
+        notes.say(line, "todo", "No #SBATCH line has --array. For a sweep of the tasks, add one and import again.")
     _note_leftovers(script, endings[0], notes)
-    counts = shape.decide(script, launches, notes)
-    names = shape.aliases(launches, counts, symbols)
+    launches, workdir = places.in_one_folder(launches)
+    programs = [launch for launch in launches if not launch.is_staging]
+    counts = shape.decide(script, programs, notes)
+    names = shape.aliases(programs, counts, symbols)
     unfolded = [steps.make(launch, counts, symbols, notes) for launch in launches]
     folded, grid, axes = sweep.fold(unfolded, bool(script.header.array_tasks()), symbols, notes)
     if len(folded) > MAX_STEPS:
@@ -63,12 +67,14 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
     work, env = _work(folded, templates)
     templates.note_fixed_counts()
     _note_fallbacks(script, endings[0], notes)
-    asked, site = resources.sort(script, launches, counts, notes)
+    asked, site = resources.sort(script, programs, counts, notes)
     paths, site_paths = places.binds(launches, templates.mounts, [*templates.params, *grid])
+    setup = [*endings[0].trace.setup, *places.data_overlays(programs)]
     name = script.header.options.get("job-name") or script.path.stem
     recipe: Keys = {
         "name": "".join(filter(str.isprintable, name)).strip(),
-        **places.image_and_workdir(launches),
+        **places.image(programs),
+        **workdir,
         **work,
         "params": _params(templates, [*grid, *paths["inputs"], *paths["mounts"]], notes),
         "sweep": grid,
@@ -78,7 +84,7 @@ def convert(script: Script, endings: Sequence[Ending], recipe_folder: Path) -> C
         "secrets": list(dict.fromkeys(name for step in folded for name in step.secrets)),
         **asked,
     }
-    site |= site_paths | {"setup": list(endings[0].trace.setup)}
+    site |= site_paths | {"setup": setup}
     if site["setup"] and "image" not in recipe:
         notes.say(0, "todo", "If Python comes from a module, load that before `runpack build`.")
     _note_taken(recipe, folded, notes)
@@ -108,7 +114,7 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
     )
     written = [*ending.trace.files, *(script.header.options.get(name) or "" for name in ("output", "error"))]
     holders = {posixpath.dirname(posixpath.normpath(script.symbols.filled(path))) for path in written}
-    for folder, line in ending.trace.folders.items():
+    for folder, (line, _) in ending.trace.folders.items():
         shown = script.symbols.shown(folder)
         if shown == "$tmp":
             notes.say(line, "dropped", "mkdir, of the node's tmp")
@@ -118,8 +124,12 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:
             notes.say(line, "dropped", "mkdir, of a folder for logs or configs")
-    for launch in launches[:-1]:
-        if launch.in_background and not launch.turns:
+    for launch, following in itertools.pairwise(launches):
+        if not launch.in_background or launch.turns or launch.is_staging:
+            continue
+        if script_of(launch.parsed.command) == (script_of(following.parsed.command) or ""):
+            notes.say(launch.line, "todo", "This ran beside the next, and now runs before it. Check the time limit.")
+        else:
             notes.say(launch.line, "required", "This ran in the background. As a step, it has to end before the next.")
 
 
@@ -137,13 +147,14 @@ def _note_fallbacks(script: Script, ending: Ending, notes: Notes) -> None:
 
 def _work(folded: Sequence[Step], templates: Templates) -> tuple[Keys, dict[str, str]]:
     """The command or the steps, and the variables that all of them have."""
-    shared = {name: value for name, value in folded[0].env.items() if all(s.env.get(name) == value for s in folded)}
+    envs = [step.env for step in folded if not step.is_staging]
+    shared = {name: value for name, value in envs[0].items() if all(env.get(name) == value for env in envs)}
     written: list[Keys] = []
     for step in folded:
         names = itertools.chain([step.name], (f"{step.name}-{number}" for number in itertools.count(2)))
         keys: Keys = {"name": next(name for name in names if all(name != other["name"] for other in written))}
-        if step.when:
-            keys["when"] = step.when
+        if terms := [*filter(None, [step.when]), *templates.condition(step.switches)]:
+            keys["when"] = " and ".join(terms)
         if step.launcher != "single" and not parse(step.words).launcher:
             keys["launcher"] = step.launcher
         keys["command"] = yamltext.Command(tuple(map(templates.text, step.words)))
@@ -153,7 +164,7 @@ def _work(folded: Sequence[Step], templates: Templates) -> tuple[Keys, dict[str,
     # Those that build on others come first, so that the settings they share have become params.
     filled = {name: templates.variable(name, shared[name]) for name in sorted(shared, key=lambda n: -len(shared[n]))}
     env = {name: filled[name] for name in shared}
-    if len(written) > 1 or folded[0].when:
+    if len(written) > 1 or "when" in written[0]:
         return {"steps": written}, env
     return {key: value for key, value in written[0].items() if key != "name"}, env
 

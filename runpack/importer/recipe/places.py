@@ -32,7 +32,7 @@ class Places:
         """`-B $PWD:/workspace` renames the code, and `-B $TMPDIR:/local` the tmp. A run has each under its own name."""
         if not (container := launch.placement.container):
             return launch
-        binds = []
+        binds, renamed = [], {}
         for bind in container.binds:
             source, target, _ = self._parts(bind)
             holds_code = is_within(self.submit_folder, source) or is_within(self.symbols.filled(launch.folder), target)
@@ -45,8 +45,12 @@ class Places:
             if source != target and holds_code:
                 shown = map(self.symbols.shown, (source, target))
                 self.notes.say(container.line, "todo", "The code is at {}, no longer at {}.".format(*shown))
-                launch, bind = self._moved(launch, target, source), source
+                launch, bind, renamed[target] = self._moved(launch, target, source), source, source
             binds.append(bind)
+        for at, (source, target, options) in enumerate(map(self._parts, binds)):
+            for old, new in renamed.items():
+                if source != target and is_within(target, old):  # it moves with the code around it
+                    binds[at] = f"{source}:{new}{target.removeprefix(old)}:{options}"
         return replace(launch, placement=replace(launch.placement, container=replace(container, binds=tuple(binds))))
 
     def _moved(self, launch: Launch, old: str, new: str) -> Launch:
@@ -68,20 +72,54 @@ class Places:
             folder=moved(launch.folder),
         )
 
-    def image_and_workdir(self, launches: Sequence[Launch]) -> Keys:
-        keys: Keys = {}
+    def image(self, launches: Sequence[Launch]) -> Keys:
         main = next((launch for launch in launches if launch.placement.container), launches[-1])
         for launch in launches:
             if self._image(launch) != self._image(main):
                 self.notes.say(launch.line, "required", "This runs outside the recipe's image, but steps share one.")
-            if self.symbols.filled(launch.folder) != self.symbols.filled(main.folder):
+        return {"image": self._image_section(main.placement.container)} if main.placement.container else {}
+
+    def data_overlays(self, launches: Sequence[Launch]) -> list[str]:
+        """The site's lines that mount them. They are too large to freeze, and belong to the cluster."""
+        containers = filter(None, (launch.placement.container for launch in launches))
+        found = []
+        for overlay, line in {overlay: each.line for each in containers for overlay in each.data_overlays}.items():
+            path, shown = self._host_path(self._absolute(overlay), line, "an overlay"), self.symbols.shown(overlay)
+            if isinstance(path, Missing) or shown.startswith(_PRIVATE) or re.search(r'["`\\]|\$\$', path):
+                self.notes.say(line, "required", f"The overlay {shown} is left out; mount what it holds.")
+            else:
+                self.notes.say(line, "todo", f"{shown} is taken for data, and not frozen. Run with the site file.")
+                found.append(f"{path}:ro")
+        return [f'export {name}_OVERLAY="{",".join(found)}"' for name in ("APPTAINER", "SINGULARITY") if found]
+
+    def in_one_folder(self, launches: Sequence[Launch]) -> tuple[list[Launch], Keys]:
+        """Steps share a workdir, which has to exist before the run. A step with no launcher can enter another."""
+        filled = self.symbols.filled
+        main = max(launches, key=lambda each: (bool(each.parsed.launcher), not each.is_staging, len(each.words)))
+        is_late = any(self.symbols[mark].kind == "builtin" for mark in self.symbols.leaves(main.folder))
+        shared = self.submit_folder if is_late and not main.parsed.launcher else filled(main.folder)
+        moved = []
+        for launch in launches:
+            needs_no_folder = launch.is_staging and all(
+                re.match("[-/$]", self.symbols.shown(w)) for w in launch.words[1:]
+            )
+            if filled(launch.folder) == shared or needs_no_folder:
+                moved.append(launch)
+            elif launch.parsed.launcher:
                 self.notes.say(launch.line, "required", "This runs in another folder, but steps share one workdir.")
-        if container := main.placement.container:
-            keys["image"] = self._image_section(container)
-        folder = self._host_path(main.folder, main.line, "the working folder")
+                moved.append(launch)
+            else:
+                moved.append(replace(launch, enters=self._near(launch.folder, shared)))
+        folder = self._host_path(shared, main.line, "the working folder")
         if isinstance(folder, str) and (is_within(folder, self.submit_folder) or is_within(self.submit_folder, folder)):
             folder = os.path.relpath(folder, self.recipe_folder)
-        return keys | ({} if folder == "." else {"workdir": folder})
+        return moved, {} if folder == "." else {"workdir": folder}
+
+    def _near(self, folder: str, start: str) -> str:
+        paths = [self.symbols.known(folder) or "", self.symbols.known(start) or ""]
+        return (
+            os.path.relpath(*paths) if all(path and is_within(path, self.submit_folder) for path in paths) else folder
+        )
 
     def binds(self, launches: Sequence[Launch], declared: Keys, taken: Collection[str]) -> tuple[Keys, Keys]:
         """The recipe's keys, and the site's. `declared` are the mounts that the recipe has already."""
@@ -133,10 +171,8 @@ class Places:
 
     def _image_source(self, container: Container) -> str | Missing:
         image = self.symbols.filled(container.image)
-        if image.endswith((".sqsh", ".squashfs")):
-            return Missing(
-                container.line, f"a SIF file or the docker:// source of {self.symbols.shown(image)}", "$TODO"
-            )
+        if (symbol := self.symbols.lone(image)) and symbol.kind == "unknown":
+            return Missing(container.line, symbol.why, "$TODO")
         if "://" in image and not MARK.search(image):
             return image
         return self._host_path(self._absolute(image), container.line, "the image")

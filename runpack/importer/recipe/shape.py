@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runpack.importer import counts
 from runpack.importer.launch.found import Launch
@@ -12,6 +12,7 @@ from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
 from runpack.importer.shell.symbols import Symbols
 from runpack.recipe.launch_line import script_of
+from runpack.recipe.sbatch import Options
 
 # What a variable or an option of each name can stand for. Its value has to agree.
 _MEANINGS = {
@@ -54,6 +55,8 @@ class Shape:
 
 def launcher_of(launch: Launch, symbols: Symbols) -> str:
     tasks = launch.placement.counts
+    if launch.is_staging:
+        return "node" if tasks and tasks.nodes > 1 else "single"
     if launch.parsed.launcher or not tasks or tasks.tasks == 1:
         is_one_of_many = tasks and tasks.tasks == 1 and "ntasks" not in launch.placement.srun and _reads_ranks(launch)
         return launch.parsed.launcher or ("srun" if is_one_of_many else "single")
@@ -71,6 +74,13 @@ def decide(script: Script, launches: Sequence[Launch], notes: Notes) -> Shape:
     options = script.header.options
     job = next((launch.placement.counts for launch in launches if launch.placement.counts and not options), None)
     job = job or counts.of_job(options)
+    steps = [tasks for launch in launches if (tasks := launch.placement.counts) and tasks.gpus_per_node]
+    if job.gpus_per_node is None and steps:
+        job = replace(job, gpus_per_node=max(tasks.gpus_per_node or 0 for tasks in steps))
+    for launch in launches:
+        _note_tasks(launch, options, script.symbols, notes)
+        if script.symbols.known("".join(launch.parsed.topology.values())) is None:
+            notes.say(launch.line, "todo", f"A count of {launch.parsed.launcher} is not known here; check `resources`.")
     spread = {
         _counts_of(launch, job, script.symbols): launch
         for launch in reversed(launches)
@@ -90,6 +100,24 @@ def decide(script: Script, launches: Sequence[Launch], notes: Notes) -> Shape:
     if spread and job.gpus_per_node is None:
         notes.say(first, "todo", "The script asks for no GPUs. If it needs them, set resources.gpus_per_node.")
     return Shape(nodes, procs, job.gpus_per_node, job, bool(spread))
+
+
+def _note_tasks(launch: Launch, header: Options, symbols: Symbols, notes: Notes) -> None:
+    tasks, options = launch.placement.counts, header | launch.placement.srun
+    if not tasks or tasks.tasks_per_node == 1:
+        return
+    if launcher := launch.parsed.launcher:
+        done = "one starts all their processes" if _joins_as_nodes(launch, symbols) else "it starts once"
+        notes.say(launch.line, "todo", f"srun started {launcher} {tasks.tasks_per_node} times on a node. Now {done}.")
+    elif options.get("gpus-per-task") and options.get("gpu-bind") != "none":
+        advice = "Each task saw only its own GPUs, and now sees all of its node's. Check that it chooses by its rank."
+        notes.say(launch.line, "todo", advice)
+
+
+def _joins_as_nodes(launch: Launch, symbols: Symbols) -> bool:
+    """Whether the launcher is told that each task is a node."""
+    tasks = launch.placement.counts
+    return bool(tasks and str(tasks.tasks) == symbols.known(launch.parsed.topology.get("nodes", "")))
 
 
 def _follows_nodes(launch: Launch, script: Script) -> bool:
@@ -114,12 +142,16 @@ def _counts_of(launch: Launch, job: counts.Counts, symbols: Symbols) -> tuple[in
 
     reaches_all = tasks or launch.flag("hostfile") or launch.flag("config_file")
     nodes = typed("nodes", (tasks or job).nodes if reaches_all else 1)
+    copies = 1
+    if tasks and _joins_as_nodes(launch, symbols):
+        nodes, copies = tasks.nodes, tasks.tasks_per_node
     if "world_size" in launch.parsed.topology:
         total = typed("world_size", None)
         return nodes, max(total // nodes, 1) if total and nodes else job.gpus_per_node
     visible = symbols.known(launch.env.get("CUDA_VISIBLE_DEVICES", ""))
     default = 1 if launcher == "torchrun" else len(visible.split(",")) if visible else job.gpus_per_node
-    return nodes, typed("procs_per_node", default)
+    procs = typed("procs_per_node", default)
+    return nodes, procs and procs * copies
 
 
 def aliases(launches: Sequence[Launch], shape: Shape, symbols: Symbols) -> dict[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import posixpath
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from runpack.capture.secrets import looks_secret
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
@@ -18,7 +18,8 @@ from runpack.recipe.launch_line import LaunchLine, script_of, script_position
 _ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NODE", "PROCS_PER_NODE")
 _SIZES, _RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE"), ("RANK", "LOCAL_RANK")
 _SET_BY_LAUNCHER = {"single": (), "node": _SIZES}  # every other sets the ranks too
-_INSTEAD_OF_NODES = "Where it is read, use NODE_RANK, NNODES, MASTER_ADDR or SLURM_JOB_NODELIST, which each task has."
+_INSTEAD_OF_NODES = "Where it is read, use NODE_RANK, NNODES, MASTER_ADDR, SLURM_JOB_NODELIST or ${{ hostnames }}."
+_VISIBLE = "CUDA_VISIBLE_DEVICES"
 _CHOOSES_GPUS = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
 _SET_BY_SLURM = re.compile(rf"(SLURM|SRUN|SBATCH|SALLOC)_|{_CHOOSES_GPUS.pattern}$")
 _HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
@@ -39,6 +40,8 @@ class Step:
     words: tuple[str, ...]
     env: dict[str, str]
     secrets: tuple[str, ...]
+    switches: tuple[tuple[str, bool], ...]
+    is_staging: bool
     when: str | None = None
 
 
@@ -46,16 +49,22 @@ def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
     launcher, command = launcher_of(launch, symbols), launch.parsed.command
     if any(_ANOTHER_LAUNCHER.fullmatch(word) for word in command):
         notes.say(launch.line, "required", "A launcher or a container is started by another program; rewrite command.")
-    if not launch.parsed.launcher and not _SURELY_WORK.fullmatch(program := symbols.shown(command[0])):
+    program = symbols.shown(command[0])
+    if not (launch.parsed.launcher or launch.is_staging or _SURELY_WORK.fullmatch(program)):
         notes.say(launch.line, "todo", f"`{program}` now runs inside the image. Remove it if it is a tool of the host.")
     if (wrapper := symbols.shown(script_of(command) or "")).endswith((".sh", ".bash", ".slurm", ".sbatch")):
-        advice = "It now runs inside the image, where scontrol, srun and module are missing; check that it needs none."
+        advice = "It now runs inside the image, where srun and module are missing; check that it needs none."
         notes.say(launch.line, "todo", f"{wrapper} was not read. {advice}")
     if launch.parsed.launcher:
         notes.say(launch.line, "dropped", f"the counts and the rendezvous of {launcher}: runpack fills them in")
     if launcher == "accelerate" and launch.flag("config_file") and "world_size" not in launch.parsed.topology:
         notes.say(launch.line, "todo", "`resources` now sets the number of processes, not accelerate's config file.")
     words = [*_launcher_words(launch.parsed), *_following_the_shape(launch, shape, symbols, notes)]
+    before = ["-C", launch.enters] if launch.enters else []
+    if _chooses_gpus(launch, shape, symbols):
+        before.append(f"{_VISIBLE}={launch.env[_VISIBLE]}")
+        launch = replace(launch, env={name: value for name, value in launch.env.items() if name != _VISIBLE})
+    words = ["env", *before, *words] if before else words
     env, secrets = _variables(launch, launcher, shape, symbols, notes)
     stem = posixpath.splitext(posixpath.basename(symbols.filled(command[script_position(command)])))[0]
     return Step(
@@ -67,7 +76,19 @@ def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
         words=tuple(_with_configs(word, launch, symbols) for word in words),
         env={name: _with_configs(value, launch, symbols) for name, value in env.items()},
         secrets=secrets,
+        switches=launch.switches,
+        is_staging=launch.is_staging,
     )
+
+
+def _chooses_gpus(launch: Launch, shape: Shape, symbols: Symbols) -> bool:
+    """Whether the program gets other GPUs than the job's. `env` cannot say so, since the task's own value wins."""
+    if _VISIBLE not in launch.env or launch.parsed.launcher or not shape.gpus_per_node:
+        return False
+    visible = symbols.filled(launch.env[_VISIBLE])
+    if any(symbols[mark].kind != "builtin" for mark in symbols.leaves(visible)):
+        return False
+    return _count_of_gpus(visible) != shape.gpus_per_node or visible.split(",") != sorted(visible.split(","))
 
 
 def _launcher_words(parsed: LaunchLine) -> list[str]:
@@ -115,6 +136,8 @@ def _variables(
             notes.say(line, "todo", f"{name} is left out. Lightning will notice Slurm, unless the program sets it.")
         elif is_supplied and symbol and symbol.kind == "builtin" and symbol.why:
             notes.say(line, "todo", symbol.why)
+        elif launcher == "srun" and name in _RANKS and symbol and symbol.kind == "setting":
+            notes.say(line, "todo", f"{name} was {symbol.known} in every task, but now differs between them.")
         elif is_supplied or _SET_BY_SLURM.match(name):
             meaning = name.lower() if name in ("WORLD_SIZE", "GPUS_PER_NODE") else "nodes" * (name == "NNODES")
             if meaning and not launch.parsed.launcher and symbols.known(value) not in (None, str(shape.value(meaning))):
@@ -145,7 +168,8 @@ def _variables(
 
 
 def _is_about_nodes(value: str, symbols: Symbols) -> bool:
-    return any(re.search(r"\$\(scontrol|_NODELIST", symbols[mark].why) for mark in symbols.leaves(value))
+    leaves = (symbols[mark] for mark in symbols.leaves(value))
+    return any(leaf.kind == "node" or re.search(r"\$\(scontrol|_NODELIST", leaf.why) for leaf in leaves)
 
 
 def _count_of_gpus(visible: str) -> int:

@@ -14,6 +14,7 @@ from runpack.importer.shell.symbols import MARK, Symbol, Symbols
 
 Sweep = dict[str, list[str] | list[dict[str, str]]]
 _Point = tuple[int, ...]
+_OPEN = ("unknown", "inherited")
 
 
 class _NoGrid(Exception):
@@ -66,6 +67,7 @@ def _cut(steps: Sequence[Step], levels: int) -> list[Step]:
 class _Grid:
     def __init__(self, steps: Sequence[Step], symbols: Symbols) -> None:
         self._symbols = symbols
+        self._open: dict[str, Symbol] = {}  # the columns that the user has to fill in
         self._loops = max(steps, key=lambda step: len(step.turns)).turns
         self._sites: dict[tuple[int, ...], dict[_Point, Step]] = {}
         self._axes: list[_Axis] = []
@@ -99,17 +101,21 @@ class _Grid:
         for loop, axis in zip(self._loops, self._axes, strict=True):
             notes.say(loop.line, "taken", f"{len(axis.values)} values of {axis.name}, as a sweep")
         if is_array and len(self._axes[0].values) > 1 and not self._differs_by_task():
+            values = self._axes[0].values
+            keeps_numbers = len(self._axes) == 1 and values == list(map(str, range(len(values))))
             notes.say(
                 self._loops[0].line,
-                "required",
-                "Every task gets the same command, and a run does not keep the script's $SLURM_ARRAY_TASK_ID. "
-                "Pass the program what differs, such as ${{ task }}.",
+                "todo" if keeps_numbers else "required",
+                "Every task gets the same command, and $SLURM_ARRAY_TASK_ID counts a run's points from 0, in the queue "
+                "only. Pass the program what differs, such as ${{ task }}.",
             )
+        for name, symbol in self._open.items():
+            notes.say(symbol.line, "required", f"In `sweep`, give each {name} in place of TODO: {symbol.why}.")
         for loop in self._loops[is_array:][:1]:
             notes.say(loop.line, "todo", "The passes now run side by side. If one needs another's result, use steps.")
         sweep: Sweep = {
             axis.name: [
-                {"name": value, **{name: column[place] for name, column in axis.columns.items()}}
+                {"name": value, **{name: MARK.sub("TODO", column[place]) for name, column in axis.columns.items()}}
                 for place, value in enumerate(axis.values)
             ]
             if axis.columns
@@ -128,7 +134,7 @@ class _Grid:
     def _step(self, passes: dict[_Point, Step]) -> Step:
         first = next(iter(passes.values()))
         grid = itertools.product(*(range(len(axis.values)) for axis in self._axes[: len(first.turns)]))
-        outlines = {(len(step.words), tuple(step.env), step.launcher) for step in passes.values()}
+        outlines = {(len(step.words), tuple(step.env), step.launcher, step.switches) for step in passes.values()}
         if len(outlines) > 1 or any(point not in passes for point in grid):
             raise _NoGrid
         words = tuple(
@@ -169,8 +175,11 @@ class _Grid:
 
     def _column(self, texts: dict[_Point, str], label: str) -> str:
         values = {point: self._symbols.filled(text) for point, text in texts.items()}
-        if any(map(MARK.search, values.values())):
+        unknown = [mark for mark in values.values() if (each := self._symbols.lone(mark)) and each.kind in _OPEN]
+        if any(map(MARK.search, values.values())) and len(unknown) < len(values):
             raise _NoGrid
+        if unknown:
+            label = self._symbols.names.get(unknown[-1]) or label or "value"
         if len(set(values.values())) == 1:
             self._symbols.pin("".join(texts.values()), 0)
             return next(iter(values.values()))
@@ -186,5 +195,7 @@ class _Grid:
             name = next((name for name, other in axis.columns.items() if other == column), None)
             name = name or free_name(label, ["name", *axis.columns])
             axis.columns[name] = column
+            if unknown:
+                self._open[f"{axis.name}.{name}"] = self._symbols[unknown[-1]]
             return self._symbols.mark(Symbol("axis", f"{axis.name}.{name}"))
         raise _NoGrid

@@ -6,7 +6,7 @@ import itertools
 import keyword
 import posixpath
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
@@ -72,6 +72,9 @@ class Templates:
         if symbol and is_own and (symbol.name, symbol.known) not in self._params:
             value = value if self._builtin(value) else symbol.known or ""
         return self.text(value)
+
+    def condition(self, switches: Sequence[tuple[str, bool]]) -> list[str]:
+        return ["not " * (not is_on) + self._expression(mark) for mark, is_on in switches]
 
     def note_fixed_counts(self) -> None:
         for mark, line in (self._symbols.pinned | self._symbols.tested).items():

@@ -70,7 +70,7 @@ class _Calculator:
         then = self._assignment()
         self._expect(":")
         otherwise, known = self._assignment(), self._symbols.test(condition, self._line)
-        return self._unknown() if known is None else then if int(known) else otherwise
+        return self._unknown(condition + then + otherwise) if known is None else then if int(known) else otherwise
 
     def _binary(self, lowest: int) -> str:
         left = self._unary()
@@ -102,7 +102,7 @@ class _Calculator:
         if (symbol := self._symbols.lone(token)) and _DECIMAL.fullmatch(symbol.known or "0"):
             return token
         if (digits := self._symbols.pin(token, self._line)) is None:
-            return self._unknown()
+            return self._unknown(token)
         base, _, digits = digits.rpartition("#")
         return str(int(digits, int(base) if base else 8 if re.match(r"0\d", digits) else 0))
 
@@ -119,14 +119,14 @@ class _Calculator:
             return self._symbols.formula("formula", f"{{}} {_IN_JINJA[sign]} {{}}", (left, right), result, self._line)
         is_test = _BINARY[sign][0] in (0, 1, 5, 6)
         (self._symbols.test if is_test else self._symbols.pin)(left + right, self._line)
-        return result or self._unknown()
+        return result or self._unknown(left + sign + right)
 
     def _store(self, name: str, value: str) -> str:
         self._shell.assign(name, self._symbols.pin(value, self._line) or value, self._line)
         return value
 
-    def _unknown(self) -> str:
-        return self._symbols.unknown(self._line, "arithmetic on a value that is known only in the job")
+    def _unknown(self, source: str) -> str:
+        return self._symbols.unknown(self._line, "arithmetic on a value that is known only in the job", source=source)
 
     def _skip(self, token: str) -> bool:
         return self._tokens[-1] == token and bool(self._tokens.pop())

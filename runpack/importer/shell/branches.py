@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from runpack.importer.shell.state import Doubt, Jump, Opaque, State, Status, Trace, Value
 
 if TYPE_CHECKING:
+    from runpack.importer.launch.found import Launch
     from runpack.importer.shell.machine import Shell
 
 Branch = Callable[[], Status]
@@ -39,15 +41,30 @@ def choose(shell: Shell, condition: Status, then: Branch, otherwise: Branch) -> 
         shell.state, shell.trace = chosen.state, chosen.trace
         if left and left.kind == "exit":
             shell.note(line, "dropped", "a check that can stop the script")
+            if condition.presumed == leaving.index(True):
+                shell.trace.needed |= set(condition.variables)
         else:
             shell.note(line, "todo", "This test can skip work. The recipe never skips it.")
-    elif condition.presumed is not None:
+    elif condition.presumed is not None and not sides[condition.presumed].trace.needed & set(condition.variables):
+        shell.tested = set(condition.variables)
         chosen = sides[bool(condition.presumed)]
         shell.state, shell.trace = chosen.state, chosen.trace
         for name in condition.variables:
             shell.note(line, "todo", f"${name} is taken to be unset.")
+    elif any(launching) and (condition.varies or bool(sides[0].jump) != bool(sides[1].jump)):
+        chosen = max(itertools.compress(sides, launching), key=lambda side: bool(side.jump))
+        shell.state, shell.trace = chosen.state, chosen.trace
+        shell.note(
+            line,
+            "required",
+            "What is started depends on this line, which only a real run can decide. "
+            "The recipe follows one case, once; check that it is the one you want.",
+        )
     else:
-        chosen = _merge(shell, sides, launching, line)
+        chosen = _merge(shell, sides, line)
+        if any(launching):
+            shell.trace.launches = _of_both(shell, sides, len(trace.launches), line)
+            chosen = replace(chosen, status=max(side.status if isinstance(side.status, int) else 0 for side in sides))
     shell.print(chosen.output)
     if chosen.jump:
         raise chosen.jump
@@ -66,18 +83,22 @@ def _follow(shell: Shell, state: State, trace: Trace, branch: Branch) -> _Outcom
     return _Outcome(shell.state, shell.trace, status, None, "".join(output))
 
 
-def _merge(shell: Shell, sides: list[_Outcome], launching: list[bool], line: int) -> _Outcome:
-    """Go on from the side that starts something. Whatever differs on the other becomes an unknown."""
-    kept, other = sides if launching[0] or not launching[1] else reversed(sides)
+def _of_both(shell: Shell, sides: list[_Outcome], before: int, line: int) -> list[Launch]:
+    """What either side starts, under a switch that the user sets."""
+    first, second = sorted((side.trace.launches[before:] for side in sides), key=lambda started: not started)
+    why = f"true if this test leads to the command on line {first[0].line}, else false"
+    switch = shell.symbols.unknown(line, why, f"runs_line_{first[0].line}")
+    return sides[0].trace.launches[:before] + [
+        replace(launch, switches=((switch, started is first), *launch.switches))
+        for started in (first, second)
+        for launch in started
+    ]
+
+
+def _merge(shell: Shell, sides: list[_Outcome], line: int) -> _Outcome:
+    """Goes on from the first side. Whatever differs on the other becomes an unknown."""
+    kept, other = sides
     shell.state, shell.trace = kept.state, kept.trace
-    if any(launching):
-        shell.note(
-            line,
-            "required",
-            "What is started depends on this line, which only a real run can decide. "
-            "The recipe follows one case, once; check that it is the one you want.",
-        )
-        return kept
     state, trace = kept.state, kept.trace
     for name in {**state.variables, **other.state.variables}:
         values = [side.state.variables.get(name) for side in sides]
@@ -87,6 +108,8 @@ def _merge(shell: Shell, sides: list[_Outcome], launching: list[bool], line: int
         shell.note(line, "required", "The folder or the arguments depend on this test; check workdir and command.")
     if any(trace.files.get(path, file).text != file.text for path, file in other.trace.files.items()):
         shell.note(line, "required", "What a generated file holds depends on this test; check configs.")
+    if trace.setup != other.trace.setup:
+        shell.note(line, "todo", "Which modules are loaded depends on this test; check the site's `setup`.")
     state.exported |= other.state.exported
     trace.notes |= other.trace.notes
     trace.files = other.trace.files | trace.files
@@ -106,4 +129,6 @@ def _either(shell: Shell, name: str, values: list[Value | None], line: int) -> s
     if all(isinstance(value, str) for value in values):
         shared = re.sub(r"\S*\Z", "", os.path.commonprefix([text + " " for text in texts]))  # noqa: RUF071
     first, second = (textwrap.shorten(shell.symbols.shown(text[len(shared) :]), 200) for text in texts)
-    return shared + shell.symbols.unknown(line, f'"{first}" or "{second}", as the test on that line goes', name)
+    return shared + shell.symbols.unknown(
+        line, f'"{first}" or "{second}", as the test on that line goes', name, "".join(texts)
+    )

@@ -76,9 +76,29 @@ def interpret(shell: Shell, text: str, line: int) -> Status:
     return shell.run(parser.parse(text, only_line=line)[0])
 
 
+def source(shell: Shell, text: str, call: Call) -> Status:
+    """Runs the text of the file that `call` sources."""
+    arguments, outer = shell.state.arguments, shell.state.variables.get("BASH_SOURCE")
+    shell.state.arguments, shell.state.variables["BASH_SOURCE"] = call.words[2:] or arguments, call.words[1]
+    try:
+        return interpret(shell, text, call.line)
+    except Jump as jump:
+        if jump.kind != "return":
+            raise
+        return jump.number
+    finally:
+        shell.state.variables["BASH_SOURCE"] = outer
+        if call.words[2:]:
+            shell.state.arguments = arguments
+
+
+def whole_path(shell: Shell, path: str) -> str:
+    is_absolute = shell.symbols.shown(path).startswith(("/", "$tmp")) or shell.may_be_many(path[:1])
+    return path if is_absolute else f"{shell.state.folder}/{path}"
+
+
 def change_folder(shell: Shell, path: str) -> None:
-    is_absolute = shell.symbols.filled(path).startswith("/") or shell.may_be_many(path[:1])
-    joined = path if is_absolute else f"{shell.state.folder}/{path}"
+    joined = whole_path(shell, path)
     if ".." in joined:
         joined = shell.symbols.pin(joined, shell.line) or joined
     shell.state.variables["OLDPWD"] = shell.state.folder
@@ -100,13 +120,13 @@ def _number(shell: Shell, call: Call, default: int) -> int:
 
 def _shift(shell: Shell, call: Call) -> Status:
     count, arguments = _number(shell, call, 1), shell.state.arguments
-    if 0 <= count <= len(arguments):
-        shell.state.arguments = arguments[count:]
-        return 0
-    if shell.state.shifted is not None and not shell.state.hidden and count > 0:
-        shell.state.shifted += count
-        return 0
-    return 1
+    is_open = shell.state.shifted is not None and not shell.state.hidden
+    if count < 0 or (count > len(arguments) and not is_open):
+        return 1
+    shell.state.arguments = arguments[count:]
+    if is_open:
+        shell.state.shifted = (shell.state.shifted or 0) + count
+    return 0
 
 
 def _jump(shell: Shell, call: Call) -> Status:
@@ -156,22 +176,30 @@ def _read(shell: Shell, call: Call) -> Status:
             names.append(word)
         elif word[-1] in "adnptu" and words:
             flags[word[-1]] = words.pop(0)
-    text = call.stdin if call.words[0] == "read" else None
-    if text is not None and flags.get("d") == "" and len(names) == 1:
+    text, is_whole = shell.input_of(call), call.words[0] != "read"
+    if text is not None and flags.get("d") == "" and len(names) == 1 and not is_whole:
         shell.assign(names[0], text.strip(), call.line)
         return 0
-    if text is None or (text := shell.symbols.pin(text, call.line)) is None:
+    if text is None or "u" in flags or (is_whole and call.words[1:-1] != ("-t",)) or shell.symbols.known(text) is None:
         for name in [*names, *flags.get("a", "").split()]:
-            shell.state.variables[name] = shell.symbols.unknown(call.line, f"what `{call.words[0]}` reads", name)
+            why = f"what `{call.words[0]}` reads"
+            shell.state.variables[name] = shell.symbols.unknown(call.line, why, name, source=text or "")
         return Doubt(call.line)
+    text = shell.symbols.pin(text, call.line) or ""
+    if is_whole:
+        shell.state.variables[call.words[-1]] = {str(number): row for number, row in enumerate(text.splitlines())}
+        return 0
+    if call.stdin is None and shell.input:
+        del shell.input[0]
+    shell.spend(call.line, len(text) // 10)
     given = shell.state.variables.get("IFS")
-    separator = (shell.symbols.filled(given).strip()[:1] if isinstance(given, str) else "") or None
+    separator = (shell.symbols.filled(given).strip(" \n")[:1] if isinstance(given, str) else "") or None
     values = text.partition("\n")[0].strip().split(separator, -1 if "a" in flags else len(names) - 1)
     if "a" in flags:
         shell.state.variables[flags["a"]] = {str(number): value for number, value in enumerate(values)}
     for name, value in zip(names, values + [""] * len(names), strict=False):
         shell.assign(name, value, call.line)
-    return 0
+    return int("\n" not in text)
 
 
 def _getopts(shell: Shell, call: Call) -> Status:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ _LONGEST_MATCHED = 200
 
 def negated(status: Status) -> Status:
     if isinstance(status, Doubt):
-        return Doubt(status.line, None if status.presumed is None else int(not status.presumed), status.variables)
+        return replace(status, presumed=None if status.presumed is None else int(not status.presumed))
     return int(not status)
 
 
@@ -38,7 +39,8 @@ def combined(left: Status, right: Status, both: bool) -> Status:
         return int(any(isinstance(side, int) and side for side in (left, right)))
     presumed = [doubt.presumed for doubt in doubts]
     names = tuple(name for doubt in doubts for name in doubt.variables)
-    return Doubt(doubts[0].line, 1 if any(presumed) else None if None in presumed else 0, names)
+    varies = any(doubt.varies for doubt in doubts)
+    return Doubt(doubts[0].line, 1 if any(presumed) else None if None in presumed else 0, names, varies)
 
 
 def decide(shell: Shell, texts: Sequence[str], holds: Callable[..., bool], line: int) -> Status:
@@ -51,7 +53,8 @@ def decide(shell: Shell, texts: Sequence[str], holds: Callable[..., bool], line:
     if all(symbol.kind == "inherited" for symbol in missing):
         presumed = int(not holds(*(MARK.sub("", text) for text in texts)))
         return Doubt(line, presumed, tuple(symbol.name for symbol in missing))
-    return Doubt(line)
+    leaves = (symbols[mark] for mark in symbols.leaves("".join(texts)))
+    return Doubt(line, varies=any(symbol.kind == "builtin" and "rank" in symbol.name for symbol in leaves))
 
 
 def bracket(shell: Shell, words: Sequence[str], line: int) -> Status:
@@ -110,9 +113,13 @@ class _Condition:
         return 0 if flag in ("-e", "-f") and operand in self._shell.trace.files else Doubt(self._line)
 
     def _is_filled(self, text: str) -> Status:
-        symbols = self._shell.symbols
-        if MARK.sub("", text) or any(symbols[mark].kind not in ("inherited", "unknown") for mark in text):
+        if MARK.sub("", text):
             return 0
+        for symbol in (self._shell.symbols[mark] for mark in text):
+            if symbol.is_unset:
+                return int(len(text) == 1)
+            if symbol.kind not in ("inherited", "unknown") or symbol.name in self._shell.trace.needed:
+                return 0
         return decide(self._shell, [text], bool, self._line)
 
     def _compare(self, left: str, sign: str, right: str) -> Status:

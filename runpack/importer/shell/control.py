@@ -6,6 +6,7 @@ import functools
 import itertools
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
@@ -25,7 +26,7 @@ def run(shell: Shell, node: tree.Node) -> Status:
         case tree.Block():
             return _in_order(shell, node.statements)
         case tree.Redirected():
-            return shell.redirected(node.redirects, lambda _stdin: shell.run(node.body))
+            return shell.redirected(node.redirects, lambda stdin: _with_input(shell, node.body, stdin))
         case tree.Test():
             return conditions.double_bracket(shell, node)
         case tree.Calculation(formula=formula):
@@ -79,18 +80,30 @@ def _in_order(shell: Shell, statements: Sequence[tree.Node]) -> Status:
     return status
 
 
+def _with_input(shell: Shell, node: tree.Node, text: str | None) -> Status:
+    with shell.having(input=shell.input if text is None else re.findall(r".*\n|.+", text)):
+        return shell.run(node)
+
+
 def _test(shell: Shell, node: tree.Node) -> Status:
+    shell.tested = set()
     with shell.having(is_testing=True):
         return shell.run(node)
 
 
 def _chain(shell: Shell, chain: tree.Chain) -> Status:
-    left, both = _test(shell, chain.left), chain.operator == "&&"
+    both = chain.operator == "&&"
+    with shell.having(may_fail=shell.may_fail or not (both or _may_leave(chain.right))):
+        left = _test(shell, chain.left)
     if isinstance(left, Doubt) and _only_tests(chain.right):
         return conditions.combined(left, _test(shell, chain.right), both)
     goes_on = left if both else conditions.negated(left)
     stopped = int(both) if isinstance(left, Doubt) else left
     return choose(shell, goes_on, lambda: shell.run(chain.right), lambda: stopped)
+
+
+def _may_leave(node: tree.Node) -> bool:
+    return not isinstance(node, tree.Command) or not node.words or node.words[0].source not in ("true", ":", "echo")
 
 
 def _only_tests(node: tree.Node) -> bool:
@@ -99,15 +112,17 @@ def _only_tests(node: tree.Node) -> bool:
 
 
 def _pipeline(shell: Shell, pipeline: tree.Pipeline) -> Status:
-    statuses = []
+    statuses, piped = [], None
     for number, stage in enumerate(pipeline.stages, 1):
         is_last = number == len(pipeline.stages)
+        output = list[str]()
         with shell.having(
-            output=shell.output if is_last else None,
+            output=shell.output if is_last else output,
             in_pipeline=shell.in_pipeline or not is_last,
             is_piped_into=shell.is_piped_into or number > 1,
         ):
-            statuses.append(shell.in_child(shell.state.copy(), functools.partial(shell.run, stage)))
+            statuses.append(shell.in_child(shell.state.copy(), functools.partial(_with_input, shell, stage, piped)))
+        piped = "".join(output)
     codes = [status if isinstance(status, int) else 0 for status in statuses]
     shell.state.variables["PIPESTATUS"] = {str(number): str(code) for number, code in enumerate(codes)}
     if "pipefail" in shell.state.options and any(codes):
@@ -137,6 +152,7 @@ def _for(shell: Shell, loop: tree.For) -> Status:
     values = shell.state.arguments
     if loop.values is not None:
         values = tuple(field for word in loop.values for field in expansion.fields(shell, word))
+    values = tuple(match for value in values for match in shell.world.matches(shell, value, loop.line))
 
     def passes() -> Status:
         for number, value in enumerate(values):
@@ -146,7 +162,8 @@ def _for(shell: Shell, loop: tree.For) -> Status:
                 break
         return shell.state.status if values else 0
 
-    return choose(shell, Doubt(loop.line) if any(map(shell.may_be_many, values)) else 0, passes, lambda: 0)
+    is_open = any(map(shell.may_be_many, values))
+    return choose(shell, Doubt(loop.line, varies=True) if is_open else 0, passes, lambda: 0)
 
 
 def _while(shell: Shell, loop: tree.While) -> Status:
@@ -159,7 +176,7 @@ def _while(shell: Shell, loop: tree.While) -> Status:
             condition = _test(shell, loop.condition)
         if isinstance(condition, Doubt):
             once = functools.partial(_pass, shell, loop.body, turn)
-            choose(shell, condition, once, lambda: 0)
+            choose(shell, replace(condition, varies=True), once, lambda: 0)
         if condition or not _pass(shell, loop.body, turn):
             break
         status = shell.state.status

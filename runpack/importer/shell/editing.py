@@ -16,7 +16,7 @@ def edit(shell: Shell, part: tree.Parameter, value: str, operands: list[str]) ->
     symbols = shell.symbols
     known = [text for each in (value, *operands) if (text := symbols.pin(each, part.line)) is not None]
     if len(known) <= len(operands) or part.operator in "@*":
-        return symbols.unknown(part.line, f"${{{part.name}{part.operator}...}}")
+        return symbols.unknown(part.line, f"${{{part.name}{part.operator}...}}", source=value + "".join(operands))
     shell.spend(part.line, len(known[0]) ** 2 // (1 if part.operator[0] == "/" else 50))
     result = _edited(part.operator, *known)
     return symbols.derived(f"{part.name}_part", result, part.line) if MARK.search(value) else result

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from runpack.importer.shell import tree
 from runpack.importer.shell.arithmetic import calculate
 from runpack.importer.shell.editing import edit
-from runpack.importer.shell.symbols import MARK
+from runpack.importer.shell.symbols import GLOB, MARK
 from runpack.importer.shell.tree import Text, Word
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def fields(shell: Shell, word: Word) -> list[str]:
             plain = "".join(piece.text for piece in pieces)
             # An option such as --skip=* matches no file, so bash leaves it as it is.
             if any("*" in piece.text and not piece.quoted for piece in pieces) and not re.match(r"-|[^/]*=", plain):
-                plain = shell.symbols.formula("list", "glob({})", (_as_pattern(pieces),), None, word.line)
+                plain = shell.symbols.formula("list", GLOB, (_as_pattern(pieces),), None, word.line)
             found.append(plain)
     return found
 
@@ -89,6 +89,7 @@ def _split(shell: Shell, pieces: list[_Piece]) -> list[list[_Piece]]:
         if piece.splits and separators:
             is_usual = separators.isspace()
             value = piece.text if is_usual else shell.symbols.pin(piece.text, shell.line) or piece.text
+            value = MARK.sub(lambda mark: separators[0].join(shell.symbols.words.get(mark[0], mark[0])), value)
             chunks = re.split(f"[{re.escape(separators)}]+", value)
         for number, chunk in enumerate(chunks):
             if number or piece.starts_a_word:
@@ -153,10 +154,17 @@ def _default(shell: Shell, part: tree.Parameter, values: list[str]) -> list[_Pie
     """What `${x:-y}` and its kin give in place of the value, if anything."""
     value, sign = "".join(values), part.operator[-1]
     symbol = shell.symbols.lone(value)
-    is_inherited = bool(symbol and symbol.kind == "inherited")
-    is_set = bool(value if ":" in part.operator else values) and not is_inherited
     if sign == "?":
+        shell.trace.needed |= {symbol.name} if symbol and symbol.kind == "inherited" else set()
         return None
+    is_inherited = bool(symbol and symbol.kind == "inherited" and symbol.name not in shell.trace.needed)
+    is_unset = is_inherited or bool(symbol and symbol.is_unset)
+    is_set = bool(value if ":" in part.operator else values) and not is_unset
+    if is_inherited and part.name.endswith("SCRATCH"):  # which a cluster may well set
+        shell.note(part.line, "todo", f"${part.name} is taken to be unset.")
+    if sign == "+" and symbol and symbol.kind == "unknown":
+        why = f'"{shell.symbols.shown(text(shell, part.operands[0]))}" if ${part.name} has a value, else nothing'
+        return [_Piece(shell.symbols.unknown(part.line, why, f"{part.name}_words", value), part.quoted)]
     if is_set != (sign == "+"):
         if is_inherited and symbol and not symbol.name.isdecimal():
             shell.note(part.line, "todo", f"${symbol.name} is taken to be unset.")
@@ -171,11 +179,13 @@ def _default(shell: Shell, part: tree.Parameter, values: list[str]) -> list[_Pie
 
 def _length(shell: Shell, values: list[str], is_many: bool, line: int) -> str:
     symbols = shell.symbols
+    if is_many and tuple(values) in symbols.lengths:
+        return symbols.lengths[tuple(values)]
     if is_many and not any(shell.may_be_many(value) for value in values):
         return str(len(values))
     if not is_many and (known := symbols.pin("".join(values), line)) is not None:
         return str(len(known))
-    return symbols.unknown(line, "the length of a value that is not known")
+    return symbols.unknown(line, "the length of a value that is not known", source="".join(values))
 
 
 def _slice(shell: Shell, part: tree.Parameter, values: list[str]) -> list[str]:

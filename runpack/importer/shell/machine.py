@@ -31,6 +31,12 @@ class World(Protocol):
     def output_of(self, shell: Shell, substitution: tree.Substitution) -> str:
         """What stands for an output that the shell cannot work out."""
 
+    def listing(self, shell: Shell, path: str, line: int) -> str | None:
+        """The content of a file that the script has not written."""
+
+    def matches(self, shell: Shell, word: str, line: int) -> list[str]:
+        """The files that a glob finds now. The word itself, if it is no glob or finds none."""
+
 
 class Shell:
     def __init__(self, state: State, world: World, symbols: Symbols, max_work: int) -> None:
@@ -45,9 +51,12 @@ class Shell:
         self.in_pipeline = False  # and not its last command
         self.is_piped_into = False
         self.is_testing = False  # `set -e` is off
+        self.may_fail = False  # before a `||`
         self.is_substituting = False
         self.is_printing = False  # while the words of an `echo` are expanded
         self.output: list[str] | None = None
+        self.input: list[str] | None = None  # what is left of a pipe's or a block's input
+        self.tested: set[str] = set()  # the variables in the latest test
         self.read: set[str] = set()  # the variables that were used for more than printing
 
     def run(self, node: tree.Node) -> Status:
@@ -117,9 +126,14 @@ class Shell:
 
     def element(self, name: str, index: str, line: int) -> str | None:
         array = self.array(name, line)
+        only = self.symbols.lone("".join(array.values()))
+        if only and only.kind == "list" and array is self.state.variables.get(name):
+            return self.symbols.formula(
+                "formula", "{}[{}]", (*array.values(), calculate(self, index, line)), None, line
+            )
         key = self._key(name, index, array, line)
         if key is None or (key not in array and any(map(self.may_be_many, array.values()))):
-            return self.symbols.unknown(line, f"an item of {name}")
+            return self.symbols.unknown(line, f"an item of {name}", source=(key or index) + "".join(array.values()))
         return array.get(key)
 
     def assign(self, target: str, value: str, line: int) -> None:
@@ -129,6 +143,8 @@ class Shell:
         name, index, appends = parts.groups()
         self.spend(line, 10 * len(value))
         variables = self.state.variables
+        if not value and not appends and name in self.trace.needed:
+            value = self.world.inherited(name, line) or ""
         if appends and name in variables:
             value = (self.element(name, index or "0", line) or "") + value
         if index is None and not isinstance(variables.get(name), Mapping):
@@ -180,8 +196,12 @@ class Shell:
         return status
 
     def content_of(self, path: str, line: int) -> str:
-        file = self.trace.files.get(path)
-        return file.text if file else self.symbols.unknown(line, f"the content of {self.symbols.shown(path)}")
+        if file := self.trace.files.get(path):
+            return file.text
+        return self.world.listing(self, path, line) or self._unknown_content(path, line)
+
+    def input_of(self, call: Call) -> str | None:
+        return "".join(self.input) if call.stdin is None and self.input is not None else call.stdin
 
     def write(self, path: str, file: File, appends: bool) -> None:
         if path.startswith("/dev/"):
@@ -189,7 +209,7 @@ class Shell:
         if appends and (old := self.trace.files.get(path)):
             file = File(old.text + file.text, old.line, old.is_heredoc or file.is_heredoc)
         elif appends and file.text:
-            file = File(self.content_of(path, file.line) + file.text, file.line, file.is_heredoc)
+            file = File(self._unknown_content(path, file.line) + file.text, file.line, file.is_heredoc)
         self.spend(file.line, len(file.text))
         self.trace.files[path] = file
 
@@ -203,10 +223,15 @@ class Shell:
             raise Opaque
         return self.world.run(self, call)
 
+    def _unknown_content(self, path: str, line: int) -> str:
+        return self.symbols.unknown(line, f"the content of {self.symbols.shown(path)}", source=path)
+
     def _command(self, command: tree.Command) -> Status:
         self.line = line = command.line
         if self.is_substituting and not command.words:
-            raise Opaque
+            if [redirect.operator for redirect in command.redirects] != ["<"]:
+                raise Opaque
+            return self.redirected(command.redirects, lambda stdin: self.call(Call(("cat",), line, stdin)))
         count = next((n for n, word in enumerate(command.words) if not word.as_assignment()), len(command.words))
         settings, rest = command.words[:count], command.words[count:]
         if rest and rest[0].source in _DECLARING:
@@ -233,6 +258,8 @@ class Shell:
 
     def _lookup(self, name: str, line: int) -> Value | None:
         state = self.state
+        if self.is_testing:
+            self.tested.add(name)
         if name.isdecimal() and name.isascii():
             given = (state.name, *state.arguments)
             if int(name) < len(given):

@@ -22,6 +22,7 @@ class Doubt:
     line: int
     presumed: int | None = None  # what it is if the variables that nobody sets are empty
     variables: tuple[str, ...] = ()
+    varies: bool = False  # between the tasks of a job, or the passes of a loop
 
 
 Status = int | Doubt
@@ -62,11 +63,17 @@ class Trace:
     launches: list[Launch] = field(default_factory=list)
     notes: Notes = field(default_factory=Notes)
     files: dict[str, File] = field(default_factory=dict)
-    folders: dict[str, int] = field(default_factory=dict)  # made, and on which line
+    folders: dict[str, tuple[int, str]] = field(default_factory=dict)  # made; each with its line and whole path
     setup: dict[str, None] = field(default_factory=dict)  # lines for the site file
+    needed: frozenset[str] = frozenset()  # the variables and arguments without which the script stops
+
+    @property
+    def has_started(self) -> bool:
+        return any(not launch.is_staging for launch in self.launches)
 
     def copy(self) -> Trace:
-        return Trace(list(self.launches), Notes(self.notes), dict(self.files), dict(self.folders), dict(self.setup))
+        tables = dict(self.files), dict(self.folders), dict(self.setup)
+        return Trace(list(self.launches), Notes(self.notes), *tables, self.needed)
 
 
 @dataclass

@@ -15,6 +15,7 @@ from runpack.importer.remarks import Refusal
 
 _FIRST, _LAST = 0xF0000, 0x10FFFD
 MARK = re.compile(f"[{chr(_FIRST)}-{chr(_LAST)}]")
+GLOB = "glob({})"
 _DEEPEST_FORMULA = 6
 _PLAIN = re.compile(r"(?:-(?=[0-9]))?[\w./:,@%+][\w./:,@%+=-]*")
 
@@ -23,6 +24,7 @@ Kind = Literal[
     "derived",  # a loop's value, or a piece cut out of a setting: fixed, unless a sweep varies it
     "inherited",  # a variable or argument that the script reads and nobody sets
     "unknown",  # only a real run could tell
+    "node",  # the name of a node other than the first
     "secret",
     "count",  # of nodes, GPUs or tasks
     "builtin",  # a name in runpack's templates
@@ -42,6 +44,8 @@ class Symbol:
     line: int = 0
     why: str = ""
     operands: tuple[str, ...] = ()
+    source: str = ""  # what an unknown comes from, so that two from different things are not taken for one
+    is_unset: bool = False  # a count that Slurm exports only if it was asked for in that way
 
 
 def is_plain(value: str) -> bool:
@@ -55,6 +59,8 @@ class Symbols:
         self._symbols: dict[str, Symbol] = {}
         self._depths: dict[str, int] = {}
         self.names: dict[str, str] = {}  # for an unknown, the variable that first held it
+        self.words: dict[str, tuple[str, ...]] = {}  # what a mark is split into, where it is not quoted
+        self.lengths: dict[tuple[str, ...], str] = {}  # the count that stands for the number of such words
         self.tested: dict[str, int] = {}  # the marks that chose a branch, and where
         self.pinned: dict[str, int] = {}  # those that other values were cut from: they cannot change alone
 
@@ -69,8 +75,8 @@ class Symbols:
             self._symbols[self._marks[symbol]] = symbol
         return self._marks[symbol]
 
-    def unknown(self, line: int, why: str, name: str = "") -> str:
-        return self.mark(Symbol("unknown", name, line=line, why=why))
+    def unknown(self, line: int, why: str, name: str = "", source: str = "") -> str:
+        return self.mark(Symbol("unknown", name, line=line, why=why, source=self.filled(source)))
 
     def derived(self, name: str, value: str, line: int) -> str:
         return self.mark(Symbol("derived", name, value, line)) if is_plain(value) else value
@@ -86,6 +92,11 @@ class Symbols:
 
     def lone(self, text: str) -> Symbol | None:
         return self._symbols.get(text)
+
+    def pattern(self, text: str) -> str | None:
+        """What `text` matches, if it is a glob."""
+        symbol = self.lone(text)
+        return symbol.operands[0] if symbol and symbol.name == GLOB else None
 
     def leaves(self, text: str) -> Iterator[str]:
         """The marks that `text` rests on, formulas aside."""

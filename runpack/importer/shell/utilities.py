@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from runpack.importer.shell import filters
 from runpack.importer.shell.arithmetic import calculate
 from runpack.importer.shell.lexer import unescape
 from runpack.importer.shell.state import Call, File, Status
@@ -51,7 +52,7 @@ def _printf(shell: Shell, call: Call) -> str | None:
                 output += "%" if number % 2 else unescape(piece)
                 continue
             value = values.pop(0) if values else ""
-            if piece in ("%s", "%d"):
+            if piece in ("%s", "%d") or (piece == "%q" and is_plain(MARK.sub("x", value).lstrip("-"))):
                 output += value
             elif piece[-1] == "d" and re.fullmatch(r"0|[1-9][0-9]{0,17}", shell.symbols.pin(value, call.line) or ""):
                 output += piece % int(shell.symbols.filled(value))
@@ -64,6 +65,8 @@ def _printf(shell: Shell, call: Call) -> str | None:
 
 def _cat(shell: Shell, call: Call) -> str | None:
     paths = _operands(call)
+    if not shell.is_substituting and not set(paths) <= shell.trace.files.keys():
+        return None  # it only shows a file
     return "".join(shell.content_of(path, call.line) for path in paths) if paths else call.stdin
 
 
@@ -130,6 +133,7 @@ def _which(shell: Shell, call: Call) -> str | None:
 
 
 _UTILITIES: dict[str, Callable[[Shell, Call], str | None]] = {
+    **dict.fromkeys(filters.FILTERS, filters.run),
     "basename": _path_part,
     "cat": _cat,
     "dirname": _path_part,
