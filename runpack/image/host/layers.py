@@ -16,6 +16,7 @@ from runpack.image.host.tree import Tree
 # adds about 20 ms to the start of a container.
 _LARGE_PACKAGE = 10_000_000
 _MOST_PACKAGE_LAYERS = 12
+_FILE_WEIGHT = 10_000  # in bytes: what a file and its .pyc cost to pack, beyond its size
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,6 @@ def _large_packages(entries: Entries, site_dirs: Sequence[str]) -> list[str]:
     for inside in {f"{site}/" for site in site_dirs}:
         for path, entry in entries.items():
             if path.startswith(inside) and (end := path.find("/", len(inside))) > 0:
-                sizes[path[:end]] += size_of(entry)
+                sizes[path[:end]] += size_of(entry) + _FILE_WEIGHT
     largest = sorted(sizes, key=lambda package: (-sizes[package], package))[:_MOST_PACKAGE_LAYERS]
     return [package for package in largest if sizes[package] >= _LARGE_PACKAGE]
