@@ -1,6 +1,6 @@
 PYTHON ?= python3
 # More than the cores, since tests spend much of their time waiting for Slurm.
-WORKERS ?= 3
+WORKERS ?= 4
 DEV := .venv/bin
 DEMO := $(CURDIR)/.demo
 
@@ -8,7 +8,7 @@ DEMO := $(CURDIR)/.demo
 
 # make test ARGS='tests/test_stack.py -x'
 test: system-packages .venv/installed
-	$(DEV)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(DEV)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/installed
 	$(DEV)/ruff check

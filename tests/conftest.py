@@ -1,6 +1,5 @@
 """Fixtures over tests/stack. docs/development.md describes them."""
 
-import fcntl
 import os
 import secrets
 from contextlib import ExitStack, contextmanager
@@ -8,8 +7,8 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from tests.stack import account, engine, tools, workspace, workstation
-from tests.stack.cluster import NODES, VARIABLE, attached_or_started
-from tests.stack.system import IS_ROOT, area, locked
+from tests.stack.cluster import NODES, VARIABLE, attached_or_started, started
+from tests.stack.system import IS_ROOT, area
 from tests.stack.user import User
 
 
@@ -23,6 +22,12 @@ def pytest_configure(config):
         stack = ExitStack()
         config.add_cleanup(stack.close)
         os.environ[VARIABLE] = str(stack.enter_context(attached_or_started()).state)
+
+
+def pytest_collection_modifyitems(items):
+    """The files that use torch take longest. If they came last, one worker would be left alone with them."""
+    slow = {item.path for item in items if {"train_venv", "docker_engine"} & set(item.fixturenames)}
+    items.sort(key=lambda item: item.path not in slow)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -59,8 +64,7 @@ def tiny_venv(_session_folder):
 
 @pytest.fixture(scope="session")
 def cluster():
-    if not IS_ROOT:
-        pytest.skip("the Slurm cluster is made of namespaces and cgroups, which need root")
+    _skip_without_root()
     with attached_or_started() as running:
         yield running
 
@@ -87,12 +91,12 @@ def registry(_session_folder):
 
 
 @pytest.fixture
-def breakable_cluster(cluster, slurm_user):
-    """For a test that kills a node or the controller. Repaired before `slurm_user` cancels its jobs."""
-    yield cluster
-    cluster.start_controller()
+def breakable_cluster(_own_cluster, slurm_user):
+    """One that no other test is using. Repaired before `slurm_user` cancels its jobs."""
+    yield _own_cluster
+    _own_cluster.start_controller()
     for name in NODES:
-        cluster.start_node(name)
+        _own_cluster.start_node(name)
 
 
 @pytest.fixture
@@ -103,21 +107,24 @@ def user(_workstation, _new_user):
 
 
 @pytest.fixture
-def slurm_user(cluster, _new_user, request):
-    alone = "breakable_cluster" in request.fixturenames
-    with _turn_on(cluster, alone), _new_user(cluster.head, workstation.SYSTEM_PATH, cluster.env) as person:
+def slurm_user(_new_user, request):
+    cluster = request.getfixturevalue("_own_cluster" if "breakable_cluster" in request.fixturenames else "cluster")
+    with _new_user(cluster.head, workstation.SYSTEM_PATH, cluster.env) as person:
         yield person
         person.kill_processes()  # first, or they might submit more
         cluster.cancel_jobs_in(person.dir)
 
 
-@contextmanager
-def _turn_on(cluster, alone):
-    """Tests share the cluster, but one that breaks it has it alone. The gate keeps that one from starving."""
-    with open(cluster.state / "turn.lock", "w") as turn:
-        with locked(cluster.state / "gate.lock"):
-            fcntl.flock(turn, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)
-        yield
+@pytest.fixture(scope="session")
+def _own_cluster():
+    _skip_without_root()
+    with started() as running:
+        yield running
+
+
+def _skip_without_root():
+    if not IS_ROOT:
+        pytest.skip("the Slurm cluster is made of namespaces and cgroups, which need root")
 
 
 @pytest.fixture(scope="session")

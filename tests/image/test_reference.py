@@ -34,7 +34,10 @@ def test_the_cpu_dockerfile_trains_on_two_nodes(slurm_user, docker_engine, torch
     base = teams.import_image(docker_engine, "debian-made-here", tools.debian_root(), changes=None)
     for file in IMAGES.iterdir():
         user.write(f"images/{file.name}", file.read_bytes())
-    args = {"BASE": base, "PIP_OPTIONS": f"--find-links {torch_index} --cert /etc/ssl/certs/ca-certificates.crt"}
+    args = {
+        "BASE": base,
+        "PIP_OPTIONS": f"--no-compile --find-links {torch_index} --cert /etc/ssl/certs/ca-certificates.crt",
+    }
     recipe = {"image": {"from": "../images/cpu.Dockerfile", "args": args}, "command": "torchrun train.py --steps 40"}
     train = (CHECKOUT / "recipes/quickstart/train.py").read_text()
     project = user.project({"runpack.yaml": json.dumps(recipe), "train.py": train})
