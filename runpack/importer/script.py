@@ -64,11 +64,15 @@ class Script:
             numbers = [int(name) for name in ending.trace.needed if name.isdecimal() and len(name) == 1]
             if "#" in lacks or (max(numbers, default=0) > len(self._unknowns) and _ALL_ARGUMENTS.search(self.text)):
                 self._unknowns += (self.variables.argument(len(self._unknowns) + 1, ending.line),)
+                self._needed |= {str(len(self._unknowns))}
             elif not lacks - self._needed:
                 break
             self._needed |= lacks - {"#"}
             ending = self.follow()
         if ending.trace.has_started:
+            if not first.trace.has_started:
+                advice = "The script stops here without arguments. If you give them after --, less is left to fill in."
+                ending.trace.notes.say(first.line, "todo", advice)
             return ending
         self._unknowns, self._needed = (), frozenset()
         return first

@@ -14,6 +14,7 @@ import pytest
 def test_what_a_script_stops_for_becomes_a_param(imported, check):
     result = imported(f"{check}\npython t $model $size")
     assert result.notes("required")
+    assert "give them after --" in result.text
     assert result.commands(model="t5", size=3) == [["python", "t", "t5", "3"]]
 
 

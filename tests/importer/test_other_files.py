@@ -92,3 +92,10 @@ def test_each_file_that_a_glob_finds_is_a_point(imported, text):
     result = imported(text)
     assert [point.steps[0].command[2:] for point in result.points()] == [("a.cfg",), ("b.cfg",)]
     assert not result.notes("required")
+
+
+def test_a_file_that_is_sourced_if_it_exists_leaves_nothing_to_fill_in(imported):
+    Path(".env").write_text("A=1\n")
+    result = imported("[ -f .env ] && . ./.env\n[ -f key ] && export HF_TOKEN=$(cat key)\npython t $A")
+    assert (result.commands(), result.recipe().secrets) == ([["python", "t", "1"]], ("HF_TOKEN",))
+    assert not result.notes("required")

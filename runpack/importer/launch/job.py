@@ -57,6 +57,9 @@ class Job:
     def listing(self, shell: Shell, path: str, line: int) -> str | None:
         return project.listing(shell, path, line)
 
+    def has_script(self, shell: Shell, path: str) -> bool:
+        return project.has_script(shell, path)
+
     def matches(self, shell: Shell, word: str, line: int) -> list[str]:
         return project.matches(shell, word, line)
 

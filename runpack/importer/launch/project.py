@@ -15,6 +15,10 @@ from runpack.importer.shell.machine import Shell
 _NEEDS_THE_HOST = re.compile(r"(?m)^[^#\n]*\b(srun|mpirun|module load|activate|singularity|apptainer)\b")
 
 
+def has_script(shell: Shell, path: str) -> bool:
+    return shell.symbols.filled(path).endswith((".sh", ".env")) and bool(_text(shell, path))
+
+
 def sourced(shell: Shell, path: str, line: int) -> str | None:
     return None if ACTIVATION.fullmatch(shell.symbols.filled(path)) else _read(shell, path, line, _is_bash)
 
@@ -41,12 +45,17 @@ def matches(shell: Shell, word: str, line: int) -> list[str]:
 
 
 def _read(shell: Shell, path: str, line: int, fits: Callable[[str], bool]) -> str | None:
-    whole = shell.symbols.known(whole_path(shell, path))
-    text = texts.of_the_project(whole) if whole else None
-    shell.spend(line, len(text or "") // 10)
+    text = _text(shell, path)
     if not text or not fits(text):
         return None
     _take(shell, path, line)
+    return text
+
+
+def _text(shell: Shell, path: str) -> str | None:
+    whole = shell.symbols.known(whole_path(shell, path))
+    text = texts.of_the_project(whole) if whole else None
+    shell.spend(shell.line, len(text or "") // 10)
     return text
 
 

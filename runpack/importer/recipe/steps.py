@@ -149,7 +149,7 @@ def _variables(
         elif RUNTIME_VARIABLE.match(name):
             if not launch.placement.container:
                 notes.say(line, "todo", f"{name} is for a container that the script does not start itself.")
-        elif symbol and (symbol.kind == "secret" or (symbol.kind == "inherited" and looks_secret(name))):
+        elif symbol and (symbol.kind == "secret" or (symbol.kind in ("inherited", "unknown") and looks_secret(name))):
             secrets.append(name)
             notes.say(line, "taken", f"{name}, as a secret: export it before `runpack run`")
         elif name in launch.read and _HOLDS_A_COMMAND.fullmatch(name) and len(value.split()) > 1:

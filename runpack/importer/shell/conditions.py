@@ -110,7 +110,9 @@ class _Condition:
             return self._is_filled(self._shell.element(operand, "0", self._line) or "")
         if flag in ("-n", "-z"):
             return self._is_filled(operand) if flag == "-n" else negated(self._is_filled(operand))
-        return 0 if flag in ("-e", "-f") and operand in self._shell.trace.files else Doubt(self._line)
+        shell = self._shell
+        exists = flag in ("-e", "-f", "-r") and (operand in shell.trace.files or shell.world.has_script(shell, operand))
+        return 0 if exists else Doubt(self._line)
 
     def _is_filled(self, text: str) -> Status:
         if MARK.sub("", text):

@@ -34,6 +34,9 @@ class World(Protocol):
     def listing(self, shell: Shell, path: str, line: int) -> str | None:
         """The content of a file that the script has not written."""
 
+    def has_script(self, shell: Shell, path: str) -> bool:
+        """Whether this is a file that `source` would read."""
+
     def matches(self, shell: Shell, word: str, line: int) -> list[str]:
         """The files that a glob finds now. The word itself, if it is no glob or finds none."""
 
