@@ -88,3 +88,18 @@ def test_the_program_gets_a_local_rank_argument_where_it_would_without_runpack(t
 def test_what_slurm_cannot_give_is_refused(typed, reason):
     with pytest.raises(ValueError, match=reason):
         parse(typed)
+
+
+@pytest.mark.parametrize(
+    ("typed", "script"),
+    [
+        ("python -u train.py --lr 1", "train.py"),
+        ("env A=b python train.py", "train.py"),
+        ("env -C tools A=b bash run.sh", "tools/run.sh"),
+        ("env -C tools python /abs/train.py", "/abs/train.py"),
+        ("env -C tools python -m pkg", None),
+        ("env A=b", None),
+    ],
+)
+def test_the_script_of_a_command_is_found_behind_env(typed, script):
+    assert launch_line.script_of(shlex.split(typed)) == script

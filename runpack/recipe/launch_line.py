@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import posixpath
 import re
 from collections.abc import Sequence
@@ -113,6 +114,10 @@ def script_position(command: Sequence[str]) -> int:
 
 def script_of(command: Sequence[str]) -> str | None:
     """The file that a command runs, if it names one: `python train.py`, `bash run.sh` or `./run.sh`."""
+    if command[0] == "env":
+        folder, rest = (command[2], command[3:]) if command[3:] and command[1] == "-C" else ("", command[1:])
+        inner = list(itertools.dropwhile(lambda word: "=" in word, rest))
+        return posixpath.join(folder, script) if inner and (script := script_of(inner)) else None
     if position := script_position(command):
         return (
             None
