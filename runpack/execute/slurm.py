@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runpack import process
+from runpack.apptainer import INJECTING_VARIABLES
 from runpack.errors import RunpackError, ToolError
 from runpack.runs.record import Executor
 
@@ -63,9 +64,11 @@ def is_installed() -> bool:
 
 
 def environment_for(executor: Executor) -> dict[str, str]:
-    """This shell's variables, less those that would leak another job's settings into a new one."""
+    """This shell's variables, less those that would leak another job's or container's settings into a new one."""
 
     def is_kept(name: str) -> bool:
+        if INJECTING_VARIABLES.fullmatch(name):
+            return False
         if _GPU_CHOICE.fullmatch(name):
             return executor == "local"
         if _ALLOCATION.fullmatch(name):

@@ -80,6 +80,8 @@ def test_nothing_of_the_submitting_shell_reaches_the_job_but_each_task_keeps_wha
         "APPTAINERENV_INJECTED": "leak",
         "SINGULARITYENV_ALSO": "leak",
         "APPTAINER_BIND": f"{user.dir}/live:{slurm_lab.root}",
+        "APPTAINER_MOUNT": "type=bind,src=/no/such/leak,dst=/leak",
+        "APPTAINER_OVERLAY": "/no/such/leak.img",
         "https_proxy": "http://leak.invalid",
         "CUDA_VISIBLE_DEVICES": "7",
         "SLURM_NTASKS": "9",

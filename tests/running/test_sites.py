@@ -42,6 +42,16 @@ def test_a_site_gives_a_job_its_modules_binds_variables_paths_and_places(slurm_l
     assert folder.name in user.runpack("ls", env=env).stdout
 
 
+def test_an_overlay_that_the_setup_names_is_mounted(lab):
+    lab.user.write("packed/dataset/rows", "from the overlay")
+    lab.user.run("mksquashfs", "packed", "data.sqf")
+    lab.project(main="print(open('/data' + 'set/rows').read())").build("--", "main.py")
+
+    run = lab.run("--site", lab.site(f"setup: export SINGULARITY_OVERLAY={lab.user.dir}/data.sqf:ro"))
+
+    assert "from the overlay" in run.log
+
+
 def test_a_failing_setup_line_fails_the_job(lab):
     lab.project("command: probe.py").build()
 
