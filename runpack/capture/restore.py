@@ -16,12 +16,10 @@ from tarfile import DIRTYPE, SYMTYPE
 from runpack.bundle.code import CodeRoot, GitState, is_system_text, is_tree_path
 from runpack.bundle.store import Store
 from runpack.capture import git_index
-from runpack.capture.code_tar import check_code_tar, read_exactly, read_members
+from runpack.capture.code_tar import read_exactly, read_members
 from runpack.capture.git import Git, git_at, git_is_installed
 from runpack.capture.git_index import IndexEntry, parse_index
 from runpack.errors import DamagedError, RunpackError, ToolError
-
-__all__ = ["check_code_tar", "restore_code"]
 
 # Not `ext::command` and its kin, which name a program to run.
 _PLAIN_REMOTE = re.compile(r"(?:(?:https?|ssh|git|file)://|/|\w[\w.@-]*:(?!:|//))(?!-)[^\x00-\x1f]*")

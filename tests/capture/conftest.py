@@ -8,7 +8,8 @@ import pytest
 from runpack.bundle.store import Store
 from runpack.capture import packing
 from runpack.capture.code import freeze_code
-from runpack.capture.restore import check_code_tar, restore_code
+from runpack.capture.code_tar import check_code_tar
+from runpack.capture.restore import restore_code
 from runpack.capture.secrets import Scanner
 from runpack.report import Reporter
 from tests.capture.trees import snapshot, write

@@ -9,8 +9,8 @@ import pytest
 from pydantic import ValidationError
 
 from runpack.bundle.code import CodeRoot, NestedRepository
-from runpack.capture.code_tar import Member
-from runpack.capture.restore import check_code_tar, restore_code
+from runpack.capture.code_tar import Member, check_code_tar
+from runpack.capture.restore import restore_code
 from runpack.errors import DamagedError, RunpackError
 from runpack.gnu_tar import END
 from tests.capture.trees import git, repository, snapshot, write
