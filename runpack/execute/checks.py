@@ -63,7 +63,10 @@ def _zstd(able: Abilities) -> Check:
     if "zstd" in able.bases and "zstd" in able.layers:
         return Check("zstd", True, "the runtime mounts bundles as they are")
     form = "gzip" if "gzip" in able.layers else "plain folders"
-    fix = f"A newer runtime, with FUSE or setuid, saves that time and room. {apptainer.NEWER_HINT}"
+    if abilities.can_open_fuse():
+        fix = f"A newer runtime saves that time and room. {apptainer.NEWER_HINT}"
+    else:
+        fix = "Access to /dev/fuse, or a recent runtime with setuid, saves that time and room."
     return Check("zstd", False, f"the runtime cannot mount it, so each image is converted once to {form}", fix)
 
 

@@ -79,6 +79,9 @@ def test_without_fuse_the_image_is_unpacked_once_and_not_at_each_start(user, bui
     bundle = build(user)
     with user.without("/dev/fuse"):
         run(user, bundle, "run")
+        advice = user.runpack("doctor").stdout
+    assert "Access to /dev/fuse" in advice
+    assert "runpack setup" not in advice, "a newer runtime would not help"
     assert seen(user, "run")["code"] == "frozen\n"
     script = (user.dir / "run/job.sh").read_text()
     assert "image-src" not in script
