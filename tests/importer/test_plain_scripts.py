@@ -94,3 +94,57 @@ def test_an_unchanged_path_and_the_choice_of_a_rendezvous_host_leave_nothing_to_
     result = imported("export PATH=$PATH\ntorchrun --rdzv_conf=is_host=$([ -f a ] && echo 0 || echo 1) t.py")
     assert "command: torchrun t.py\n" in result.text
     assert not result.notes("required")
+
+
+@pytest.mark.parametrize(
+    ("header", "command", "cpus"),
+    [
+        ("--ntasks-per-node=6 --mem-per-cpu=8G", "python t.py", 6),
+        ("-n 16", "python t.py", 16),
+        ("-N 2 -n 8 --gpus-per-node 4", "srun -n 2 torchrun --nnodes 2 --nproc_per_node 4 t.py", 4),
+        ("-n 4 -c 3", "python t.py", 12),
+        ("-n 4", "srun python t.py", None),
+        ("-n 4 --gpus 1 --cpus-per-gpu 8", "python t.py", None),
+        ("-n 4 --exclusive", "python t.py", None),
+    ],
+)
+def test_tasks_that_are_never_started_still_count_as_cpus(imported, header, command, cpus):
+    assert imported(f"#SBATCH {header}\n{command}").recipe().resources.cpus_per_node == cpus
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "if ! python -c 'import wandb'; then echo offline; fi",
+        "python -c 'import wandb' || echo offline",
+        "if python check.py; then echo online; else echo offline; fi",
+        "if ! python check.py; then export WANDB_MODE=offline; fi",
+        "python check.py || true",
+    ],
+)
+def test_a_command_whose_failure_the_script_survives_is_pointed_out(imported, test):
+    assert 2 in imported(f"set -e\n{test}\npython t.py").notes("todo")
+
+
+def test_the_advice_for_an_option_that_may_be_absent_leaves_no_empty_argument(imported):
+    result = imported("A=\nif [ -f a ]; then A=--resume; fi\npython t.py $A --x 1")
+    assert "write []" in result.text
+    assert result.commands(a="[]") == [["python", "t.py", "--x", "1"]]
+
+
+def test_options_of_pyxis_do_not_reach_sbatch(imported):
+    result = imported("#SBATCH --container-image=/i.sqsh\n#SBATCH --container-mount-home\npython t.py")
+    assert "pyxis" in result.notes("todo")[2]
+    assert not result.imported.site
+    assert "sbatch:" not in result.text
+
+
+def test_an_overlay_in_a_folder_that_only_starts_like_tmp_is_kept(imported):
+    line = "singularity exec --overlay e.ext3:ro --overlay {}/d.sqf:ro /i.sif python t.py"
+    assert "/tmpdata/d.sqf" in imported(line.format("/tmpdata")).site.setup[0]
+    assert "left out" in imported(line.format("/tmp")).notes("required")[1]
+
+
+@pytest.mark.parametrize("check", ["python check.py || exit 1", "if ! python -c 'import wandb'; then exit 1; fi"])
+def test_a_check_that_stops_the_script_needs_no_remark(imported, check):
+    assert not imported(f"{check}\npython t.py").notes("todo")

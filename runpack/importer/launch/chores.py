@@ -114,7 +114,7 @@ def _module(shell: Shell, words: list[str], line: int) -> None:
 
 def _environment(shell: Shell, words: list[str], line: int, in_container: bool) -> None:
     is_sourced = words[0] in ("source", ".")
-    if {"freeze", "list", "info", "show", "deactivate", "init", "check", "config", "--version"} & set(words):
+    if {"freeze", "list", "info", "show", "deactivate", "init", "check", "config", "version", "--version"} & set(words):
         shell.note(line, "dropped", posixpath.basename(words[0]))
     elif is_sourced and words[-1].endswith(".sh"):
         shell.note(line, "dropped", "conda's shell set-up")

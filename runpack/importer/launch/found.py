@@ -57,6 +57,7 @@ class Launch:
     turns: tuple[Turn, ...]
     in_background: bool
     in_pipeline: bool
+    is_tested: bool  # by `if`, `while`, `&&` or `||`
     is_staging: bool = False  # it only copies files, so it needs no image or variables of its own
     switches: tuple[tuple[str, bool], ...] = ()  # it starts only if each of these unknowns has that value
     enters: str | None = None  # its folder, if that is not the recipe's workdir

@@ -274,7 +274,10 @@ class Job:
             turns=shell.turns,
             in_background=shell.in_background,
             in_pipeline=shell.in_pipeline,
+            is_tested=shell.is_testing,
         )
         shell.trace.launches.append(launch)
+        if launch.site == self._failing:
+            return 1
         is_question = shell.is_testing and words[1:2] == ["-c"] and not self._placement.counts
-        return Doubt(line) if is_question else int(launch.site == self._failing)
+        return Doubt(line) if is_question else 0

@@ -121,6 +121,7 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
         elif shown.startswith("$tmp/"):
             notes.say(line, "todo", f"No run makes {shown}. Check that the program does.")
         elif folder in texts or posixpath.normpath(script.symbols.filled(folder)) not in holders:
+            shown = "this folder" if shown == "..." else shown
             notes.say(line, "todo", f"No run makes {shown}. If the program does not, list it under `outputs`.")
         else:
             notes.say(line, "dropped", "mkdir, of a folder for logs or configs")
@@ -134,15 +135,18 @@ def _note_leftovers(script: Script, ending: Ending, notes: Notes) -> None:
 
 
 def _note_fallbacks(script: Script, ending: Ending, notes: Notes) -> None:
-    """Looks for a program that starts, or starts again, only after another has failed."""
+    """Looks for what the script means to start after a program has failed."""
     usual = Counter(launch.site for launch in ending.trace.launches)
-    for site in list(usual)[-_FAILURES_TRIED:]:
+    tested = [launch.site for launch in ending.trace.launches if launch.is_tested]
+    for site in dict.fromkeys([*tested[:_FAILURES_TRIED], *list(usual)[-_FAILURES_TRIED:]]):
         try:
-            falls_back = bool(Counter(each.site for each in script.follow(failing=site).trace.launches) - usual)
+            started = Counter(each.site for each in script.follow(failing=site).trace.launches)
         except (Refusal, BadSyntax):  # it tries for ever, or does what cannot be followed
-            falls_back = True
-        if falls_back:
+            started = None
+        if started is None or started - usual:
             notes.say(site[-1], "todo", "The script tries something else, or again, if this fails. A run stops.")
+        elif site in tested and site in started and list(started)[-1] != site:
+            notes.say(site[-1], "todo", "The script goes on if this fails. A run stops: delete a step that only asks.")
 
 
 def _work(folded: Sequence[Step], templates: Templates) -> tuple[Keys, dict[str, str]]:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runpack.capture.paths import is_system
+from runpack.capture.paths import PRIVATE_FOLDERS, is_system
 from runpack.files import is_within
 from runpack.importer.launch.found import Container, Launch
 from runpack.importer.recipe.resources import Keys
@@ -17,8 +17,6 @@ from runpack.importer.recipe.templates import free_name
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.symbols import MARK, Symbols
-
-_PRIVATE = ("/tmp", "/var/tmp")  # each job has its own
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Places:
         for bind in container.binds:
             source, target, _ = self._parts(bind)
             holds_code = is_within(self.submit_folder, source) or is_within(self.symbols.filled(launch.folder), target)
-            if self.symbols.shown(source).split("/")[0] == "$tmp" and target not in _PRIVATE:
+            if self.symbols.shown(source).split("/")[0] == "$tmp" and target not in PRIVATE_FOLDERS:
                 if source != target:
                     old, new = self.symbols.shown(target), self.symbols.shown(source).replace("$tmp", "$TMPDIR", 1)
                     self.notes.say(container.line, "todo", f"{old} became {new}. Check that no code or file names it.")
@@ -85,7 +83,8 @@ class Places:
         found = []
         for overlay, line in {overlay: each.line for each in containers for overlay in each.data_overlays}.items():
             path, shown = self._host_path(self._absolute(overlay), line, "an overlay"), self.symbols.shown(overlay)
-            if isinstance(path, Missing) or shown.startswith(_PRIVATE) or re.search(r'["`\\]|\$\$', path):
+            in_tmp = any(is_within(shown, folder) for folder in PRIVATE_FOLDERS)
+            if isinstance(path, Missing) or in_tmp or re.search(r'["`\\]|\$\$', path):
                 self.notes.say(line, "required", f"The overlay {shown} is left out; mount what it holds.")
             else:
                 self.notes.say(line, "todo", f"{shown} is taken for data, and not frozen. Run with the site file.")
@@ -131,10 +130,10 @@ class Places:
         for bind, line in by_target.values():
             source, target, options = self._parts(bind)
             outside, inside = (self._host_path(path, line, "a bind") for path in (source, target))
-            if target in _PRIVATE and source != target and not self.symbols.shown(source).startswith("$tmp"):
+            if target in PRIVATE_FOLDERS and source != target and not self.symbols.shown(source).startswith("$tmp"):
                 shown = self.symbols.shown(source)
                 self.notes.say(line, "todo", f"{target} is no longer {shown}: it starts empty, and ends with the job.")
-            elif source in folders or target in _PRIVATE:
+            elif source in folders or target in PRIVATE_FOLDERS:
                 self.notes.say(line, "dropped", f"the bind of {self.symbols.shown(source)}: a run has its own")
             elif "image-src" in options or not isinstance(outside, str) or not isinstance(inside, str):
                 self.notes.say(line, "required", f"The bind {self.symbols.shown(bind)} is left out; add it to mounts.")

@@ -11,7 +11,7 @@ import pydantic
 
 from runpack.importer import counts
 from runpack.importer.launch.found import Launch
-from runpack.importer.recipe.shape import Shape
+from runpack.importer.recipe.shape import Shape, launcher_of
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
@@ -39,7 +39,9 @@ def sort(script: Script, launches: Sequence[Launch], shape: Shape, notes: Notes)
     if gres := options.pop("gres", None):
         others = [item for item in gres.split(",") if not counts.GPU_GRES.fullmatch(item)]
         options |= {"gres": ",".join(others)} if others else {}
-    own, site = _counts(shape, launches, has_whole_nodes="exclusive" in options), Keys()
+    own, site = _counts(shape, launches), Keys()
+    if cpus := _cpus_per_node(script, launches, shape):
+        own["cpus_per_node"] = min(cpus, 1_000_000)
     if shape.job.gpu_type:
         own["gpu_type"] = shape.job.gpu_type
     for name in counts.OPTIONS & options.keys():
@@ -57,6 +59,8 @@ def sort(script: Script, launches: Sequence[Launch], shape: Shape, notes: Notes)
             notes.say(lines[name], "dropped", f"--{name}")
         elif name in sbatch.RESERVED.keys() - _READ_ELSEWHERE:
             notes.say(lines[name], "todo", f"--{name} is left out; use {sbatch.RESERVED[name]}.")
+        elif name not in _READ_ELSEWHERE and name.startswith(("container-", "no-container-")):
+            notes.say(lines[name], "todo", f"--{name} is left out: runpack starts the container, not pyxis.")
         elif name not in _READ_ELSEWHERE:
             _place(name, value, site if _is_of_the_site(name, value) else own, lines[name], notes)
 
@@ -68,19 +72,27 @@ def sort(script: Script, launches: Sequence[Launch], shape: Shape, notes: Notes)
     return recipe, {"resources": site, "srun": _srun_options(script, launches, notes)}
 
 
-def _counts(shape: Shape, launches: Sequence[Launch], has_whole_nodes: bool) -> Keys:
+def _counts(shape: Shape, launches: Sequence[Launch]) -> Keys:
     line = next((launch.line for launch in launches if launch.parsed.launcher), launches[0].line)
     keys: Keys = {"nodes": shape.nodes or Missing(line, "the number of nodes", placeholder="TODO")}
     if shape.gpus_per_node is not None:
         keys["gpus_per_node"] = shape.gpus_per_node
     if shape.is_spread and shape.procs_per_node != (shape.gpus_per_node or 1):
         keys["procs_per_node"] = shape.procs_per_node or Missing(line, "the processes on a node", placeholder="TODO")
+    return keys
+
+
+def _cpus_per_node(script: Script, launches: Sequence[Launch], shape: Shape) -> int | None:
+    options, tasks = script.header.options, shape.job.tasks_per_node
     steps = [launch.placement.counts for launch in launches if launch.placement.counts]
     wanted = [job.tasks_per_node * (job.cpus_per_task or 0) for job in (shape.job, *steps)]
-    # On a shared node, no step gets more than the job has asked for.
-    if cpus := max(wanted) if has_whole_nodes else wanted[0] or max(wanted):
-        keys["cpus_per_node"] = min(cpus, 1_000_000)
-    return keys
+    if "exclusive" in options:
+        return max(wanted)
+    if cpus := wanted[0] or max(wanted):  # on a shared node, no step gets more than the job has asked for
+        return cpus
+    # Each task has a CPU, so many scripts ask for tasks that they never start.
+    starts_all = tasks == shape.procs_per_node and any(launcher_of(each, script.symbols) == "srun" for each in launches)
+    return None if tasks == 1 or starts_all or "cpus-per-gpu" in options else tasks
 
 
 def _is_of_the_site(name: str, value: str | None) -> bool:

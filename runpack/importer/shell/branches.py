@@ -129,6 +129,7 @@ def _either(shell: Shell, name: str, values: list[Value | None], line: int) -> s
     if all(isinstance(value, str) for value in values):
         shared = re.sub(r"\S*\Z", "", os.path.commonprefix([text + " " for text in texts]))  # noqa: RUF071
     first, second = (textwrap.shorten(shell.symbols.shown(text[len(shared) :]), 200) for text in texts)
-    return shared + shell.symbols.unknown(
-        line, f'"{first}" or "{second}", as the test on that line goes', name, "".join(texts)
-    )
+    why = f'"{first}" or "{second}", as the test on that line goes'
+    if not (first and second):
+        why += '. For "" write [] in a command, and in env delete a variable that was unset'
+    return shared + shell.symbols.unknown(line, why, name, "".join(texts))
