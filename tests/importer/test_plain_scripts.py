@@ -148,3 +148,30 @@ def test_an_overlay_in_a_folder_that_only_starts_like_tmp_is_kept(imported):
 @pytest.mark.parametrize("check", ["python check.py || exit 1", "if ! python -c 'import wandb'; then exit 1; fi"])
 def test_a_check_that_stops_the_script_needs_no_remark(imported, check):
     assert not imported(f"{check}\npython t.py").notes("todo")
+
+
+def test_an_install_is_no_step_whatever_the_python_is_called(imported):
+    result = imported("PY=$(which python3)\n$PY -m pip install --user torch\n$PY t.py")
+    assert result.commands(py="python3") == [["python3", "t.py"]]
+    assert "Packages are installed" in result.notes("todo")[2]
+
+
+@pytest.mark.parametrize("option", ["--writable-tmpfs", "--writable", "-w"])
+def test_an_image_that_is_no_longer_writable_is_pointed_out(imported, option):
+    assert "no longer writable" in imported(f"apptainer exec {option} /i.sif python t.py").notes("todo")[1]
+
+
+def test_a_count_of_gpus_that_the_program_will_see_changed_is_pointed_out(imported):
+    script = "#SBATCH --gres=gpu:3\nexport GPUS_PER_NODE={}\ntorchrun --nproc_per_node $GPUS_PER_NODE t.py"
+    assert "was 1" in imported(script.format(1)).notes("todo")[2]
+    assert not imported(script.format(3)).notes("todo")
+
+
+def test_a_launcher_is_found_behind_pipenv(imported):
+    assert "command: torchrun t.py\n" in imported("pipenv run torchrun --nproc_per_node 2 t.py").text
+
+
+def test_ibrun_starts_the_tasks_of_the_job(imported):
+    result = imported("#SBATCH -N 4 -n 4\nibrun python t.py")
+    assert (result.recipe().resources.nodes, result.commands()) == (4, [["python", "t.py"]])
+    assert "ibrun became srun" in result.notes("required")[2]

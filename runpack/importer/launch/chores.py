@@ -28,7 +28,7 @@ _ASKING = frozenset("cmp command diff find grep nc pgrep ping stat type which".s
 _PREPARING = frozenset("cp envsubst gunzip jq make mv patch rsync sbcast scp tar unzip yq".split())
 _ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch truncate unlink wget xargs".split())
 _ENVIRONMENT = frozenset(
-    "activate conda deactivate mamba micromamba pip pip3 poetry pyenv spack uv venv virtualenv workon".split()
+    "activate conda deactivate mamba micromamba pip pip3 pipenv poetry pyenv spack uv venv virtualenv workon".split()
 )
 _IN_PLACE = re.compile(r"-[Enr]*i|--in-place")
 ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
@@ -54,7 +54,7 @@ def refuse_driving(program: str, line: int) -> Refusal:
 def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Status | None:
     """None if the command is no chore, but part of the work."""
     words, line = [shell.symbols.filled(word) for word in call.words], call.line
-    if PYTHON.fullmatch(words[0]) and words[1:3] in (["-m", "pip"], ["-m", "venv"]):
+    if words[1:3] in (["-m", "pip"], ["-m", "venv"]):  # whatever the script calls its Python
         words = words[2:]
     program, is_before = posixpath.basename(words[0]), not shell.trace.has_started
     prepares = program in _PREPARING or (program == "sed" and any(map(_IN_PLACE.match, words)))

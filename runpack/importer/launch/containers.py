@@ -63,6 +63,8 @@ def enter(shell: Shell, call: Call) -> tuple[Container, list[str]] | None:
                 export(shell, setting, line)
         elif name in ("pwd", "cwd"):
             change_folder(shell, value)
+        elif name in ("writable", "writable-tmpfs", "w"):
+            shell.note(line, "todo", "The image is no longer writable. Let the program write to its outputs or /tmp.")
         elif name in _CANNOT_CARRY:
             shell.note(line, "required", _CANNOT_CARRY[name])
     if verb == "run" and words and _FAMILIAR.fullmatch(words[0]):

@@ -77,8 +77,8 @@ class Job:
             return shell.in_child(shell.state.copy(), lambda: self._contained(shell, inner, runtime, call.words[:at]))
         if program == "srun":
             return self._srun(shell, call)
-        if program in ("mpirun", "mpiexec"):
-            return self._mpirun(shell, call)
+        if program in ("mpirun", "mpiexec", "ibrun"):
+            return self._mpirun(shell, call, program)
         if program in ("singularity", "apptainer", "shifter"):
             return shell.in_child(shell.state.copy(), lambda: self._contained(shell, call, program))
         if (status := self._script(shell, call, program)) is not None:
@@ -141,10 +141,11 @@ class Job:
 
         return shell.in_child(shell.state.copy(), start)
 
-    def _mpirun(self, shell: Shell, call: Call) -> Status:
+    def _mpirun(self, shell: Shell, call: Call, program: str) -> Status:
         words = list(call.words[1:])
         options = starters.take_mpirun_options(shell, words, call.line)
-        shell.note(call.line, "required", "mpirun became srun. Check the counts, and that the image's MPI suits it.")
+        advice = "Check the counts, and that the image's MPI suits it."
+        shell.note(call.line, "required", f"{program} became srun. {advice}")
         placement = replace(self._placement, counts=counts.of_step(self._header.options, options))
         return self._child(shell, call, words, placement)
 

@@ -30,7 +30,7 @@ _SRUN = Dialect(
 # Matched against the words, joined by spaces.
 _WRAPPER = re.compile(
     r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= [\w/.]| -u)(?: -u \S+)*"
-    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pixi|conda|mamba|micromamba) run"
+    r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pipenv|pdm|pixi|conda|mamba|micromamba) run"
     r"(?: -(?:[enp]|-(?:directory|env-file|environment|extra|group|name|prefix|project|python|with)) \S+| -\S+)*))(?= )"
 )
 _LAUNCHERS, _HOSTS = ("torchrun", "accelerate", "deepspeed"), ("srun", "singularity", "apptainer")

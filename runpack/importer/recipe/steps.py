@@ -140,7 +140,8 @@ def _variables(
             notes.say(line, "todo", f"{name} was {symbol.known} in every task, but now differs between them.")
         elif is_supplied or _SET_BY_SLURM.match(name):
             meaning = name.lower() if name in ("WORLD_SIZE", "GPUS_PER_NODE") else "nodes" * (name == "NNODES")
-            if meaning and not launch.parsed.launcher and symbols.known(value) not in (None, str(shape.value(meaning))):
+            was_seen = not launch.parsed.launcher or (meaning == "gpus_per_node" and shape.gpus_per_node)
+            if meaning and was_seen and symbols.known(value) not in (None, str(shape.value(meaning))):
                 notes.say(line, "todo", f"{name} was {symbols.known(value)}, but will follow `resources`.")
             else:
                 notes.say(line, "dropped", f"{name}, which runpack or Slurm sets")
