@@ -28,8 +28,9 @@ _REFUSALS = {
     "Invalid qos": "That QOS does not exist, or your account may not use it.",
     "Invalid feature": 'No node has that constraint. `sinfo -o "%P %f"` lists the features.',
     "Invalid generic resource": 'No node has those GPUs. `sinfo -o "%P %G"` lists them.',
-    "Node count specification|More processors requested|PartitionNodeLimit": "The partition has fewer nodes or "
-    'CPUs than that. `sinfo -o "%P %D %c"` lists them.',
+    "Node count specification|More processors requested|PartitionNodeLimit": (
+        'There are not that many nodes or CPUs in the partition. `sinfo -o "%P %D %c"` lists them.'
+    ),
     "Memory specification": 'No node has that much memory. `sinfo -o "%P %m"` lists it.',
     "node configuration is not available|CPU count per node|PartitionConfig|BadConstraints": (
         "There are not that many nodes, or none has that many GPUs or CPUs or that much memory. "
