@@ -27,8 +27,9 @@ def main() -> None:
     os.umask(0o022)
     print("| Work | Figure | Beside | Ratio | Target |\n|---|---|---|---|---|")
     with opened(arguments.repeats) as bench:
-        for name in arguments.sections or SECTIONS:
-            SECTIONS[name](bench)
+        for name, measure in SECTIONS.items():  # in this order, since the later ones spoil the venv
+            if name in arguments.sections or not arguments.sections:
+                measure(bench)
 
 
 main()

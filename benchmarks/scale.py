@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,17 +29,15 @@ def measure(bench: Bench) -> None:
         for number in range(count):
             folder = bench.home / f"runs/{number:08x}"
             if not folder.exists():
-                (folder / ".runpack").mkdir(parents=True)
                 for name in ("run.json", ".runpack/events"):
-                    shutil.copy(Path(finished["folder"], name), folder / name)
+                    user.write(folder / name, Path(finished["folder"], name).read_bytes())
         return bench.project, ["ls"]
 
     def environment(megabytes: int) -> tuple[Path, list[str]]:
         """Three quarters of it is one file of random bytes, so at 12 GB one member passes tar's 8 GiB."""
         packages = next(venv.glob("lib/python*/site-packages"))
         for name, size in (("large", megabytes * 3 // 4), ("medium", megabytes // 4)):
-            (packages / name).mkdir(exist_ok=True)
-            with (packages / name / "data.bin").open("wb") as file:
+            with user.write(packages / name / "data.bin", b"").open("wb") as file:
                 file.writelines(os.urandom(1_000_000) for _ in range(size))
         return bench.project, ["build", "--", "model.py"]
 
