@@ -103,6 +103,7 @@ def test_a_damaged_copy_is_made_again_and_a_job_runs_even_where_none_can_be_made
     bundle, site = build(user), user.write("site.yaml", f"stage_image: {user.dir}/disk\n")
     run(user, bundle, "first", "--site", site)
     for copy in user.dir.glob("disk/*/blobs/sha256/" + "?" * 64):
+        copy.chmod(0o644)
         os.truncate(copy, 100)
     assert run(user, bundle, "second", "--site", site).stdout.count("copying") == 2
 
