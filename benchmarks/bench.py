@@ -69,7 +69,8 @@ def within(work: str, ours: float, other: str, theirs: float, target: float | No
 @contextmanager
 def opened(repeats: int) -> Iterator[Bench]:
     pins = [pin for pin in tools.train_requirements() if pin.partition("==")[0] in _REQUIREMENTS]
-    shared = tools.cached_venv("bench", [*pins, "submitit"])
+    # Before 23.1, pip installs deepspeed with `setup.py install`, and runpack would have to compile it.
+    shared = tools.cached_venv("bench", ["--use-pep517", *pins, "submitit"])
     helpers = tools.cached_venv("bench-helpers", ["venv-pack", "setuptools<80"]) / "bin"
     with cluster.attached_or_started() as running, workspace.temporary("bench") as folder:
         runpack = tools.install_runpack(folder / "cli")
