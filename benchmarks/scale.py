@@ -12,6 +12,7 @@ _MEMORY_LIMIT_MB = 200
 
 def measure(bench: Bench) -> None:
     user = bench.user
+    bench.empty_store()  # or `ls` would also read the sweeps of the section before
     user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "small-venv")
     venv = user.dir / "small-venv"
     user.activate(venv)
