@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import IO
 
 from runpack.errors import RunpackError, ToolError
+from runpack.files import CHUNK
 
 Argv = Sequence[str | os.PathLike[str]]
 Child = subprocess.Popen[bytes]
@@ -68,7 +69,7 @@ def start(
     """Start a program whose output or lifetime the caller manages."""
     try:
         return subprocess.Popen(
-            argv, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=own_session
+            argv, CHUNK, cwd=cwd, env=env, stdin=stdin, stdout=stdout, stderr=stderr, start_new_session=own_session
         )
     except OSError as error:
         raise _cannot_start(Path(argv[0]).name, error, "") from None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import glob
 import hashlib
 import os
@@ -72,11 +73,18 @@ def write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
     for leftover in filter(owner.is_abandoned, path.parent.glob(f".{glob.escape(path.name)}.*.partial")):
         leftover.unlink(missing_ok=True)
     partial = path.with_name(f".{path.name}.{owner.tag()}.partial")
+    _drop_from_page_cache(path)
     try:
         _write(partial, entries, advance)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _drop_from_page_cache(path: Path) -> None:
+    """So that its successor takes over that memory, rather than as much again."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def _write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:

@@ -13,6 +13,7 @@ from typing import NamedTuple, TypedDict
 from runpack.errors import RunpackError
 
 MOST_LINKS = 40  # as in the kernel
+_BATCH = 500  # an install shows in the first batch, and the check ends there
 
 
 class Stamp(NamedTuple):
@@ -25,9 +26,8 @@ class Stamp(NamedTuple):
 
 
 class Receipt(TypedDict):
-    paths: list[str]
+    batches: list[tuple[list[str], str]]  # paths and their digest, in the order in which they were met
     passed_folders: list[str]  # only ever on the way to something, so what else they hold is no matter
-    digest: str
 
 
 def stamp_of(path: str) -> Stamp | None:
@@ -42,7 +42,7 @@ def still_holds(receipt: Receipt) -> bool:
     """Whether the survey that gave `receipt` would see the same today."""
     return all(
         (stamp := stamp_of(folder)) and stat.S_ISDIR(stamp.mode) for folder in receipt["passed_folders"]
-    ) and receipt["digest"] == _digest(map(stamp_of, receipt["paths"]))
+    ) and all(digest == _digest(map(stamp_of, paths)) for paths, digest in receipt["batches"])
 
 
 def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None) -> str:
@@ -100,15 +100,16 @@ class Survey:
         folders = {path for path, stamp in self._stamps.items() if stamp and stat.S_ISDIR(stamp.mode)}
         passed = folders - self._listed
         paths = [path for path in self._stamps if path not in passed]
-        digest = _digest(self._stamps[path] for path in paths)
-        return Receipt(paths=paths, passed_folders=sorted(passed), digest=digest)
+        batches = (paths[start : start + _BATCH] for start in range(0, len(paths), _BATCH))
+        digested = [(batch, _digest(map(self._stamps.get, batch))) for batch in batches]
+        return Receipt(batches=digested, passed_folders=sorted(passed))
 
     def _resolve(self, path: str, links_left: int) -> str | None:
-        folder, name = os.path.split("/" + path.lstrip("/"))
-        parent = self.resolve(folder, links_left)
+        folder, _, name = path.rpartition("/")
+        parent = self.resolve(folder or "/", links_left)
         if parent is None:
             return None
-        here = os.path.normpath(os.path.join(parent, name))
+        here = os.path.normpath(f"{parent.rstrip('/')}/{name}")
         stamp = self.stamp(here)
         if stamp and stat.S_ISLNK(stamp.mode):
             return self.resolve(os.path.join(parent, os.readlink(here)), links_left - 1) if links_left else None
@@ -123,7 +124,4 @@ def unreadable(path: str, error: OSError) -> RunpackError:
 
 
 def _digest(stamps: Iterable[Stamp | None]) -> str:
-    digest = hashlib.sha256()
-    for stamp in stamps:
-        digest.update(b"%d %d %d %d\n" % stamp if stamp else b"\n")
-    return digest.hexdigest()
+    return hashlib.sha256(b"\n".join([b"%d %d %d %d" % stamp if stamp else b"" for stamp in stamps])).hexdigest()

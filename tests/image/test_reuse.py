@@ -2,6 +2,9 @@
 
 import os
 
+import pytest
+
+from runpack.bundle.image import LAYER_MARKER
 from tests.stack import account
 
 
@@ -29,6 +32,48 @@ def test_a_small_install_repacks_only_the_small_layer(builder, user):
     frozen = builder.freeze()
     assert frozen.tasks == ["environment"]
     assert builder.python(frozen.image, "import large, small; print(large.version, small.version)") == "1.0 1.0"
+
+
+def test_the_twelve_costliest_packages_get_layers_and_their_namesakes_lose_nothing(builder, user):
+    site = builder.venv()
+    large = ["a", "a.libs", "a-b", "a0", *(f"p{number}" for number in range(7))]
+    for name in large:
+        user.write(site / name / "weights", bytes(11_000_000))
+    user.write(site / "thirteenth/weights", bytes(10_500_000))
+    user.write(site / "code/long.py", "#" * 6_000_000)
+    user.write(site / "a.py", "")
+    user.write(site / "a_small/file", "")
+    image = builder.freeze().image
+
+    assert {layer.name for layer in image.layers} - {"python"} == {"environment", "code", *large}
+    listing = ("find", site, "-type", "f", "!", "-name", "*.pyc", "!", "-name", LAYER_MARKER, "-printf", "%P %s\\n")
+    assert sorted(builder.run(image, *listing).splitlines()) == sorted(user.run(*listing).stdout.splitlines())
+
+
+def test_an_edit_to_the_last_of_many_files_is_frozen(builder, user):
+    site = builder.venv()
+    files = [user.write(site / f"many/{number:04}.txt", "old") for number in range(1200)]
+    builder.freeze()
+    files[-1].write_text("new")
+    assert builder.run(builder.freeze().image, "cat", files[-1]) == "new"
+
+
+@pytest.mark.parametrize(
+    ("listing", "line"),
+    [("a-1.dist-info/RECORD", "{},,\r\n"), ("a-1.egg-info/installed-files.txt", "../{}\n")],
+)
+def test_only_what_the_installer_compiled_is_reused(builder, user, listing, line):
+    site = builder.venv()
+    for name in ("listed", "gained"):
+        user.write(site / f"{name}.py", "origin = 'source'\n")
+    user.run("python", "-m", "compileall", site)
+    gained, listed = sorted(site.glob("__pycache__/*.pyc"))
+    for cache in (gained, listed):
+        cache.write_bytes(cache.read_bytes().replace(b"source", b"cached"))
+    user.write(site / listing, line.format("listed.py") + line.format(listed.relative_to(site)))
+
+    code = "import listed, gained; print(listed.origin, gained.origin)"
+    assert builder.python(builder.freeze().image, code) == "cached source"
 
 
 def test_an_edit_that_keeps_size_and_time_is_frozen(builder, user):

@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import json
 import os
+import re
+import stat
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -20,32 +22,32 @@ from runpack.image.survey import stamp_of
 from runpack.report import Reporter, counted
 
 _HEADER = struct.Struct("<4xIII")  # flags, and the time and size of the source
+_IN_RECORD = re.compile(r"^([^,\n]*\.pyc),", re.MULTILINE)
+_IN_EGG_INFO = re.compile(r"^\.\./(.*\.pyc)$", re.MULTILINE)
 _BATCH = 250  # fixed, because what a process compiled earlier can change the bytes that it writes
 _MOST_PROCESSES = 8
 
 
 class Bytecode:
     def __init__(self, python: Path, cache_tag: str, venv: str | None, reporter: Reporter) -> None:
-        """In `venv`, a real path, only the RECORD files tell installed .pyc files from gained ones."""
+        """In `venv`, a real path, only the installers' lists tell installed .pyc files from gained ones."""
         self._python = python
         self._cache_tag = cache_tag
         self._venv = venv
         self._reporter = reporter
-        self._installed: set[str] = set()
-        for site in {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ():
-            for record in site.glob("*.dist-info/RECORD"):
-                names = (line.partition(",")[0] for line in os.fsdecode(record.read_bytes()).splitlines())
-                self._installed.update(f"{site}/{name}" for name in names if name.endswith(".pyc"))
+        sites = {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ()
+        self._installed = {path for site in sites for path in _listed_by_installers(site)}
 
     def for_entries(self, top: str, entries: Entries, scratch: Path) -> Entries:
         """The entries to add to those that are mounted at `top`."""
         found: dict[str, HostFile | None] = {}
         jobs: dict[str, tuple[str, str, str]] = {}
+        top = top.rstrip("/")
         for path, source in entries.items():
             if not (path.endswith(".py") and isinstance(source, HostFile)):
                 continue
-            cache, full_path = self._cache_of(path), os.path.join(top, path)
-            host_cache = os.path.join(top, cache)
+            cache, full_path = self._cache_of(path), f"{top}/{path}"
+            host_cache = f"{top}/{cache}"
             in_venv = self._venv and full_path.startswith(f"{self._venv}/")
             found[cache] = None if in_venv and host_cache not in self._installed else _if_fresh(host_cache, source)
             if not found[cache]:
@@ -56,8 +58,8 @@ class Bytecode:
         added: Entries = {}
         for cache, file in found.items():
             if file:
-                added[os.path.dirname(cache)] = Folder()
-                added[cache] = file._replace(keeps_time=False)
+                added[cache.rpartition("/")[0]] = Folder()
+                added[cache] = file
         return added
 
     def _cache_of(self, path: str) -> str:
@@ -80,9 +82,18 @@ class Bytecode:
             list(pool.map(run, batches))
 
 
+def _listed_by_installers(site: Path) -> Iterator[str]:
+    for record in site.glob("*.dist-info/RECORD"):
+        yield from (f"{site}/{name}" for name in _IN_RECORD.findall(os.fsdecode(record.read_bytes())))
+    for listing in site.glob("*.egg-info/installed-files.txt"):  # from `setup.py install`
+        yield from (f"{site}/{name}" for name in _IN_EGG_INFO.findall(os.fsdecode(listing.read_bytes())))
+
+
 def _host_file(path: str) -> HostFile | None:
     stamp = stamp_of(path)
-    return HostFile(path, stamp) if stamp else None
+    if stamp and stat.S_ISLNK(stamp.mode):
+        return _host_file(os.path.realpath(path))
+    return HostFile(path, stamp, keeps_time=False) if stamp else None
 
 
 def _if_fresh(path: str, source: HostFile) -> HostFile | None:
@@ -92,6 +103,4 @@ def _if_fresh(path: str, source: HostFile) -> HostFile | None:
             by_hash, time, size = _HEADER.unpack(file.read(_HEADER.size))
     except (OSError, struct.error):
         return None
-    if by_hash or (time, size) == (source.time, source.stamp.size):
-        return _host_file(os.path.realpath(path) if os.path.islink(path) else path)
-    return None
+    return _host_file(path) if by_hash or (time, size) == (source.time, source.stamp.size) else None

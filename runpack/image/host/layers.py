@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections import Counter
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runpack.files import is_within
-from runpack.image.entries import Entries, Folder, HostFile, size_of
+from runpack.image.entries import Entries, Entry, HostFile, size_of
 from runpack.image.host.tree import Tree
 
 # A large package gets its own layer, so that installing a small one repacks little. Each layer
 # adds about 20 ms to the start of a container.
 _LARGE_PACKAGE = 10_000_000
 _MOST_PACKAGE_LAYERS = 12
-_FILE_WEIGHT = 10_000  # in bytes: what a file and its .pyc cost to pack, beyond its size
+_FILE_COST = 10_000  # in bytes: what a file costs to pack, beyond its size
 
 
 @dataclass(frozen=True)
@@ -33,43 +33,56 @@ class Part:
 
     def digests(self) -> tuple[str, str]:
         """One of what the packed file will show, and one that also tells when a host file was touched."""
-        shown, touched = hashlib.sha256(os.fsencode(self.mount_points[0])), hashlib.sha256()
+        shown, touched = [self.mount_points[0]], []
         for path, entry in self.entries.items():
             if isinstance(entry, HostFile):
-                shown.update(b"%s\0%d %d\0" % (os.fsencode(path), entry.stamp.size, entry.stamp.mtime_ns))
-                touched.update(b"%d %d\0" % (entry.stamp.mode, entry.stamp.ctime_ns))
+                mode, size, mtime_ns, ctime_ns = entry.stamp
+                shown.append(f"{path}\0{size} {mtime_ns}")
+                touched.append(f"{mode} {ctime_ns}")
             else:
-                shown.update(ascii((path, entry)).encode())
-        return shown.hexdigest(), shown.hexdigest() + touched.hexdigest()
+                shown.append(f"{path}\0{entry!a}")
+        return (marker := _digest(shown)), marker + _digest(touched)
 
 
 def split(tree: Tree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
     """The base comes first, and each layer before those that are mounted inside it."""
-    mounts = {"/": ("/",), **tree.mounts}
-    names = dict.fromkeys(mounts, "python") | {"/": "base", prefix: "environment"}
-    for package in _large_packages(tree.entries, site_dirs):
-        outer = max((top for top in mounts if is_within(package, top)), key=len)
-        mounts[package] = tuple(os.path.join(name, os.path.relpath(package, outer)) for name in mounts[outer])
+    paths = sorted(tree.entries)[1:]
+    mounts = dict(tree.mounts)
+    names = dict.fromkeys(mounts, "python") | {prefix: "environment"}
+    for package in _large_packages(tree.entries, paths, site_dirs):
+        outer = max((top for top in mounts if is_within(package, top)), key=len, default="/")
+        inside = os.path.relpath(package, outer)
+        mounts[package] = tuple(os.path.join(name, inside) for name in mounts.get(outer, ("/",)))
         names[package] = os.path.basename(package)
 
-    parts = {top: Part(names[top], mounts[top], {}) for top in sorted(mounts)}
-    tops = {"": "/"}  # each folder -> the top of the part that holds what is in it
-    for path in sorted(tree.entries)[1:]:
-        entry = tree.entries[path]
-        top = tops[path.rpartition("/")[0]]
-        # A mount point that the base has is not made again inside a bind that covers it, such as the code's.
-        if top != "/" or path not in parts:
-            parts[top].entries[path[len(top) :].lstrip("/")] = entry
-        if isinstance(entry, Folder):
-            tops[path] = path if path in parts else top
-    return list(parts.values())
+    layers = []
+    for top in sorted(mounts, reverse=True):  # each takes its files before the layer around it does
+        below, cut = _below(top, paths), len(top) + 1
+        layers.append(Part(names[top], mounts[top], {path[cut:]: tree.entries[path] for path in paths[below]}))
+        del paths[below]
+    # A mount point that the base has is not made again inside a bind that covers it, such as the code's.
+    base = Part("base", ("/",), {path[1:]: tree.entries[path] for path in paths if path not in mounts})
+    return [base, *reversed(layers)]
 
 
-def _large_packages(entries: Entries, site_dirs: Sequence[str]) -> list[str]:
-    sizes: Counter[str] = Counter()
-    for inside in {f"{site}/" for site in site_dirs}:
-        for path, entry in entries.items():
-            if path.startswith(inside) and (end := path.find("/", len(inside))) > 0:
-                sizes[path[:end]] += size_of(entry) + _FILE_WEIGHT
-    largest = sorted(sizes, key=lambda package: (-sizes[package], package))[:_MOST_PACKAGE_LAYERS]
-    return [package for package in largest if sizes[package] >= _LARGE_PACKAGE]
+def _large_packages(entries: Entries, paths: list[str], site_dirs: Sequence[str]) -> list[str]:
+    costs = {}
+    for site in set(site_dirs):
+        for package in paths[_below(site, paths)]:
+            if package.rfind("/") == len(site):
+                costs[package] = sum(_cost(path, entries[path]) for path in paths[_below(package, paths)])
+    largest = sorted(costs, key=lambda package: (-costs[package], package))[:_MOST_PACKAGE_LAYERS]
+    return [package for package in largest if costs[package] >= _LARGE_PACKAGE]
+
+
+def _cost(path: str, entry: Entry) -> int:
+    """Of packing it, in bytes. A Python file brings a .pyc file of about its own size."""
+    return (size_of(entry) + _FILE_COST) * (2 if path.endswith(".py") else 1)
+
+
+def _below(folder: str, sorted_paths: list[str]) -> slice:
+    return slice(bisect_left(sorted_paths, f"{folder}/"), bisect_left(sorted_paths, f"{folder}0"))  # 0 follows /
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()

@@ -23,7 +23,7 @@ _NOT_OF_THE_STDLIB = re.compile(r".*/(python[^/]+/(site-packages|dist-packages|t
 # What conda's builds of OpenSSL, ncurses and Python read from their own prefix.
 _BASE_PYTHON_DATA = ("share/zoneinfo", "share/terminfo/x")
 _HOLDS_URLS = re.compile(r".*(\.dist-info/direct_url\.json|/conda-meta/([^/]+\.json|history)|/\.git/config)")
-_SETTINGS = re.compile(r"[^/]+|bin/[^/]*[aA]ctivate[^/]*|conda-meta/state|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)")
+_SETTINGS = r"[^/]+|bin/[^/]*[aA]ctivate[^/]*|conda-meta/state|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)"
 _STARTUP_FILES = re.compile(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
 _SHEBANG = re.compile(rb"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n]*?)/bin/python""")
 
@@ -64,12 +64,12 @@ def add_environment(
 
 
 def settings_files(tree: Tree, prefixes: Sequence[str]) -> list[str]:
-    def is_setting(path: str) -> bool:
-        if path.endswith((".pth", "customize.py")):
-            return bool(_STARTUP_FILES.fullmatch(path))
-        return any(path.startswith(f"{top}/") and _SETTINGS.fullmatch(path, len(top) + 1) for top in prefixes)
+    in_a_prefix = re.compile("|".join(f"{re.escape(top)}/(?:{_SETTINGS})" for top in prefixes))
 
-    return sorted(path for path, entry in tree.entries.items() if isinstance(entry, HostFile) and is_setting(path))
+    def is_setting(path: str) -> bool:
+        return bool((_STARTUP_FILES if path.endswith((".pth", "customize.py")) else in_a_prefix).fullmatch(path))
+
+    return sorted(path for path in filter(is_setting, tree.entries) if isinstance(tree.entries[path], HostFile))
 
 
 def _add_base_python(tree: Tree, facts: Inventory, interpreters: Sequence[str]) -> None:

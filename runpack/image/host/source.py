@@ -16,6 +16,7 @@ from runpack.image.host.libraries import SHARED_LIBRARY
 from runpack.image.source import FrozenImage, Request
 from runpack.image.survey import Survey, stamp_of, still_holds
 
+_MEMO_FORMAT = 2  # raise it with any change to what is remembered, so that older memos are not read
 _VARIABLES_READ = ("PATH", "LD_LIBRARY_PATH", "HOME")
 _ABOVE_PACKAGES = ("src", "lib", "python")
 
@@ -61,7 +62,7 @@ def _key(request: Request, active: ActiveEnvironment, extensions: list[str]) -> 
     stamps = [(path, stamp_of(path)) for path in extensions]
     base_python = Path(venv_settings(active.prefix).get("home", active.prefix))
     names = [str(active.prefix), names_of(active.prefix), names_of(base_python)]
-    return json.dumps([__version__, names, roots, variables, stamps])
+    return json.dumps([__version__, _MEMO_FORMAT, names, roots, variables, stamps])
 
 
 def _recall(request: Request, key: str) -> Composed | None:
