@@ -40,3 +40,9 @@ def test_what_runs_in_an_image_needs_only_the_standard_library():
 def test_one_module_starts_programs_on_the_host():
     starters = {file.relative_to(PACKAGE).as_posix() for file, _, name in imports() if name == "subprocess"}
     assert starters == {"process.py", "agent/supervisor.py", "image/scripts/install_requirements.py"}
+
+
+def test_a_plan_starts_no_program_and_copies_no_file():
+    used = {".".join(name.split(".")[:2]) for _, part, name in imports() if part == "plan"}
+    assert "runpack.recipe" in used
+    assert [name for name in used if name.startswith(("runpack.process", "shutil"))] == []

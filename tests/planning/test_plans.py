@@ -1,4 +1,3 @@
-import ast
 from pathlib import Path
 
 import pytest
@@ -103,27 +102,3 @@ def test_a_driver_too_old_for_the_images_cuda_is_named_with_both_versions(tmp_pa
     assert "CUDA 12.1 needs driver 525" in machine.driver_warning(driver, "12.1")
     assert "has 470.82.01" in machine.driver_warning(driver, "12.1")
     assert machine.driver_warning(driver, "11.8") is None
-
-
-def imports_of(file):
-    nodes = list(ast.walk(ast.parse(file.read_text())))
-    plain = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    return plain + [node.module for node in nodes if isinstance(node, ast.ImportFrom) and not node.level]
-
-
-@pytest.mark.parametrize(
-    ("package", "forbidden"),
-    [
-        ("agent", ["runpack"]),
-        ("plan", ["runpack.execute", "runpack.process", "runpack.workflows", "runpack.cli", "subprocess", "shutil"]),
-        *((name, ["runpack.workflows", "runpack.cli", "subprocess"]) for name in ("bundle", "capture", "execute")),
-        *((name, ["runpack.workflows", "runpack.cli", "subprocess"]) for name in ("image", "recipe", "runs")),
-        ("workflows", ["runpack.cli", "subprocess"]),
-    ],
-)
-def test_imports_point_one_way(package, forbidden):
-    everything = (Path(runpack.__file__).parent / package).rglob("*.py")
-    files = [file for file in everything if file.parent.name != "scripts"]  # those run in the image's own Python
-    found = [(file.name, name) for file in files for name in imports_of(file) if name.startswith(tuple(forbidden))]
-
-    assert found == []
