@@ -1,4 +1,4 @@
-"""python -m benchmarks [--repeats N] [SECTION...]"""
+"""python -m benchmarks [--repeats N] [--quick] [SECTION...]"""
 
 import argparse
 import os
@@ -7,18 +7,14 @@ import sys
 from benchmarks import building, running, scale
 from benchmarks.bench import opened
 
-SECTIONS = {
-    "build": building.measure,
-    "baselines": building.measure_other_tools,
-    "run": running.measure,
-    "scale": scale.measure,
-}
+SECTIONS = {"build": building.measure, "run": running.measure, "scale": scale.measure}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default: all")
     parser.add_argument("--repeats", type=int, default=3, help="runs behind each median")
+    parser.add_argument("--quick", action="store_true", help="leave out `apptainer build` and venv-pack")
     arguments = parser.parse_args()
     if unknown := set(arguments.sections) - SECTIONS.keys():
         parser.error(f"no such section: {', '.join(unknown)}")
@@ -26,7 +22,7 @@ def main() -> None:
         sys.exit("error: the benchmarks use the test cluster, which needs root")
     os.umask(0o022)
     print("| Work | Figure | Beside | Ratio | Target |\n|---|---|---|---|---|")
-    with opened(arguments.repeats) as bench:
+    with opened(arguments.repeats, slow_baselines=not arguments.quick) as bench:
         for name, measure in SECTIONS.items():  # in this order, since the later ones spoil the venv
             if name in arguments.sections or not arguments.sections:
                 measure(bench)

@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -25,20 +25,27 @@ class Bench:
     helpers: Path  # the bin folder of the tools that runpack is compared with
     project: Path
     repeats: int
-    seconds: dict[str, float] = field(default_factory=dict)
+    slow_baselines: bool
 
     def time(self, *argv: object, **options: Any) -> float:
         options = {"cwd": self.project, "timeout": 3600} | options
         start, end = self.user.run("bash", "-c", _STOPWATCH, "bash", *argv, **options).stdout.split()
         return float(end) - float(start)
 
-    def median(self, *argv: object, before: Callable[[], object] = lambda: None, times: int = 1) -> float:
-        """`before` runs ahead of each repeat, and is not timed."""
-        samples = []
-        for _ in range(self.repeats * times):
+    def medians(self, *works: Callable[[], float], times: int = 1) -> list[float]:
+        """Each of `works` returns its seconds. They take turns, so a slow spell of the machine hits them alike."""
+        rounds = [[work() for work in works] for _ in range(self.repeats * times)]
+        return [statistics.median(samples) for samples in zip(*rounds, strict=True)]
+
+    def timed(self, *argv: object, before: Callable[[], object] = lambda: None) -> Callable[[], float]:
+        """A work for `medians`. The clock starts after `before`, and after earlier writes have reached the disk."""
+
+        def work() -> float:
             before()
-            samples.append(self.time(*argv))
-        return statistics.median(samples)
+            self.user.run("sync")
+            return self.time(*argv)
+
+        return work
 
     @property
     def home(self) -> Path:
@@ -46,7 +53,6 @@ class Bench:
 
     def empty_store(self) -> None:
         self.user.run("rm", "-rf", self.home, self.project / "bundle.tar")
-        self.user.run("sync")
 
     def size(self, path: Path) -> int:
         return int(self.user.run("du", "--bytes", "--summarize", path).stdout.split()[0])
@@ -67,9 +73,8 @@ def within(work: str, ours: float, other: str, theirs: float, target: float | No
 
 
 @contextmanager
-def opened(repeats: int) -> Iterator[Bench]:
+def opened(repeats: int, slow_baselines: bool) -> Iterator[Bench]:
     pins = [pin for pin in tools.train_requirements() if pin.partition("==")[0] in _REQUIREMENTS]
-    # Before 23.1, pip installs deepspeed with `setup.py install`, and runpack would have to compile it.
     shared = tools.cached_venv("bench", ["--use-pep517", *pins, "submitit"])
     helpers = tools.cached_venv("bench-helpers", ["venv-pack", "setuptools<80"]) / "bin"
     with cluster.attached_or_started() as running, workspace.temporary("bench") as folder:
@@ -79,7 +84,7 @@ def opened(repeats: int) -> Iterator[Bench]:
         venv = _own_copy(user, shared)
         user.activate(venv)
         project = user.project({file.name: file.read_text() for file in FILES.iterdir() if file.is_file()})
-        yield Bench(user, folder / "cli/venv/bin/python", venv, helpers, project, repeats)
+        yield Bench(user, folder / "cli/venv/bin/python", venv, helpers, project, repeats, slow_baselines)
 
 
 def _own_copy(user: Any, shared: Path) -> Path:

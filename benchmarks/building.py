@@ -2,76 +2,80 @@
 
 import itertools
 import json
-import statistics
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 from benchmarks.bench import Bench, faster, row, within
+from runpack.report import human_size
 
 BUILD = ("runpack", "build", "--", "torchrun", "all_reduce.py")
 THIN_BUILD = (*BUILD[:2], "--thin", "-o", "thin.tar", *BUILD[2:])
+_FLOOR = 'cd .. && mksquashfs "$0" floor -noappend -comp zstd -Xcompression-level 3 && openssl sha256 floor'
 
 
 def measure(bench: Bench) -> None:
-    first = _first_build(bench)
-    sandbox = _same_files(bench)
-    floor = 'mksquashfs "$0" floor.sqfs -noappend -comp zstd -Xcompression-level 3 && openssl sha256 floor.sqfs'
-    packed = bench.median("bash", "-c", f"cd .. && {floor}", sandbox, before=lambda: bench.user.run("sync"))
-    within("first build", first, "mksquashfs + sha256", packed, 1.6)
-
-    edits = itertools.count()
+    numbers, store_sizes = itertools.count(), []
 
     def edit() -> None:
-        bench.user.write(bench.project / "model.py", f"WIDTH = {next(edits)}\n")
-        bench.user.run("sync")
+        bench.user.write(bench.project / "model.py", f"WIDTH = {next(numbers)}\n")
 
-    faster("rebuild after a one-line edit", bench.median(*BUILD, before=edit, times=2), "first build", first, 6)
-    faster("the same, `--thin`", bench.median(*THIN_BUILD, before=edit, times=2), "first build", first, 12)
-    thin, full = (bench.size(bench.project / name) for name in ("thin.tar", "bundle.tar"))
-    share = f"under 1%: {'met' if thin < full / 100 else 'missed'}"
-    row("its size", f"{thin / 1e3:.0f} kB", f"full: {full / 1e6:.0f} MB", f"{thin / full:.2%}", share)
+    def install() -> None:
+        bench.user.run("python", "-m", "pip", "install", "--no-index", _small_wheel(bench, f"small{next(numbers)}"))
+        store_sizes.append(bench.size(bench.home))
 
-    seconds, growth, before = [], [], bench.size(bench.home)
-    for number in range(bench.repeats):
-        bench.user.run("python", "-m", "pip", "install", "--no-index", _small_wheel(bench, f"small{number}"))
-        bench.user.run("sync")
-        size = bench.size(bench.home)
-        seconds.append(bench.time(*BUILD))
-        growth.append(bench.size(bench.home) - size)
-    faster("rebuild after installing a small package", statistics.median(seconds), "first build", first, 3)
-    grown = statistics.median(growth)
-    share = f"under 20%: {'met' if grown < before / 5 else 'missed'}"
-    row("the store grows by", f"{grown / 1e6:.0f} MB", f"store: {before / 1e6:.0f} MB", f"{grown / before:.0%}", share)
+    bench.time(*BUILD)
+    sandbox = _same_files(bench)
+    other_tools = _other_tools(bench, sandbox) if bench.slow_baselines else []
+    floor, first, edited, thin, installed, *theirs = bench.medians(
+        bench.timed("bash", "-c", _FLOOR, sandbox),
+        bench.timed(*BUILD, before=bench.empty_store),
+        bench.timed(*BUILD, before=edit),
+        bench.timed(*THIN_BUILD, before=edit),
+        bench.timed(*BUILD, before=install),
+        *(bench.timed(*tool.argv) for tool in other_tools),
+    )
 
-
-def measure_other_tools(bench: Bench) -> None:
-    first, sandbox = _first_build(bench), _same_files(bench)
-    build = ("apptainer", "build", "--force")
-    sif = bench.user.dir / "other.sif"
-    zstd = bench.median(*build, "--mksquashfs-args=-comp zstd -Xcompression-level 3", sif, sandbox)
-    faster("first build", first, "`apptainer build`, zstd", zstd, 2.5)
-    faster("first build", first, "`apptainer build`, defaults", bench.median(*build, sif, sandbox), 12)
-    archive = bench.user.dir / "venv.tar.gz"
-    faster("first build", first, "venv-pack", bench.median(bench.helpers / "venv-pack", "-qf", "-o", archive))
+    within("first build", first, "mksquashfs + sha256", floor, 1.6)
+    for tool, seconds in zip(other_tools, theirs, strict=True):
+        faster("first build", first, tool.name, seconds, tool.target)
+    faster("rebuild after a one-line edit", edited, "first build", first, 6)
+    faster("the same, `--thin`", thin, "first build", first, 12)
+    _share("its size", bench.size(bench.project / "thin.tar"), "full", bench.size(bench.project / "bundle.tar"), 0.01)
+    faster("rebuild after installing a small package", installed, "first build", first, 3)
+    _share("the store grows by", bench.size(bench.home) - store_sizes[-1], "store", store_sizes[-1], 0.2)
 
 
-def _first_build(bench: Bench) -> float:
-    if "first" not in bench.seconds:
-        bench.seconds["first"] = bench.median(*BUILD, before=bench.empty_store)
-    return bench.seconds["first"]
+class _Tool(NamedTuple):
+    name: str
+    argv: tuple[object, ...]
+    target: float | None = None
+
+
+def _other_tools(bench: Bench, sandbox: Path) -> list[_Tool]:
+    build, files = ("apptainer", "build", "--force"), (bench.user.dir / "other.sif", sandbox)
+    return [
+        _Tool("`apptainer build`, zstd", (*build, "--mksquashfs-args=-comp zstd -Xcompression-level 3", *files), 2.5),
+        _Tool("`apptainer build`, defaults", (*build, *files), 12),
+        _Tool("venv-pack", (bench.helpers / "venv-pack", "-qf", "-o", bench.user.dir / "venv.tar.gz")),
+    ]
+
+
+def _share(work: str, size: int, other: str, whole: int, limit: float) -> None:
+    verdict = f"under {limit:.0%}: {'met' if size < whole * limit else 'missed'}"
+    row(work, human_size(size), f"{other}: {human_size(whole)}", f"{100 * size / whole:.2g}%", verdict)
 
 
 def _same_files(bench: Bench) -> Path:
     """The image's files as one folder, base included, for the other tools to pack."""
     sandbox: Path = bench.user.dir / "sandbox"
-    if not sandbox.exists():
-        image = json.loads(bench.user.runpack("inspect", "--json", bench.project / "bundle.tar").stdout)["image"]
-        blobs = bench.home / "store/blobs/sha256"
-        bench.user.run("apptainer", "build", "--sandbox", sandbox, blobs / image["base"]["sha256"])
-        for layer in image["layers"]:
-            target = f"{sandbox}{layer['mount_points'][0]}"
-            bench.user.run("mkdir", "-p", target)
-            bench.user.run("unsquashfs", "-force", "-dest", target, blobs / layer["blob"]["sha256"])
+    image = json.loads(bench.user.runpack("inspect", "--json", bench.project / "bundle.tar").stdout)["image"]
+    blobs = bench.home / "store/blobs/sha256"
+    bench.user.run("apptainer", "build", "--sandbox", sandbox, blobs / image["base"]["sha256"])
+    for layer in image["layers"]:
+        target = f"{sandbox}{layer['mount_points'][0]}"
+        bench.user.run("mkdir", "-p", target)
+        bench.user.run("unsquashfs", "-force", "-dest", target, blobs / layer["blob"]["sha256"])
     return sandbox
 
 

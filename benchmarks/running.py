@@ -11,21 +11,29 @@ def measure(bench: Bench) -> None:
     user = bench.user
     user.run(*BUILD, cwd=bench.project)
     run = ("runpack", "run", "bundle.tar", "--nodes", "2")
-    ours = bench.median(*run, "--wait")
     image = json.loads(user.runpack("inspect", "--json", bench.project / "bundle.tar").stdout)["image"]
     blobs = bench.home / "store/blobs/sha256"
     binds = [
         f"{blobs}/{layer['blob']['sha256']}:{layer['mount_points'][0]}:image-src=/,ro" for layer in image["layers"]
     ]
     container = [*(word for bind in binds for word in ("-B", bind)), blobs / image["base"]["sha256"]]
-    by_hand = bench.median("bash", "submit_and_wait.sh", *container, bench.venv / "bin/torchrun")
+    ours, by_hand, submitit = bench.medians(
+        bench.timed(*run, "--wait"),
+        bench.timed("bash", "submit_and_wait.sh", *container, bench.venv / "bin/torchrun"),
+        bench.timed("python", "with_submitit.py"),
+    )
     within("`run --wait`, a two-node all-reduce", ours, "hand-written sbatch", by_hand, 1.2)
-    within("the same", ours, "submitit, no container or torchrun", bench.median("python", "with_submitit.py"))
+    within("the same", ours, "submitit, no container or torchrun", submitit)
 
     finished = json.loads(user.runpack("ls", "--json").stdout)[-1]["id"]
-    nothing = bench.median(bench.python, "-c", "pass", times=7)
-    within("`runpack --help`", bench.median("runpack", "--help", times=7), "`python -c pass`", nothing, 20)
-    within("`runpack status`", bench.median("runpack", "status", finished, times=7), "`python -c pass`", nothing, 20)
+    nothing, usage, status = bench.medians(
+        bench.timed(bench.python, "-c", "pass"),
+        bench.timed("runpack", "--help"),
+        bench.timed("runpack", "status", finished),
+        times=7,
+    )
+    within("`runpack --help`", usage, "`python -c pass`", nothing, 20)
+    within("`runpack status`", status, "`python -c pass`", nothing, 20)
 
     def cancel_all() -> None:
         for listed in json.loads(user.runpack("ls", "--json").stdout):
@@ -33,15 +41,19 @@ def measure(bench: Bench) -> None:
                 user.runpack("cancel", listed["id"])
 
     user.runpack("build", "sweep.yaml", "-o", "sweep.tar", "--thin", cwd=bench.project)
-    one = bench.median(*run, "--sbatch=--hold", before=cancel_all)
-    sweep = bench.median("runpack", "run", "sweep.tar", "--nodes", "2", "--sbatch=--hold", before=cancel_all)
+    one, sweep = bench.medians(
+        bench.timed(*run, "--sbatch=--hold", before=cancel_all),
+        bench.timed("runpack", "run", "sweep.tar", "--nodes", "2", "--sbatch=--hold", before=cancel_all),
+    )
     cancel_all()
     within("submit a 1,000-point sweep", sweep, "one `run`", one, 3)
 
-    start = ("runpack", "shell", "thin.tar", "--", "python", "-c", "import torch")
-    user.runpack("build", "--thin", "-o", "thin.tar", *BUILD[2:], cwd=bench.project)
-    compiled = bench.median(*start)
+    user.runpack("build", "--thin", "-o", "pip.tar", *BUILD[2:], cwd=bench.project)
     for cache in list(bench.venv.rglob("__pycache__")):
         shutil.rmtree(cache)
-    user.runpack("build", "--thin", "-o", "thin.tar", *BUILD[2:], cwd=bench.project, timeout=1800)
-    within("`import torch` from a venv with no .pyc, as uv makes", bench.median(*start), "pip's", compiled)
+    user.runpack("build", "--thin", "-o", "uv.tar", *BUILD[2:], cwd=bench.project, timeout=1800)
+    starts = (
+        bench.timed("runpack", "shell", tar, "--", "python", "-c", "import torch") for tar in ("pip.tar", "uv.tar")
+    )
+    compiled, bare = bench.medians(*starts)
+    within("`import torch` from a venv with no .pyc, as uv makes", bare, "pip's", compiled)
