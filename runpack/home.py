@@ -9,10 +9,13 @@ from pathlib import Path
 
 import platformdirs
 
+from runpack.bundle import pins
 from runpack.bundle.store import Store
 from runpack.execute import slurm
 from runpack.recipe import hostpath, site
 from runpack.recipe.site import Site
+from runpack.runs import catalog
+from runpack.runs.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class Home:
     @functools.cached_property
     def root(self) -> Path:
         if given := os.environ.get("RUNPACK_HOME"):
-            return hostpath.absolute(os.path.expanduser(given), hostpath.current_folder())
+            return hostpath.typed(given, "RUNPACK_HOME")
         return platformdirs.user_data_path("runpack")
 
     @property
@@ -36,3 +39,9 @@ class Home:
     @property
     def runs(self) -> Path:
         return Path(self.site.runs or self.root / "runs")
+
+    def run_folders(self) -> list[RunFolder]:
+        """Those that are listed here, and those of other sites that use this store."""
+        pinned = (RunFolder(pin.readlink()) for pin in pins.listed(self.store))
+        whole = {*catalog.folders(self.runs), *(folder for folder in pinned if folder.record.is_file())}
+        return sorted(whole, key=lambda folder: folder.path)

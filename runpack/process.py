@@ -51,8 +51,7 @@ def run(
         raise _cannot_start(name, error, hint) from None
     if check and done.returncode:
         output = (done.stderr or done.stdout).decode(errors="replace")
-        tail = "".join(f"\n  | {line}" for line in output.strip().splitlines()[-_REPLAYED_LINES:])
-        raise ToolError(f"{name} failed with status {done.returncode}:{tail}", hint, output=output)
+        raise failure(f"{name} failed with status {done.returncode}", output.splitlines(), hint)
     return Result(done.returncode, done.stdout, done.stderr)
 
 
@@ -73,6 +72,12 @@ def start(
         )
     except OSError as error:
         raise _cannot_start(Path(argv[0]).name, error, "") from None
+
+
+def failure(what: str, output: Sequence[str], hint: str) -> ToolError:
+    """It replays the last lines that say something. Apptainer's INFO lines do not."""
+    lines = [line for line in output if line.strip() and not line.startswith("INFO:")][-_REPLAYED_LINES:]
+    return ToolError(f"{what}:" + "".join(f"\n  | {line}" for line in lines), hint, output="\n".join(output))
 
 
 def _cannot_start(name: str, error: OSError, hint: str) -> RunpackError:

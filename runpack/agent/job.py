@@ -82,7 +82,7 @@ def fill(text: str, late: Mapping[str, str]) -> str:
     return _PLACEHOLDER.sub(lambda match: late[match.group(1)] if match.group(1) else "@", text)
 
 
-def publish(name: str, content: Any) -> bool:
+def publish(name: str, content: Any) -> None:
     """Write a report whole, unless there is one of that name already."""
     path = f"{layout.REPORTS}/{name}"
     partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
@@ -91,13 +91,11 @@ def publish(name: str, content: Any) -> bool:
     try:
         os.link(partial, path)
     except OSError:  # it exists, or the file system has no hard links
-        if os.path.exists(path):
-            return False
-        os.rename(partial, path)
+        if not os.path.exists(path):
+            os.rename(partial, path)
     finally:
         if os.path.exists(partial):
             os.unlink(partial)
-    return True
 
 
 def _split(content: bytes) -> list[str]:

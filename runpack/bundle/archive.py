@@ -88,18 +88,18 @@ def _drop_from_page_cache(path: Path) -> None:
 
 
 def _write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
-    with path.open("wb", buffering=0) as tar:
+    with path.open("wb") as tar:
         for entry in entries:
             header = tarfile.TarInfo(entry.name)
             header.size = len(entry.content) if isinstance(entry.content, bytes) else entry.content.stat().st_size
             header.linkname = entry.note
-            _write_all(tar, header.tobuf(tarfile.PAX_FORMAT))
+            tar.write(header.tobuf(tarfile.PAX_FORMAT))
             if isinstance(entry.content, bytes):
-                _write_all(tar, entry.content)
+                tar.write(entry.content)
             else:
                 _copy(entry.content, tar, header.size, advance)
-            _write_all(tar, padding(header.size))
-        _write_all(tar, END)
+            tar.write(padding(header.size))
+        tar.write(END)
 
 
 def index(path: Path) -> dict[str, Member]:
@@ -123,12 +123,8 @@ def index(path: Path) -> dict[str, Member]:
     return members
 
 
-def _write_all(tar: IO[bytes], content: bytes) -> None:
-    while content:
-        content = content[tar.write(content) :]
-
-
 def _copy(source: Path, tar: IO[bytes], size: int, advance: Advance) -> None:
+    tar.flush()
     with source.open("rb") as stream:
         while size:
             sent = os.sendfile(tar.fileno(), stream.fileno(), None, min(size, 64 * CHUNK))

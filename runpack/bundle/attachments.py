@@ -10,7 +10,6 @@ from runpack.bundle.blob import Blob
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import FORMAT, parse_saved
 from runpack.errors import DamagedError
-from runpack.files import sha256_of
 from runpack.model import Model
 
 INDEX = "export.json"
@@ -47,6 +46,4 @@ def read(bundle: Bundle, name: str) -> bytes:
 
 
 def _blob(content: bytes | Path) -> Blob:
-    return (
-        Blob.of(content) if isinstance(content, bytes) else Blob(sha256=sha256_of(content), size=content.stat().st_size)
-    )
+    return Blob.of(content) if isinstance(content, bytes) else Blob.of_file(content)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+from pathlib import Path
 
 from pydantic import NonNegativeInt
 
+from runpack.files import sha256_of
 from runpack.model import Model, Sha256
+from runpack.report import Advance
 
 
 class Blob(Model):
@@ -16,6 +19,10 @@ class Blob(Model):
     @classmethod
     def of(cls, content: bytes) -> Blob:
         return cls(sha256=hashlib.sha256(content).hexdigest(), size=len(content))
+
+    @classmethod
+    def of_file(cls, file: Path, advance: Advance | None = None) -> Blob:
+        return cls(sha256=sha256_of(file, advance), size=file.stat().st_size)
 
     @property
     def member(self) -> str:

@@ -107,10 +107,10 @@ class Bundle:
 
     def register(self) -> None:
         """List it in the store, where it can be opened by id and keeps its blobs from being collected."""
-        path = manifests_folder(self.store) / f"{self.id}.json"
+        path = self.store.manifest_path(self.id)
         if not path.exists() or path.read_bytes() != self.manifest_json:
             write_atomically(path, self.manifest_json)
-        forgotten_mark(self.id, self.store).unlink(missing_ok=True)
+        self.store.forgotten_mark(self.id).unlink(missing_ok=True)
 
     def entries(self, thin: bool = False) -> list[Entry]:
         """Its members in the order of the tar. They must be in the store."""
@@ -157,7 +157,7 @@ def open_bundle(reference: str | Path, store: Store) -> Bundle:
     if Path(reference).is_file():
         return _from_file(Path(reference), store)
     is_id = re.fullmatch(r"[0-9a-f]{4,64}", str(reference))
-    matches = [found for found in stored_ids(store) if found.startswith(str(reference))] if is_id else []
+    matches = [found for found in store.bundle_ids() if found.startswith(str(reference))] if is_id else []
     if len(matches) > 1:
         raise RunpackError(f"{reference} is the start of {len(matches)} bundle ids", "Give more of the id.")
     if not matches:
@@ -165,23 +165,10 @@ def open_bundle(reference: str | Path, store: Store) -> Bundle:
             f"no such bundle: {reference} is neither a file nor an id in {store.root}",
             "Make one with: runpack build -- COMMAND",
         )
-    bundle = Bundle((manifests_folder(store) / f"{matches[0]}.json").read_bytes(), store)
+    bundle = Bundle((store.manifest_path(matches[0])).read_bytes(), store)
     if bundle.id != matches[0]:
         raise DamagedError(f"the store's manifest of {reference} is damaged", "Running the bundle's file mends it.")
     return bundle
-
-
-def stored_ids(store: Store) -> list[str]:
-    return sorted(path.stem for path in manifests_folder(store).glob("*.json"))
-
-
-def forgotten_mark(bundle_id: str, store: Store) -> Path:
-    """Made by `runpack rm`. The bundle stays for as long as a run needs it."""
-    return manifests_folder(store) / f"{bundle_id}.forgotten"
-
-
-def manifests_folder(store: Store) -> Path:
-    return store.root / "bundles"
 
 
 def _from_file(path: Path, store: Store) -> Bundle:

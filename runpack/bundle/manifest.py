@@ -44,6 +44,10 @@ class Manifest(Model):
         return [*(file.blob for file in self.files), *listings, *code, *self.image.blobs]
 
     @property
+    def size(self) -> int:
+        return sum(blob.size for blob in self.members.values())
+
+    @property
     def declared_paths(self) -> dict[str, str]:
         """By the names that templates know them by."""
         return {path.name: path.path for path in self.paths if path.kind in DECLARED_KINDS}

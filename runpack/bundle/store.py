@@ -9,6 +9,7 @@ import hashlib
 import json
 import os
 import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -46,8 +47,18 @@ class Store:
         if sha256_of(path) != blob.sha256:
             return False
         if status.st_uid == os.getuid():
-            os.utime(path, (_SEALED_AT, _SEALED_AT))
+            os.utime(path, (time.time(), _SEALED_AT))
         return True
+
+    def bundle_ids(self) -> list[str]:
+        return sorted(path.stem for path in self.root.glob("bundles/*.json"))
+
+    def manifest_path(self, bundle_id: str) -> Path:
+        return self.root / "bundles" / f"{bundle_id}.json"
+
+    def forgotten_mark(self, bundle_id: str) -> Path:
+        """Made by `runpack rm`. The bundle stays for as long as a run needs it."""
+        return self.root / "bundles" / f"{bundle_id}.forgotten"
 
     @contextmanager
     def scratch(self, kind: str = "work") -> Iterator[Path]:
@@ -68,7 +79,7 @@ class Store:
 
     def adopt(self, file: Path, advance: Advance | None = None) -> Blob:
         """Move a file from a scratch folder into the store."""
-        return self._seal(file, Blob(sha256=sha256_of(file, advance), size=file.stat().st_size))
+        return self._seal(file, Blob.of_file(file, advance))
 
     def add(self, content: bytes) -> Blob:
         blob = Blob.of(content)
@@ -103,7 +114,7 @@ class Store:
         # Running jobs may have the stored copy mounted, so a sound one is never replaced.
         if not self.has(blob):
             file.chmod(0o444)
-            os.utime(file, (_SEALED_AT, _SEALED_AT))
+            os.utime(file, (time.time(), _SEALED_AT))
             self.path(blob).parent.mkdir(parents=True, exist_ok=True)
             file.replace(self.path(blob))
         return blob

@@ -1,1 +1,1 @@
-"""What a build reads from the host: code, packages, paths and secrets."""
+"""What a build reads from the host: code, paths and secrets."""

@@ -13,7 +13,7 @@ from pathlib import Path
 from runpack.bundle.code import CodeRoot, GitState, NestedRepository
 from runpack.bundle.store import Store
 from runpack.capture.aliases import names_of
-from runpack.capture.git import enclosing_repository, git_is_installed, holds_home, open_repository
+from runpack.capture.git import enclosing_repository, git_is_installed, open_repository
 from runpack.capture.git_state import record_git_state
 from runpack.capture.kinds import is_environment
 from runpack.capture.packing import ChangedError, pack_code
@@ -22,7 +22,8 @@ from runpack.capture.secrets import Scanner
 from runpack.capture.selection import LeftOut, Selection
 from runpack.capture.worktree import Rules, Walk
 from runpack.errors import RunpackError
-from runpack.files import is_within
+from runpack.files import is_within, numbered
+from runpack.recipe.hostpath import holds_home
 from runpack.recipe.patterns import Patterns
 from runpack.report import Reporter
 
@@ -185,8 +186,7 @@ def _has_no_name_of_its_own(names: Iterable[str], outer: Collection[CodeRoot]) -
 
 def _free_name(real: str, taken: Collection[str]) -> str:
     stem = re.sub(r"[^A-Za-z0-9._-]+", "_", os.path.basename(real)).lstrip(".-")[:100] or "code"
-    candidates = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-    return next(name for name in candidates if name not in taken)
+    return next(name for name in numbered(stem, "-") if name not in taken)
 
 
 def _leads_outside(link: str, covered: Collection[str]) -> bool:

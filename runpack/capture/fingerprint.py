@@ -17,7 +17,7 @@ from runpack.bundle.fingerprint import FOLDER, UNREAD, Fingerprint, Item, Method
 from runpack.bundle.store import Store
 from runpack.capture.walk import Found, TooLargeError, Tree
 from runpack.errors import DamagedError
-from runpack.files import sha256_of
+from runpack.files import identity, sha256_of
 from runpack.report import Advance, Reporter
 
 CACHE_TOPIC = "hashes"
@@ -120,8 +120,7 @@ def _size(found: Found) -> int:
 
 
 def _stamp(status: os.stat_result) -> bytes:
-    # With no device number, which differs between the login nodes of one cluster.
-    return b"%d:%d:%d:%d" % (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return identity(status).encode()
 
 
 def _is_at_rest(status: os.stat_result) -> bool:

@@ -13,7 +13,7 @@ from typing import IO, Literal
 
 from runpack import process
 from runpack.errors import RunpackError, ToolError
-from runpack.files import is_within
+from runpack.recipe.hostpath import holds_home
 
 # Any other GIT_ variable could point git at another repository or index, as happens inside a hook.
 _USER_SETTINGS = ("GIT_CONFIG_", "GIT_EXEC_PATH")
@@ -77,10 +77,6 @@ def git_at(top: Path, **variables: str) -> Git:
         if not name.startswith("GIT_") or name.startswith(_USER_SETTINGS)
     }
     return Git(top, {**inherited, **_READ_ONLY, **variables})
-
-
-def holds_home(folder: Path) -> bool:
-    return is_within(os.path.realpath(os.path.expanduser("~")), folder) or folder == Path("/")
 
 
 def is_repository(folder: str | Path) -> bool:

@@ -10,10 +10,11 @@ from pathlib import Path
 from runpack.bundle.code import GitState
 from runpack.bundle.store import Store
 from runpack.capture import git_index
+from runpack.capture.credentials import strip_credentials
 from runpack.capture.git import Git
 from runpack.capture.git_index import IndexEntry, parse_index
 from runpack.capture.git_objects import Leak, ObjectPacker
-from runpack.capture.secrets import Finding, Scanner, strip_credentials
+from runpack.capture.secrets import Finding, Scanner
 from runpack.files import is_within
 from runpack.report import Reporter, counted
 

@@ -13,12 +13,13 @@ from runpack.recipe import hostpath
 
 _OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
 _PIECE = re.compile(r"""[^\s,:;='"()\[\]{}<>|&]+""")
+_LIST = re.compile(r"[,:\s]|^\[")
 _URL = re.compile(r"\w+://\S*")
 _CONFIG_TEXT = re.compile(
     r""""(?P<double>(?:[^"\\\n]|\\.)*)"(?P<key>\s*:)?|'(?P<single>[^'\n]*)'|#.*|(?P<bare>[^"'#\n]+)"""
 )
 _CONFIG_KEY = re.compile(r"^(- +)*([\w.-]+(:(\s+|$)|\s*=\s*))?")
-_INTERPOLATION = re.compile(r"[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
+_INTERPOLATION = re.compile(r"(?<![^/])[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
 _MAX_CONFIGS = 200
 
 
@@ -27,11 +28,12 @@ def in_words(words: Iterable[str], workdir: Path) -> Iterator[Path]:
     for word in dict.fromkeys(words):
         value = word[name.end() :] if (name := _OPTION_NAME.match(word)) else word
         whole = _as_path(value, workdir)
-        if whole and (os.path.lexists(whole) or _is_one_missing_path(value, whole)):
-            yield whole
-        else:
-            pieces = _PIECE.findall(_URL.sub(" ", value.replace("file://", " ")))
-            yield from filter(None, (_as_path(piece, workdir) for piece in pieces))
+        if not (whole and (os.path.lexists(whole) or _is_one_missing_path(value, whole))):
+            yield from _pieces(value, workdir)
+            continue
+        yield whole
+        if glob.has_magic(value) and _LIST.search(value):  # `whole` is only what stands before the first [ or *
+            yield from filter(os.path.lexists, _pieces(value, workdir))
 
 
 def in_config(text: str, workdir: Path) -> Iterator[Path]:
@@ -75,6 +77,11 @@ def fixed_part(pattern: str) -> str:
     while glob.has_magic(pattern):
         pattern = os.path.dirname(pattern)
     return pattern
+
+
+def _pieces(value: str, workdir: Path) -> Iterator[Path]:
+    pieces = _PIECE.findall(_URL.sub(" ", value.replace("file://", " ")))
+    return filter(None, (_as_path(piece, workdir) for piece in pieces))
 
 
 def _exists(text: str, workdir: Path) -> bool:

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from runpack.agent import layout
 from runpack.bundle.paths import HostPath, Kind
-from runpack.capture.git import holds_home
-from runpack.files import is_within
+from runpack.capture.walk import continues_prefix
+from runpack.files import is_within, numbered
+from runpack.recipe.hostpath import holds_home
 
 # These belong to the image or to the kernel. Folders of data further down, as in /usr/share/x, do not.
 _SYSTEM = re.compile(
     rf"/|/(usr(/local)?(/share)?|var|opt|run)|/(proc|sys|dev|etc|{layout.ROOT[1:]}|\.singularity\.d)(/.*)?"
-    r"|(/usr(/local)?)?/(s?bin|lib\w*|include)(/.*)?",
+    r"|(/usr(/local)?)?/(s?bin|lib(32|64|x32|exec)?|include)(/.*)?",
     re.S,
 )
 PRIVATE_FOLDERS = ("/tmp", "/var/tmp")  # each job has its own
@@ -46,13 +47,11 @@ def describe(path: Path, name: str, kind: Kind | None = None, links: Collection[
 
 
 def files_of_prefix(prefix: Path) -> list[Path]:
-    """`corpus` stands for corpus.bin and corpus_text_document.idx, but `run1` not for the folder run1.old."""
     try:
         entries = list(os.scandir(prefix.parent))
     except OSError:
         return []
-    starts = (f"{prefix.name}.", f"{prefix.name}_", f"{prefix.name}-")
-    return sorted(Path(entry.path) for entry in entries if entry.name.startswith(starts) and entry.is_file())
+    return sorted(Path(entry.path) for entry in entries if continues_prefix(entry, prefix.name))
 
 
 def link_targets(folder: str) -> list[str]:
@@ -85,8 +84,7 @@ def outermost_first(named: Collection[Path]) -> list[Path]:
 
 def free_name(path: Path, taken: Collection[str]) -> str:
     stem = re.sub(r"\W+", "_", path.name.split(".")[0] or path.name, flags=re.ASCII).strip("_") or "path"
-    candidates = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-    return next(name for name in candidates if name not in taken and name != "output")
+    return next(name for name in numbered(stem, "_") if name not in taken and name != "output")
 
 
 def _undeclared(path: Path) -> tuple[Kind, Path]:

@@ -46,11 +46,6 @@ _STAND_IN_PASSWORD = re.compile(
     rb"|(?i:example|your|(?:pass(?:w(?:or)?d)?|pwd|secret|token|key|changeme|x-oauth-basic)\d?$)"
 )
 _STAND_IN_HOST = re.compile(rb"localhost|127\.0\.0\.1|host(?:name)?|.*\bexample\.(?:com|org|net)|.*\.invalid")
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(?:TOKEN|SECRET|\w*PASSW(?:OR)?D|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|AUTH|PAT|JWT)$"
-    r"|(?:^|_)(?:API|ACCESS|SECRET|PRIVATE|LICENSE|ACCOUNT|AUTH|WANDB|OPENAI|KAGGLE)_KEY(?:_ID)?$"
-)
-_VOCABULARY_TOKEN = re.compile(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN$")
 
 
 class Finding(NamedTuple):
@@ -133,18 +128,3 @@ class Scanner:
 def _looks_random(token: bytes) -> bool:
     """False for what manuals print in a token's place."""
     return len(set(token)) >= 8 and not re.search(rb"(?i)example|xxxxxx", token)
-
-
-def strip_credentials(url: str) -> str:
-    """`url` without its login and its query, either of which may be a token. An SSH user name stays."""
-    parts = re.fullmatch(r"(.*?://)(?:([^/]*|[^/:]*:(?!\d+/).*?)@)?([^?#]*)(?:\?[^#]*)?(#.*)?", url, re.DOTALL)
-    if not parts:
-        return url
-    scheme, login, place, fragment = parts.groups("")
-    user = f"{login.partition(':')[0]}@" if login and "ssh" in scheme else ""
-    return f"{scheme}{user}{place}{fragment}"
-
-
-def looks_secret(variable_name: str) -> bool:
-    name = variable_name.upper()
-    return bool(_SECRET_NAME.search(name)) and not _VOCABULARY_TOKEN.search(name)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Collection, Mapping
 
-from runpack.capture.secrets import looks_secret
+from runpack.capture.credentials import looks_secret
 
 # These describe the experiment rather than the machine, so a command typed in this shell means them.
 _PART_OF_THE_EXPERIMENT = re.compile(

@@ -70,9 +70,12 @@ class Tree:
     def _is_wanted(self, folder: str, entry: os.DirEntry[str]) -> bool:
         if self.only is not None and posixpath.join(folder, entry.name) not in self.only:
             return False
-        if folder or self.prefix in (None, entry.name):
-            return True
-        return entry.name.startswith(tuple(f"{self.prefix}{mark}" for mark in "._-")) and entry.is_file()
+        return bool(folder) or self.prefix is None or self.prefix == entry.name or continues_prefix(entry, self.prefix)
+
+
+def continues_prefix(entry: os.DirEntry[str], prefix: str) -> bool:
+    """`corpus` stands for corpus.bin and corpus_text_document.idx, but `run1` not for the folder run1.old."""
+    return entry.name.startswith(tuple(prefix + mark for mark in "._-")) and entry.is_file()
 
 
 def _status(location: str, follow_links: bool) -> os.stat_result | None:

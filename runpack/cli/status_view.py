@@ -93,7 +93,7 @@ def _curves(run: Run) -> metrics.Curves:
     try:
         if run.record.state not in LIVE_STATES:
             return metrics.read_saved(run.folder) or {}
-        return metrics.read_curves(run.folder, _recipe(run.record.bundle, run.record.store))
+        return metrics.read_curves(run, _recipe(run.record.bundle, run.record.store))
     except RunpackError as error:  # the state is still worth showing
         terminal.Terminal().warn(error.message)
         return {}

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from runpack import agent
 from runpack.bundle.store import Store
+from runpack.files import publish
 
 
 def folder_in(store: Store) -> Path:
@@ -19,18 +20,13 @@ def install(store: Store) -> None:
     target = folder_in(store)
     if target.is_dir():
         return
-    target.parent.mkdir(parents=True, exist_ok=True)
     with store.scratch() as scratch:
         for name, content in _files().items():
             file = scratch / "agent" / name
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
             file.chmod(0o755 if content.startswith(b"#!") else 0o644)
-        try:
-            (scratch / "agent").rename(target)
-        except OSError:
-            if not target.is_dir():  # otherwise another run was first
-                raise
+        publish(scratch / "agent", target)
 
 
 @functools.cache

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.agent import layout
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.paths import DECLARED_KINDS, HostPath
-from runpack.capture import kinds, mentions, paths
+from runpack.capture import paths
 from runpack.errors import RunpackError, suggest
-from runpack.execute.view import HostView
+from runpack.execute import undeclared
 from runpack.files import is_within
 from runpack.plan.job import Inheritance
-from runpack.plan.mounts import frozen_mounts
 from runpack.recipe import hostpath
 from runpack.recipe.site import Site
 from runpack.report import Reporter
@@ -28,7 +27,6 @@ OUTPUT = "."  # the name of output/ itself; `--path output=` means it unless the
 _OWN_OUTPUT = HostPath.model_construct(
     name=OUTPUT, kind="output", path=layout.OUTPUT, source=layout.OUTPUT, mount_points=(layout.OUTPUT,)
 )
-_CACHE_VARIABLES = {"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"}
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Layout:
                 os.makedirs(binding.source)
 
     def bindings(self, folder: RunFolder) -> tuple[Binding, ...]:
-        own = (_binding(path, folder.output / path.name) for path in self.own_outputs)
+        own = (Binding.of(path, folder.output / path.name) for path in self.own_outputs)
         return (*own, *self.shared)
 
     def inheritance(self, folder: RunFolder, parent: Run | None) -> Inheritance:
@@ -58,7 +56,8 @@ class Layout:
         if parent:
             # Its own outputs all lie below output/. Those that it wrote in place are elsewhere.
             theirs = {b.name: b.source for b in parent.record.bindings if b.kind == "output"}
-            apart = {name: source for name, source in theirs.items() if not is_within(source, parent.folder.output)}
+            own = {path.name for path in self.own_outputs}
+            apart = {n: s for n, s in theirs.items() if n in own and not is_within(s, parent.folder.output)}
             sources = {OUTPUT: parent.folder.output, **{n: Path(s) for n, s in apart.items()}, **sources}
         copies = tuple((str(source), str(folder.output / name)) for name, source in sources.items())
         return Inheritance(copies, str(parent.folder.work) if parent else None)
@@ -68,7 +67,7 @@ def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
     """`--path` values as absolute paths, which mean the same when the run is repeated elsewhere."""
     pinned = {}
     for name, text in typed.items():
-        path = hostpath.absolute(os.path.expanduser(text), hostpath.current_folder())
+        path = hostpath.typed(text, f"--path {name}")
         run = None if path.exists() or "/" in text else catalog.search(text, runs)
         pinned[name] = str(run.path if run else path)
     return pinned
@@ -97,27 +96,16 @@ def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient
                 starting_from[OUTPUT] = source
                 own.append(path)
             else:
-                shared.append(_binding(path, source, read_only=True))
+                shared.append(Binding.of(path, source, read_only=True))
         elif path.kind == "output" and not target:
             own.append(path)
         elif binding := _found(path, target, bundle.label, reporter):
             shared.append(binding)
 
-    taken = [*shared, *(_binding(path, Path("/")) for path in own)]
-    shared += _named_by_flags(bundle, site, flags, taken, reporter)
-    shared += [*_linked(shared), *_hugging_face_cache(bundle, site, flags)]
+    taken = [*shared, *(Binding.of(path, Path("/")) for path in own)]
+    shared += undeclared.named_by_flags(bundle, site, flags, taken, reporter)
+    shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
     return Layout(tuple(shared), tuple(own), starting_from)
-
-
-def _binding(path: HostPath, source: Path, read_only: bool = False) -> Binding:
-    return Binding(
-        name=path.name,
-        kind=path.kind,
-        path=path.path,
-        source=str(source),
-        mount_points=path.mount_points,
-        read_only=read_only or path.kind == "input",
-    )
 
 
 def _output_of(run: Run, name: str) -> Path:
@@ -141,7 +129,7 @@ def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -
             raise RunpackError(f'{path.kind} "{path.name}" is not writable: {source}', _move_hint(path, label))
         if present and not os.access(source, os.R_OK) and path.kind != "missing":
             raise RunpackError(f'"{path.name}" cannot be read: {source}', _move_hint(path, label))
-        return _binding(path, Path(os.path.realpath(source)))
+        return Binding.of(path, Path(os.path.realpath(source)))
     if path.required or moved:
         kind = path.kind if path.kind in DECLARED_KINDS else "path"
         what = f"the folder for {path.path}" if path.kind == "missing" else f'{kind} "{path.name}"'
@@ -153,63 +141,3 @@ def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -
 
 def _move_hint(path: HostPath, label: str) -> str:
     return f"If it is elsewhere: runpack run {label} --path {path.name}=NEW_PATH"
-
-
-def _named_by_flags(
-    bundle: Bundle, site: Site, flags: Flags, taken: Sequence[Binding], reporter: Reporter
-) -> Iterator[Binding]:
-    """Paths that this run's own flags name are treated like undeclared ones in the recipe."""
-    manifest, workdir = bundle.manifest, Path(bundle.recipe.workdir)
-    words = [*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()]
-    frozen = [mount.target for mount in frozen_mounts(manifest)]
-    covered = [
-        point for binding in taken for point in binding.mount_points if binding.kind not in ("missing", "prefix")
-    ]
-    covered += [bind.partition(":")[0] for bind in site.binds]
-    view, names = HostView(bundle, taken), [binding.name for binding in taken]
-    for path in paths.outermost_first(mentions.through_configs(mentions.in_words(words, workdir), workdir)):
-        if paths.is_system(path) or str(path) in paths.PRIVATE_FOLDERS:
-            continue
-        if any(is_within(path, point) for point in frozen):
-            # Something of the checkout that the bundle lacks, such as a checkpoint to evaluate. Never its code.
-            is_data = os.path.exists(path) and not kinds.is_source(path.name) and not kinds.is_output_folder(path.name)
-            if not (is_data and view.is_missing_from_code(str(path))):
-                continue
-        elif any(is_within(path, point) for point in covered):
-            continue
-        found = paths.describe(path, paths.free_name(path, names))
-        if found.kind != "absent":
-            if kinds.is_small_config(path):
-                reporter.warn(f"{path} is not in the bundle: the job reads it as it is when the job starts.")
-            covered += found.mount_points if found.kind == "existing" else ()
-            names.append(found.name)
-            yield _binding(found, Path(found.source))
-
-
-def _linked(bindings: Sequence[Binding]) -> Iterator[Binding]:
-    covered = [point for binding in bindings for point in binding.mount_points]
-    for binding in [binding for binding in bindings if binding.kind in ("input", "existing", "mount")]:
-        for target in paths.link_targets(binding.source):
-            # A relative link starts from where the folder is mounted, which differs if the folder has moved.
-            places = {os.path.normpath(f"{p}/{os.path.relpath(target, binding.source)}") for p in binding.mount_points}
-            points = [
-                point
-                for point in dict.fromkeys([target, *sorted(places)])
-                if not paths.is_system(point) and not any(is_within(point, other) for other in covered)
-            ]
-            if points:
-                covered += points
-                source = os.path.realpath(target)
-                yield Binding(name=binding.name, kind="link", source=source, mount_points=tuple(points), read_only=True)
-
-
-def _hugging_face_cache(bundle: Bundle, site: Site, flags: Flags) -> Iterator[Binding]:
-    """Models and data sets, without the token that lies beside them."""
-    chosen = {*bundle.recipe.env, *site.env, *flags.env} & _CACHE_VARIABLES
-    if chosen or "huggingface-hub" not in bundle.manifest.image.packages:
-        return
-    for part, variable in (("hub", "HF_HUB_CACHE"), ("datasets", "HF_DATASETS_CACHE")):
-        source = Path(os.environ.get(variable) or hostpath.hugging_face_home() / part).expanduser()
-        if source.is_dir():
-            points = (f"{layout.HUGGING_FACE}/{part}",)
-            yield Binding(name=f"hf_{part}", kind="cache", source=os.path.realpath(source), mount_points=points)

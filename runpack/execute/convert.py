@@ -10,7 +10,7 @@ from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
 from runpack.execute.abilities import Abilities
-from runpack.files import is_within
+from runpack.files import is_within, publish
 from runpack.image import sif_format, squashfs
 from runpack.plan.container import Form, converted
 from runpack.report import Reporter, human_size
@@ -56,7 +56,7 @@ def convert(
                 result = unpack(image, blob, store, runtime, scratch / "folder")
                 if forms[blob.sha256] == "gzip":
                     result = _pack_as_gzip(result, image.architecture if blob == image.base else None, runtime)
-                _publish(result, target)
+                publish(result, target)
             advance(blob.size)
 
 
@@ -72,14 +72,3 @@ def _pack_as_gzip(folder: Path, sif_architecture: str | None, runtime: Apptainer
     if sif_architecture:
         sif_format.write_header(file, sif_architecture)
     return file
-
-
-def _publish(result: Path, target: Path) -> None:
-    """Another run may have been first, and a job may have its result mounted by now."""
-    target.parent.mkdir(exist_ok=True)
-    try:
-        if not target.exists():
-            result.rename(target)
-    except OSError:
-        if not target.exists():
-            raise

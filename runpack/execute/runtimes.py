@@ -16,7 +16,7 @@ from runpack.bundle.store import Store
 from runpack.errors import RunpackError
 from runpack.execute import abilities, convert, docker_image
 from runpack.execute.abilities import Abilities
-from runpack.plan.container import Docker, Form, Runtime, Singularity
+from runpack.plan.container import Docker, Runtime, Singularity
 from runpack.plan.mounts import plan_mounts
 from runpack.plan.shell import Place
 from runpack.recipe.site import Site
@@ -71,7 +71,7 @@ def _abilities(runtime: Apptainer, site: Site, store: Store, dry_run: bool) -> A
 
 
 def _bound_folders(bundle: Bundle, site: Site) -> list[str]:
-    mounts = plan_mounts(bundle.manifest, (), site.binds, Place("store"))
+    mounts = plan_mounts(bundle.manifest, (), site.mounts, Place("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
     return [*(mount.target for mount in mounts if not mount.is_layer), *named]
 
@@ -81,8 +81,7 @@ def _docker(image: Image, store: Store, dry_run: bool, reporter: Reporter) -> Ch
     if dry_run:
         return Chosen(plan, "docker")
     version = engine.connect().version()["Version"]
-    forms: dict[str, Form] = {layer.blob.sha256: "folder" for layer in image.layers}
-    convert.convert(image, forms, store, apptainer.find(), "Docker", reporter)
+    convert.convert(image, Docker.forms(image), store, apptainer.find(), "Docker", reporter)
     docker_image.import_base(image, store, reporter)
     return Chosen(plan, f"docker version {version}")
 

@@ -20,6 +20,8 @@ def find(names: Iterable[str], site: Site, given: Mapping[str, str]) -> dict[str
         file = site.secrets.get(name)
         if not value and file and os.path.isfile(file):
             value = Path(file).read_text("utf-8-sig", "surrogateescape").strip()
+            if "\0" in value:
+                raise RunpackError(f"{file}, which holds the secret {name}, is not plain text", "Save it as UTF-8.")
         if not value:
             raise RunpackError(
                 f"the secret {name} is not set" + (f", and {file} is missing or empty" if file else ""),

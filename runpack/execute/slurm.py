@@ -12,7 +12,7 @@ from pathlib import Path
 from runpack import process
 from runpack.apptainer import INJECTING_VARIABLES
 from runpack.errors import RunpackError, ToolError
-from runpack.runs.record import Executor
+from runpack.runs.record import Executor, Submitter
 
 _TIMEOUT = 30
 _DEFAULT_MAX_ARRAY_SIZE = 1001
@@ -41,9 +41,13 @@ _REFUSALS = {
     ),
     "violates accounting/QOS": "The request is over a limit of your account or QOS.",
     "dependency problem": "Slurm no longer knows the job to wait for.",
-    "Unable to contact|timed out": "The controller does not answer. Nothing was queued; try again in a while.",
+    "Unable to contact": "The controller does not answer. Nothing was queued; try again in a while.",
     "unrecognized option": "This Slurm has no such option. Check `sbatch` in the recipe and the site.",
 }
+
+
+class Unanswered(RunpackError):
+    """A busy controller can take a job and fail to say so."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,10 @@ def submit(script: Path, options: Sequence[str], arguments: Sequence[str], env: 
         return job[1]
     said = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in os.fsdecode(done.stderr).splitlines()]
     text = "; ".join(filter(None, said)) or done.text.strip()
+    if re.search("timed out|Zero Bytes were transmitted", text):
+        raise Unanswered(
+            f"Slurm gave no answer, and may have queued the job: {text}", "Before you try again, look at: runpack ls"
+        )
     raise RunpackError(f"Slurm refused the job: {text}", _hint_for(text))
 
 
@@ -139,6 +147,14 @@ def current_allocation() -> Allocation | None:
 
 def cluster_name() -> str | None:
     return os.environ.get("SLURM_CLUSTER_NAME") or _setting("ClusterName")
+
+
+def submitter() -> Submitter:
+    return Submitter(uid=os.getuid(), cluster=cluster_name())
+
+
+def array_of(job_id: str) -> str:
+    return job_id.partition("_")[0]
 
 
 def describe() -> str | None:

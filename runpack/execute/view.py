@@ -32,14 +32,17 @@ class HostView:
     def glob(self, pattern: str) -> list[str]:
         if pattern not in self.globs:
             full = self._absolute(pattern)
-            found = sorted(self._matches(full))
+            slash = "/" * pattern.endswith("/")
+            found = sorted(self._matches(full, only_folders=bool(slash)))
             if not found:
                 raise RunpackError(
                     f"nothing matches {full}",
                     "glob() sees the frozen code and the run's paths as they are before it starts.",
                 )
             workdir = self.bundle.recipe.workdir
-            self.globs[pattern] = tuple(p if pattern[0] == "/" else posixpath.relpath(p, workdir) for p in found)
+            self.globs[pattern] = tuple(
+                (p if pattern[0] == "/" else posixpath.relpath(p, workdir)) + slash for p in found
+            )
         return list(self.globs[pattern])
 
     def read(self, path: str) -> bytes | None:
@@ -73,24 +76,26 @@ class HostView:
         point, holder = max(around, key=lambda pair: len(pair[0]), default=("", None))
         return holder, path[len(point) + 1 :]
 
-    def _matches(self, pattern: str) -> Iterator[str]:
+    def _matches(self, pattern: str, only_folders: bool) -> Iterator[str]:
         start = fixed_part(pattern)
         holder, rest = self._holder(start)
         point = start.removesuffix(rest).rstrip("/")
         below = pattern[len(point) + 1 :]
         if isinstance(holder, Binding):
             found = glob.glob(below, root_dir=holder.source, recursive=True) if below else [""]
+            found = [name for name in found if not only_folders or os.path.isdir(f"{holder.source}/{name}")]
             yield from (posixpath.join(point, name).rstrip("/") for name in found)
         elif isinstance(holder, CodeRoot):
             members = self._members[holder.name]
             if link := next((n for n, m in members.items() if m.issym() and is_within(rest, n)), None):
                 target = posixpath.normpath(posixpath.join(point, posixpath.dirname(link), members[link].linkname))
                 if not is_within(f"{point}/{link}", target) and self._holder(target)[0] is not holder:
-                    found = list(self._matches(target + below[len(link) :]))
+                    found = list(self._matches(target + below[len(link) :], only_folders))
                     yield from (f"{point}/{link}{name[len(target) :]}" for name in found)
             folders = {name[:index] for name in members for index, char in enumerate(name) if char == "/"}
+            names = folders | {name for name, member in members.items() if member.isdir() or not only_folders}
             parts = below.split("/")
-            yield from (f"{point}/{name}" for name in {*members, *folders} if _fits(name.split("/"), parts))
+            yield from (f"{point}/{name}" for name in names if _fits(name.split("/"), parts))
 
     def _read(self, path: str) -> bytes | None:
         holder, rest = self._holder(path)

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runpack import process
+from runpack.capture import kinds
 from runpack.errors import RunpackError
-from runpack.files import is_within
 from runpack.image import editables
+from runpack.recipe.hostpath import holds_home
 
 _ACTIVATE_HINT = (
     "Activate the venv or conda environment that you train in, or give an image: --image FILE.sif. "
@@ -43,7 +44,7 @@ def find_active() -> ActiveEnvironment:
             f"the active environment {prefix} has no working bin/python",
             f"It was moved, its base Python is gone, or it never had one. {_ACTIVATE_HINT}",
         )
-    if is_within(os.path.realpath(Path.home()), prefix.resolve()):
+    if holds_home(prefix.resolve()):
         raise RunpackError(f"the active environment {prefix} holds your whole home folder", _ACTIVATE_HINT)
     return ActiveEnvironment(prefix, editables.source_dirs(prefix, _site_dirs(prefix)))
 
@@ -80,8 +81,7 @@ def _active_prefix() -> Path:
 
 
 def _is_environment(prefix: Path) -> bool:
-    marks = (prefix / "pyvenv.cfg", prefix / "conda-meta")
-    return any(map(os.path.exists, marks)) and _python_of(prefix).exists()
+    return kinds.is_environment(str(prefix)) and _python_of(prefix).exists()
 
 
 def _python_of(prefix: Path) -> Path:

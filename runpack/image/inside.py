@@ -15,9 +15,9 @@ from runpack import __version__, apptainer, process
 from runpack.bundle.blob import Blob
 from runpack.errors import RunpackError, ToolError
 from runpack.image import inventory
-from runpack.image.host.activation import SET_BY_BASH, is_secret
 from runpack.image.inventory import Inventory
 from runpack.image.source import SCRIPTS, Request
+from runpack.image.variables import is_secret, of_a_script, parse, secret_warning
 
 _NO_SUCH_PROGRAM = re.compile(r"executable file not found|env: .*No such file")
 _ACTIVATION_TIMEOUT = 600
@@ -42,10 +42,7 @@ class Inside:
             changes = self._replay(script)
             store.remember("activation", key, changes)
         for name in (name for name, value in changes.items() if value is None):
-            self.request.reporter.warn(
-                f"{script} sets {name}, which looks secret and is not frozen. "
-                f"If the job needs it, add it to the recipe: secrets: [{name}]"
-            )
+            self.request.reporter.warn(secret_warning(script, name))
         return replace(self, env={**self.env, **{name: value for name, value in changes.items() if value is not None}})
 
     def inventory(self) -> Inventory:
@@ -82,11 +79,10 @@ class Inside:
         before, separator, after = answer.text.partition("\0\0")
         if not (separator and after):
             raise RunpackError(f"{script} ended the shell that sourced it", hint)
-        old, new = (dict(line.split("=", 1) for line in text.split("\0") if "=" in line) for text in (before, after))
-        changed = sorted(
-            name for name in new.keys() - SET_BY_BASH if name.isidentifier() and new[name] != old.get(name)
-        )
-        return {name: None if is_secret(name, new[name]) else new[name] for name in changed}
+        old, new = parse(before), of_a_script(parse(after))
+        return {
+            name: None if is_secret(name, value) else value for name, value in new.items() if value != old.get(name)
+        }
 
     def _key(self, *more: str) -> str:
         return json.dumps([__version__, self.base.sha256, self.env, *more])

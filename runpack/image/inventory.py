@@ -10,9 +10,9 @@ from packaging.utils import canonicalize_name
 
 from runpack import process
 from runpack.bundle.image import Torch
+from runpack.capture.credentials import without_credentials
 from runpack.image.editables import editable_project
 from runpack.image.source import SCRIPTS
-from runpack.image.urls import without_credentials
 from runpack.model import Model
 
 # Any Python can run this much. One that is too old answers "null"; the current folder is not searched.

@@ -7,7 +7,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -45,9 +45,11 @@ def add(inside: Inside, of_base: Inventory, file: Path) -> tuple[Layer, Inside, 
     request, store = inside.request, inside.request.store
     if "pip" not in of_base.packages:
         raise RunpackError(f"{of_base.executable} in the image has no pip to install {file.name}", "Add pip to it.")
-    settings, inputs = _pip_settings(), dict(_inputs(file, request, frozenset()))
+    settings, inputs = _pip_settings(), dict(_inputs(file, file.parent, request, frozenset()))
     sources = [settings.get(name) for name in _SOURCES]
-    key = json.dumps([__version__, inside.base.sha256, inside.env, list(inputs.values()), sources])
+    sources += [digest_of_tree(path) for path in _local_paths(settings.get("find-links", ""))]
+    expanded = _expanded_by_pip(path for path in inputs if path.suffix == file.suffix)
+    key = json.dumps([__version__, inside.base.sha256, inside.env, list(inputs.values()), sources, expanded])
     marker = hashlib.sha256(key.encode()).hexdigest()
     layered = replace(inside, env={**inside.env, "PATH": f"{PREFIX}/bin:{of_base.search_path}", "VIRTUAL_ENV": PREFIX})
 
@@ -56,7 +58,9 @@ def add(inside: Inside, of_base: Inventory, file: Path) -> tuple[Layer, Inside, 
         facts = Inventory.model_validate(memo["inventory"])
     else:
         with request.reporter.task(f"Installing {file.name} into a layer"), builder.workshop() as folder:
-            _install(inside, of_base.executable, file, settings, list(inputs), folder)
+            env = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in settings.items()} | expanded
+            needed = [*inputs, *_local_paths(" ".join(settings.values()))]
+            _install(inside, of_base.executable, file, env, needed, folder)
             shown = {PREFIX: folder / "venv", **{str(root): root for root in request.code_roots}}
             facts = replace(layered, binds=shown).take_inventory()
             blob = _pack(request, folder / "venv", marker)
@@ -64,22 +68,25 @@ def add(inside: Inside, of_base: Inventory, file: Path) -> tuple[Layer, Inside, 
     return Layer(name="requirements", blob=blob, mount_points=(PREFIX,), marker=marker), layered, facts
 
 
-def _install(
-    inside: Inside, python: str, file: Path, settings: Mapping[str, str], inputs: list[Path], folder: Path
-) -> None:
+def _install(inside: Inside, python: str, file: Path, env: Mapping[str, str], needed: list[Path], folder: Path) -> None:
     binds = {PREFIX: folder / "venv", "/tmp": folder / "tmp"}
     for own in binds.values():
         own.mkdir()
-    named = (Path(word.removeprefix("file://")) for value in settings.values() for word in value.split())
-    binds |= {str(path): path for path in (*inputs, *named) if path.is_absolute() and path.exists()}
-
-    env = {f"PIP_{name.upper().replace('-', '_')}": value for name, value in settings.items()}
-    expanded_by_pip = re.findall(r"\$\{(\w+)\}", "".join(_text(path) for path in inputs if path.suffix == file.suffix))
-    env |= {name: os.environ[name] for name in expanded_by_pip if name in os.environ} | {"HOME": "/tmp"}
-    order = json.dumps({"prefix": PREFIX, "file": str(file), "env": env}).encode()
+    binds |= {str(path): path for path in needed}
+    order = json.dumps({"prefix": PREFIX, "file": str(file), "env": {**env, "HOME": "/tmp"}}).encode()
     script = (SCRIPTS / "install_requirements.py").read_text()
     hint = f"That is the image's own pip, installing {file}."
     replace(inside, binds=binds).run(python, "-s", "-c", script, stdin=order, hint=hint)
+
+
+def _local_paths(setting: str) -> list[Path]:
+    named = (Path(word.removeprefix("file://")) for word in setting.split())
+    return [path for path in named if path.is_absolute() and path.exists()]
+
+
+def _expanded_by_pip(files: Iterable[Path]) -> dict[str, str]:
+    names = re.findall(r"\$\{(\w+)\}", "".join(map(_text, files)))
+    return {name: os.environ[name] for name in names if name in os.environ}
 
 
 def _pack(request: Request, venv: Path, marker: str) -> Blob:
@@ -96,16 +103,20 @@ def _pack(request: Request, venv: Path, marker: str) -> Blob:
         return request.store.adopt(scratch / "layer")
 
 
-def _inputs(file: Path, request: Request, including: frozenset[Path]) -> Iterator[tuple[Path, str]]:
+def _inputs(file: Path, workdir: Path, request: Request, including: frozenset[Path]) -> Iterator[tuple[Path, str]]:
     """The file and the local paths that it names, each with a text that changes when it does."""
     yield file, hashlib.sha256(file.read_bytes()).hexdigest()
     for number, line in enumerate(_text(file).splitlines(), 1):
         found = _LOCAL_PATH.search(line.partition(" #")[0].strip())
-        if not found or not (path := Path(os.path.normpath(file.parent / found["path"]))).exists():
+        if not found:
             continue
         option = (found["option"] or "").lstrip("-")[:1]
+        # pip looks for other lists and for links beside the file, and for a project in its own working folder.
+        start = file.parent if option in ("r", "c", "f") else workdir
+        if not (path := Path(os.path.normpath(start / found["path"]))).exists():
+            continue
         if option in ("r", "c"):
-            yield from () if path in including else _inputs(path, request, including | {file})
+            yield from () if path in including else _inputs(path, workdir, request, including | {file})
         elif option != "e":
             yield path, digest_of_tree(path, _LEFT_BY_PIP)
         elif any(is_within(path.resolve(), root.resolve()) for root in request.code_roots):

@@ -45,15 +45,19 @@ def still_holds(receipt: Receipt) -> bool:
     ) and all(digest == _digest(map(stamp_of, paths)) for paths, digest in receipt["batches"])
 
 
-def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None) -> str:
+def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None, follow_links: bool = True) -> str:
     """Changes whenever a file, or anything in a folder, does. Folders whose names match `skipped` do not count."""
-    found = [] if path.is_dir() else [str(path)]
-    for folder, folders, files in os.walk(path):
+    found, entered = [] if path.is_dir() else [str(path)], {os.path.realpath(path)}
+    for folder, folders, files in os.walk(path, followlinks=follow_links):
         folders[:] = sorted(name for name in folders if not (skipped and skipped.fullmatch(name)))
         found += [os.path.join(folder, name) for name in (*folders, *sorted(files))]
+        for name in [name for name in folders if os.path.islink(f"{folder}/{name}")]:
+            if (real := os.path.realpath(f"{folder}/{name}")) in entered:
+                folders.remove(name)
+            entered.add(real)
+    found += [os.path.realpath(name) for name in found if (follow_links or name == str(path)) and os.path.islink(name)]
     stamps = (None if os.path.isdir(name) and not os.path.islink(name) else stamp_of(name) for name in found)
-    names = hashlib.sha256(os.fsencode("\0".join(found))).hexdigest()
-    return names + _digest([*stamps, None if path.is_dir() else stamp_of(os.path.realpath(path))])
+    return hashlib.sha256(os.fsencode("\0".join(found))).hexdigest() + _digest(stamps)
 
 
 class Survey:

@@ -18,11 +18,9 @@ _OF_THE_LOGIN = (".bashrc", ".bash_profile", ".profile", ".zshrc")
 def read_text(path: Path) -> str:
     if not path.is_file():
         raise RunpackError(f"there is no script at {path}")
-    with path.open("rb") as file:
-        content = file.read(MAX_BYTES + 1)
-    if len(content) > MAX_BYTES:
+    if path.stat().st_size > MAX_BYTES:
         raise RunpackError(f"{path} is over {MAX_BYTES:,} bytes", "Is it the right file?")
-    text = content.decode("utf-8-sig", "replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = path.read_text(encoding="utf-8-sig", errors="replace")
     if "\0" in text or MARK.search(text):
         raise RunpackError(f"{path} is not plain text", "Save it as UTF-8.")
     return text

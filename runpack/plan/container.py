@@ -69,7 +69,8 @@ class Singularity:
             staged = dict.fromkeys(_member(blob.member, self.forms) for blob in blobs)
             preparation += [
                 library("stage.sh").rstrip(),
-                line(["stage_image", with_variables(self.stage_image), *staged]),
+                f"images={with_variables(self.stage_image)}/runpack-images-$UID",
+                line(["stage_image", *staged]),
             ]
             moved = {Place("store", member): Place("images", member) for member in staged}
             mounts = [replace(mount, source=moved.get(mount.source, mount.source)) for mount in mounts]
@@ -100,9 +101,12 @@ class Docker:
     program: tuple[str, ...]
     image: str
 
+    @staticmethod
+    def forms(image: Image) -> dict[str, Form]:
+        return {layer.blob.sha256: "folder" for layer in image.layers}
+
     def invoke(self, container: Container) -> Invocation:
-        forms: dict[str, Form] = {layer.blob.sha256: "folder" for layer in container.image.layers}
-        mounts = [_in_form(mount, forms) for mount in container.mounts]
+        mounts = [_in_form(mount, self.forms(container.image)) for mount in container.mounts]
         words = [word for m in mounts for word in ("--ro" if m.read_only else "--rw", m.source.word, m.target)]
         gpus = [container.gpu_flag] if container.gpu_flag else []
         return Invocation([*self.program, *gpus], [*words, "--", self.image, *container.agent])

@@ -152,7 +152,7 @@ def make_plan(request: Request, point: Point) -> Plan:
 @functools.lru_cache(maxsize=1)
 def _stage(request: Request, bound: tuple[Mount, ...]) -> Stage:
     image, site = request.manifest.image, request.site
-    mounts = plan_mounts(request.manifest, bound, site.binds, Place.of(request.agent, store=request.store))
+    mounts = plan_mounts(request.manifest, bound, site.mounts, Place.of(request.agent, store=request.store))
     gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
     container = Container(image, mounts, gpu_flag if request.shape.gpus_per_node else None)
     return Stage(mounts, request.runtime.invoke(container))

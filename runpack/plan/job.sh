@@ -1,8 +1,8 @@
 #!/bin/bash
 # The part of a job script that is the same for every run. It needs bash 4.2, coreutils and tar.
 #
-# main, above, sets: run, store, executor (slurm, allocation or local), nodes, tmp_root, requeue_limit,
-# warning_seconds and stall_seconds; and before each step: shape, launcher, command and variables.
+# main, above, sets: run, store, executor (slurm, allocation or local), nodes, requeue_limit, warning_seconds
+# and stall_seconds; tmp after the site's set-up; and before each step: shape, launcher, command and variables.
 # shellcheck disable=SC2016,SC2034,SC2154,SC2317,SC2329
 
 # runpack learns a job's state from these events, so it needs no accounting database.
@@ -19,7 +19,7 @@ begin_job() {
 
     job=${SLURM_JOB_ID:-local}
     [[ -z ${SLURM_ARRAY_JOB_ID:-} || $executor != slurm ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
-    tmp=$tmp_root/runpack-$UID-$job-$$
+    tmp='' outcome='' terminated='' runpack_variables=''
     record started "$number" "$job" "${SLURM_JOB_NODELIST:-$HOSTNAME}"
     trap 'end_job $?' EXIT
     trap on_terminate TERM INT HUP
@@ -36,6 +36,22 @@ begin_job() {
         say "not started again: the job has been requeued $requeue_limit times"
         exit 1
     fi
+}
+
+# The site's lines run in this shell, and may have a `tmp` or `nodes` of their own. Traps can fire among them.
+begin_site_setup() {
+    local name
+    for name in run store executor nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
+        runpack_variables+="$name=$(printf %q "${!name}") "
+    done
+}
+
+restore_variables() { eval "$runpack_variables"; }
+
+end_site_setup() {
+    restore_variables
+    runpack_variables=''
+    set -e
 }
 
 # Last, so that a runtime which the site's set-up has loaded wins.
@@ -224,6 +240,7 @@ watch_job() {
 }
 
 on_time_warning() {
+    restore_variables
     if [[ -n $requeue_limit ]]; then
         say "the time limit is near: telling the program to save"
         date +%s >"$attempt/warn" && mv "$attempt/warn" "$attempt/signals"
@@ -231,7 +248,8 @@ on_time_warning() {
 }
 
 on_terminate() {
-    [[ -z ${terminated:-} ]] || return 0
+    restore_variables
+    [[ -z $terminated ]] || return 0
     terminated=$(why_ended)
     record terminated "${terminated:=cancelled}"
     # Under requeue, the agents turn Slurm's TERM into a last chance to save.
@@ -255,7 +273,7 @@ why_ended() {
 
 # Only if no rank failed by itself, and some node no longer answers.
 lost_a_node() {
-    [[ $executor == slurm && -z ${terminated:-} ]] || return 1
+    [[ $executor == slurm && -z $terminated ]] || return 1
     ! grep -qs '^"echo": false' "$attempt/reports/$1.failure" && ! on_each_node true
 }
 
@@ -281,17 +299,8 @@ requeue() {
     exit 143
 }
 
-end_job() {
-    local code=$1 left
-    trap '' TERM INT HUP USR1 USR2
-    set +e
-    if ((code == 0)); then
-        outcome=completed
-    elif [[ -z ${outcome:-} ]]; then
-        outcome=${terminated:-$(why_ended)}
-        # A failure stays a failure when the controller cannot be asked.
-        [[ -n $outcome && ($outcome != unknown || -n ${terminated:-}) ]] || outcome=failed
-    fi
+remove_tmp() {
+    local left
     left=$(find "$tmp/tmp" "$tmp/var-tmp" -type f -size +0 -printf '%f' -quit 2>/dev/null)
     [[ -z $left ]] || say "warning: the job's /tmp and /var/tmp are private, and are removed with files such as $left"
     if [[ $executor != local && ($outcome == completed || $outcome == failed) && -n ${task:-} ]] &&
@@ -299,6 +308,21 @@ end_job() {
         on_each_node rm -rf "$tmp" 2>/dev/null
     fi
     rm -rf "$tmp"
+}
+
+end_job() {
+    local code=$1
+    trap '' TERM INT HUP USR1 USR2
+    set +e
+    restore_variables
+    if ((code == 0)); then
+        outcome=completed
+    elif [[ -z $outcome ]]; then
+        outcome=${terminated:-$(why_ended)}
+        # A failure stays a failure when the controller cannot be asked.
+        [[ -n $outcome && ($outcome != unknown || -n $terminated) ]] || outcome=failed
+    fi
+    [[ -z $tmp ]] || remove_tmp
     record ended "$outcome" "$code"
     exit "$code"
 }

@@ -11,6 +11,7 @@ from runpack.agent import layout
 from runpack.bundle.manifest import Manifest
 from runpack.files import is_within
 from runpack.plan.shell import Place
+from runpack.recipe.site import Bind
 from runpack.runs.record import Binding
 
 FILES_FOLDER = ".files"  # below work/, for frozen files that lie outside every code root
@@ -24,13 +25,13 @@ class Mount:
     is_layer: bool = False
 
 
-def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[str], agent: Place) -> list[Mount]:
+def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[Bind], agent: Place) -> list[Mount]:
     """Outer mounts first. Of two for one target, the one yielded first here wins."""
     wanted = [
         *_own(agent),
         *frozen_mounts(manifest),
         *bound,
-        *map(_site_bind, site_binds),
+        *(Mount(Place.of(bind.source), posixpath.normpath(bind.target), bind.read_only) for bind in site_binds),
         # The host's own would show live files wherever a checkout or a venv lies below them.
         Mount(Place("tmp", "tmp"), "/tmp"),
         Mount(Place("tmp", "var-tmp"), "/var/tmp"),
@@ -99,9 +100,3 @@ def _all_names(target: str, name_groups: Sequence[Sequence[str]]) -> Iterator[st
     for names in name_groups:
         if holder := next((name for name in names if is_within(target, name) and target != name), None):
             yield from (posixpath.join(name, posixpath.relpath(target, holder)) for name in names)
-
-
-def _site_bind(bind: str) -> Mount:
-    source, *rest = bind.split(":")
-    target = next((part for part in rest if part.startswith("/")), source)
-    return Mount(Place.of(source), posixpath.normpath(target), read_only="ro" in rest)

@@ -11,7 +11,8 @@ from runpack.bundle.manifest import Manifest
 from runpack.plan.container import mount_option
 from runpack.plan.launchers import rank_command
 from runpack.plan.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
-from runpack.plan.render import Facts, render, sweep_points
+from runpack.plan.params import sweep_points
+from runpack.plan.render import Facts, render
 from runpack.plan.shell import Code, Place, array, line
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.template import LATE_NAMES, Late

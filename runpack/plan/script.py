@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from runpack import __version__
 from runpack.files import is_within
@@ -14,7 +14,7 @@ from runpack.plan.shell import Code, Place, array, library, line, quote, with_va
 from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
 
-_DEFAULT_TMP = Code("${SLURM_TMPDIR:-${TMPDIR:-/tmp}}")
+_DEFAULT_TMP = "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
 
 
 def job_script(plan: Plan, *, interactive: bool = False) -> str:
@@ -26,7 +26,8 @@ def job_script(plan: Plan, *, interactive: bool = False) -> str:
             _signature(request, point.run_id),
             "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
             *("", "main() {", "set -e", *_settings(plan), "begin_job"),
-            *(["", "# From the site", *map(str.rstrip, request.site.setup)] if request.site.setup else []),
+            *_site_setup(request.site.setup),
+            f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
             *("", *_work(plan), "", _container(plan.stage)),
             *(text for step in plan.steps for text in _step(step, plan, interactive)),
             *("}", "", library("job.sh")),
@@ -51,13 +52,16 @@ def _settings(plan: Plan) -> Iterator[str]:
         "store": request.store,
         "executor": request.executor,
         "nodes": request.shape.nodes,
-        "tmp_root": with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP,
         "requeue_limit": requeue.limit if requeue else "",
         "warning_seconds": requeue.before if requeue else "",
         "stall_seconds": plan.stall_seconds or "",
     }
     for name, value in values.items():
-        yield f"{name}={value if isinstance(value, Code) else quote(str(value))}"
+        yield f"{name}={quote(str(value))}"
+
+
+def _site_setup(lines: Sequence[str]) -> list[str]:
+    return ["", "begin_site_setup", *map(str.rstrip, lines), "end_site_setup", ""] if lines else []
 
 
 def _work(plan: Plan) -> Iterator[str]:

@@ -12,6 +12,7 @@ from importlib import resources
 from pathlib import Path
 
 from runpack.files import is_within
+from runpack.recipe import hostpath
 
 _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _WIDTH = 100
@@ -59,11 +60,17 @@ def quote(text: str) -> str:
     return "$'" + "".join(map(_escape, os.fsencode(text))) + "'"
 
 
-def with_variables(text: str) -> Code:
-    """A path, for an assignment, in which only `$NAME` is left to the shell."""
-    parts = re.split(r"\$\{(\w+)\}|\$(\w+)", text)
-    words = (quote(part) if index % 3 == 0 else f"${{{part}:?}}" for index, part in enumerate(parts) if part)
-    return Code("".join(words))
+def with_variables(path: str) -> Code:
+    """For an assignment. Only its variables are left to the shell."""
+
+    def word(part: str | hostpath.Variable) -> str:
+        if isinstance(part, str):
+            return part and quote(part)
+        return (
+            f"${{{part.name}:?}}" if part.default is None else f"${{{part.name}:-{''.join(map(word, part.default))}}}"
+        )
+
+    return Code("".join(map(word, hostpath.parts_of(path, "the site"))))
 
 
 def line(words: Iterable[str]) -> str:

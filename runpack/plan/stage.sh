@@ -1,10 +1,8 @@
 #!/bin/bash
 # shellcheck disable=SC2154
-# Sets `images` to a node-local folder with the named parts of the store in it, or else to the store.
+# Copies the named parts of the store to the node-local folder `images`, or else sets that to the store.
 stage_image() {
     local each_node=()
-    images=$1/runpack-images-$UID
-    shift
     [[ $executor == local ]] || each_node=(srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1)
     "${each_node[@]}" bash -c "$(declare -f say stage_on_node); stage_on_node \"\$@\"" \
         runpack-stage "$store" "$images" "$@" </dev/null && return

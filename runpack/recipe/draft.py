@@ -66,9 +66,9 @@ def find_default(folder: Path) -> Path | None:
     return next((folder / name for name in DEFAULT_NAMES if (folder / name).is_file()), None)
 
 
-def typed_path(text: str | os.PathLike[str]) -> str:
-    """A path from a flag, as a recipe would hold it. The shell has expanded it already, except after `=~`."""
-    return str(hostpath.absolute(os.path.expanduser(text), hostpath.current_folder())).replace("$", "$$")
+def typed_paths(key: str, named: Mapping[str, str | os.PathLike[str]]) -> dict[str, str]:
+    """Paths from flags, as a recipe would hold them under `key`."""
+    return {name: str(hostpath.typed(text, f"{key}.{name}")).replace("$", "$$") for name, text in named.items()}
 
 
 def _changed(data: dict[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

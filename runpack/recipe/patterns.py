@@ -11,13 +11,13 @@ from runpack.errors import RunpackError
 
 
 class Patterns:
-    def __init__(self, lines: Sequence[str]) -> None:
+    def __init__(self, lines: Sequence[str], label: str = "`code`") -> None:
         # To git, "./data" matches nothing; a person means the one at the top.
         self._lines = [line[1:] if line.startswith("./") else line for line in lines]
         try:
             self._spec = GitIgnoreSpec.from_lines(self._lines)
         except ValueError as error:
-            raise RunpackError(f"bad pattern under `code`: {error}", "Write it as in a .gitignore.") from None
+            raise RunpackError(f"bad pattern in {label}: {error}", "Write it as in a .gitignore.") from None
 
     def match(self, path: str, *, is_folder: bool = False) -> bool:
         return bool(self._lines) and self._spec.match_file(f"{path}/" if is_folder else path)

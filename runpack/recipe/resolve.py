@@ -97,7 +97,7 @@ def _shape_of(line: LaunchLine, draft: Draft) -> dict[str, int]:
 
 def _accelerate_topology(line: LaunchLine, draft: Draft) -> dict[str, str]:
     name = launch_line.option(line.options, "config_file")
-    # A config's counts describe the machine it was written on, so any count in the recipe beats them.
+    # A config's counts describe the machine it was written on, so the recipe's own number of GPUs beats them.
     if not name or not (file := draft.workdir / name).is_file() or draft.written.resources.gpus_per_node:
         return {}
     config = yamlfile.read(file).data

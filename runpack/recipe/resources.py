@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, field_validator, mo
 from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
 from runpack.recipe.section import Section
-from runpack.recipe.values import Text
+from runpack.recipe.values import NULLS, BareWord, Text
 
 _T = TypeVar("_T")
 
@@ -46,6 +46,14 @@ class Resources(Section):
     qos: Line | None = None
     constraint: Line | None = None
     sbatch: OneOrMore[Text] = ()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        """None of these is a path, so `~` is YAML's null."""
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not (isinstance(value, BareWord) and value in NULLS)}
 
     @field_validator("mem")
     @classmethod

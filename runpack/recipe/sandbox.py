@@ -13,7 +13,7 @@ import jinja2.meta
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from runpack.errors import RunpackError, suggest
-from runpack.recipe.template import MAX_LENGTH, Late
+from runpack.recipe.template import MAX_LENGTH, Late, Nothing
 
 MAX_EXPRESSION = 2_000
 
@@ -61,10 +61,12 @@ def _size(value: Any) -> int:
 
 def _settled(value: Any) -> Any:
     """The value in the types that a recipe could have held."""
-    if isinstance(value, Late | jinja2.Undefined):
-        return str(value)  # raises for an undefined one
+    if isinstance(value, Late):
+        return str(value)
+    if isinstance(value, jinja2.Undefined):
+        return Nothing(value)  # raises, unless it comes from an `if` with no `else`
     if isinstance(value, dict):
-        return {str(key): _settled(item) for key, item in value.items()}
+        return {key if isinstance(key, str) else str(key): _settled(item) for key, item in value.items()}
     if value is None or isinstance(value, str | int | float):
         return value
     if callable(value):
@@ -141,5 +143,7 @@ def _sandbox() -> _Sandbox:
     sandbox.filters = {name: _bounded(name, sandbox.filters[name]) for name in _FILTERS}
     # Jinja's own int and float turn what they cannot read into 0.
     sandbox.filters.update(int=lambda value: int(float(value)), float=float)
-    sandbox.filters.update(dirname=posixpath.dirname, basename=posixpath.basename)
+    # As the programs of these names, they pass over a slash at the end.
+    sandbox.filters["dirname"] = lambda path: posixpath.dirname(path.rstrip("/") or path)
+    sandbox.filters["basename"] = lambda path: posixpath.basename(path.rstrip("/"))
     return sandbox

@@ -136,7 +136,7 @@ class Settings(Section):
     @classmethod
     def _switch(cls, value: Any) -> Any:
         if str(value).lower() in SWITCHES:
-            return {} if value else None
+            return {} if SWITCHES[str(value).lower()] else None
         return value
 
     @field_validator("stall_limit")

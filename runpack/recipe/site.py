@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import platformdirs
 
@@ -17,6 +18,26 @@ from runpack.recipe.section import Section
 from runpack.recipe.values import Text
 
 SITE_VARIABLE = "RUNPACK_SITE"
+_COLON = re.compile(r":(?!-)")  # not that of ${NAME:-default}
+
+
+class Bind(NamedTuple):
+    source: str
+    target: str
+    read_only: bool
+
+    @classmethod
+    def parse(cls, text: str) -> Bind:
+        """From SOURCE[:TARGET][:ro]. Raises ValueError."""
+        source, *rest = _COLON.split(text)
+        access = rest.pop() if rest[-1:] in (["ro"], ["rw"]) else "rw"
+        (target,) = rest or [source]
+        if not source or (rest and target[:1] not in ("/", "~", "$", "")):
+            raise ValueError(text)
+        return cls(source, target or source, access == "ro")
+
+    def __str__(self) -> str:
+        return f"{self.source}:{self.target}" + ":ro" * self.read_only
 
 
 class Site(Section):
@@ -40,6 +61,10 @@ class Site(Section):
     paths: dict[Text, Filled[Text]] = {}
     secrets: dict[Identifier, Filled[Text]] = {}
 
+    @property
+    def mounts(self) -> list[Bind]:
+        return list(map(Bind.parse, self.binds))
+
 
 def sites_folder() -> Path:
     return platformdirs.user_config_path("runpack") / "sites"
@@ -49,7 +74,7 @@ def choose(choice: str | None, cluster_name: Callable[[], str | None]) -> Site:
     """The site that `--site` or the variable names, else the one named after the cluster, else `default`."""
     known = {file.stem: file for suffix in ("yml", "yaml") for file in sites_folder().glob(f"*.{suffix}")}
     if choice := choice or os.environ.get(SITE_VARIABLE):
-        file = hostpath.absolute(os.path.expanduser(choice), hostpath.current_folder())
+        file = hostpath.typed(choice, "--site")
         if not file.is_file() and choice not in known:
             raise RunpackError(f'site "{choice}" is neither a file nor in {sites_folder()}', suggest(choice, known))
         return read(file if file.is_file() else known[choice])
@@ -69,16 +94,28 @@ def read(file: Path) -> Site:
     def expand(text: str, *location: str | int) -> str:
         return str(hostpath.expand(text, file.parent, document.where(*location)))
 
-    def expand_bind(index: int, bind: str) -> str:
-        source, colon, rest = bind.partition(":")
-        return expand(source, "binds", index) + colon + rest
+    def expand_binds(index: int, texts: str) -> Iterator[str]:
+        try:
+            for bind in map(Bind.parse, re.split(r",(?=[/~$])", texts)):  # as singularity's --bind takes several
+                source, target = (expand(path, "binds", index) for path in (bind.source, bind.target))
+                yield str(Bind.parse(str(bind._replace(source=source, target=target))))  # a variable may hold a colon
+        except ValueError:
+            raise RunpackError(
+                f"{document.where('binds', index)}: cannot read {texts}", "Write SOURCE[:TARGET][:ro]."
+            ) from None
+
+    def for_the_job(text: str, key: str) -> str:
+        list(hostpath.parts_of(text, document.where(key)))
+        return os.path.expanduser(text) if text[0] in "/~$" else f"{str(file.parent).replace('$', '$$')}/{text}"
 
     return site.model_copy(
         update={
             "name": site.name if "name" in site.model_fields_set else file.stem,
             "store": site.store and expand(site.store, "store"),
             "runs": site.runs and expand(site.runs, "runs"),
-            "binds": tuple(expand_bind(index, bind) for index, bind in enumerate(site.binds)),
+            "tmp": site.tmp and for_the_job(site.tmp, "tmp"),
+            "stage_image": site.stage_image and for_the_job(site.stage_image, "stage_image"),
+            "binds": tuple(bind for index, texts in enumerate(site.binds) for bind in expand_binds(index, texts)),
             "paths": {name: expand(path, "paths", name) for name, path in site.paths.items()},
             "secrets": {name: expand(path, "secrets", name) for name, path in site.secrets.items()},
         }

@@ -16,6 +16,10 @@ MAX_LENGTH = 2_000_000  # of any value; also about all that a command line can h
 Names = Mapping[str, Any]  # an error as a value is raised when that name is used
 
 
+class Nothing(str):
+    """What `'--flag' if condition` gives when the condition is false."""
+
+
 class Late:
     """A value known only inside the job. In text it leaves a mark, which no argument can hold otherwise."""
 
@@ -65,17 +69,26 @@ def render(template: str, names: Names) -> str:
 
 
 def render_words(templates: tuple[str, ...], names: Names) -> list[str]:
-    """A value stays one argument, except that a list standing alone becomes several."""
+    """A value stays one argument, except that a list standing alone becomes several, and `Nothing` none."""
     words: list[str] = []
     for template in templates:
         value = evaluate(template, names)
-        words += map(as_text, value if isinstance(value, list) else [value])
+        items = value if isinstance(value, list) else [value]
+        words += (as_text(item) for item in items if not isinstance(item, Nothing))
     return words
 
 
 def as_condition(when: str) -> str:
     """A `when` is an expression whether or not it is written inside `${{ }}`."""
-    return when if "${{" in when or when.lower() in SWITCHES else "${{ " + when + " }}"
+    when = when.strip()
+    if "${{" not in when:
+        return when if when.lower() in SWITCHES else "${{ " + when + " }}"
+    if len(expressions_in(when)) > 1 or EXPRESSION.sub("", when):
+        raise RunpackError(
+            f"`when: {when}` is a text, and so would always hold",
+            "Write one expression, such as: when: mode == 'train' and epochs > 0",
+        )
+    return when
 
 
 def restore_marks(text: str) -> str:

@@ -10,10 +10,13 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer
 
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+NULLS = ("", "~", "Null", "NULL")
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99}(_\d{3})*)", re.ASCII)
 _FLOAT = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _SAVED_AS = "$bare"
+_SAVED_KEY = "$bare:"
 
 
 class Bare:
@@ -38,10 +41,17 @@ class BareBool(Bare, int):
 
 
 class BareWord(Bare, str):
-    """`yes`, `no`, `on`, `off` or nothing at all: text, but a switch in a condition."""
+    """Text that YAML takes for something else: `no`, `~`, `.inf`, nothing at all, or a key such as `0`."""
+
+    def __init__(self, spelling: str) -> None:
+        self.spelling = spelling
 
     def __bool__(self) -> bool:
-        return SWITCHES.get(self.lower(), False)
+        return SWITCHES.get(self.lower(), self not in NULLS)
+
+
+def read_bare_key(text: str) -> str:
+    return text if type(read_bare(text)) is str else BareWord(text)
 
 
 def read_bare(text: str) -> Any:
@@ -51,8 +61,8 @@ def read_bare(text: str) -> Any:
         return json.loads(text)
     if text.lower() in ("true", "false"):
         value = BareBool(text.lower() == "true")
-    elif not text or text.lower() in SWITCHES:
-        value = BareWord(text)
+    elif text in NULLS or text.lower() in SWITCHES or _NOT_FINITE.fullmatch(text):
+        return BareWord(text)
     elif _INTEGER.fullmatch(text):
         if str(int(text)) == text:
             return int(text)
@@ -97,7 +107,7 @@ def _save(value: Any) -> Any:
         case Bare():
             return {_SAVED_AS: value.spelling}
         case dict():
-            return {key: _save(item) for key, item in value.items()}
+            return {_SAVED_KEY * isinstance(key, Bare) + key: _save(item) for key, item in value.items()}
         case list() | tuple():
             return [_save(item) for item in value]
     return value
@@ -108,10 +118,14 @@ def _restore(value: Any) -> Any:
         case dict() if value.keys() == {_SAVED_AS}:
             return read_bare(str(value[_SAVED_AS]))
         case dict():
-            return {key: _restore(item) for key, item in value.items()}
+            return {_restore_key(key): _restore(item) for key, item in value.items()}
         case list():
             return [_restore(item) for item in value]
     return value
+
+
+def _restore_key(key: str) -> str:
+    return BareWord(key.removeprefix(_SAVED_KEY)) if key.startswith(_SAVED_KEY) else key
 
 
 def _single_value(value: Any) -> str:

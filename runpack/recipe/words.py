@@ -10,8 +10,10 @@ from collections.abc import Sequence
 from runpack.recipe.template import EXPRESSION
 
 _SHELL_HINT = "No shell runs the command. Quote it to pass it on as text, or use: bash -c '...'"
+_PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|cd|cp|echo|export|mkdir|mv|rm|source")
+_SCRIPT = re.compile(r"[^-=][^=]*\.(py|sh)")
 _TOKEN = re.compile(
-    r"""(?P<gap>\s+(?:\\\s+)*|\\\n(?=\s))   # YAML folds a continued line into `a \ b`
+    r"""(?P<gap>\s+(?:\\\s+)*|\\\n(?=\s)|\\[ ](?=--))   # YAML folds a continued line into `a \ b`
       | \\\n
       | \\(?P<escaped>.)
       | '(?P<single>[^']*)'
@@ -31,6 +33,8 @@ def split_command(line: str) -> list[str]:
     masked = " " + EXPRESSION.sub("\0", line).strip().removesuffix(" \\")
     for token in _TOKEN.finditer(masked):
         if token["gap"] or not token.lastgroup:
+            if "\n" in token[0] and "\\" not in token[0]:
+                _refuse_second_command(words, masked[token.end() :].split(maxsplit=1)[0])
             at_start = at_start or bool(token["gap"])
             continue
         text = token[token.lastgroup]
@@ -48,6 +52,15 @@ def split_command(line: str) -> list[str]:
         words[-1] += text
         at_start = False
     return [re.sub("\0", lambda _: next(expressions), word) for word in words]
+
+
+def _refuse_second_command(words: Sequence[str], following: str) -> None:
+    """A line break is a space, as long as the next line reads as more arguments."""
+    if _PROGRAM.fullmatch(following) or (_SCRIPT.fullmatch(following) and any(map(_SCRIPT.fullmatch, words))):
+        raise ValueError(
+            f'the line that starts with "{following}" looks like a second command. '
+            "List several commands under `steps`, or end the line above with \\"
+        )
 
 
 def join_command(words: Sequence[str]) -> str:

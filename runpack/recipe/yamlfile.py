@@ -12,7 +12,7 @@ import yaml
 
 from runpack.errors import RunpackError, suggest
 from runpack.model import ModelT
-from runpack.recipe.values import read_bare
+from runpack.recipe.values import read_bare, read_bare_key
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # counted with aliases expanded
@@ -115,7 +115,7 @@ class _Builder:
                 first = self.lines[(*at, key.value)]
                 raise self._error(key, f'"{key.value}" is given twice', f"Merge it with line {first}.")
             self.lines[(*at, key.value)] = key.start_mark.line + 1
-            own[key.value] = self.build(value, (*at, key.value), depth)
+            own[key.value if key.style else read_bare_key(key.value)] = self.build(value, (*at, key.value), depth)
         return merged | own
 
     def _error(self, node: yaml.Node, problem: str, hint: str = "") -> RunpackError:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runpack.bundle.manifest import parse_saved
 from runpack.errors import RunpackError
-from runpack.files import write_atomically
+from runpack.files import is_within, write_atomically
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
 
@@ -29,6 +29,11 @@ class Run:
         """Of a sweep's point, the sweep's folder. Of any other run, its own."""
         return self.folder if self.record.point_index is None else RunFolder(self.folder.path.parent.parent)
 
+    @property
+    def output(self) -> Path:
+        """Its output folder, which `--path` may have put elsewhere."""
+        return next((Path(b.source) for b in self.record.bindings if b.name == "."), self.folder.output)
+
     def points(self) -> list[Run]:
         return [load(self.folder.point(index)) for index in range(self.record.points)]
 
@@ -39,7 +44,21 @@ def new_id(run_dir: Path | None) -> str:
 
 
 def load(folder: RunFolder) -> Run:
-    return Run(folder, parse_saved(Record, folder.record.read_bytes(), str(folder.record)))
+    record = parse_saved(Record, folder.record.read_bytes(), str(folder.record))
+    return Run(folder, _moved(record, os.path.abspath(folder.path)))
+
+
+def _moved(record: Record, new: str) -> Record:
+    """A folder that was renamed or copied has its own outputs with it. Another run may be in its old place."""
+    if not (old := record.folder) or old == new:
+        return record
+    bindings = tuple(
+        binding.model_copy(update={"source": new + binding.source[len(old) :]})
+        if is_within(binding.source, old)
+        else binding
+        for binding in record.bindings
+    )
+    return record.model_copy(update={"folder": new, "bindings": bindings})
 
 
 def find(reference: str | os.PathLike[str], runs: Path) -> Run:

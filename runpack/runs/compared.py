@@ -27,8 +27,8 @@ class Selection:
     """Files are named like output/model.pt, work/ROOT/model.pt or paths/NAME/model.pt."""
 
     def __init__(self, recipe: Recipe) -> None:
-        self._include = Patterns(recipe.compare.include) if recipe.compare.include else None
-        self._exclude = Patterns(recipe.compare.exclude)
+        self._include = Patterns(recipe.compare.include, "`compare`") if recipe.compare.include else None
+        self._exclude = Patterns(recipe.compare.exclude, "`compare` or --ignore")
 
     def has(self, name: str) -> bool:
         chosen = _matches(self._include, name) if self._include else not _matches(_ALWAYS_DIFFERENT, name)

@@ -1,4 +1,4 @@
-"""Every path of a run."""
+"""The paths of a run that runpack itself reads or writes."""
 
 from __future__ import annotations
 
@@ -40,8 +40,9 @@ class RunFolder:
         return self.path / "config"
 
     @cached_property
-    def home(self) -> Path:
-        return self.path / "home"
+    def curves(self) -> Path:
+        """As they were when the run was seen to have ended."""
+        return self.path / "curves.json"
 
     @cached_property
     def private(self) -> Path:

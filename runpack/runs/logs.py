@@ -11,6 +11,8 @@ from runpack.files import chunks
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 
+_ENDING_BYTES = 8192
+
 
 @dataclass
 class Tail:
@@ -46,9 +48,9 @@ def rank_logs(folder: RunFolder, steps: list[str]) -> list[RankLog]:
     return sorted(found, key=lambda log: (steps.index(log.step), log.rank))
 
 
-def ending(path: Path, size: int = 8192) -> str:
+def ending(path: Path) -> str:
     try:
-        return b"".join(Tail(path, max(path.stat().st_size - size, 0)).news()).decode(errors="replace")
+        return b"".join(Tail(path, max(path.stat().st_size - _ENDING_BYTES, 0)).news()).decode(errors="replace")
     except FileNotFoundError:
         return ""
 
@@ -72,8 +74,8 @@ class Selection:
                 yield from self._tails.setdefault(path, Tail(path)).news()
 
     def _paths(self) -> list[Path]:
-        started = events.read(self.folder).steps
         if self.rank is not None:
-            steps = [self.step] if self.step else started
+            steps = [self.step] if self.step else events.read(self.folder).steps
             return [log.path for log in rank_logs(self.folder, steps) if log.rank == self.rank]
-        return [self.folder.log if not self.step or started == [self.step] else self.folder.step_log(self.step)]
+        # The job script gives every step but main a log of its own.
+        return [self.folder.step_log(self.step) if self.step and self.step != "main" else self.folder.log]

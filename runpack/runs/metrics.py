@@ -19,6 +19,7 @@ from runpack.errors import RunpackError
 from runpack.model import Model
 from runpack.recipe.frozen import Recipe
 from runpack.runs import logs
+from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 
 Curves = dict[str, list[float]]
@@ -42,9 +43,9 @@ class Reading(NamedTuple):
     line: str
 
 
-def read_curves(folder: RunFolder, recipe: Recipe, output: Path | None = None) -> Curves:
+def read_curves(run: Run, recipe: Recipe) -> Curves:
     """Works on a running job too. A pattern that has found something wins over a key of the same name."""
-    return from_file((output or folder.output) / METRICS_FILE) | from_logs(folder, recipe)
+    return from_file(run.output / METRICS_FILE) | from_logs(run.folder, recipe)
 
 
 def from_logs(folder: RunFolder, recipe: Recipe, whole_lines: bool = False) -> Curves:
@@ -76,18 +77,13 @@ def from_file(path: Path) -> Curves:
     return {}
 
 
-def saved_file(folder: RunFolder) -> Path:
-    """The curves as they were when the run was seen to have ended."""
-    return folder.path / "curves.json"
-
-
 class SavedCurves(Model):
     format: int = FORMAT
     curves: dict[str, list[Annotated[float, PlainSerializer(json_safe)]]] = {}
 
 
 def read_saved(folder: RunFolder) -> Curves | None:
-    file = saved_file(folder)
+    file = folder.curves
     return parse_saved(SavedCurves, file.read_bytes(), str(file)).curves if file.is_file() else None
 
 

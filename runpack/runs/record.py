@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from pathlib import Path
 from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
 from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
+from runpack.bundle.paths import HostPath
 from runpack.model import AbsolutePath, FileName, Model, Sha256
 from runpack.recipe.resources import Count, Natural, Resources
 from runpack.recipe.schema import Identifier, Label, Launcher
@@ -61,6 +63,17 @@ class Binding(Model):
     read_only: bool = False
     path: AbsolutePath | None = None  # as the program names it; a prefix or a missing path lies below a mount point
 
+    @classmethod
+    def of(cls, path: HostPath, source: Path, read_only: bool = False) -> Binding:
+        return cls(
+            name=path.name,
+            kind=path.kind,
+            path=path.path,
+            source=str(source),
+            mount_points=path.mount_points,
+            read_only=read_only or path.kind == "input",
+        )
+
 
 class Input(Model):
     """What one of the run's paths held as the run was submitted."""
@@ -110,6 +123,13 @@ class Attempt(Model):
     outcome: str | None = None
 
 
+class Submitter(Model):
+    """Only this user, on this cluster, finds the run's job in the queue."""
+
+    uid: int
+    cluster: str | None
+
+
 class Record(Model):
     format: int = FORMAT
     id: Label
@@ -118,7 +138,9 @@ class Record(Model):
     created: int
     runpack_version: str
     store: AbsolutePath
+    folder: AbsolutePath | None = None  # by the name that the bindings use
     executor: Executor
+    submitter: Submitter | None = None
     runtime: str  # its name and version
     flags: Flags
     site: Site
@@ -150,6 +172,11 @@ class Record(Model):
     written: dict[str, Written] = {}  # by the names of the bindings
     results_error: str | None = None  # why the results could not be taken
     events_seen: int = 0  # how much of the event log the fields above reflect
+
+    @property
+    def watched(self) -> list[Binding]:
+        """The bindings that `inputs` tells of."""
+        return [b for b in self.bindings if b.name in self.inputs and b.kind not in ("link", "origin")]
 
     @property
     def whole_id(self) -> str:

@@ -65,7 +65,8 @@ class Comparison(Model):
 def compare(old: Outcome, new: Outcome, recipe: Recipe, first: int | None = None) -> Comparison:
     """With `first`, by that many values of each metric alone."""
     unfinished = [run.record for run in (old, new) if run.record.state != "completed"]
-    is_whole = not (first or unfinished)
+    has_results = not (old.record.results_error or new.record.results_error)
+    is_whole = has_results and not (first or unfinished)
     names = [name for name in old.curves | new.curves if not is_about_the_clock(name, recipe)]
     if not is_whole:  # metrics.json tells of a run's end
         names = [name for name in names if recipe.metrics.get(name, Metric()).pattern]

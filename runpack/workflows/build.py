@@ -15,7 +15,8 @@ from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.store import Store
 from runpack.capture import variables
-from runpack.capture.secrets import Scanner, looks_secret
+from runpack.capture.credentials import looks_secret
+from runpack.capture.secrets import Scanner
 from runpack.errors import RunpackError
 from runpack.files import PathLike
 from runpack.home import Home
@@ -28,6 +29,7 @@ from runpack.recipe import hostpath
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resolve import resolve
+from runpack.recipe.yamlfile import Location
 from runpack.report import Reporter
 from runpack.workflows import build_report, trust
 from runpack.workflows.inputs import with_fingerprints
@@ -59,7 +61,7 @@ def build(
         image = str(hostpath.absolute(image, hostpath.current_folder()))
     keys: dict[str, Any] = {"image": image, "launcher": launcher, "command": list(command)}
     for key, named in (("inputs", inputs), ("outputs", outputs), ("mounts", mounts)):
-        keys[key] = {name: drafts.typed_path(path) for name, path in (named or {}).items()}
+        keys[key] = drafts.typed_paths(key, named or {})
     keys |= {"env": dict(env or {}), "secrets": list(secrets)}
     draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
     target = hostpath.absolute(Path(output), hostpath.current_folder())
@@ -147,12 +149,15 @@ def _with_shell_pythonpath(recipe: Recipe) -> Recipe:
 
 
 def _refuse_secret_variables(recipe: Recipe, draft: Draft) -> None:
-    for name, value in recipe.env.items():
-        if looks_secret(name) and re.fullmatch(r"[^\s/$]\S{7,}", value):
-            raise RunpackError(
-                f"{draft.document.where('env', name)}: its value would be frozen, and it looks like a secret",
-                f"List {name} under `secrets` instead, or pass --secret {name}. To freeze it, add --allow-secrets.",
-            )
+    places: dict[Location, Mapping[str, str]] = {("env",): recipe.env}
+    places |= {("steps", index, "env"): step.env for index, step in enumerate(recipe.steps)}
+    for place, env in places.items():
+        for name, value in env.items():
+            if looks_secret(name) and re.fullmatch(r"[^\s/$]\S{7,}", value):
+                raise RunpackError(
+                    f"{draft.document.where(*place, name)}: its value would be frozen, and it looks like a secret",
+                    f"List {name} under `secrets` instead, or pass --secret {name}. To freeze it, add --allow-secrets.",
+                )
 
 
 def _with_members(manifest: Manifest, draft: Draft, recipe: Recipe, frozen: FrozenImage, store: Store) -> Manifest:

@@ -10,10 +10,10 @@ from runpack.bundle.code import GitState
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.paths import HostPath
 from runpack.capture import kinds, variables
-from runpack.capture.git import holds_home
 from runpack.capture.paths import PRIVATE_FOLDERS
 from runpack.files import is_within
 from runpack.recipe.frozen import Recipe
+from runpack.recipe.hostpath import holds_home, unfollowed
 from runpack.report import Reporter, counted
 from runpack.workflows.survey import Survey
 
@@ -69,7 +69,7 @@ def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[s
     for named in survey.named:
         if str(named) in PRIVATE_FOLDERS:
             yield f"{named} is private to each job, and is emptied when it ends. Write results below ${{{{ output }}}}."
-        elif named.resolve() in left_out and named.is_dir() and any(named.iterdir()):
+        elif {named.resolve(), unfollowed(named)} & left_out and named.is_dir() and any(named.iterdir()):
             yield f"each run starts without {named}. If the program reads it, add --input {named.name}={named}."
         elif is_within(named, f"{recipe.workdir}/~"):
             tail = os.path.relpath(named, recipe.workdir)

@@ -6,6 +6,7 @@ import contextlib
 import os
 import signal
 
+from runpack.errors import RunpackError
 from runpack.execute import local, slurm
 from runpack.runs import events
 from runpack.runs.catalog import Run
@@ -20,10 +21,19 @@ def cancel(run: Run) -> list[Run]:
     live = [part for part in parts if part.record.state in LIVE_STATES]
     for part in live:
         _stop_tasks(part)
-    if jobs := [part.record.job_id for part in live if part.record.executor == "slurm" and part.record.job_id]:
-        slurm.cancel(list(dict.fromkeys(job.partition("_")[0] for job in jobs)) if run.record.points else jobs)
+    queued = [part for part in live if part.record.executor == "slurm" and part.record.job_id]
+    jobs = [part.record.job_id or "" for part in queued]
+    jobs = list(dict.fromkeys(map(slurm.array_of, jobs))) if run.record.points else jobs
+    is_out_of_reach = bool(queued) and observer.is_elsewhere(queued[0])  # here, its id is some other job's
+    if jobs and not is_out_of_reach:
+        slurm.cancel(jobs)
     for part in live:
         events.append(part.folder, "cancelled")
+    if is_out_of_reach:
+        raise RunpackError(
+            f"run {run.record.id} is marked as cancelled, but its job is another cluster's or another user's",
+            f"If the job is still queued there, remove it: scancel {' '.join(jobs)}",
+        )
     return live
 
 

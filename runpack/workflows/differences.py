@@ -12,7 +12,7 @@ from runpack.model import Model
 from runpack.recipe.frozen import Config
 from runpack.recipe.values import as_text, plain
 from runpack.report import counted
-from runpack.runs.record import Record
+from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.verdict import Comparison
 from runpack.workflows import patch
 from runpack.workflows.build_report import git_summary
@@ -44,7 +44,9 @@ def drift(old: Experiment, new: Experiment) -> list[Difference]:
     return found
 
 
-def of_results(comparison: Comparison) -> Iterator[Difference]:
+def of_results(comparison: Comparison, old: Record, new: Record) -> Iterator[Difference]:
+    if old.state not in LIVE_STATES and new.state not in LIVE_STATES:
+        yield from _keyed("ending", {"state": old.state}, {"state": new.state})
     parted = {name: result for name, result in comparison.metrics.items() if result.first_difference}
     if parted:
         yield _listing("metrics", [f"{name}: {result}" for name, result in parted.items()])

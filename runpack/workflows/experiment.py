@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runpack.bundle import attachments, pins
 from runpack.bundle.archive import Member
-from runpack.bundle.bundle import Bundle, open_bundle, stored_ids
+from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.fingerprint import Fingerprint, Item, read_listing
 from runpack.bundle.manifest import parse_saved
 from runpack.bundle.store import Store
@@ -21,7 +21,7 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.metrics import SavedCurves
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.verdict import Outcome
-from runpack.workflows.observe import Observer
+from runpack.workflows.observe import Observer, retake_results
 
 RECORD = "run/run.json"
 CURVES = "run/curves.json"
@@ -41,12 +41,16 @@ class Experiment:
                 f"{self.label} is a bundle, so it has no results",
                 f"Name a run or an exported archive. To make a run: runpack run {self.label}",
             )
+        self.refuse_sweep()
         record = self.outcome.record
-        if record.points:
-            raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
         if record.state in LIVE_STATES:
             raise RunpackError(f"run {record.id} is still {record.state}", f"Follow it: runpack logs -f {record.id}")
         return self.outcome
+
+    def refuse_sweep(self) -> None:
+        """Only its points have results."""
+        if self.outcome and (record := self.outcome.record).points:
+            raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
 
     def listing(self, found: Fingerprint) -> Member:
         blob, store = found.listing, self.bundle.store
@@ -79,7 +83,7 @@ def names_run(text: str, home: Home) -> bool:
     if os.path.isfile(text):
         return False
     is_run = RunFolder(Path(text)).record.is_file() or catalog.search(text, home.runs)
-    is_bundle = len(text) >= 4 and any(found.startswith(text) for found in stored_ids(home.store))
+    is_bundle = len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
     if is_run and is_bundle:
         raise RunpackError(f"{text} is the start of both a run's id and a bundle's", "Give more of the id.")
     if not (is_run or is_bundle):
@@ -93,16 +97,19 @@ def names_run(text: str, home: Home) -> bool:
 def of_run(run: Run, home: Home) -> Experiment:
     run = Observer().refresh(run)
     record = run.record
-    holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in stored_ids(store)]
+    holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in store.bundle_ids()]
     if not holders:
         raise RunpackError(
             f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
             "If you have its file, this puts it back: runpack verify FILE --restore",
         )
     bundle = open_bundle(record.bundle, holders[0])
+    if record.results_error:
+        run = retake_results(run, bundle.store)
+        record = run.record
     curves = None if record.state in LIVE_STATES else metrics.read_saved(run.folder)
     if curves is None:
-        curves = {} if record.results_error else metrics.read_curves(run.folder, bundle.recipe)
+        curves = {} if record.results_error else metrics.read_curves(run, bundle.recipe)
     whole = run.whole_folder.path
     is_listed = (home.runs / record.whole_id).resolve() == whole.resolve() or pins.has(home.store, whole)
     is_own = is_listed and run.folder.record.stat().st_uid == os.getuid()

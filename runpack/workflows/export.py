@@ -39,7 +39,7 @@ def export(
         entries = bundle.entries()
         small = sum(not entry.name.startswith("blobs/") for entry in entries)
         entries[small:small] = attachments.entries(attached) if attached else []
-        with reporter.task(f"Writing {target}", sum(blob.size for blob in bundle.manifest.members.values())) as advance:
+        with reporter.task(f"Writing {target}", bundle.manifest.size) as advance:
             archive.write(target, entries, advance)
     return subject
 

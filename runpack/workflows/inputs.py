@@ -112,7 +112,8 @@ def _input(binding: Binding, prepared: Prepared, reporter: Reporter) -> Input:
     others = prepared.layout.bindings(prepared.run.folder)
     left_out = tuple(sorted({*_not_its_data(binding, manifest, others, own), *(built.left_out if built else ())}))
     tree = tree_of(binding, left_out)
-    is_to_come = any(is_within(binding.source, os.path.realpath(run.folder.path)) for run in prepared.waits_for)
+    source = os.path.realpath(binding.source)
+    is_to_come = any(is_within(source, os.path.realpath(run.folder.path)) for run in prepared.waits_for)
     now = None if is_to_come else fingerprint(tree, effort_for(binding, manifest), store, reporter)
     since_build = Changes()
     if now and built and built.fingerprint and built.fingerprint.listing != now.listing:

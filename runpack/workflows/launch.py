@@ -6,10 +6,13 @@ import os
 import shutil
 import signal
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 
 from runpack import signals
+from runpack.bundle import leases, pins
+from runpack.bundle.bundle import Bundle
+from runpack.capture.code_tar import check_code_tar
 from runpack.errors import RunpackError
 from runpack.execute import agent, claims, local, secrets, slurm
 from runpack.execute.bindings import Layout
@@ -35,15 +38,27 @@ def script_of(prepared: Prepared) -> str:
     return array_script(request, run.record.id, run.folder, {"array": _array(range(size), prepared)})
 
 
-def start(
-    prepared: Prepared, *, echo: Echo | None, reporter: Reporter, on_recorded: Callable[[], None] = lambda: None
-) -> Run:
-    """Create the run folder, then submit the run or run it to its end."""
+def admit(bundle: Bundle, reporter: Reporter) -> None:
+    """Bring a bundle into the store. A job unpacks its code on the host, so that is checked first."""
+    with leases.using(bundle.store, reporter):
+        bundle.unpack(reporter)
+    for root in bundle.manifest.code:
+        if not bundle.store.recall("safe-code", root.tar.sha256):
+            check_code_tar(bundle.store.path(root.tar))
+            bundle.store.remember("safe-code", root.tar.sha256, True)
+
+
+def start(prepared: Prepared, lease: ExitStack, echo: Echo | None, reporter: Reporter) -> Run:
+    """Create the run folder, then submit the run or run it to its end.
+
+    `lease` holds the store until the run's record does, and not for the days that the run may take.
+    """
     run = prepared.run
     with _new_folder(prepared):
         write(prepared)
         catalog.enlist(run.record.id, run.folder, prepared.home.runs)
-        on_recorded()
+        pins.add(prepared.home.store, run.folder.path)
+        lease.close()
         claim_outputs(prepared)
         _announce(prepared, reporter)
         if run.record.executor == "slurm":
@@ -181,8 +196,8 @@ def _new_folder(prepared: Prepared) -> Iterator[None]:
     try:
         local.announce([folder], os.getpid(), "created")
         yield
-    except (RunpackError, OSError):
-        if not events.read(folder).job_id:  # a job that was queued keeps its folder
+    except (RunpackError, OSError) as error:
+        if not (events.read(folder).job_id or isinstance(error, slurm.Unanswered)):  # a queued job needs its folder
             shutil.rmtree(folder.path, ignore_errors=True)
             if existed:
                 folder.path.mkdir(exist_ok=True)

@@ -11,7 +11,8 @@ from pathlib import Path
 from runpack.bundle.paths import HostPath, Kind
 from runpack.capture import mentions, paths
 from runpack.errors import RunpackError
-from runpack.plan.render import Facts, render, sweep_points
+from runpack.plan.params import sweep_points
+from runpack.plan.render import Facts, render
 from runpack.recipe import hostpath, launch_line
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import re
 import time
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from runpack.bundle.store import Store
 from runpack.execute import local, slurm
 from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
-from runpack.runs.record import LIVE_STATES, Record, State
+from runpack.runs.record import LIVE_STATES, Record, State, Submitter
 
 Standing = tuple[State, str | None]  # with its cause
 
@@ -53,6 +54,7 @@ class Observer:
 
     def __init__(self, ask_slurm: bool = True) -> None:
         self._ask_slurm = ask_slurm
+        self._real: Callable[[str], str] = functools.cache(os.path.realpath)
 
     @functools.cached_property
     def queue(self) -> dict[str, slurm.Job] | None:
@@ -66,6 +68,16 @@ class Observer:
     def _accounts(self) -> dict[str, str]:
         return slurm.accounted_states()
 
+    @functools.cached_property
+    def _here(self) -> Submitter:
+        return slurm.submitter()
+
+    def is_elsewhere(self, run: Run) -> bool:
+        """Whether its job is another user's, or on another cluster that shares the file system."""
+        if not (there := run.record.submitter):
+            return False
+        return there.uid != os.getuid() or bool(there.cluster and there.cluster != self._here.cluster)
+
     def refresh(self, run: Run) -> Run:
         if _is_settled(run):
             return run
@@ -74,7 +86,7 @@ class Observer:
         history = events.read(run.folder)
         if run.record.executor == "slurm" and not history.job_id and not run.record.point:
             # runpack was killed between sbatch and noting its answer.
-            history.job_id = next(iter(self._live_jobs_in(run.folder.path)), None)
+            history.job_id = next(iter(self._live_jobs_of(run)), None)
         state, cause = self._judge(run, history)
         if state not in LIVE_STATES and events.size(run.folder) != history.size:  # it ended as we looked
             return self.refresh(run)
@@ -88,11 +100,17 @@ class Observer:
         if state == "pending" and len(states) > 1:
             state = "running"
         code = next((p.record.exit_code for p in points if p.record.state == state), None)
-        job_id = (points[0].record.job_id or "").partition("_")[0] or None
+        job_id = slurm.array_of(points[0].record.job_id or "") or None
         return _saved(sweep, {"state": state, "exit_code": code, "job_id": job_id}), points
 
-    def _live_jobs_in(self, folder: Path) -> list[str]:
-        jobs = (job for job in (self.queue or {}).values() if job.folder == str(folder))
+    def _job_of(self, job_id: str | None) -> slurm.Job | None:
+        return (self.queue or {}).get(job_id or "")
+
+    def _is_in(self, job: slurm.Job | None, run: Run) -> bool:
+        return job is not None and self._real(job.folder) == self._real(str(run.whole_folder.path))
+
+    def _live_jobs_of(self, run: Run) -> list[str]:
+        jobs = (job for job in (self.queue or {}).values() if self._is_in(job, run))
         return [job.id for job in jobs if _SLURM_STATES.get(job.state, ("unknown",))[0] in LIVE_STATES]
 
     def _judge(self, run: Run, history: History) -> Standing:
@@ -102,23 +120,35 @@ class Observer:
         if ended and (history.outcome not in ("preempted", "node_lost") or history.owner):
             return ended
         so_far: Standing = ("running" if history.is_started and not history.outcome else "pending", None)
+        # What cannot be seen from here is given a while to answer a cancel. Otherwise nothing would ever end it.
+        unseen = _OUTCOMES["cancelled"] if history.is_cancelled and not _is_recent(run) else so_far
         if history.owner:
             alive = local.is_alive(history.owner)
-            if alive is not False and not (history.is_cancelled and not history.is_started):
-                return so_far
+            if history.is_started or not history.is_cancelled:
+                if alive:
+                    return so_far
+                if alive is None and not self._has_lost_allocation(run, history):
+                    return unseen
         elif run.record.executor == "slurm":
             if self.queue is None and slurm.is_installed():
                 return so_far  # a controller that is down for a moment says nothing about its jobs
+            if not self._is_in(self._job_of(history.job_id), run) and self.is_elsewhere(run):
+                return unseen
             if standing := self._by_slurm(run, history, so_far):
                 return standing
         if not (history.owner or history.job_id) and _is_being_submitted(run, history):
             return so_far
         return ended or _from_traces(run, history)
 
+    def _has_lost_allocation(self, run: Run, history: History) -> bool:
+        if not history.job_id or self.queue is None or self.is_elsewhere(run):
+            return False
+        job = self._job_of(history.job_id)
+        return not job or _SLURM_STATES.get(job.state, ("unknown",))[0] not in LIVE_STATES
+
     def _by_slurm(self, run: Run, history: History, so_far: Standing) -> Standing | None:
-        queue = self.queue or {}
-        job = queue.get(history.job_id or "")
-        if not history.job_id and run.record.point and self._live_jobs_in(run.whole_folder.path):
+        job = self._job_of(history.job_id)
+        if not history.job_id and run.record.point and self._live_jobs_of(run):
             return so_far
         if job and job.state == "COMPLETING" and history.outcome == "requeued":
             return so_far
@@ -131,6 +161,15 @@ class Observer:
         if history.job_id and self.queue is not None:
             return _SLURM_STATES.get(self._accounts.get(history.job_id, ""))
         return None
+
+
+def retake_results(run: Run, store: Store) -> Run:
+    """For a run whose bundle was out of reach when it was first seen to have ended."""
+    from runpack.workflows import results
+
+    facts = {"store": str(store.root)}
+    found = Run(run.folder, run.record.model_copy(update=facts))
+    return _saved(run, facts | results.collect(found, run.record.attempts[-1].number if run.record.attempts else 0))
 
 
 def _is_settled(run: Run) -> bool:

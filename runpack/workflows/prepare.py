@@ -10,14 +10,13 @@ from pathlib import Path
 from runpack import __version__
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.paths import HostPath
-from runpack.capture.secrets import looks_secret
 from runpack.errors import RunpackError
 from runpack.execute import agent, bindings, local, runtimes, secrets, slurm
 from runpack.execute.bindings import Layout
 from runpack.execute.view import HostView
 from runpack.files import is_within
 from runpack.home import Home
-from runpack.plan import render, shape
+from runpack.plan import params, shape
 from runpack.plan.job import Plan, Point, Request, make_plan
 from runpack.plan.shape import Room
 from runpack.report import Reporter
@@ -26,6 +25,7 @@ from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES, Flags, Record
 from runpack.workflows import preflight, trust
+from runpack.workflows.flags import without_secrets
 from runpack.workflows.observe import Observer
 
 
@@ -57,7 +57,7 @@ def prepare(
 ) -> Prepared:
     """`globs` and `layout` replace what would be looked up, for a run that repeats or continues another."""
     recipe, site = bundle.recipe, home.site
-    flags, given_secrets = _without_secrets(flags, recipe.secrets)
+    flags, given_secrets = without_secrets(flags, recipe.secrets)
     flags = flags.model_copy(update={"paths": bindings.pin_paths(flags.paths, home.runs)})
     room = _room(flags, flags.runtime or site.runtime, dry_run, reporter)
     is_named = run_id is not None
@@ -66,8 +66,8 @@ def prepare(
     earlier = catalog.load(folder).record if is_named and folder.record.is_file() else None
     preflight.check_places(folder, home.store.root, room.executor, reporter)
 
-    overrides = render.read_overrides(recipe, flags.params)
-    points = render.sweep_points(recipe, overrides)
+    overrides = params.read_overrides(recipe, flags.params)
+    points = params.sweep_points(recipe, overrides)
     is_sweep = bool(recipe.sweep) and flags.point is None
     if flags.point is not None and not (points := points[flags.point :][:1]):
         raise RunpackError(f"the sweep has no point {flags.point}")
@@ -80,6 +80,8 @@ def prepare(
     parent = _parent(flags, home, waits_for, len(points) if is_sweep else 0)
     if is_sweep and len(points) > 1 and layout.written_in_place:
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
+    if parent:
+        _warn_of_outputs_not_inherited(layout, parent, reporter)
 
     runtime = runtimes.choose(bundle, site, flags, room.executor, dry_run=dry_run, reporter=reporter)
     view = HostView(bundle, layout.shared, dict(globs or {}))
@@ -105,7 +107,9 @@ def prepare(
         created=int(time.time()),
         runpack_version=__version__,
         store=str(home.store.root),
+        folder=str(folder.path),
         executor=room.executor,
+        submitter=None if dry_run or room.executor == "local" else slurm.submitter(),
         runtime=runtime.description,
         flags=flags,
         site=site,
@@ -122,6 +126,7 @@ def prepare(
         point = Point(own_id, own, overrides | place, layout.bindings(own), layout.inheritance(own, source))
         plan = make_plan(request, point)
         facts = {"id": own_id, "params": plan.rendered.params, "bindings": point.bindings, "point": place}
+        facts["folder"] = str(own.path)
         plans.append((Run(own, common.model_copy(update=facts)), plan))
     plans = [(replace(run, record=run.record.model_copy(update={"globs": view.globs})), plan) for run, plan in plans]
     preflight.check_plan(plans[0][1], view, room, reporter)
@@ -142,12 +147,6 @@ def _layout(
     # What the run has created since was missing when its inputs were recorded.
     missing = {b.path: b for b in earlier.bindings if b.kind == "missing" and b.path} if earlier else {}
     return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))
-
-
-def _without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[str, str]]:
-    """A secret given by `--env` travels as one, and stays out of the script and the record."""
-    given = {name: value for name, value in flags.env.items() if value and (name in declared or looks_secret(name))}
-    return flags.model_copy(update={"env": {n: v for n, v in flags.env.items() if n not in given}}), given
 
 
 def _room(flags: Flags, runtime: str | None, dry_run: bool, reporter: Reporter) -> Room:
@@ -181,7 +180,7 @@ def _live_jobs(run: Run) -> list[str]:
     jobs = [part.record.job_id for part in parts if part.record.state in LIVE_STATES]
     if run.record.executor != "slurm" or not all(jobs):
         raise RunpackError(f"--after {run.record.id}: that run is not in Slurm's queue", "Wait until it has ended.")
-    return list(dict.fromkeys(job.partition("_")[0] if run.record.points else job for job in filter(None, jobs)))
+    return list(dict.fromkeys(slurm.array_of(job) if run.record.points else job for job in filter(None, jobs)))
 
 
 def _parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> Run | None:
@@ -199,3 +198,13 @@ def _parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> 
     if not parent.record.points and not parent.record.attempts and parent.record.state not in LIVE_STATES:
         raise RunpackError(f"--from {name}: that run never started, so there is nothing to continue")
     return parent
+
+
+def _warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:
+    theirs = {binding.name: binding.source for binding in parent.record.bindings if binding.kind == "output"}
+    for binding in layout.written_in_place:
+        if (source := theirs.get(binding.name, binding.source)) != binding.source:
+            reporter.warn(
+                f"--from copies nothing into {binding.source}, which --path names. "
+                f"If the run is to continue from {source}, copy that there first."
+            )

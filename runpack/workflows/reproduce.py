@@ -11,12 +11,12 @@ from typing import Any
 
 from runpack.bundle import leases
 from runpack.bundle.paths import UNDECLARED_KINDS
-from runpack.capture.secrets import looks_secret
+from runpack.capture.credentials import looks_secret
 from runpack.errors import RunpackError
 from runpack.execute import bindings, secrets
 from runpack.files import PathLike, is_within
 from runpack.home import Home
-from runpack.plan.shape import merge
+from runpack.plan import params
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
 from runpack.recipe.schema import Metric
@@ -31,9 +31,9 @@ from runpack.workflows import experiment, follow, inputs, launch, trust
 from runpack.workflows.cancel import cancel
 from runpack.workflows.differences import Difference, drift
 from runpack.workflows.experiment import Experiment
+from runpack.workflows.flags import absolute, make_flags, repeated_resources
 from runpack.workflows.follow import Echo
 from runpack.workflows.prepare import Prepared, prepare
-from runpack.workflows.run import absolute, admit, make_flags, start
 from runpack.workflows.stand_ins import Arranger, PrivateLayout
 
 Consent = Callable[[Sequence[str]], bool]
@@ -84,7 +84,7 @@ def reproduce(
         _warn_of_drift(original, prepared, reporter)
         if stopper:
             stopper.folder = prepared.run.folder
-        run = start(prepared, lease, stopper or echo, reporter)
+        run = launch.start(prepared, lease, stopper or echo, reporter)
     if run.record.executor == "slurm":
         try:
             run = follow.wait(run, stopper or echo, reporter)
@@ -118,7 +118,7 @@ def _prepare(
 ) -> tuple[Prepared, PrivateLayout]:
     record, bundle = original.ended().record, original.bundle_for(home.store)
     flags = _flags(original, asked, home)
-    admit(bundle, reporter)
+    launch.admit(bundle, reporter)
     run_id = catalog.new_id(absolute(run_dir))
     folder = RunFolder(absolute(run_dir) or home.runs / run_id)
     taken = [str(original.run.folder.path)] if original.run else []
@@ -154,7 +154,7 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
         needs = Resources(**{key: getattr(old.resources, key) for key in ("time", "mem", "cpus_per_node")})
         kept = {key: getattr(old, key) for key in ("launcher", "params", "env", "arguments", "step", "point")}
         old = Flags(resources=needs, **kept)
-    resources = merge(old.resources, Resources(**dict(record.shape)), asked.resources)
+    point = old.point if record.point_index is None else record.point_index
     if record.parent and not (asked.from_run or original.is_own):
         raise RunpackError(
             f"run {record.id} continued run {record.parent}, whose checkpoints are not in {original.label}",
@@ -164,12 +164,12 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
     # Any other name would reach the program as a plain variable, with no question asked.
     hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or looks_secret(name)]
     return Flags(
-        resources=resources.model_copy(update={"sbatch": old.resources.sbatch + asked.resources.sbatch}),
+        resources=repeated_resources(old.resources, record.shape, asked.resources),
         params=old.params | asked.params,
         env=old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
         paths=old.paths | asked.paths,
         arguments=old.arguments + asked.arguments,
-        point=old.point if record.point_index is None else record.point_index,
+        point=None if point is None else params.same_point(original.bundle.recipe, point, old.params, asked.params),
         from_run=asked.from_run or parent,
         after=asked.after,
         **{key: getattr(asked, key) or getattr(old, key) for key in ("launcher", "step", "site", "runtime", "local")},

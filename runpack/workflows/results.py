@@ -79,17 +79,13 @@ def _span(run: Run) -> Span:
 class _Collector:
     def __init__(self, run: Run, bundle: Bundle, span: Span) -> None:
         self._run, self._bundle, self._span = run, bundle, span
-        self._watched = [
-            b for b in run.record.bindings if b.name in run.record.inputs and b.kind not in ("link", "origin")
-        ]
+        self._watched = run.record.watched
         self._before = {binding.name: self._held_before(binding) for binding in self._watched}
 
     def metrics(self) -> dict[str, Any]:
-        folder = self._run.folder
-        output = next((Path(b.source) for b in self._run.record.bindings if b.name == "."), None)
-        curves = metrics.read_curves(folder, self._bundle.recipe, output)
+        curves = metrics.read_curves(self._run, self._bundle.recipe)
         with contextlib.suppress(PermissionError):  # a colleague's run can be looked at too
-            write_atomically(metrics.saved_file(folder), metrics.SavedCurves(curves=curves).to_json())
+            write_atomically(self._run.folder.curves, metrics.SavedCurves(curves=curves).to_json())
         return {"metrics": metrics.last_values(curves)}
 
     def files(self) -> dict[str, Any]:

@@ -9,9 +9,8 @@ from pathlib import Path
 
 from runpack.bundle.bundle import open_bundle
 from runpack.errors import RunpackError, suggest
-from runpack.execute import secrets
+from runpack.execute import secrets, slurm
 from runpack.home import Home
-from runpack.plan.shape import merge
 from runpack.recipe.resources import Resources
 from runpack.report import Reporter
 from runpack.runs import catalog, events
@@ -19,13 +18,12 @@ from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES, Flags
 from runpack.workflows import launch
+from runpack.workflows.flags import repeated_resources
 from runpack.workflows.follow import Echo
 from runpack.workflows.observe import Observer
 from runpack.workflows.prepare import Prepared, prepare
-from runpack.workflows.run import admit
 
 _TURN_SECONDS = 30
-_FOR_ONE_SUBMISSION = ("--hold", "--begin", "--deadline", "--dependency")
 
 
 def resume(
@@ -44,7 +42,7 @@ def resume(
     record = whole.record
     home = Home((Home.find(site).site if site else record.site).model_copy(update={"store": record.store}))
     bundle = open_bundle(record.bundle, home.store)
-    admit(bundle, reporter)
+    launch.admit(bundle, reporter)
     names = [known.name for known in bundle.recipe.steps]
     if step and step not in names:
         raise RunpackError(f'the bundle has no step "{step}"', suggest(step, names))
@@ -68,10 +66,11 @@ def resume(
     else:
         try:
             launch.submit(prepared, list(parts), reporter)
-        except RunpackError:
-            for part in parts.values():
+        except RunpackError as error:
+            for part in () if isinstance(error, slurm.Unanswered) else parts.values():
                 events.append(part.folder, "refused")
-                part.save()
+                # Or its results would be taken again, from files that may have been edited since.
+                replace(part, record=part.record.model_copy(update={"events_seen": events.size(part.folder)})).save()
             raise
     return Observer(ask_slurm=False).refresh(catalog.load(run.folder))
 
@@ -99,14 +98,10 @@ def _due(run: Run, repeat: bool) -> tuple[Run, dict[int, Run]]:
 
 
 def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags:
-    """The run's own flags, with its shape pinned, since its checkpoints may depend on it."""
     record, old = run.record, run.record.flags
-    lasting = (option for option in old.resources.sbatch if option.partition("=")[0] not in _FOR_ONE_SUBMISSION)
-    resources = merge(old.resources, Resources(**dict(record.shape)), changes)
-    resources = resources.model_copy(update={"sbatch": (*lasting, *changes.sbatch)})
     return old.model_copy(
         update={
-            "resources": resources,
+            "resources": repeated_resources(old.resources, record.shape, changes),
             "env": old.env | secrets.find(record.secrets, home.site, {}),
             "local": record.executor == "local",
             "from_run": None if has_started else old.from_run,
@@ -117,7 +112,7 @@ def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags
 
 def _continuing(prepared: Prepared, whole: Run, parts: dict[int, Run]) -> Prepared:
     def continued(fresh: Run, earlier: Run) -> Run:
-        renewed = ("executor", "runtime", "flags", "site", "bindings", "runpack_version")
+        renewed = ("executor", "submitter", "runtime", "flags", "site", "folder", "bindings", "runpack_version")
         changes = {key: getattr(fresh.record, key) for key in renewed}
         return replace(fresh, record=earlier.record.model_copy(update=changes))
 

@@ -12,7 +12,7 @@ from runpack.errors import RunpackError
 from runpack.execute import agent, bindings, local, runtimes, secrets, slurm
 from runpack.execute.view import HostView
 from runpack.home import Home
-from runpack.plan import render
+from runpack.plan import params
 from runpack.plan.job import Point, Request, make_plan
 from runpack.plan.script import job_script
 from runpack.recipe.frozen import Step
@@ -20,12 +20,12 @@ from runpack.report import Reporter
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags, Shape
 from runpack.workflows import launch, trust
-from runpack.workflows.run import admit
+from runpack.workflows.flags import without_secrets
 
 
 def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], reporter: Reporter) -> int:
-    """Returns the command's exit code. What it writes to the code or to the outputs is dropped."""
-    admit(bundle, reporter)
+    """Returns the command's exit code. What it writes to the code or to an output of its own is dropped."""
+    launch.admit(bundle, reporter)
     program, *arguments = command or ["bash" if "bash" in bundle.manifest.image.programs else "sh"]
     step = Step(name="shell", launcher="single", command=(program,))
     recipe = bundle.recipe.model_copy(update={"steps": (step,), "requeue": None, "stall_limit": None})
@@ -34,10 +34,10 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     flags = flags.model_copy(update={"arguments": tuple(arguments), "paths": paths, "resources": resources})
     layout = bindings.locate(bundle, home.site, flags, reporter, lenient=True)
     trust.check_run(bundle, home, flags, layout.shared)
-    values: dict[str, str] = {}
+    flags, values = without_secrets(flags, recipe.secrets)
     for name in recipe.secrets:
-        with contextlib.suppress(RunpackError):
-            values |= secrets.find([name], home.site, flags.env)
+        with contextlib.suppress(RunpackError):  # to look around needs none
+            values |= secrets.find([name], home.site, values)
     request = Request(
         bundle_id=bundle.id,
         manifest=bundle.manifest,
@@ -53,12 +53,12 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         after_jobs=(),
         view=HostView(bundle, layout.shared),
     )
-    overrides = render.read_overrides(recipe, flags.params)
-    fixed = overrides | render.sweep_points(recipe, overrides)[0]
+    overrides = params.read_overrides(recipe, flags.params)
+    fixed = overrides | params.sweep_points(recipe, overrides)[0]
     agent.install(home.store)
     launch.show_access(layout, tuple(values), reporter)
     if not command:
-        reporter.note("Changes to the code and to the outputs are dropped when you leave.")
+        reporter.note("Changes are dropped when you leave, except in the folders that it may write.")
     with home.store.scratch() as scratch:
         folder = RunFolder(scratch)
         plan = make_plan(

@@ -23,6 +23,7 @@ from runpack.execute import bindings
 from runpack.execute.bindings import Layout
 from runpack.files import is_within
 from runpack.home import Home
+from runpack.recipe.site import Site
 from runpack.report import Reporter
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding, Flags, Input, Record, Written
@@ -107,10 +108,22 @@ class Arranger:
     def _record(self) -> Record:
         return self.original.ended().record
 
+    @property
+    def _site(self) -> Site:
+        """Without the paths for which the original's `--path` beat the site, and still can."""
+        flags = self._record.flags.paths if self.original.is_own else {}
+        given = {key for key, path in flags.items() if os.path.exists(path)}
+        beaten = {
+            key
+            for path in self.bundle.manifest.paths
+            for key in (path.name, path.path)
+            if given & {path.name, path.path}
+        }
+        site = self.home.site
+        return site.model_copy(update={"paths": {key: path for key, path in site.paths.items() if key not in beaten}})
+
     def arrange(self) -> PrivateLayout:
-        recorded = [
-            b for b in self._record.bindings if b.name in self._record.inputs and b.kind not in ("link", "origin")
-        ]
+        recorded = self._record.watched
         private = [binding for binding in recorded if self._needs_stand_in(binding)]
         # A stand-in inside a folder would hide that folder's other files, unless both are stand-ins.
         private += [b for b in recorded if b not in private and self._may_stand_in(b) and _holds_any(b, private)]
@@ -134,7 +147,7 @@ class Arranger:
         return PrivateLayout((*shared, *own), located.own_outputs, located.starting_from, stand_ins, known)
 
     def _moved(self, binding: Binding) -> Path | None:
-        site_paths = {} if binding.kind == "output" else self.home.site.paths
+        site_paths = {} if binding.kind == "output" else self._site.paths
         named = (given.get(key) for given in (self.asked.paths, site_paths) for key in _keys(binding))
         return next(map(Path, filter(None, named)), None)
 
@@ -232,7 +245,7 @@ class Arranger:
         try:
             located = bindings.locate(
                 replace(self.bundle, manifest_json=manifest.to_json(), file=Path(self.original.label)),
-                self.home.site,
+                self._site,
                 self.asked.model_copy(update={"paths": moved}),
                 self.reporter,
             )

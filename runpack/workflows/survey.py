@@ -11,12 +11,12 @@ from runpack.bundle.paths import FrozenFile, HostPath
 from runpack.bundle.store import Store
 from runpack.capture import kinds, mentions, paths
 from runpack.capture.code import FrozenCode, find_root, freeze_code
-from runpack.capture.git import holds_home
 from runpack.capture.secrets import Scanner
 from runpack.errors import RunpackError
 from runpack.files import is_within
 from runpack.recipe import hostpath
 from runpack.recipe.draft import Draft
+from runpack.recipe.hostpath import holds_home
 from runpack.report import Reporter
 from runpack.workflows.named_paths import Mentions
 
@@ -96,11 +96,12 @@ class Surveyor:
 
     def _freeze(self, roots: Sequence[Path]) -> FrozenCode:
         never = [*self.never, *filter(None, [self.environment])]
+        linked_files = map(hostpath.unfollowed, filter(os.path.isfile, self.named.paths))
         return freeze_code(
             roots,
             include=self.draft.written.code.include,
             exclude=self.draft.written.code.exclude,
-            named={Path(os.path.realpath(path)) for path in self.named.paths},
+            named={*(Path(os.path.realpath(path)) for path in self.named.paths), *linked_files},
             never={*(Path(os.path.realpath(p)) for p in never), *(Path(p.source) for p in self.declared)},
             store=self.store,
             scanner=self.scanner,
@@ -165,6 +166,6 @@ def _is_frozen(path: Path, code: FrozenCode) -> bool:
 
 
 def _is_in_left_out_folder(path: Path, code: FrozenCode) -> bool:
-    real = Path(os.path.realpath(path))
-    below = any(real != left.path and is_within(real, left.path) for left in code.left_out)
-    return below and os.path.exists(path)
+    above = {*Path(os.path.realpath(path)).parents, *map(hostpath.unfollowed, path.parents)}
+    is_below = any(left.path in above for left in code.left_out)
+    return is_below and bool(os.path.exists(path) or paths.files_of_prefix(path))

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from runpack.bundle import attachments, leases
 from runpack.bundle.archive import Member
 from runpack.bundle.blob import Blob
-from runpack.bundle.bundle import Bundle, open_bundle, stored_ids
+from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.manifest import MANIFEST
 from runpack.bundle.store import Store
 from runpack.errors import DamagedError
@@ -33,7 +33,7 @@ def verify(reference: str, store: Store, reporter: Reporter, restore: bool = Fal
         return Findings(problems=[error.message])
     listed = bundle.manifest.members
     problems = list(_in_file(bundle, attached | listed, reporter)) if bundle.file else []
-    is_stored = restore or bundle.id in stored_ids(store)
+    is_stored = restore or bundle.id in store.bundle_ids()
     held = bundle.members.keys()
     bad = in_store(bundle, reporter) if is_stored or listed.keys() - held else []
     mended = [name for name in bad if name in held] if is_stored and not problems else []

@@ -4,7 +4,8 @@ import string
 
 import pytest
 
-from runpack.capture.secrets import Scanner, looks_secret, strip_credentials
+from runpack.capture.credentials import looks_secret, strip_credentials
+from runpack.capture.secrets import Scanner
 from runpack.errors import RunpackError
 from runpack.files import CHUNK
 from tests.capture.trees import PRIVATE_KEY, TOKEN, commit, gibberish, git, push, repository, write

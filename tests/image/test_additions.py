@@ -45,6 +45,24 @@ def test_requirements_go_into_a_layer_that_reuses_what_the_base_has(team, small_
     assert "No matching distribution found for absent" in team.refusal(image)
 
 
+def test_the_layer_follows_all_that_pip_reads(team, small_sif):
+    wheels = wheel(team, "trainer", "1").parent
+    team.write("requirements.txt", "-r lists/base.txt\n")
+    team.write("lists/base.txt", "trainer${LIMIT}\n")
+    image = {"from": str(small_sif), "requirements": "requirements.txt"}
+
+    def installed(**env):
+        team.build(image, env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels, "LIMIT": ">0"} | env)
+        return team.python("import trainer; print(trainer.version)")
+
+    assert installed() == "1"
+    newer = wheel(team, "trainer", "2")
+    assert installed() == "2"
+    assert installed(LIMIT="<2") == "1"
+    team.write("lists/base.txt", f"./wheels/{newer.name}\n")
+    assert installed(PIP_FIND_LINKS="") == "2"
+
+
 def test_an_environment_in_an_overlay_is_activated_frozen_and_added_to(team, small_sif, old_singularity):
     user, upper = team.user, account.make_folder(team.user.dir / "overlay/upper")
     account.make_folder(upper.with_name("work"))

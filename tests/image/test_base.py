@@ -116,10 +116,11 @@ def test_a_modules_libraries_are_frozen_but_not_the_gpu_driver(builder, user):
     assert builder.run(image, "find", "/.runpack", "/usr", "/var", "-type", "f", *drivers) == ""
 
 
-def test_libraries_that_the_codes_extensions_link_are_frozen(builder, user):
-    builder.venv()
+@pytest.mark.parametrize("project", ["code/src", "code/third_party/apex"])
+def test_libraries_that_the_codes_extensions_link_are_frozen(builder, user, project):
+    user.write(builder.venv() / "editable.pth", f"{user.dir}/code/third_party/apex\n")
     spack = builder.library("spack/lib/libdeep.so", "int deep() { return 42; }").parent
-    package = user.write("code/src/package/__init__.py", "").parent
+    package = user.write(f"{project}/package/__init__.py", "").parent
     link = [f"-L{spack}", "-ldeep", f"-Wl,-rpath,{spack}"]
     extension = builder.library(package / "ext.so", "int deep(); int f() { return deep(); }", *link)
     image = builder.freeze("host", user.dir / "code").image

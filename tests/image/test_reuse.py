@@ -5,6 +5,7 @@ import os
 import pytest
 
 from runpack.bundle.image import LAYER_MARKER
+from runpack.image.survey import digest_of_tree
 from tests.stack import account
 
 
@@ -123,3 +124,18 @@ def test_an_install_during_the_build_stops_it(builder):
 def test_an_unreadable_file_is_named(builder, user):
     file = user.write(builder.venv() / "data.bin", "x", 0o000)
     assert f"cannot read {file}" in builder.refusal()
+
+
+@pytest.mark.parametrize("link", ["outside/file", "outside"])
+def test_the_digest_of_a_folder_sees_an_edit_behind_a_link(tmp_path, link):
+    for folder in ("outside", "copied"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "outside/file").write_text("old")
+    (tmp_path / "outside/circle").symlink_to(tmp_path / "copied")
+    (tmp_path / "copied/link").symlink_to(tmp_path / link)
+    before = [digest_of_tree(tmp_path / "copied", follow_links=follow) for follow in (True, False)]
+
+    (tmp_path / "outside/file").write_text("newer")
+
+    assert digest_of_tree(tmp_path / "copied") != before[0]
+    assert digest_of_tree(tmp_path / "copied", follow_links=False) == before[1]

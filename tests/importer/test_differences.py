@@ -29,6 +29,7 @@ import pytest
         ("python t.py ${SCRATCH:-/tmp}", "todo", "taken to be unset"),
         ("python t.py a & python t.py b & wait", "todo", "now runs before it"),
         ('eval "$(pixi shell-hook)"; python t.py', "todo", "What pixi sets up"),
+        ('eval "$CONDA_ACTIVATION_CMD"; python t.py', "todo", "What $CONDA_ACTIVATION_CMD sets up"),
         ("last=$(ls -t); python t.py ${last:+--resume $last}", "required", "else nothing"),
         ("unset SLURM_NTASKS; python t.py", "todo", "the program will see it"),
         ("export SLURM_JOB_NAME=bash; python t.py", "todo", "Lightning"),

@@ -175,3 +175,17 @@ def test_ibrun_starts_the_tasks_of_the_job(imported):
     result = imported("#SBATCH -N 4 -n 4\nibrun python t.py")
     assert (result.recipe().resources.nodes, result.commands()) == (4, [["python", "t.py"]])
     assert "ibrun became srun" in result.notes("required")[2]
+
+
+@pytest.mark.parametrize(
+    ("word", "arguments"),
+    [
+        ("part-?.bin", ["part-1.bin", "part-2.bin"]),
+        ("./part-[2-9].bin", ["./part-2.bin"]),
+        *((word, [word.strip("'")]) for word in ("'part-?.bin'", "https://a.org/b?c.d", "layers=[1-2].x", "why?")),
+    ],
+)
+def test_every_wildcard_finds_the_files_that_it_would_in_bash(imported, tmp_path, word, arguments):
+    for name in ("part-1.bin", "part-2.bin"):
+        (tmp_path / name).touch()
+    assert imported(f"python t.py {word}").commands() == [["python", "t.py", *arguments]]

@@ -7,7 +7,7 @@ from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image, Layer, Torch
 from runpack.bundle.manifest import Manifest, parse_saved
-from runpack.plan import render, shape
+from runpack.plan import params, shape
 from runpack.plan.container import Singularity
 from runpack.plan.job import Point, Request, make_plan
 from runpack.recipe import draft
@@ -16,7 +16,7 @@ from runpack.recipe.resolve import resolve
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding
-from runpack.workflows.run import make_flags
+from runpack.workflows.flags import make_flags
 
 BLOB = Blob(sha256="ab" * 32, size=1)
 CPU_TORCH = Torch(version="2.4.0+cpu")
@@ -70,5 +70,5 @@ def plan(recipe, torch=CPU_TORCH, site=None, **flags):
         view=NoFiles(),
     )
     data = Binding(name="qa", kind="input", source="/lustre/qa", mount_points=("/data/qa",), read_only=True)
-    fixed = render.read_overrides(recipe, chosen.params)
+    fixed = params.read_overrides(recipe, chosen.params)
     return make_plan(request, Point("1234abcd", RunFolder(Path("/scratch/runs/1234abcd")), fixed, (data,)))

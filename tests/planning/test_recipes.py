@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+import yaml
 
 from runpack.errors import RunpackError
 from runpack.recipe.words import join_command, split_command
@@ -33,6 +34,10 @@ def arguments(folder, text, **flags):
         f"---\n\n{CLEAN}\n\n# the end\nenv:\n".encode(),
         CLEAN.replace("|", ">").encode(),
         CLEAN.replace(" |", "").encode(),
+        CLEAN.replace(" |", "").replace(" \\", "\\").encode(),
+        CLEAN.replace(" \\", "").encode(),
+        CLEAN.replace("  time:", "  account: ~\n  time:").encode(),
+        (CLEAN + "requeue: 'false'\n").encode(),
         CLEAN.rstrip().encode(),
     ],
 )
@@ -73,6 +78,26 @@ def test_expressions_compute_and_a_list_alone_becomes_several_arguments(tmp_path
     assert arguments(tmp_path, recipe, nodes=4, time="1h") == [
         *("16", "1", "2.50", "--tag=A B }} x", "3540", "${{", "mine", "-v", "1,2.50")
     ]
+
+
+def test_an_if_with_no_else_gives_a_word_or_none(tmp_path):
+    recipe = """
+        command: a.py ${{ '--bf16' if bf16 }} ${{ flag }} --x=${{ 1 if bf16 }} ${{ empty }}
+        params: {bf16: false, flag: "${{ '-v' if bf16 }}", empty: ''}
+        configs: {a.yaml: {flag: '${{ flag }}'}}
+    """
+
+    assert arguments(tmp_path, recipe) == ["--x=", ""]
+    assert arguments(tmp_path, recipe, params={"bf16": "true"}) == ["--bf16", "-v", "--x=1", ""]
+
+
+@pytest.mark.parametrize("written", ["configs: {a.yaml: %s}", "params: {p: %s}\nconfigs: {a.yaml: {p: '${{ p }}'}}"])
+def test_a_yaml_config_reads_as_it_would_from_a_file_of_its_own(tmp_path, written):
+    config = "{a: ~, b: NULL, c: '~', d: .inf, e: -.inf, f: {0: cat, '1': dog, 2.5: x, on: y, null: z}}"
+
+    made = yaml.safe_load(plan(load(tmp_path, "command: a.py\n" + written % config)).rendered.configs["a.yaml"])
+
+    assert made.get("p", made) == yaml.safe_load(config)
 
 
 def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay(tmp_path):
@@ -128,6 +153,12 @@ def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay
         ("command: a.py ${{ time_limit_seconds }}", ["Pass --time"]),
         ("command: torchrun a.py\nenv: {A: 'x${{ local_rank }}'}", ["once for each node", "$LOCAL_RANK"]),
         ("command: a.py\nconfigs: {a.json: {r: 'x${{ rank }}'}}", ["a config", "$RANK"]),
+        ("command: |\n  python a.py\n  python b.py", [":1: command", "second command", "steps"]),
+        ("command: |\n  a.py --x 1\n  b.py", ["second command"]),
+        ("params: {m: a}\nsteps:\n- name: a\n  command: a.py\n  when: ${{ m }} == b", ["would always hold"]),
+        ("command: a.py\nconfigs: {a.json: {resume: ~}}", ["ambiguous", "null"]),
+        ("command: a.py\nworkdir: $(pwd)/x", [":2: workdir", "cannot expand $(pwd)/x"]),
+        ("command: a.py\nworkdir: ${{ output }}/x", [":2: workdir", "no command or template"]),
         ("command: a.py ${{ 1 / 0 }}", ["zero"]),
         ("command: a.py ${{ 'x' | int }}", ["'x'"]),
         ("command: a.py ${{ output.__class__ }}", ["unsafe"]),

@@ -6,6 +6,7 @@ import pytest
 from runpack.errors import RunpackError
 from runpack.recipe.frozen import Recipe
 from runpack.runs import metrics
+from runpack.runs.catalog import Run
 from runpack.runs.compared import Selection
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
@@ -93,7 +94,7 @@ def test_curves_come_from_one_rank_and_skip_redrawn_progress_bars(tmp_path):
     folder = logs(tmp_path, "starting\n", first, "loss=7\n")
     folder.output.mkdir()
     (folder.output / "metrics.json").write_text('{"eval": {"f1": [0.5, 0.75]}, "name": "x"}')
-    curves = metrics.read_curves(folder, recipe())
+    curves = metrics.read_curves(Run(folder, Record.model_construct()), recipe())
     assert str(curves) == str({"eval.f1": [0.5, 0.75], "loss": [3.0, 2.0, 0.1, nan]})
     assert json.dumps(metrics.last_values(curves), allow_nan=False) == '{"eval.f1": 0.75, "loss": "nan"}'
     assert str(metrics.SavedCurves.model_validate_json(metrics.SavedCurves(curves=curves).to_json()).curves) == str(
@@ -104,4 +105,4 @@ def test_curves_come_from_one_rank_and_skip_redrawn_progress_bars(tmp_path):
 def test_a_pattern_that_would_never_end_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(metrics, "_SECONDS_A_LINE", 0.1)
     with pytest.raises(RunpackError, match="takes too long"):
-        metrics.read_curves(logs(tmp_path, "a" * 80 + "\n"), recipe(metrics={"loss": "(?:a+)+(b)"}))
+        metrics.from_logs(logs(tmp_path, "a" * 80 + "\n"), recipe(metrics={"loss": "(?:a+)+(b)"}))

@@ -212,3 +212,88 @@ def _time(path):
 def _touched(path):
     path.touch()
     return _time(path)
+
+
+def test_a_point_keeps_its_other_axes_when_one_is_set(lab):
+    recipe = "command: python job.py ${{ model }} ${{ rate }}\nsweep: {model: [a, b], rate: [1, 2]}"
+    lab.build({"job.py": "import sys; open('seen', 'w').write(' '.join(sys.argv[1:]))", "runpack.yaml": recipe})
+    sweep = lab.run()["id"]
+
+    for point, change, seen in ((1, "rate=3", "a 3"), (3, "rate=3", "b 3"), (1, "model=c", "c 2")):
+        result = lab.ask("reproduce", f"{sweep}.{point}", "--set", change, code=1)
+        assert Path(result["folder"], "work/project/seen").read_text() == seen
+    assert "takes one value" in lab.refusal("reproduce", f"{sweep}.0", "--set", "rate=[3, 4]")
+    assert "is a sweep" in lab.refusal("diff", sweep, sweep)
+
+
+def test_the_originals_path_flag_beats_the_site_again(lab):
+    lab.build_training()
+    lab.user.write("by-site/a.txt", "1")
+    lab.user.write("by-flag/a.txt", "2")
+    site = lab.user.write("site.yaml", "paths: {data: by-site}")
+    original = lab.run("--site", site, "--path", "data=by-flag")
+
+    result = lab.ask("reproduce", original["id"])
+
+    assert (result["verdict"], result["drift"]) == ("identical", [])
+
+
+def test_results_that_could_not_be_taken_at_first_are_taken_later(slurm_lab):
+    lab = slurm_lab
+    lab.build_training()
+    run = lab.ask("run", lab.bundle)
+    wait_for(lambda: " ended " in Path(run["folder"], ".runpack/events").read_text(), 120, "the end of the job")
+    lab.user.run("mv", lab.store, "away")
+    assert lab.ask("status", run["id"])["results_error"]
+    lab.user.run("mv", "away", lab.store)
+
+    assert lab.ask("reproduce", run["id"])["verdict"] == "identical"
+
+
+def test_a_refused_resume_leaves_the_results_as_they_were_and_a_hold_is_not_repeated(slurm_lab):
+    lab = slurm_lab
+    lab.build_training()
+    run = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    lab.user.run("scontrol", "release", run["job_id"])
+    lab.user.runpack("logs", "-f", run["id"])
+    outputs = lab.ask("status", run["id"])["outputs"]
+    lab.user.write(Path(run["folder"], "output/model.bin"), "edited")
+
+    lab.refusal("resume", run["id"], "--force", "--sbatch=--partition=none")
+
+    assert lab.ask("status", run["id"])["outputs"] == outputs
+    assert lab.ask("reproduce", run["id"], timeout=120)["verdict"] == "identical"
+
+
+def test_diff_tells_a_run_that_failed_from_one_that_completed(lab):
+    lab.build(
+        {"job.py": "import os, sys; sys.exit(os.path.exists(sys.argv[1] + '/x'))"},
+        "--mount",
+        "m=.m",
+        "--",
+        "job.py",
+        ".m",
+    )
+    good = lab.run()
+    lab.user.write(lab.project / ".m/x", "")
+    bad = lab.run(code=1)
+
+    assert drift(lab.ask("diff", good["id"], bad["id"], code=1))["ending"].startswith("state: completed -> failed")
+
+
+def test_gc_keeps_the_listing_of_an_input_that_a_sweep_waited_for(slurm_lab):
+    lab = slurm_lab
+    lab.build_training()
+    first = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    lab.user.write(lab.project / "sweep.yaml", "command: ls ${{ data }}\ninputs: {data: ../data}\nsweep: {a: [1]}")
+    lab.rebuild("sweep.yaml")
+    lab.user.run("ln", "-s", lab.dir / "runpack-home", "linked")
+    env = {"RUNPACK_HOME": lab.dir / "linked"}
+    sweep = lab.ask("run", lab.bundle, "--after", first["id"], "--path", f"data={first['id']}", env=env)
+    lab.user.run("scontrol", "release", first["job_id"])
+    lab.user.runpack("logs", "-f", f"{sweep['id']}.0")
+    assert lab.ask("status", f"{sweep['id']}.0")["inputs"]["data"]["fingerprint"]["files"] == 4
+
+    lab.user.runpack("gc", "--yes")
+
+    lab.user.runpack("export", f"{sweep['id']}.0", "-o", "point.tar")

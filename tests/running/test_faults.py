@@ -91,6 +91,20 @@ def test_a_run_killed_while_unpacking_or_submitting_queues_its_job_exactly_once(
     assert recovered == {0, 2}  # sometimes the first had not queued it, and sometimes it had
 
 
+def test_a_job_whose_submission_timed_out_keeps_its_folder_and_is_found(slurm_lab):
+    lab, user = slurm_lab, slurm_lab.user
+    lab.project().build("--", "probe.py")
+    said = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
+    slow = user.write("slow/sbatch", f'#!/bin/sh\n/usr/bin/sbatch "$@" >/dev/null\necho "{said}" >&2\nexit 1', 0o755)
+    folder = user.dir / "unanswered"
+
+    refusal = lab.refusal("--run-dir", folder, env={"PATH": f"{slow.parent}:{user.env['PATH']}"})
+
+    assert "may have queued" in refusal
+    user.runpack("logs", "--follow", folder)
+    assert Run(user, folder).status()["state"] == "completed"
+
+
 def test_a_full_disk_gets_a_clear_error_and_loses_nothing(slurm_lab, cluster):
     lab, user = slurm_lab, slurm_lab.user
     disk = account.make_folder(user.dir / "small-disk")

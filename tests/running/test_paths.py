@@ -215,3 +215,33 @@ def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
     log = lab.run().log
 
     assert "removed with files such as model.pt" in log and "left sleep running" in log
+
+
+def test_what_is_named_behind_a_linked_output_folder_is_read(lab):
+    user = lab.user
+    for name in ("best.pt", "last.pt", "corpus.bin"):
+        user.write(f"scratch/{name}", f"{name} ")
+    read = "import sys; a, b, c = sys.argv[1:]; print(*(open(name).read() for name in (a, b, c + '.bin')), sep='')"
+    lab.project(main=read)
+    for link, target in {"checkpoints": "", "outputs": "", "last.ckpt": "last.pt"}.items():
+        user.run("ln", "-s", user.dir / "scratch" / target, lab.root / link)
+    lab.build("--", "main.py", "checkpoints/best.pt", "last.ckpt", "outputs/corpus")
+
+    assert "best.pt last.pt corpus.bin" in lab.run().log
+
+
+def test_a_run_folder_that_was_moved_has_its_own_outputs_with_it(lab):
+    user = lab.user
+    lab.project("command: main.py ${{ text }} ${{ exp }}/all\nparams: {text: a}\noutputs: {exp: ../exp}", main=COPY)
+    for name in "abc":
+        user.write(lab.root / name, name)
+    lab.build()
+    user.runpack("run", lab.bundle, "--run-dir", "mine")
+    user.run("mv", "mine", "mine.v1")
+    user.runpack("run", lab.bundle, "--run-dir", "mine", "--set", "text=b")
+
+    continued = lab.run("--from", "mine.v1", "--set", "text=c")
+    apart = lab.run("--from", "mine.v1", "--path", "exp=new")
+
+    assert (continued.folder / "output/exp/all").read_text() == "ac"
+    assert f"--from copies nothing into {user.dir}/new" in apart.result.stderr

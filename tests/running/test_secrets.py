@@ -56,6 +56,19 @@ def test_a_credential_in_the_code_or_the_recipe_stops_the_build_until_allowed(la
     lab.build("--allow-secrets", "--", "main.py")
 
 
+def test_a_secret_in_the_variables_of_a_step_stops_the_build(lab):
+    lab.project(f"steps:\n- name: a\n  command: probe.py\n  env:\n    COMET_API_KEY: {VALUE}")
+
+    assert "runpack.yaml:5: steps.0.env.COMET_API_KEY" in lab.build(check=False).stderr
+
+
+def test_a_secret_for_a_shell_is_passed_on_and_not_written_down(lab):
+    lab.project().build("--", "probe.py")
+    look = 'test -n "$HF_TOKEN" && ! grep -rqs "$HF_TOKEN" /runpack'
+
+    lab.user.runpack("shell", lab.bundle, "--env", f"HF_TOKEN={VALUE}", "--", "sh", "-c", look)
+
+
 def test_build_names_the_shells_variables_that_look_as_if_they_matter(lab):
     shell = {"NCCL_DEBUG": "INFO", "WANDB_MODE": "offline", "WANDB_API_KEY": VALUE, "EDITOR": "vi"}
 

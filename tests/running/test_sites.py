@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 from tests.running.support import header
 
 
@@ -59,6 +61,28 @@ def test_a_failing_setup_line_fails_the_job(lab):
 
     assert (run.result.returncode, run.probes()) == (127, [])
     assert "module: command not found" in run.result.stderr
+
+
+@pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("false", "failed")])
+def test_the_setup_may_use_the_names_of_the_scripts_own_variables(lab, last_line, state):
+    kept = lab.user.write("mine/file", "kept")
+    lab.project("command: probe.py").build()
+    names = " ".join(f"{name}={kept.parent}" for name in ("tmp", "run", "store", "nodes", "job", "attempt"))
+    setup = [names, "export ON_THE_NODE=$tmp/local", f"'{last_line}'"]
+
+    run = lab.run("--site", lab.site(f"setup: [{', '.join(setup)}]\ntmp: $ON_THE_NODE"), check=False)
+
+    assert run.status()["state"] == state
+    assert sorted(path.name for path in kept.parent.rglob("*")) == ["file", "local"][: 1 + (state == "completed")]
+
+
+def test_a_path_below_the_source_of_a_renamed_bind_is_mounted(lab):
+    rows = lab.user.write("lustre/rows", "the rows")
+    lab.project("command: [cat, '${{ data }}']\nparams: {data: none}").build()
+
+    run = lab.run("--site", lab.site(f"binds: {rows.parent}:/opt/p"), "--set", f"data={rows}")
+
+    assert "the rows" in run.log
 
 
 def test_flags_beat_the_recipe_which_beats_the_site(lab):

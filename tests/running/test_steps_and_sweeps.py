@@ -177,3 +177,22 @@ def test_glob_is_sorted_kept_in_the_record_and_an_error_without_a_match(lab):
     assert run.probes()[0]["argv"] == [*shards, "conf/x.txt"]
     assert run.status()["globs"][f"{user.dir}/shards/*/*.bin"] == shards
     assert "nothing matches" in lab.refusal("--path", "data=moved", "--set", "pattern=/*.arrow")
+
+
+def test_a_glob_that_ends_in_a_slash_finds_only_folders(lab):
+    for name in ("a/1.bin", "notes.txt"):
+        lab.user.write(f"shards/{name}", "")
+    lab.project(
+        "command: probe.py ${{ glob(data ~ '/*/') | map('basename') }} ${{ glob('conf/*/') }}\n"
+        "inputs: {data: ../shards}",
+        **{"conf/x.txt": "", "conf/model/y.txt": ""},
+    ).build()
+
+    assert lab.run().probes()[0]["argv"] == ["a", "conf/model/"]
+
+
+def test_following_the_first_step_prints_it_once(slurm_lab):
+    slurm_lab.project("steps: [{name: a, command: sh -c 'echo first; sleep 3'}, {name: b, command: sleep 1}]").build()
+    run = slurm_lab.submit()
+
+    assert slurm_lab.user.runpack("logs", "-f", "--step", "a", run.folder).stdout.split().count("first") == 1

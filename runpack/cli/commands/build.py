@@ -56,8 +56,9 @@ def command(
     )
     assert bundle.file
     size = bundle.file.stat().st_size
-    stored = sum(blob.size for blob in bundle.manifest.members.values())
-    reporter.note(f"store: {bundle.store.root} ({human_size(stored)} for this bundle, shared with others)")
+    reporter.note(
+        f"store: {bundle.store.root} ({human_size(bundle.manifest.size)} for this bundle, shared with others)"
+    )
     if as_json:
         terminal.show_json({"id": bundle.id, "file": str(bundle.file), "size": size, "thin": thin})
     else:

@@ -22,10 +22,12 @@ def command(
 
     home = Home.find(site)
     first, second = experiment.find(old, home), experiment.find(new, home)
-    comparison = (
-        compare(first.outcome, second.outcome, first.bundle.recipe) if first.outcome and second.outcome else None
-    )
-    found = [*differences.drift(first, second), *(differences.of_results(comparison) if comparison else ())]
+    found, comparison = differences.drift(first, second), None
+    if first.outcome and second.outcome:
+        first.refuse_sweep()
+        second.refuse_sweep()
+        comparison = compare(first.outcome, second.outcome, first.bundle.recipe)
+        found += differences.of_results(comparison, first.outcome.record, second.outcome.record)
     if as_json:
         listed = [difference.model_dump() for difference in found]
         terminal.show_json({"same": not found, "verdict": comparison and comparison.verdict, "differences": listed})

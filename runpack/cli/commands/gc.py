@@ -18,14 +18,15 @@ def command(
 ) -> None:
     """Show what no stored bundle and no run needs, and free it."""
     from runpack.home import Home
-    from runpack.workflows import cleanup
+    from runpack.workflows.disk import size_of
+    from runpack.workflows.garbage import collect_garbage, find_garbage
 
     home, reporter = Home.find(site), terminal.Terminal()
-    garbage = cleanup.find_garbage(home)
+    garbage = find_garbage(home)
     size, paths = garbage.size, [*garbage.unneeded, *garbage.leftovers]
     show = reporter.note if as_json else terminal.show
     for path in paths[:_LISTED]:
-        show(f"{human_size(cleanup.size_of(path)):>8}  {path.relative_to(home.store.root)}")
+        show(f"{human_size(size_of(path)):>8}  {path.relative_to(home.store.root)}")
     show(f"{human_size(size)} in {counted(len(paths), 'item')} can be freed in {home.store.root}.")
     if idle := [found[:12] for found in garbage.idle_bundles]:
         more = f" and {len(idle) - _LISTED:,} more" if len(idle) > _LISTED else ""
@@ -33,7 +34,7 @@ def command(
     freed, obstacle = 0, garbage.obstacle
     if paths and not dry_run:
         if yes or questions.agrees("Free it?"):
-            freed, obstacle = cleanup.collect_garbage(home, garbage)
+            freed, obstacle = collect_garbage(home, garbage)
             show(f"Freed {human_size(freed)}.")
         else:
             reporter.note("Nothing was removed. To free it without a question, add --yes.")

@@ -22,8 +22,8 @@ def command(
     from runpack.home import Home
     from runpack.runs import catalog
     from runpack.workflows import follow
+    from runpack.workflows.flags import make_flags
     from runpack.workflows.resume import resume
-    from runpack.workflows.run import make_flags
 
     found = catalog.find(run, Home.find(site).runs)
     tail = follow.new_output(found)

@@ -19,23 +19,23 @@ def command(
 ) -> None:
     """Delete a run with its outputs, or have the store forget a bundle. `gc` then frees the space."""
     from runpack.home import Home
-    from runpack.workflows import cleanup
+    from runpack.workflows import disk, removal
 
     def described(target: Run | str) -> str:
         if isinstance(target, str):
             return f"Forget bundle {target[:12]}? A thin file of it will no longer run."
-        size = human_size(cleanup.size_of(target.folder.path))
+        size = human_size(disk.size_of(target.folder.path))
         return f"Delete run {target.record.id} and all of {target.folder.path} ({size})?"
 
     home = Home.find(site)
-    targets = {repr(target): target for target in (cleanup.removable(text, home) for text in references)}.values()
+    targets = {repr(target): target for target in (removal.removable(text, home) for text in references)}.values()
     if not (yes or questions.agrees("\n".join(map(described, targets)))):
         raise RunpackError("nothing was removed", "To remove without a question, add --yes.")
     for target in targets:
         if not isinstance(target, str):
-            cleanup.remove_run(target, home)
+            removal.remove_run(target, home)
             terminal.show(f"Deleted run {target.record.id}.")
-        elif users := cleanup.forget(target, home):
+        elif users := removal.forget(target, home):
             terminal.show(f"Forgot bundle {target[:12]}. It stays until these runs are removed: {' '.join(users)}")
         else:
             terminal.show(f"Forgot bundle {target[:12]}. `runpack gc` frees what only it needed.")

@@ -17,7 +17,7 @@ def command(
     """Open a bundle's frozen environment here: runpack shell BUNDLE [-- COMMAND...]"""
     from runpack.bundle.bundle import open_bundle
     from runpack.home import Home
-    from runpack.workflows.run import make_flags
+    from runpack.workflows.flags import make_flags
     from runpack.workflows.shell import shell
 
     flags = make_flags(

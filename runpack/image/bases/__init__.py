@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from runpack.capture.credentials import without_credentials
 from runpack.errors import RunpackError
 from runpack.image.bases import definition, dockerfile, files, registry
 from runpack.image.source import Base, Request
-from runpack.image.urls import without_credentials
 
 _Maker = Callable[[Request], Base]
 _KINDS: tuple[tuple[str, _Maker], ...] = (

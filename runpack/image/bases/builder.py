@@ -18,7 +18,6 @@ from runpack.image.source import Request
 
 _TEMPORARY = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
 _OUT_OF_ROOM = re.compile("no space left|quota exceeded", re.IGNORECASE)
-_REPLAYED_LINES = 15
 _QUICK_PACKING = ("--mksquashfs-args", "-comp zstd -Xcompression-level 3")  # five times quicker than gzip
 
 
@@ -101,9 +100,4 @@ def _run_logged(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str], h
         child.wait()
         raise
     if child.returncode:
-        raise failure("the image could not be built", output.splitlines(), hint)
-
-
-def failure(what: str, output: Sequence[str], hint: str) -> ToolError:
-    lines = [line for line in output if line.strip() and not line.startswith("INFO:")][-_REPLAYED_LINES:]
-    return ToolError(f"{what}:" + "".join(f"\n  | {line}" for line in lines), hint, output="\n".join(output))
+        raise process.failure("the image could not be built", output.splitlines(), hint)

@@ -76,7 +76,9 @@ def _state_of_parent(header: Mapping[str, str], context: Path) -> str | None:
     if kind == "docker-daemon":
         return dockerfile.id_in_engine(parent)
     if kind in _FROM_DISK:
-        return digest_of_tree(context / (parent if kind == "localimage" else parent.partition(":")[0]))
+        return digest_of_tree(
+            context / (parent if kind == "localimage" else parent.partition(":")[0]), follow_links=False
+        )
     return None
 
 

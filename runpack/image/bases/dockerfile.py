@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from runpack import engine
+from runpack import engine, process
 from runpack.bundle.blob import Blob
 from runpack.errors import RunpackError, suggest
 from runpack.image.bases import builder, without_engine
@@ -56,7 +56,7 @@ def _build_in_engine(request: Request, api: APIClient, file: Path, text: str, co
         for event in api.build(**source, **options, rm=True, forcerm=True, decode=True):
             output += _COLOUR.sub("", event.get("stream") or event.get("error", ""))
             if "error" in event:
-                raise builder.failure(f"Docker could not build {file}", output.splitlines(), _hint(output))
+                raise process.failure(f"Docker could not build {file}", output.splitlines(), _hint(output))
             image_id = event.get("aux", {}).get("ID", image_id)
     if not image_id:
         raise RunpackError(f"Docker built no image from {file}", "Check that it has a FROM line.")

@@ -88,11 +88,11 @@ def enroot(request: Request) -> Base:
 
 
 def _once_while_unchanged(request: Request, path: Path, make: Callable[[], Blob]) -> Blob:
-    before = digest_of_tree(path)
+    before = digest_of_tree(path, follow_links=False)
 
     def make_and_check() -> Blob:
         blob = make()
-        if digest_of_tree(path) != before:
+        if digest_of_tree(path, follow_links=False) != before:
             raise RunpackError(f"{path} changed while it was being frozen", "Build again when it is complete.")
         return blob
 

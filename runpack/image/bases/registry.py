@@ -15,10 +15,10 @@ from email.message import Message
 from http.client import HTTPException
 from pathlib import Path
 
+from runpack.capture.credentials import without_credentials
 from runpack.errors import RunpackError
 from runpack.image.bases import builder
 from runpack.image.source import Base, Request
-from runpack.image.urls import without_credentials
 
 _HUB, _HUB_API = "docker.io", "index.docker.io"  # where a name with no host is
 _REFERENCE = re.compile(

@@ -7,13 +7,11 @@ import os
 from pathlib import Path
 
 from runpack import process
-from runpack.capture.secrets import looks_secret
 from runpack.errors import RunpackError
+from runpack.image import variables
 from runpack.image.host import system
 from runpack.image.source import SCRIPTS
-from runpack.image.urls import without_credentials
 
-SET_BY_BASH = {"_", "HOME", "OLDPWD", "PWD", "SHLVL"}
 _TIMEOUT = 120
 
 
@@ -29,13 +27,8 @@ def conda_variables(prefix: Path) -> dict[str, str]:
         hint = f"A script in {scripts[0].parent} fails in a new shell. Fix it, and build again."
         env["HOME"] = str(Path.home())
         answer = process.run(argv, cwd=prefix, env=env, timeout=_TIMEOUT, hint=hint)
-        env = dict(line.split("=", 1) for line in answer.text.split("\0") if "=" in line)
-    return {name: env[name] for name in sorted(env) if name not in SET_BY_BASH and name.isidentifier()}
-
-
-def is_secret(name: str, value: str) -> bool:
-    """A script may read a token from a file, where no scan of the script would find it."""
-    return looks_secret(name) or without_credentials(value) != value
+        env = variables.parse(answer.text)
+    return variables.of_a_script(env)
 
 
 def _read_json(file: Path, key: str | None = None) -> dict[str, str]:

@@ -6,8 +6,9 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from runpack import process
 from runpack.bundle.image import Image
+from runpack.capture.credentials import without_credentials
+from runpack.capture.git import git_at, git_is_installed
 from runpack.errors import RunpackError
 from runpack.files import is_within
 from runpack.image import inventory
@@ -21,7 +22,7 @@ from runpack.image.host.tree import Tree
 from runpack.image.inventory import Inventory
 from runpack.image.source import Request
 from runpack.image.survey import Survey
-from runpack.image.urls import without_credentials
+from runpack.image.variables import is_secret, secret_warning
 from runpack.model import Model
 
 _NAME_WITHOUT_COLON = "/.runpack/environment"
@@ -96,12 +97,8 @@ def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], list[str]]:
     if active.is_venv:
         return {"VIRTUAL_ENV": str(active.prefix)}, []
     variables = activation.conda_variables(active.prefix) if active.is_conda else {}
-    secrets = [name for name, value in variables.items() if activation.is_secret(name, value)]
-    warnings = [
-        f"the conda environment sets {name}, which looks secret and is not frozen. "
-        f"If the job needs it, add it to the recipe: secrets: [{name}]"
-        for name in secrets
-    ]
+    secrets = [name for name, value in variables.items() if is_secret(name, value)]
+    warnings = [secret_warning("the conda environment", name) for name in secrets]
     return {name: value for name, value in variables.items() if name not in secrets}, warnings
 
 
@@ -149,13 +146,11 @@ def _user_site_warnings(survey: Survey, active: ActiveEnvironment, facts: Invent
 def _clone_origins(survey: Survey, active: ActiveEnvironment) -> dict[Path, str]:
     """The origins of what `pip install -e git+URL` cloned into the environment."""
     origins = {}
-    for project in active.source_dirs:
+    for project in active.source_dirs if git_is_installed() else ():
         if is_within(project.resolve(), active.prefix.resolve()) and survey.names(f"{project}/.git"):
             survey.stamp(f"{project}/.git/logs/HEAD")  # it grows with every commit and checkout
-            url, commit = (
-                process.run(["git", "-C", project, *question], check=False).text.strip()
-                for question in (["config", "remote.origin.url"], ["rev-parse", "--verify", "-q", "HEAD"])
-            )
+            git = git_at(project)
+            url, commit = git.ask("config", "remote.origin.url"), git.ask("rev-parse", "--verify", "-q", "HEAD")
             if url and commit:
                 if "://" not in url:
                     url = f"file://{url}" if url.startswith("/") else f"ssh://{url.replace(':', '/', 1)}"

@@ -20,7 +20,7 @@ _AT_ONCE = 3  # enough to keep the cores busy while one part is read or hashed
 
 class Packer:
     def __init__(self, request: Request, bytecode: Bytecode, salt: str) -> None:
-        """`salt` names all else that a blob depends on."""
+        """`salt` tells apart blobs of the same files that would not serve for one another."""
         self._request = request
         self._bytecode = bytecode
         self._salt = salt

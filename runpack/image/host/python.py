@@ -9,13 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runpack.capture.aliases import names_of
+from runpack.capture.credentials import without_credentials
 from runpack.files import is_within
 from runpack.image.entries import Folder, Generated, HostFile
 from runpack.image.environment import ActiveEnvironment, is_system_prefix, venv_settings
 from runpack.image.host import system
 from runpack.image.host.tree import Tree
 from runpack.image.inventory import Inventory
-from runpack.image.urls import without_credentials
 
 # conda's base environment holds all the others, and its downloads.
 _NOT_OF_THE_ENVIRONMENT = ("envs", "pkgs", "conda-bld")

@@ -32,7 +32,10 @@ def freeze(request: Request) -> FrozenImage:
             f"{active.prefix} is both the environment and the code",
             "Give the environment a folder of its own: python3 -m venv .venv",
         )
-    extensions = sorted({path for root in request.code_roots for path in _extensions(os.path.realpath(root))})
+    # An editable project is named apart, since a search of the code around it does not go that deep.
+    extensions = sorted(
+        {path for root in (*request.code_roots, *active.source_dirs) for path in _extensions(os.path.realpath(root))}
+    )
     key = _key(request, active, extensions)
     composed = _recall(request, key)
     if not composed:

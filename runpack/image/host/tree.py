@@ -6,10 +6,12 @@ import os
 import re
 import stat
 from collections.abc import Callable, Sequence
+from pathlib import Path
 
 from runpack.files import is_within
 from runpack.image.entries import Entries, Entry, Folder, HostFile, Link
 from runpack.image.survey import Survey
+from runpack.recipe.hostpath import holds_home
 
 # It must match the kernel of the node that runs the job, so `--nv` brings it from there.
 GPU_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so(\.[\d.]+)?")
@@ -111,7 +113,7 @@ class _FolderCopy:
             self._entries[path] = Link(real)
         elif GPU_DRIVER.fullmatch(os.path.basename(real)):
             self._entries[path] = Link(text)
-        elif any(is_within(held, real) for held in (*followed, os.path.realpath(os.path.expanduser("~")))):
+        elif holds_home(Path(real)) or any(is_within(held, real) for held in followed):
             self._entries[path] = Link(real)  # to follow it would never end, or would take the home folder
         else:
             self._copy_one(real, path, followed)

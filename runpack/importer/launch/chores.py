@@ -7,7 +7,7 @@ import re
 import shlex
 
 from runpack.importer import counts
-from runpack.importer.launch import probes
+from runpack.importer.launch import environments, probes
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell.builtins import whole_path
 from runpack.importer.shell.machine import Shell
@@ -31,9 +31,6 @@ _ENVIRONMENT = frozenset(
     "activate conda deactivate mamba micromamba pip pip3 pipenv poetry pyenv spack uv venv virtualenv workon".split()
 )
 _IN_PLACE = re.compile(r"-[Enr]*i|--in-place")
-ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
-_HOLDS_PYTHON = re.compile(r"((conda|mamba|miniforge|mambaforge|venv)\d*|envs/[^/]+)/(conda)?bin/?$")
-_ACTIVATE = "Activate this environment before `runpack build`, which freezes it: "
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
 _PER_NODE = "Import the command of one node: runpack starts it on each. `launcher: node` fits any wrapper script."
 _DRIVERS = {
@@ -64,11 +61,11 @@ def handle(shell: Shell, call: Call, header: Options, in_container: bool) -> Sta
         raise refuse_driving(program, line)
     elif program in ("module", "ml") or words[:2] == ["spack", "load"]:
         _module(shell, words, line)
-    elif program in ("source", ".") and len(words) > 1 and not ACTIVATION.fullmatch(words[1]):
+    elif program in ("source", ".") and len(words) > 1 and not environments.ACTIVATION.fullmatch(words[1]):
         name = shell.symbols.shown(words[1])
         shell.note(line, "todo", f"{name} is sourced, and was not read. Put what it exports in env, or in the site.")
     elif program in _ENVIRONMENT or program in ("source", "."):
-        _environment(shell, words, line, in_container)
+        environments.handle(shell, words, line, in_container)
     elif program in _LOGINS and "login" in words:
         shell.state.variables[_LOGINS[program]] = shell.symbols.mark(Symbol("secret", _LOGINS[program], line=line))
         shell.state.exported[_LOGINS[program]] = line
@@ -110,65 +107,3 @@ def _module(shell: Shell, words: list[str], line: int) -> None:
     elif words[1:2] not in (["list"], ["avail"]):
         shell.trace.setup[shlex.join(words)] = None
         shell.note(line, "taken", "modules, into the site file")
-
-
-def _environment(shell: Shell, words: list[str], line: int, in_container: bool) -> None:
-    is_sourced = words[0] in ("source", ".")
-    if {"freeze", "list", "info", "show", "deactivate", "init", "check", "config", "version", "--version"} & set(words):
-        shell.note(line, "dropped", posixpath.basename(words[0]))
-    elif is_sourced and words[-1].endswith(".sh"):
-        shell.note(line, "dropped", "conda's shell set-up")
-    elif not is_sourced and not {"activate", "workon", "shell"} & set(map(posixpath.basename, words[:3])):
-        shell.note(line, "todo", "Packages are installed here. Install them before `runpack build`.")
-    elif in_container:
-        _activate_by_variables(shell, words[-1], line)
-    else:
-        note_environment(shell, shell.symbols.shown(words[-1]), line)
-        put_ahead_on_path(shell, line)
-
-
-def _activate_by_variables(shell: Shell, target: str, line: int) -> None:
-    """For an environment that `image.activate` cannot reach, such as one of the host's."""
-    shown, is_venv = shell.symbols.shown(target), target.endswith("bin/activate")
-    if is_venv or ("/" in target and not target.endswith("/activate")):
-        folder = posixpath.normpath(whole_path(shell, target.removesuffix("bin/activate")))
-    else:
-        folder = shell.symbols.unknown(line, f"the folder of the environment {shown}, in the container", "environment")
-    path = shell.element("PATH", "0", line) or ""
-    for name, value in {"VIRTUAL_ENV" if is_venv else "CONDA_PREFIX": folder, "PATH": f"{folder}/bin:{path}"}.items():
-        shell.state.variables[name], shell.state.exported[name] = value, line
-    shell.note(line, "todo", f"{shown} is only put on env.PATH. If it lies on the host, it is mounted and not frozen.")
-
-
-def put_ahead_on_path(shell: Shell, line: int) -> None:
-    """Activation hides what the script has put on PATH so far, whereas a recipe's PATH hides the environment."""
-    if not isinstance(path := shell.state.variables.get("PATH"), str):
-        return
-    kept = [folder for folder in path.split(":") if not _HOLDS_PYTHON.search(shell.symbols.filled(folder))]
-    shell.state.variables["PATH"] = ":".join(kept)
-    if all(shell.symbols.shown(folder) == "$PATH" for folder in kept):
-        del shell.state.variables["PATH"]
-    else:
-        shell.note(
-            line, "todo", "env.PATH now comes before this environment. Check that it hides none of its programs."
-        )
-
-
-def take_environment_from_path(shell: Shell) -> None:
-    """Putting an environment's bin folder on PATH is a way to activate it."""
-    folders = shell.symbols.shown(shell.state.environment().get("PATH", "")).partition("$PATH")[0].split(":")
-    if folder := next(filter(_HOLDS_PYTHON.search, folders), None):
-        line = shell.state.exported["PATH"]
-        note_environment(shell, posixpath.dirname(folder.rstrip("/")), line)
-        put_ahead_on_path(shell, line)
-
-
-def note_environment(shell: Shell, name: str, line: int) -> None:
-    advice = _ACTIVATE + name
-    if not shell.trace.has_started:  # the last one counts
-        shell.trace.notes -= {
-            note for note in shell.trace.notes if note.text.startswith(_ACTIVATE) and note.line < line
-        }
-    elif not any(note.text.startswith(advice) for note in shell.trace.notes):
-        shell.note(line, "required", f"The script changes to the environment {name}, but steps share one.")
-    shell.note(line, "todo", advice)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runpack.importer import counts, header
-from runpack.importer.launch import chores, containers, outputs, project, staging, starters
+from runpack.importer.launch import chores, containers, environments, outputs, project, staging, starters
 from runpack.importer.launch.found import Launch, Placement
 from runpack.importer.launch.variables import Variables
 from runpack.importer.remarks import Refusal
@@ -85,7 +85,7 @@ class Job:
             return status
         if (container := self._placement.container) and (container := containers.activated(shell, container, call)):
             self._placement = replace(self._placement, container=container)
-            chores.put_ahead_on_path(shell, call.line)
+            environments.put_ahead_on_path(shell, call.line)
             return 0
         if re.fullmatch(outputs.HOSTNAMES, shell.symbols.shown(" ".join(call.words))):
             shell.print(self._variables.hostnames(counts.of_job(self._header.options).nodes, call.line) + "\n")
@@ -252,9 +252,9 @@ class Job:
         except ValueError as error:
             raise Refusal(line, symbols.shown(str(error)), "Change that, and import again.") from None
         if (program := _ENVIRONMENT_PROGRAM.fullmatch(symbols.shown(words[0]))) and not self._placement.container:
-            chores.note_environment(shell, program[1], line)
+            environments.note_activation(shell, program[1], line)
         elif not self._placement.container:
-            chores.take_environment_from_path(shell)
+            environments.take_from_path(shell)
         state = shell.state
         copied = len(state.variables) + sum(map(len, words)) + sum(len(f.text) for f in shell.trace.files.values())
         shell.spend(line, 1000 + 5 * copied)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from runpack.importer import texts
-from runpack.importer.launch.chores import ACTIVATION
+from runpack.importer.launch.environments import ACTIVATION
 from runpack.importer.remarks import BadSyntax
 from runpack.importer.shell import parser
 from runpack.importer.shell.builtins import whole_path

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runpack.files import numbered
 from runpack.importer.launch.found import Launch
 from runpack.importer.recipe import resources, shape, steps, sweep, yamltext
 from runpack.importer.recipe.places import Places
@@ -155,7 +156,7 @@ def _work(folded: Sequence[Step], templates: Templates) -> tuple[Keys, dict[str,
     shared = {name: value for name, value in envs[0].items() if all(env.get(name) == value for env in envs)}
     written: list[Keys] = []
     for step in folded:
-        names = itertools.chain([step.name], (f"{step.name}-{number}" for number in itertools.count(2)))
+        names = numbered(step.name, "-")
         keys: Keys = {"name": next(name for name in names if all(name != other["name"] for other in written))}
         if terms := [*filter(None, [step.when]), *templates.condition(step.switches)]:
             keys["when"] = " and ".join(terms)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import keyword
 import posixpath
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from runpack.files import numbered
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.recipe.shape import Shape
 from runpack.importer.remarks import Notes
@@ -36,8 +36,7 @@ class Param:
 def free_name(wish: str, taken: Collection[str]) -> str:
     stem = re.sub(r"\W+", "_", wish.lower(), flags=re.ASCII).strip("_")[:40] or "value"
     stem = f"arg{stem}" if stem[0].isdigit() else f"{stem}_value" if stem in _RESERVED else stem
-    names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
-    return next(name for name in names if name not in taken)
+    return next(name for name in numbered(stem, "_") if name not in taken)
 
 
 def quoted(text: str, bare: bool = False) -> str:
@@ -96,8 +95,7 @@ class Templates:
             return "${{ " + self._expression(mark) + " }}"
         content = self.text(symbol.operands[0])
         stem, suffix = posixpath.splitext(symbol.name)
-        names = itertools.chain([symbol.name], (f"{stem}-{number}{suffix}" for number in itertools.count(2)))
-        name = next(name for name in names if self.configs.setdefault(name, content) == content)
+        name = next(name for name in numbered(stem, "-", suffix) if self.configs.setdefault(name, content) == content)
         self._notes.say(symbol.line, "taken", f"{name}, as a config")
         return "${{ config }}/" + name
 

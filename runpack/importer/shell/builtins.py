@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from runpack.importer.shell.machine import Shell
 
 _LETTERS = {"e": "errexit", "a": "allexport"}
+_SETS_UP = re.compile(r"(?i)(.*_)?(activat(e|ion)|conda|mamba|v?env|modules?)(_.*)?")
 
 
 def run(shell: Shell, name: str, call: Call) -> Status | None:
@@ -225,6 +226,14 @@ def _let(shell: Shell, call: Call) -> Status:
     return 0
 
 
+def _eval(shell: Shell, call: Call) -> Status:
+    text = " ".join(call.words[1:])
+    if (symbol := shell.symbols.lone(text)) and symbol.kind == "inherited" and _SETS_UP.fullmatch(symbol.name):
+        shell.note(call.line, "todo", f"What ${symbol.name} sets up is left out. Do the same before `runpack build`.")
+        return 0
+    return interpret(shell, text, call.line)
+
+
 def _exec(shell: Shell, call: Call) -> Status:
     if len(call.words) == 1:
         return 0
@@ -240,7 +249,7 @@ _BUILTINS: dict[str, Callable[[Shell, Call], Status]] = {
     "false": lambda _shell, _call: 1,
     "[": lambda shell, call: conditions.bracket(shell, call.words[1:-1], call.line) if call.words[-1] == "]" else 2,
     "test": lambda shell, call: conditions.bracket(shell, call.words[1:], call.line),
-    "eval": lambda shell, call: interpret(shell, " ".join(call.words[1:]), call.line),
+    "eval": _eval,
     "exec": _exec,
     "getopts": _getopts,
     "let": _let,

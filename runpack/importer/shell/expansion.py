@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from runpack.importer.shell.machine import Shell
 
 _BRACES = re.compile(r"\{(?:([^{}]*,[^{}]*)|(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?)\}")
+_NARROW_WILDCARD = re.compile(r"\?|\[!?(\d{1,10}|\w-\w)\]")
+_FILE_NAME = re.compile(r"[^:\s]*(/[^:\s/]*|\.\w+)")
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,7 @@ def fields(shell: Shell, word: Word) -> list[str]:
     for variant in _braces(shell, word):
         for pieces in _split(shell, list(_pieces(shell, variant))):
             plain = "".join(piece.text for piece in pieces)
-            # An option such as --skip=* matches no file, so bash leaves it as it is.
-            if any("*" in piece.text and not piece.quoted for piece in pieces) and not re.match(r"-|[^/]*=", plain):
+            if _is_glob(shell, pieces):
                 plain = shell.symbols.formula("list", GLOB, (_as_pattern(pieces),), None, word.line)
             found.append(plain)
     return found
@@ -48,6 +49,15 @@ def text(shell: Shell, word: Word) -> str:
 
 def pattern(shell: Shell, word: Word) -> str:
     return _as_pattern(list(_pieces(shell, word)))
+
+
+def _is_glob(shell: Shell, pieces: list[_Piece]) -> bool:
+    """Whether it is meant to find files. Bash leaves others as they are: --skip=*, a URL's query, .[dev]."""
+    plain = "".join(piece.text for piece in pieces)
+    bare = "".join("x" if piece.quoted else piece.text for piece in pieces)
+    if re.match(r"-|[^/]*=", plain):
+        return False
+    return "*" in bare or bool(_NARROW_WILDCARD.search(bare) and _FILE_NAME.fullmatch(shell.symbols.shown(plain)))
 
 
 def _as_pattern(pieces: list[_Piece]) -> str:
