@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from runpack.capture.kinds import is_credential_file, is_small_config
+from runpack.capture.paths import files_of_prefix
 from runpack.recipe import hostpath
 
 _OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
@@ -32,8 +33,9 @@ def in_words(words: Iterable[str], workdir: Path) -> Iterator[Path]:
             yield from _pieces(value, workdir)
             continue
         yield whole
-        if glob.has_magic(value) and _LIST.search(value):  # `whole` is only what stands before the first [ or *
-            yield from filter(os.path.lexists, _pieces(value, workdir))
+        is_cut = glob.has_magic(value) or _INTERPOLATION.search(value)  # then `whole` is only the start of it
+        if is_cut and _LIST.search(value):
+            yield from (path for path in _pieces(value, workdir) if os.path.lexists(path) or files_of_prefix(path))
 
 
 def in_config(text: str, workdir: Path) -> Iterator[Path]:

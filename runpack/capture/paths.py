@@ -54,6 +54,14 @@ def files_of_prefix(prefix: Path) -> list[Path]:
     return sorted(Path(entry.path) for entry in entries if continues_prefix(entry, prefix.name))
 
 
+def existing_files(path: Path) -> list[Path]:
+    """Itself, or the files of the data set whose prefix it is. Without an index, they may be old logs."""
+    if os.path.exists(path):
+        return [path]
+    files = files_of_prefix(path)
+    return files if any(file.suffix in (".idx", ".index") for file in files) else []
+
+
 def link_targets(folder: str) -> list[str]:
     """Where symlinks in a data folder lead. A mount does not follow them, so they would dangle."""
     targets = set()

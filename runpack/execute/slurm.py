@@ -53,6 +53,7 @@ class Unanswered(RunpackError):
 @dataclass(frozen=True)
 class Job:
     id: str  # `12`, or `12_3` in an array
+    number: str  # as in its $SLURM_JOB_ID, which differs from the id in an array
     state: str
     reason: str
     folder: str
@@ -114,11 +115,11 @@ def _hint_for(refusal: str) -> str:
 
 def jobs() -> dict[str, Job] | None:
     """Every job of this user that the controller remembers, or None if it does not answer."""
-    answer = _ask("squeue", "--noheader", "--array", "--states=all", f"--user={os.getuid()}", "--format=%i|%T|%r|%Z")
+    answer = _ask("squeue", "--noheader", "--array", "--states=all", f"--user={os.getuid()}", "--format=%i|%A|%T|%r|%Z")
     if answer is None:
         return None
-    rows = (line.split("|", 3) for line in answer.splitlines())
-    return {row[0]: Job(*row) for row in rows if len(row) == 4}
+    rows = (line.split("|", 4) for line in answer.splitlines())
+    return {row[0]: Job(*row) for row in rows if len(row) == 5}
 
 
 def accounted_states() -> dict[str, str]:

@@ -32,7 +32,11 @@ def named_by_flags(
     ]
     covered += [bind.target for bind in site.mounts]
     view, names = HostView(bundle, taken), [binding.name for binding in taken]
-    for path in paths.outermost_first(mentions.through_configs(mentions.in_words(words, workdir), workdir)):
+    named = mentions.through_configs(mentions.in_words(words, workdir), workdir)
+    named += [
+        file for path in named if any(is_within(path, at) for at in frozen) for file in paths.existing_files(path)
+    ]
+    for path in paths.outermost_first(named):
         if paths.is_system(path) or str(path) in paths.PRIVATE_FOLDERS:
             continue
         if any(is_within(path, point) for point in frozen):

@@ -38,7 +38,8 @@ begin_job() {
     fi
 }
 
-# The site's lines run in this shell, and may have a `tmp` or `nodes` of their own. Traps can fire among them.
+# The site's lines run in this shell, and may have a `tmp` or `nodes` of their own.
+# A trap that fires among them takes runpack's values as local ones, since those lines go on after it.
 begin_site_setup() {
     local name
     for name in run store executor nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
@@ -46,10 +47,8 @@ begin_site_setup() {
     done
 }
 
-restore_variables() { eval "$runpack_variables"; }
-
 end_site_setup() {
-    restore_variables
+    eval "$runpack_variables"
     runpack_variables=''
     set -e
 }
@@ -240,7 +239,7 @@ watch_job() {
 }
 
 on_time_warning() {
-    restore_variables
+    eval "${runpack_variables:+local $runpack_variables}"
     if [[ -n $requeue_limit ]]; then
         say "the time limit is near: telling the program to save"
         date +%s >"$attempt/warn" && mv "$attempt/warn" "$attempt/signals"
@@ -248,7 +247,7 @@ on_time_warning() {
 }
 
 on_terminate() {
-    restore_variables
+    eval "${runpack_variables:+local $runpack_variables}"
     [[ -z $terminated ]] || return 0
     terminated=$(why_ended)
     record terminated "${terminated:=cancelled}"
@@ -314,7 +313,7 @@ end_job() {
     local code=$1
     trap '' TERM INT HUP USR1 USR2
     set +e
-    restore_variables
+    eval "${runpack_variables:+local $runpack_variables}"
     if ((code == 0)); then
         outcome=completed
     elif [[ -z $outcome ]]; then

@@ -13,7 +13,7 @@ from runpack.files import is_within
 
 _DOLLAR = re.compile(
     r"""\$(?: (?P<named>[A-Za-z_]\w*)
-           | \{(?P<braced>[A-Za-z_]\w*) (?: :- (?P<default>(?:\$\{\w+\}|[^{}])*) )? \}
+           | \{(?P<braced>[A-Za-z_]\w*) (?: :- (?P<default>(?:\$\{[^{}]*\}|[^{}])*) )? \}
            | (?P<unknown>[{(])
            | \$ )""",
     re.ASCII | re.VERBOSE,

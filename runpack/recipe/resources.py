@@ -47,14 +47,6 @@ class Resources(Section):
     constraint: Line | None = None
     sbatch: OneOrMore[Text] = ()
 
-    @model_validator(mode="before")
-    @classmethod
-    def _drop_nulls(cls, data: Any) -> Any:
-        """None of these is a path, so `~` is YAML's null."""
-        if not isinstance(data, dict):
-            return data
-        return {key: value for key, value in data.items() if not (isinstance(value, BareWord) and value in NULLS)}
-
     @field_validator("mem")
     @classmethod
     def _slurm_size(cls, mem: str | None) -> str | None:
@@ -92,6 +84,14 @@ class Resources(Section):
                 raise ValueError(f"{key} is {data[key]}, but the sbatch options say {value}; keep one")
         rest = [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
         return data | lifted | {"sbatch": rest}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, data: Any) -> Any:
+        """None of these is a path, so `~` is YAML's null. As the last of these checks, it runs first."""
+        if not isinstance(data, dict):
+            return data
+        return {key: value for key, value in data.items() if not (isinstance(value, BareWord) and value in NULLS)}
 
     def options(self) -> Options:
         """Those sbatch options that do not depend on the run's shape."""

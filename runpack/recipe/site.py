@@ -63,7 +63,10 @@ class Site(Section):
 
     @property
     def mounts(self) -> list[Bind]:
-        return list(map(Bind.parse, self.binds))
+        try:
+            return list(map(Bind.parse, self.binds))
+        except ValueError:  # of a site that comes from a record
+            raise RunpackError(f'cannot read the binds of site "{self.name}"', "Name its file with --site.") from None
 
 
 def sites_folder() -> Path:

@@ -85,7 +85,7 @@ def as_condition(when: str) -> str:
         return when if when.lower() in SWITCHES else "${{ " + when + " }}"
     if len(expressions_in(when)) > 1 or EXPRESSION.sub("", when):
         raise RunpackError(
-            f"`when: {when}` is a text, and so would always hold",
+            f"`when: {when}` is a text with expressions in it, and not a test",
             "Write one expression, such as: when: mode == 'train' and epochs > 0",
         )
     return when

@@ -33,8 +33,8 @@ def split_command(line: str) -> list[str]:
     masked = " " + EXPRESSION.sub("\0", line).strip().removesuffix(" \\")
     for token in _TOKEN.finditer(masked):
         if token["gap"] or not token.lastgroup:
-            if "\n" in token[0] and "\\" not in token[0]:
-                _refuse_second_command(words, masked[token.end() :].split(maxsplit=1)[0])
+            if token[0].endswith("\n") and "\\" not in token[0]:
+                _refuse_second_command(words, "".join(masked[token.end() :].split(maxsplit=1)[:1]))
             at_start = at_start or bool(token["gap"])
             continue
         text = token[token.lastgroup]
@@ -55,7 +55,7 @@ def split_command(line: str) -> list[str]:
 
 
 def _refuse_second_command(words: Sequence[str], following: str) -> None:
-    """A line break is a space, as long as the next line reads as more arguments."""
+    """A line break is a space, as long as the next line is indented or reads as more arguments."""
     if _PROGRAM.fullmatch(following) or (_SCRIPT.fullmatch(following) and any(map(_SCRIPT.fullmatch, words))):
         raise ValueError(
             f'the line that starts with "{following}" looks like a second command. '

@@ -21,10 +21,12 @@ def cancel(run: Run) -> list[Run]:
     live = [part for part in parts if part.record.state in LIVE_STATES]
     for part in live:
         _stop_tasks(part)
-    queued = [part for part in live if part.record.executor == "slurm" and part.record.job_id]
-    jobs = [part.record.job_id or "" for part in queued]
-    jobs = list(dict.fromkeys(map(slurm.array_of, jobs))) if run.record.points else jobs
-    is_out_of_reach = bool(queued) and observer.is_elsewhere(queued[0])  # here, its id is some other job's
+    queued = [part for part in live if part.record.executor == "slurm"]
+    jobs = [part.record.job_id for part in queued if part.record.job_id]
+    if run.record.points:
+        unnoted = observer.live_jobs_of(run) if len(jobs) < len(queued) else []  # if sbatch gave no answer
+        jobs = list(dict.fromkeys(map(slurm.array_of, [*jobs, *unnoted])))
+    is_out_of_reach = bool(jobs) and observer.is_elsewhere(queued[0])  # here, its id is some other job's
     if jobs and not is_out_of_reach:
         slurm.cancel(jobs)
     for part in live:

@@ -131,9 +131,12 @@ def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> No
             jobs.append(slurm.submit(run.folder.script, options, [str(first)], env))
             for task in tasks:
                 events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{task}")
-    except RunpackError:
-        if jobs:
-            slurm.cancel(jobs)
+    except RunpackError as error:
+        try:
+            if jobs:
+                slurm.cancel(jobs)
+        except RunpackError:
+            raise slurm.Unanswered(f"{error.message}; a part is queued", f"runpack cancel {run.record.id}") from None
         raise
     reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {', '.join(jobs)}.")
 

@@ -15,7 +15,7 @@ from runpack.execute import local, slurm
 from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
-from runpack.runs.record import LIVE_STATES, Record, State, Submitter
+from runpack.runs.record import LIVE_STATES, Record, State
 
 Standing = tuple[State, str | None]  # with its cause
 
@@ -69,14 +69,16 @@ class Observer:
         return slurm.accounted_states()
 
     @functools.cached_property
-    def _here(self) -> Submitter:
-        return slurm.submitter()
+    def _cluster(self) -> str | None:
+        return slurm.cluster_name()
 
     def is_elsewhere(self, run: Run) -> bool:
         """Whether its job is another user's, or on another cluster that shares the file system."""
-        if not (there := run.record.submitter):
+        if not (there := run.record.submitter) or self._is_in(self._job_of(run.record.job_id), run):
             return False
-        return there.uid != os.getuid() or bool(there.cluster and there.cluster != self._here.cluster)
+        if there.uid != os.getuid() or not slurm.is_installed():
+            return True
+        return bool(there.cluster and self._cluster and there.cluster != self._cluster)
 
     def refresh(self, run: Run) -> Run:
         if _is_settled(run):
@@ -86,7 +88,7 @@ class Observer:
         history = events.read(run.folder)
         if run.record.executor == "slurm" and not history.job_id and not run.record.point:
             # runpack was killed between sbatch and noting its answer.
-            history.job_id = next(iter(self._live_jobs_of(run)), None)
+            history.job_id = next(iter(self.live_jobs_of(run)), None)
         state, cause = self._judge(run, history)
         if state not in LIVE_STATES and events.size(run.folder) != history.size:  # it ended as we looked
             return self.refresh(run)
@@ -109,9 +111,9 @@ class Observer:
     def _is_in(self, job: slurm.Job | None, run: Run) -> bool:
         return job is not None and self._real(job.folder) == self._real(str(run.whole_folder.path))
 
-    def _live_jobs_of(self, run: Run) -> list[str]:
-        jobs = (job for job in (self.queue or {}).values() if self._is_in(job, run))
-        return [job.id for job in jobs if _SLURM_STATES.get(job.state, ("unknown",))[0] in LIVE_STATES]
+    def live_jobs_of(self, run: Run) -> list[str]:
+        """By their folder, for a run that does not know its jobs' ids."""
+        return [job.id for job in (self.queue or {}).values() if _is_live(job) and self._is_in(job, run)]
 
     def _judge(self, run: Run, history: History) -> Standing:
         stopped = history.is_cancelled and history.outcome in ("failed", "preempted")  # by `runpack cancel`
@@ -143,12 +145,11 @@ class Observer:
     def _has_lost_allocation(self, run: Run, history: History) -> bool:
         if not history.job_id or self.queue is None or self.is_elsewhere(run):
             return False
-        job = self._job_of(history.job_id)
-        return not job or _SLURM_STATES.get(job.state, ("unknown",))[0] not in LIVE_STATES
+        return not any(job.number == history.job_id and _is_live(job) for job in self.queue.values())
 
     def _by_slurm(self, run: Run, history: History, so_far: Standing) -> Standing | None:
         job = self._job_of(history.job_id)
-        if not history.job_id and run.record.point and self._live_jobs_of(run):
+        if not history.job_id and run.record.point and self.live_jobs_of(run):
             return so_far
         if job and job.state == "COMPLETING" and history.outcome == "requeued":
             return so_far
@@ -170,6 +171,10 @@ def retake_results(run: Run, store: Store) -> Run:
     facts = {"store": str(store.root)}
     found = Run(run.folder, run.record.model_copy(update=facts))
     return _saved(run, facts | results.collect(found, run.record.attempts[-1].number if run.record.attempts else 0))
+
+
+def _is_live(job: slurm.Job) -> bool:
+    return _SLURM_STATES.get(job.state, ("unknown",))[0] in LIVE_STATES
 
 
 def _is_settled(run: Run) -> bool:

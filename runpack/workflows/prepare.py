@@ -178,8 +178,10 @@ def _live_jobs(run: Run) -> list[str]:
         return []
     parts = Observer().refresh_sweep(run)[1] if run.record.points else [run]
     jobs = [part.record.job_id for part in parts if part.record.state in LIVE_STATES]
-    if run.record.executor != "slurm" or not all(jobs):
-        raise RunpackError(f"--after {run.record.id}: that run is not in Slurm's queue", "Wait until it has ended.")
+    if run.record.executor != "slurm" or not all(jobs) or Observer().is_elsewhere(run):
+        raise RunpackError(
+            f"--after {run.record.id}: that run is not among your jobs in this queue", "Wait until it has ended."
+        )
     return list(dict.fromkeys(slurm.array_of(job) if run.record.points else job for job in filter(None, jobs)))
 
 

@@ -70,7 +70,8 @@ class Surveyor:
         outside = [path for path in on_host if not any(is_within(path, point) for point in points)]
         for path in on_host:
             if _is_in_left_out_folder(path, code) and not _holder(survey, path, inside=points):
-                self._mount(survey, path, wanted[path])  # such as checkpoints/best.pt, which the run is to read
+                for file in paths.existing_files(path):  # such as checkpoints/best.pt, which the run is to read
+                    self._mount(survey, file, wanted[path])
         loose = [path for path in outside if self._is_loose_code(path) and not _holder(survey, path)]
         survey.files.update({path: self._frozen_file(path) for path in loose})
         rest = [path for path in outside if path not in survey.files and str(path) not in paths.PRIVATE_FOLDERS]
@@ -167,5 +168,4 @@ def _is_frozen(path: Path, code: FrozenCode) -> bool:
 
 def _is_in_left_out_folder(path: Path, code: FrozenCode) -> bool:
     above = {*Path(os.path.realpath(path)).parents, *map(hostpath.unfollowed, path.parents)}
-    is_below = any(left.path in above for left in code.left_out)
-    return is_below and bool(os.path.exists(path) or paths.files_of_prefix(path))
+    return any(left.path in above for left in code.left_out)

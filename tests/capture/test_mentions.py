@@ -7,7 +7,9 @@ import pytest
 from runpack.capture import mentions, paths
 
 
-@pytest.mark.parametrize("form", ["data.dirs=[{a},{b}]", '--dirs=["{a}", "{b}"]', "{a}/*.tar,{b}/*.tar", "{a}:{b}"])
+@pytest.mark.parametrize(
+    "form", ["data.dirs=[{a},{b}]", '--dirs=["{a}", "{b}"]', "{a}/*.tar,{b}/*.tar", "{a}/%d.tar,{b}/%d.tar", "{a}:{b}"]
+)
 def test_each_path_of_a_list_is_found(tmp_path, form):
     folders = {name: tmp_path / name for name in "ab"}
     for folder in folders.values():
@@ -15,6 +17,12 @@ def test_each_path_of_a_list_is_found(tmp_path, form):
 
     assert set(mentions.in_words([form.format(**folders)], tmp_path / "a/..")) >= set(folders.values())
     assert set(mentions.in_config("dirs: [{a}, {b}]".format(**folders), tmp_path)) >= set(folders.values())
+
+
+def test_a_prefix_in_a_list_is_found(tmp_path):
+    (tmp_path / "corpus.bin").touch()
+
+    assert tmp_path / "corpus" in set(mentions.in_config(f"data_prefix: [1.0, {tmp_path}/corpus]", tmp_path))
 
 
 def test_a_config_of_one_long_line_is_read_to_its_end(tmp_path):

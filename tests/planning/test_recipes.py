@@ -37,6 +37,7 @@ def arguments(folder, text, **flags):
         CLEAN.replace(" |", "").replace(" \\", "\\").encode(),
         CLEAN.replace(" \\", "").encode(),
         CLEAN.replace("  time:", "  account: ~\n  time:").encode(),
+        CLEAN.replace("  time: ", "  time: ~\n  sbatch: --time=").encode(),
         (CLEAN + "requeue: 'false'\n").encode(),
         CLEAN.rstrip().encode(),
     ],
@@ -78,6 +79,10 @@ def test_expressions_compute_and_a_list_alone_becomes_several_arguments(tmp_path
     assert arguments(tmp_path, recipe, nodes=4, time="1h") == [
         *("16", "1", "2.50", "--tag=A B }} x", "3540", "${{", "mine", "-v", "1,2.50")
     ]
+
+
+def test_an_indented_line_goes_on_with_the_command():
+    assert split_command("a.py\n  b.py --strategy\n  deepspeed\n  \\\n") == ["a.py", "b.py", "--strategy", "deepspeed"]
 
 
 def test_an_if_with_no_else_gives_a_word_or_none(tmp_path):
@@ -155,7 +160,7 @@ def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay
         ("command: a.py\nconfigs: {a.json: {r: 'x${{ rank }}'}}", ["a config", "$RANK"]),
         ("command: |\n  python a.py\n  python b.py", [":1: command", "second command", "steps"]),
         ("command: |\n  a.py --x 1\n  b.py", ["second command"]),
-        ("params: {m: a}\nsteps:\n- name: a\n  command: a.py\n  when: ${{ m }} == b", ["would always hold"]),
+        ("params: {m: a}\nsteps:\n- name: a\n  command: a.py\n  when: ${{ m }} == b", ["not a test"]),
         ("command: a.py\nconfigs: {a.json: {resume: ~}}", ["ambiguous", "null"]),
         ("command: a.py\nworkdir: $(pwd)/x", [":2: workdir", "cannot expand $(pwd)/x"]),
         ("command: a.py\nworkdir: ${{ output }}/x", [":2: workdir", "no command or template"]),

@@ -32,6 +32,7 @@ def read(tmp_path, monkeypatch):
         ("${UNSET:-/a b;c}/s", "/a b;c/s"),
         ("${UNSET:-${SCRATCH}/x}/s", "/my scratch/x/s"),
         ("${UNSET:-~/x}/$$s", "/home/me/x/$s"),
+        ("${UNSET:-${UNSET:-/tmp}}/s", "/tmp/s"),
         ("near/s", "{folder}/near/s"),
     ],
 )

@@ -104,6 +104,13 @@ def test_a_job_whose_submission_timed_out_keeps_its_folder_and_is_found(slurm_la
     user.runpack("logs", "--follow", folder)
     assert Run(user, folder).status()["state"] == "completed"
 
+    user.write(lab.root / "sweep.yaml", "command: probe.py\nsweep: {a: [1, 2]}")
+    lab.build("sweep.yaml")
+    sweep = lab.submit("--sbatch=--hold", check=False, env={"PATH": f"{slow.parent}:{user.env['PATH']}"}).folder
+    assert str(sweep) in user.run("squeue", "-h", "-o", "%Z").stdout
+    user.runpack("cancel", sweep)
+    assert str(sweep) not in user.run("squeue", "-h", "-o", "%Z").stdout
+
 
 def test_a_full_disk_gets_a_clear_error_and_loses_nothing(slurm_lab, cluster):
     lab, user = slurm_lab, slurm_lab.user

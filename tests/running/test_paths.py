@@ -219,7 +219,7 @@ def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
 
 def test_what_is_named_behind_a_linked_output_folder_is_read(lab):
     user = lab.user
-    for name in ("best.pt", "last.pt", "corpus.bin"):
+    for name in ("best.pt", "last.pt", "corpus.bin", "corpus.idx"):
         user.write(f"scratch/{name}", f"{name} ")
     read = "import sys; a, b, c = sys.argv[1:]; print(*(open(name).read() for name in (a, b, c + '.bin')), sep='')"
     lab.project(main=read)
@@ -228,6 +228,16 @@ def test_what_is_named_behind_a_linked_output_folder_is_read(lab):
     lab.build("--", "main.py", "checkpoints/best.pt", "last.ckpt", "outputs/corpus")
 
     assert "best.pt last.pt corpus.bin" in lab.run().log
+
+
+def test_only_an_index_makes_a_prefix_of_a_name_in_an_output_folder(lab):
+    lab.project(main="import os, sys; print(sorted(os.listdir('outputs'))); os.mkdir(sys.argv[1])")
+    for name in ("run1.log", "corpus.bin", "corpus.idx"):
+        lab.user.write(lab.root / "outputs" / name, "")
+    lab.build("--", "main.py", "outputs/run1")
+
+    assert "['corpus.bin', 'corpus.idx']" in lab.run("--", "outputs/corpus").log
+    assert not (lab.root / "outputs/run1").exists()
 
 
 def test_a_run_folder_that_was_moved_has_its_own_outputs_with_it(lab):

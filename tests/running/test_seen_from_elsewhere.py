@@ -28,6 +28,7 @@ def test_a_job_of_another_cluster_is_not_taken_for_gone_or_for_a_job_here(slurm_
     let_minutes_pass(theirs)
 
     assert "still pending" in user.runpack("rm", "--yes", theirs.folder, check=False).stderr
+    assert "not among your jobs" in slurm_lab.refusal("--after", theirs.folder)
     assert f"scancel {job}" in user.runpack("cancel", theirs.folder, check=False).stderr
     assert (ours.status()["state"], theirs.status()["state"]) == ("pending", "pending")
     let_minutes_pass(theirs)
@@ -42,7 +43,8 @@ def test_a_job_of_another_cluster_is_not_taken_for_gone_or_for_a_job_here(slurm_
 def test_a_run_in_an_allocation_ends_with_it_though_it_could_not_say_so(slurm_lab):
     user = slurm_lab.user
     slurm_lab.project(main=WAIT).build("--", "main.py")
-    job = user.run("sbatch", "--parsable", "--wrap", "runpack run bundle.tar --run-dir inside").stdout.strip()
+    start = "test $SLURM_ARRAY_TASK_ID = 4 || runpack run bundle.tar --run-dir inside"
+    job = user.run("sbatch", "--parsable", "--array=3,4", "--wrap", start).stdout.strip()
     run = Run(user, user.dir / "inside")
     run.await_log("started")
     assert run.status()["state"] == "running"

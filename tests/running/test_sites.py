@@ -76,6 +76,16 @@ def test_the_setup_may_use_the_names_of_the_scripts_own_variables(lab, last_line
     assert sorted(path.name for path in kept.parent.rglob("*")) == ["file", "local"][: 1 + (state == "completed")]
 
 
+def test_a_signal_during_the_setup_leaves_its_variables_alone(lab):
+    lab.project("command: probe.py").build()
+    site = lab.site("""setup: [tmp=mine run=mine, kill -USR1 $$, kill -TERM $$, 'echo "then: $tmp $run"']""")
+
+    run = lab.run("--site", site, check=False)
+
+    assert "then: mine mine" in run.log
+    assert (run.status()["state"], run.probes()) == ("cancelled", [])
+
+
 def test_a_path_below_the_source_of_a_renamed_bind_is_mounted(lab):
     rows = lab.user.write("lustre/rows", "the rows")
     lab.project("command: [cat, '${{ data }}']\nparams: {data: none}").build()
