@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.bench import Bench, faster, row, within
+from runpack.image.squashfs import LEVEL
 from runpack.report import human_size
 
 BUILD = ("runpack", "build", "--", "torchrun", "all_reduce.py")
 THIN_BUILD = (*BUILD[:2], "--thin", "-o", "thin.tar", *BUILD[2:])
-_FLOOR = 'cd .. && mksquashfs "$0" floor -noappend -comp zstd -Xcompression-level 3 && openssl sha256 floor'
+_ZSTD = f"-comp zstd -Xcompression-level {LEVEL}"
+_FLOOR = f'cd .. && mksquashfs "$0" floor -noappend {_ZSTD} && openssl sha256 floor'
 
 
 def measure(bench: Bench) -> None:
@@ -55,7 +57,7 @@ class _Tool(NamedTuple):
 def _other_tools(bench: Bench, sandbox: Path) -> list[_Tool]:
     build, files = ("apptainer", "build", "--force"), (bench.user.dir / "other.sif", sandbox)
     return [
-        _Tool("`apptainer build`, zstd", (*build, "--mksquashfs-args=-comp zstd -Xcompression-level 3", *files), 2.5),
+        _Tool("`apptainer build`, zstd", (*build, f"--mksquashfs-args={_ZSTD}", *files), 2.5),
         _Tool("`apptainer build`, defaults", (*build, *files), 12),
         _Tool("venv-pack", (bench.helpers / "venv-pack", "-qf", "-o", bench.user.dir / "venv.tar.gz")),
     ]

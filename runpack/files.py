@@ -11,7 +11,7 @@ from typing import IO
 
 from runpack.report import Advance
 
-CHUNK = 1 << 20
+CHUNK = 1 << 18  # small enough to stay in the processor's cache between a read and its write
 PathLike = str | os.PathLike[str]
 
 

@@ -15,7 +15,7 @@ from typing import IO
 from runpack.bundle import owner
 from runpack.bundle.blob import Blob
 from runpack.errors import DamagedError, RunpackError
-from runpack.files import CHUNK
+from runpack.files import CHUNK, chunks
 from runpack.gnu_tar import END, padding
 from runpack.report import Advance
 
@@ -124,11 +124,7 @@ def index(path: Path) -> dict[str, Member]:
 
 
 def _copy(source: Path, tar: IO[bytes], size: int, advance: Advance) -> None:
-    tar.flush()
+    """Not by sendfile, which some versions of GPFS and Lustre refuse."""
     with source.open("rb") as stream:
-        while size:
-            sent = os.sendfile(tar.fileno(), stream.fileno(), None, min(size, 64 * CHUNK))
-            if not sent:
-                raise DamagedError(f"{source} shrank while it was being copied")
-            size -= sent
-            advance(sent)
+        if sum(map(tar.write, chunks(stream, advance))) != size:
+            raise DamagedError(f"{source} changed while it was being copied")

@@ -11,11 +11,11 @@ import fcntl
 import os
 import re
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from runpack import apptainer, process
 from runpack.errors import RunpackError, ToolError
-from runpack.files import CHUNK
 from runpack.image import tar_stream
 from runpack.image.entries import Entries
 from runpack.report import Advance
@@ -26,7 +26,9 @@ _OPTIONS = (
     *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "64M"),
     *("-all-root", "-no-xattrs", "-root-mode", "755", "-root-time", "0", "-mkfs-time", "0"),
 )
-_QUICK = ("-Xcompression-level", "3")
+LEVEL = 2  # of compression; docs/performance.md says what other levels cost
+_QUICK = ("-Xcompression-level", str(LEVEL))
+_PIPE_SIZE = 1 << 20
 
 
 def find_tool(name: str, runtime: apptainer.Apptainer | None) -> Path:
@@ -60,11 +62,12 @@ def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, 
     """`entries` has paths relative to the top, and every folder on the way."""
     options = ["-tar", *_OPTIONS, "-comp", "zstd", *_QUICK, "-processors", _threads(), "-offset", str(offset)]
     argv: process.Argv = [mksquashfs, "-", output, *options]
-    with open(os.memfd_create("log"), "w+b") as log:  # not on the disk, which may be what is full
-        child = process.start(argv, env=_environment(), stdin=process.PIPE, stdout=log, stderr=log)
-        assert child.stdin
+    child = process.start(argv, env=_environment(), stdin=process.PIPE, stdout=process.PIPE, stderr=process.STDOUT)
+    assert child.stdin and child.stdout
+    with child.stdout, ThreadPoolExecutor(1) as reader:
+        log = reader.submit(child.stdout.read)  # not into a file, since the disk may be what is full
         with contextlib.suppress(PermissionError):  # over the user's allowance: only slower
-            fcntl.fcntl(child.stdin, fcntl.F_SETPIPE_SZ, CHUNK)
+            fcntl.fcntl(child.stdin, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         try:
             # If mksquashfs stops reading, its log says why.
             with contextlib.suppress(BrokenPipeError), child.stdin:
@@ -75,9 +78,8 @@ def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, 
         finally:
             child.wait()
         if child.returncode:
-            log.seek(0)
             raise ToolError(
-                f"mksquashfs failed with status {child.returncode}: {os.fsdecode(log.read()).strip()}",
+                f"mksquashfs failed with status {child.returncode}: {os.fsdecode(log.result()).strip()}",
                 f"Check that {output.parent.parent} has room. RUNPACK_HOME moves the store.",
             )
 

@@ -31,13 +31,21 @@ def apptainer():
 
 def old_singularity():
     """The folder for PATH that holds Singularity 3.8."""
-    wanted = "singularity=3.8"
+    return _from_conda("singularity", "singularity=3.8")
 
+
+def conda_python():
+    """Of the same version as PYTHON. It is built for an old glibc, and so lacks some functions of `os`."""
+    version = call(PYTHON, "-c", "import sysconfig; print(sysconfig.get_python_version())").strip()
+    return _from_conda("python", f"python={version}") / "python"
+
+
+def _from_conda(name, wanted):
     async def install(prefix):
         records = await rattler.solve(["conda-forge"], [wanted], virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
 
-    return _cached("singularity", wanted, lambda prefix: asyncio.run(install(prefix))) / "bin"
+    return _cached(name, wanted, lambda prefix: asyncio.run(install(prefix))) / "bin"
 
 
 def debian_root():
@@ -74,16 +82,16 @@ def train_venv():
     return cached_venv("train", train_requirements())
 
 
-def empty_venv(folder):
-    call(PYTHON, "-m", "venv", "--without-pip", folder)
+def empty_venv(folder, python=PYTHON):
+    call(python, "-m", "venv", "--without-pip", folder)
     return folder
 
 
-def install_runpack(folder):
+def install_runpack(folder, interpreter=PYTHON):
     """Install the checkout as it is now. Returns a folder for PATH that holds only the command."""
     project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
     dependencies = cached_venv("dependencies", project["dependencies"])
-    venv = empty_venv(folder / "venv")
+    venv = empty_venv(folder / "venv", interpreter)
     packages, python = _site_packages(venv), venv / "bin/python"
     (packages / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
     shutil.copytree(CHECKOUT / "runpack", packages / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
