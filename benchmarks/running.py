@@ -1,7 +1,9 @@
 """What starting a run, and asking about one, costs."""
 
 import json
+import random
 import shutil
+import time
 
 from benchmarks.bench import Bench, within
 from benchmarks.building import BUILD
@@ -18,9 +20,10 @@ def measure(bench: Bench) -> None:
     ]
     container = [*(word for bind in binds for word in ("-B", bind)), blobs / image["base"]["sha256"]]
     ours, by_hand, submitit = bench.medians(
-        bench.timed(*run, "--wait"),
-        bench.timed("bash", "submit_and_wait.sh", *container, bench.venv / "bin/torchrun"),
-        bench.timed("python", "with_submitit.py"),
+        bench.timed(*run, "--wait", before=_out_of_step),
+        bench.timed("bash", "submit_and_wait.sh", *container, bench.venv / "bin/torchrun", before=_out_of_step),
+        bench.timed("python", "with_submitit.py", before=_out_of_step),
+        times=3,
     )
     within("`run --wait`, a two-node all-reduce", ours, "hand-written sbatch", by_hand, 1.2)
     within("the same", ours, "submitit, no container or torchrun", submitit)
@@ -44,6 +47,7 @@ def measure(bench: Bench) -> None:
     one, sweep = bench.medians(
         bench.timed(*run, "--sbatch=--hold", before=cancel_all),
         bench.timed("runpack", "run", "sweep.tar", "--nodes", "2", "--sbatch=--hold", before=cancel_all),
+        times=2,
     )
     cancel_all()
     within("submit a 1,000-point sweep", sweep, "one `run`", one, 3)
@@ -57,3 +61,8 @@ def measure(bench: Bench) -> None:
     )
     compiled, bare = bench.medians(*starts)
     within("`import torch` from a venv with no .pyc, as uv makes", bare, "pip's", compiled)
+
+
+def _out_of_step() -> None:
+    """Slurm starts jobs once a second. Without a pause, a job's wait would depend on the one before it."""
+    time.sleep(random.random())
