@@ -3,6 +3,8 @@ PYTHON ?= python3
 WORKERS ?= 4
 DEV := .venv/bin
 DEMO := $(CURDIR)/.demo
+# `make test` installs Slurm's commands, so having them does not mean having a cluster.
+DEMO_PLACE = $(shell sinfo >/dev/null 2>&1 || echo --local)
 
 .PHONY: test lint cluster bench demo system-packages
 
@@ -29,7 +31,7 @@ demo: .demo/cli/installed .demo/torch/installed
 	.demo/cli/bin/runpack setup
 	. .demo/torch/bin/activate && cd recipes/quickstart \
 	&& "$(DEMO)/cli/bin/runpack" build -o "$(DEMO)/bundle.tar" \
-	&& "$(DEMO)/cli/bin/runpack" run "$(DEMO)/bundle.tar" --nodes 2 --gpus-per-node 0 --wait
+	&& "$(DEMO)/cli/bin/runpack" run "$(DEMO)/bundle.tar" --nodes 2 --gpus-per-node 0 --wait $(DEMO_PLACE)
 
 system-packages:
 	@.ci/install-packages.sh

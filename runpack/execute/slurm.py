@@ -22,7 +22,11 @@ _OF_ANOTHER_JOB = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)
 _GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
 _ALLOCATION = re.compile(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
 _HOPELESS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
+_UNCONFIGURED = "establish a configuration source|process configuration file"
+# Never a reason to run here unasked: this may be a login node.
+HOW_TO_CONFIGURE = "Load your cluster's Slurm module, or set SLURM_CONF. To run on this machine, use `run --local`."
 _REFUSALS = {
+    _UNCONFIGURED: f"Slurm's commands are here, with no usable configuration. {HOW_TO_CONFIGURE}",
     "Invalid partition|invalid partition": "That partition does not exist. `sinfo -s` lists them.",
     "Invalid account": "Give an account that may use the partition: resources.account in your site file.",
     "Invalid qos": "That QOS does not exist, or your account may not use it.",
@@ -67,6 +71,15 @@ class Allocation:
 
 def is_installed() -> bool:
     return shutil.which("sbatch") is not None
+
+
+def is_configured() -> bool:
+    """Whether the commands know of a cluster, be it up or down."""
+    try:
+        process.run(["scontrol", "ping"], env=environment_for("slurm"), timeout=_TIMEOUT)
+    except ToolError as error:
+        return not re.search(_UNCONFIGURED, error.output)
+    return True
 
 
 def environment_for(executor: Executor) -> dict[str, str]:

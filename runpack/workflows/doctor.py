@@ -26,6 +26,8 @@ def _slurm() -> Check:
         return Check("Slurm", False, "sbatch is not on PATH", fix, required=False)
     if description := slurm.describe():
         return Check("Slurm", True, description, "", required=False)
+    if not slurm.is_configured():
+        return Check("Slurm", False, "its commands have no usable configuration", slurm.HOW_TO_CONFIGURE, required=True)
     fix = "Try again in a while; `scontrol ping` says more. --local needs no controller."
     return Check("Slurm", False, "the controller does not answer", fix, required=True)
 

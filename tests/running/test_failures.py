@@ -246,3 +246,21 @@ def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(to
         run = torch_lab.run("--", cause, check=False)
         assert run.status()["cause"] == cause, run.log
         assert next_step in run.result.stderr
+
+
+@pytest.mark.skipif(os.path.exists("/etc/slurm/slurm.conf"), reason="this machine has a Slurm configuration")
+@pytest.mark.parametrize("configuration", ["missing", "empty"])
+def test_slurms_commands_without_a_cluster_are_named_as_the_cause_and_local_works(slurm_lab, configuration):
+    user = slurm_lab.user
+    slurm_lab.project(main="print('the answer is', 6 * 7)").build("--", "main.py")
+    del user.env["SLURM_CONF"]  # the login node has no network but the test cluster's, so it finds no other
+    if configuration == "empty":
+        user.env["SLURM_CONF"] = str(user.write(user.dir / "slurm.conf", ""))
+
+    refused = user.runpack("run", slurm_lab.bundle, check=False)
+    examined = user.runpack("doctor", check=False)
+
+    assert refused.returncode and "SLURM_CONF" in refused.stderr and "--local" in refused.stderr
+    assert examined.returncode and "no usable configuration" in examined.stdout
+    assert json.loads(user.runpack("ls", "--json").stdout) == []
+    assert "the answer is 42" in user.runpack("run", slurm_lab.bundle, "--local").stdout
