@@ -23,7 +23,6 @@ _GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE
 _ALLOCATION = re.compile(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
 _HOPELESS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
 _UNCONFIGURED = "establish a configuration source|process configuration file"
-# Never a reason to run here unasked: this may be a login node.
 HOW_TO_CONFIGURE = "Load your cluster's Slurm module, or set SLURM_CONF. To run on this machine, use `run --local`."
 _REFUSALS = {
     _UNCONFIGURED: f"Slurm's commands are here, with no usable configuration. {HOW_TO_CONFIGURE}",

@@ -152,7 +152,7 @@ def _layout(
 def _room(flags: Flags, runtime: str | None, dry_run: bool, reporter: Reporter) -> Room:
     if flags.local or runtime == "docker":
         return Room("local", gpus_per_node=local.gpu_count())
-    if not slurm.is_installed():
+    if not slurm.is_installed():  # being unconfigured is not enough to run here, since this may be a login node
         if not dry_run and not flags.submit:
             return Room("local", gpus_per_node=local.gpu_count())
         if not dry_run:
