@@ -10,7 +10,7 @@ from pydantic import AfterValidator, StringConstraints
 from runpack.bundle.blob import Blob
 from runpack.model import AbsolutePath, FileName, Model
 
-FROZEN_AT = 946_684_800  # the time of every frozen file: tar warns of 0, and zip has none before 1980
+FROZEN_AT = 946_684_800  # the time in every header of a code tar, since tar warns of 0
 MAX_DEPTH = 200  # of a path in a work tree; tools that recurse into folders give up not far beyond
 
 _NOT_ENCODABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
@@ -71,6 +71,8 @@ class CodeRoot(Model):
 
     name: FileName
     tar: Blob
+    # Apart from the tar, which a `touch` or another clone then shares. See runpack.bundle.frozen_files.
+    times: Blob | None = None
     file_count: int
     mount_points: tuple[AbsolutePath, ...]  # the real path first
     git: GitState | None = None
@@ -79,4 +81,5 @@ class CodeRoot(Model):
     @property
     def blobs(self) -> tuple[Blob, ...]:
         states = [self.git, *(repository.git for repository in self.nested)]
-        return (self.tar, *(blob for state in states if state for blob in state.blobs))
+        of_git = (blob for state in states if state for blob in state.blobs)
+        return (self.tar, *filter(None, [self.times]), *of_git)

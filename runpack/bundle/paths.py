@@ -32,6 +32,7 @@ class HostPath(Model):
     mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
     required: bool = True  # if not, a run only warns when it is gone
     fingerprint: Fingerprint | None = None  # of what it held at build time
+    private: bool = False  # it may hold a credential, so not even its hash is in a bundle or an archive
     left_out: tuple[str, ...] = ()  # of its fingerprints: paths inside it that are not its data
 
     @property
@@ -45,3 +46,4 @@ class FrozenFile(Model):
     blob: Blob
     mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
     executable: bool = False
+    modified: int | None = None  # nanoseconds since 1970

@@ -34,6 +34,7 @@ _PAUSES = (0.2, 1.0)  # seconds before each new try, when a file changed under t
 class FrozenCode:
     roots: tuple[CodeRoot, ...]  # the one that holds the main folder first; a root may lie inside another
     in_place: tuple[Path, ...]  # not frozen, though a run may need them
+    private: tuple[Path, ...]  # those of `in_place` that may hold a credential
     outside_links: tuple[Path, ...]  # frozen symlinks that lead out of every root
     left_out: tuple[LeftOut, ...]
     frozen_extras: tuple[Path, ...]  # frozen although git ignores them
@@ -88,6 +89,7 @@ def freeze_code(
     return FrozenCode(
         roots=tuple(frozen[real] for real in dict.fromkeys(holders)),
         in_place=_paths(total.in_place),
+        private=(),
         outside_links=_paths(link for link in total.links if _leads_outside(link, covered)),
         left_out=tuple(dict.fromkeys(total.left_out)),
         frozen_extras=_paths(total.extras),
@@ -112,7 +114,7 @@ class _Root:
         paths = [path[len(f"{folder}/") :] for path in selection.frozen]
         selection.frozen.clear()
         with self.reporter.task(f"Freezing {folder}", selection.size) as advance:
-            tar = pack_code(folder, paths, self.store, self.scanner, advance)
+            packed = pack_code(folder, paths, self.store, self.scanner, advance)
             states = {
                 place: record_git_state(checkout, self.store, self.scanner, self.reporter)
                 for place, checkout in scopes.checkouts.items()
@@ -120,7 +122,8 @@ class _Root:
         states = {place: _with_nested_changes(place, states) for place in states}
         root = CodeRoot(
             name=self.name,
-            tar=tar,
+            tar=packed.tar,
+            times=packed.times,
             file_count=selection.file_count,
             mount_points=self.mount_points,
             git=states.pop(folder, None),

@@ -11,7 +11,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from tarfile import DIRTYPE, REGTYPE, SYMTYPE
-from typing import IO
+from typing import IO, NamedTuple
 
 from runpack.bundle.blob import Blob
 from runpack.bundle.store import Store
@@ -42,8 +42,13 @@ class _Contents:
     findings: dict[str, list[Finding]] = field(default_factory=dict)  # by the same digest
 
 
-def pack_code(root: Path, paths: Sequence[str], store: Store, scanner: Scanner, advance: Advance) -> Blob:
-    """Store a tar of `paths`, relative to `root`. Raises ChangedError if one does not hold still."""
+class PackedCode(NamedTuple):
+    tar: Blob
+    times: Blob
+
+
+def pack_code(root: Path, paths: Sequence[str], store: Store, scanner: Scanner, advance: Advance) -> PackedCode:
+    """Store a tar of `paths`, relative to `root`, and their times. Raises ChangedError if one does not hold still."""
     key = f"{root}\0{scanner.cache_key}"
     with ExitStack() as stack:
         scratch = stack.enter_context(store.scratch())
@@ -56,13 +61,14 @@ def pack_code(root: Path, paths: Sequence[str], store: Store, scanner: Scanner, 
         tar = store.adopt(scratch / "code.tar")
     store.remember("code-tar", key, {"tar": tar.model_dump(), "contents": vars(writer.contents)})
     scanner.record(writer.findings)
-    return tar
+    return PackedCode(tar, store.add(b"".join(b"%d\n" % moment for moment in writer.times)))
 
 
 class _Writer:
     def __init__(self, root: Path, tar: IO[bytes], scanner: Scanner) -> None:
         self.contents = _Contents()
         self.findings: list[Finding] = []
+        self.times: list[int] = []  # of each regular file, in nanoseconds
         self._root, self._tar, self._scanner = root, tar, scanner
         self._old_tar: IO[bytes] | None = None
         self._old = _Contents()
@@ -79,6 +85,7 @@ class _Writer:
             status = os.lstat(source)
             if stat.S_ISREG(status.st_mode):
                 self._add_file(path, source, status)
+                self.times.append(status.st_mtime_ns)
                 return status.st_size
             if stat.S_ISLNK(status.st_mode):
                 target = os.readlink(source)

@@ -61,6 +61,7 @@ class Binding(Model):
     source: AbsolutePath
     mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
     read_only: bool = False
+    private: bool = False  # as in the manifest
     path: AbsolutePath | None = None  # as the program names it; a prefix or a missing path lies below a mount point
 
     @classmethod
@@ -72,6 +73,7 @@ class Binding(Model):
             source=str(source),
             mount_points=path.mount_points,
             read_only=read_only or path.kind == "input",
+            private=path.private,
         )
 
 
@@ -147,12 +149,15 @@ class Record(Model):
     shape: Shape
     params: dict[str, Value] = {}  # as the program got them
     secrets: tuple[Identifier, ...] = ()  # names only
+    masks_secrets: bool = False  # every attempt kept their values out of the logs
+    withheld: tuple[str, ...] = ()  # in an archive: the flags and site variables whose values were taken out
     bindings: tuple[Binding, ...] = ()
     globs: dict[str, tuple[str, ...]] = {}
     parent: str | None = None  # the run that `--from` named
     reproduces: str | None = None  # the run that this one repeats
     inputs: dict[str, Input] = {}  # by the names of the bindings
     inputs_checked: float = 0  # when
+    code_changes: Changes = Changes()  # edits to work/ between attempts, so the bundle is not all that ran
     point: dict[str, Value] = {}  # its place in a sweep
     points: int = 0  # for a sweep, the number of runs below it
 

@@ -132,6 +132,7 @@ class Surveyor:
             blob=self.store.add(path.read_bytes()),
             mount_points=tuple(dict.fromkeys([os.path.realpath(path), str(path)])),
             executable=os.access(path, os.X_OK),
+            modified=path.stat().st_mtime_ns,
         )
 
     def _mount(self, survey: Survey, path: Path, required: bool) -> None:

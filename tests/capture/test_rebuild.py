@@ -11,7 +11,7 @@ from runpack.errors import RunpackError
 from tests.capture.trees import commit, git, repository, snapshot, write
 
 
-def test_the_same_tree_gives_the_same_root_whatever_its_times_and_packing(freeze, project):
+def test_the_same_content_gives_the_same_blobs_whatever_its_times_and_packing(freeze, project):
     repository(project, {"a.py": "a" * 999, "b/c.py": "c"})
     commit(project, {"a.py": "a" * 1000})
     write(project, {"staged.py": "", "untracked.py": ""})
@@ -23,7 +23,9 @@ def test_the_same_tree_gives_the_same_root_whatever_its_times_and_packing(freeze
     os.utime(project / "a.py", (1, 1))
     (project / "b/c.py").chmod(0o600)
     shutil.rmtree(freeze.store.root)
-    assert freeze(project).roots == first
+    (touched,) = freeze(project).roots
+    assert touched.times != first[0].times
+    assert (touched.model_copy(update={"times": first[0].times}),) == first
 
 
 def test_the_repository_is_left_untouched_even_from_a_git_hook(freeze, project, home, monkeypatch):
