@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import posixpath
 import re
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -15,6 +16,7 @@ from runpack.bundle.store import Store
 from runpack.capture.aliases import names_of
 from runpack.capture.git import enclosing_repository, git_is_installed, open_repository
 from runpack.capture.git_state import record_git_state
+from runpack.capture.git_withheld import Outcome
 from runpack.capture.kinds import is_environment
 from runpack.capture.packing import ChangedError, pack_code
 from runpack.capture.scopes import Scopes
@@ -34,10 +36,12 @@ _PAUSES = (0.2, 1.0)  # seconds before each new try, when a file changed under t
 class FrozenCode:
     roots: tuple[CodeRoot, ...]  # the one that holds the main folder first; a root may lie inside another
     in_place: tuple[Path, ...]  # not frozen, though a run may need them
-    private: tuple[Path, ...]  # those of `in_place` that may hold a credential
+    private: tuple[Path, ...]  # those of `in_place` that may hold a credential, or that only their owner may read
     outside_links: tuple[Path, ...]  # frozen symlinks that lead out of every root
     left_out: tuple[LeftOut, ...]
     frozen_extras: tuple[Path, ...]  # frozen although git ignores them
+    pinned: tuple[Path, ...] = ()  # frozen files to mount on top of the folder of `in_place` that holds them
+    permissions: int = 0o444  # the read bits that all frozen files have, seen from their root
 
 
 def find_root(folder: Path) -> Path:
@@ -67,6 +71,7 @@ def freeze_code(
     names = _names_by_root(roots)
     rules = Rules(
         include=Patterns(include),
+        included_names=set(map(posixpath.basename, include)),
         exclude=Patterns(exclude),
         named=set(map(str, named)),
         never={*map(str, never), os.path.realpath(store.root)},
@@ -89,10 +94,12 @@ def freeze_code(
     return FrozenCode(
         roots=tuple(frozen[real] for real in dict.fromkeys(holders)),
         in_place=_paths(total.in_place),
-        private=(),
+        private=_paths(total.private),
         outside_links=_paths(link for link in total.links if _leads_outside(link, covered)),
         left_out=tuple(dict.fromkeys(total.left_out)),
         frozen_extras=_paths(total.extras),
+        pinned=_paths(total.pinned),
+        permissions=total.permissions | 0o400,
     )
 
 
@@ -112,11 +119,14 @@ class _Root:
             selection = Walk(folder, self.rules, scopes).select()
         selection.warnings += scopes.warnings
         paths = [path[len(f"{folder}/") :] for path in selection.frozen]
+        kept_out = {*selection.skipped, *selection.in_place, *(str(left.path) for left in selection.left_out)}
+        kept_out.update(path for path in self.rules.never if is_within(path, folder))
+        outcome = Outcome(str(folder), set(selection.frozen), kept_out, set(selection.private), self.rules.exclude)
         selection.frozen.clear()
         with self.reporter.task(f"Freezing {folder}", selection.size) as advance:
             packed = pack_code(folder, paths, self.store, self.scanner, advance)
             states = {
-                place: record_git_state(checkout, self.store, self.scanner, self.reporter)
+                place: record_git_state(checkout, outcome, self.store, self.scanner, self.reporter)
                 for place, checkout in scopes.checkouts.items()
             }
         states = {place: _with_nested_changes(place, states) for place in states}

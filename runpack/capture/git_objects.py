@@ -10,7 +10,7 @@ import hashlib
 import struct
 import tempfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import IO
@@ -50,22 +50,28 @@ class History(Model):
     is_cut: bool  # older unpushed commits were left behind
 
 
+def unpushed_commits(git: Git, head: str) -> dict[str, list[str]]:
+    """The parents of the newest commits that no remote has. One more than a bundle keeps shows that it cuts."""
+    listing = git.run("rev-list", "--parents", f"-{MAX_COMMITS + 1}", head, "--not", "--remotes", "--")
+    return {commit: rest for commit, *rest in map(str.split, listing.text.splitlines())}
+
+
 @dataclass(frozen=True)
 class ObjectPacker:
     git: Git
     subfolder: str | None  # the contents of files outside it stay out
+    withheld: Collection[str]  # and so do these blobs
     store: Store
     scanner: Scanner
 
-    def history(self, head: str) -> History:
+    def history(self, head: str, parents: Mapping[str, Sequence[str]]) -> History:
         """HEAD, and as many of the commits that no remote has as the bounds allow."""
-        listing = self.git.run("rev-list", "--parents", f"-{MAX_COMMITS + 1}", head, "--not", "--remotes", "--")
-        key = repr((head, listing.text, self.subfolder, self.scanner.cache_key))
+        withheld = hashlib.sha256(" ".join(sorted(self.withheld)).encode()).hexdigest()
+        key = repr((head, parents, self.subfolder, withheld, self.scanner.cache_key))
         if remembered := self.store.recall("git-history", key):
             history = History.model_validate(remembered)
             if self.store.has(history.pack.blob):
                 return history
-        parents = {commit: rest for commit, *rest in map(str.split, listing.text.splitlines())}
         history = self._pack_history(head, parents)
         self.store.remember("git-history", key, history.model_dump())
         return history
@@ -135,7 +141,8 @@ class ObjectPacker:
             # A partial clone lacks the contents of the files that it never checked out.
             command = ("rev-list", "--objects", "--no-walk", "--sparse", "--missing=allow-any", *commits)
             lines = self.git.run(*command, *options).text.split("\n")[:-1]
-            return {object_id: path for object_id, _, path in (line.partition(" ") for line in lines)}
+            named = (line.partition(" ") for line in lines)
+            return {object_id: path for object_id, _, path in named if object_id not in self.withheld}
 
         if self.subfolder is None:
             return listed("--")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,8 @@ from runpack.capture import git_index
 from runpack.capture.credentials import strip_credentials
 from runpack.capture.git import Git
 from runpack.capture.git_index import IndexEntry, parse_index
-from runpack.capture.git_objects import Leak, ObjectPacker
+from runpack.capture.git_objects import Leak, ObjectPacker, unpushed_commits
+from runpack.capture.git_withheld import Outcome, Version, other_versions, versions_in, withheld_blobs
 from runpack.capture.secrets import Finding, Scanner
 from runpack.files import is_within
 from runpack.report import Reporter, counted
@@ -29,12 +30,15 @@ class Checkout:
     subfolder: str | None
     index: str = field(init=False)
     omitted: set[str] = field(init=False)  # tracked, and not frozen
+    hidden: set[str] = field(init=False)  # by skip-worktree or assume-unchanged
     ignored: list[str] = field(default_factory=list)  # frozen all the same
     has_untracked: bool = False
 
     def __post_init__(self) -> None:
         self.index = self.git.run("ls-files", "-v", "--stage", "-z", "--", self.pathspec).text
-        self.omitted = {entry.path for entry in parse_index(self.index)}
+        flags = {entry.path: entry.flag for entry in parse_index(self.index)}
+        self.omitted = set(flags)
+        self.hidden = {path for path, flag in flags.items() if flag in "Ssh"}
 
     @property
     def pathspec(self) -> str:
@@ -44,22 +48,30 @@ class Checkout:
 @dataclass
 class _Changes:
     paths: set[str] = field(default_factory=set)
+    edited: set[str] = field(default_factory=set)  # since they were staged
     deleted: set[str] = field(default_factory=set)
     intended: set[str] = field(default_factory=set)  # by `git add -N`
     staged: set[str] = field(default_factory=set)
 
 
-def record_git_state(checkout: Checkout, store: Store, scanner: Scanner, reporter: Reporter) -> GitState:
+def record_git_state(
+    checkout: Checkout, outcome: Outcome, store: Store, scanner: Scanner, reporter: Reporter
+) -> GitState:
     """Call this after the files were searched, so that a credential in both places is listed once."""
     git = checkout.git
     commit = git.ask("rev-parse", "--quiet", "--verify", "HEAD")
     reference = git.ask("symbolic-ref", "--quiet", "HEAD")
     branch = reference.removeprefix("refs/heads/") if reference else None
     changes = _changes(checkout, store)
-    packer = ObjectPacker(git, checkout.subfolder, store, scanner)
+    head = list(versions_in(git, commit)) if commit else []
+    parents = unpushed_commits(git, commit) if commit else {}
+    commits = [commit, *parents, *(parent for some in parents.values() for parent in some)] if commit else []
+    withheld = _withheld(checkout, outcome, changes, head, list(dict.fromkeys(commits)))
+    _unstage_withheld(checkout, changes, head, withheld)
+    packer = ObjectPacker(git, checkout.subfolder, withheld, store, scanner)
 
     packs = []
-    history = packer.history(commit) if commit else None
+    history = packer.history(commit, parents) if commit else None
     if history:
         packs.append(history.pack)
         scanner.record(_findings(history.pack.leaks, git, scanner, "committed"))
@@ -81,7 +93,7 @@ def record_git_state(checkout: Checkout, store: Store, scanner: Scanner, reporte
         subfolder=checkout.subfolder,
         packs=tuple(pack.blob for pack in packs),
         shallow=history.shallow if history else (),
-        index=store.add_chunks(entry.record for entry in _index(checkout, changes, commit)),
+        index=store.add_chunks(entry.record for entry in _index(checkout, changes, head, withheld)),
         ignored=tuple(checkout.ignored),
         object_format=git.object_format,
         file_mode=git.ask("config", "--bool", "core.fileMode") != "false",
@@ -105,6 +117,8 @@ def _changes(checkout: Checkout, store: Store) -> _Changes:
             continue
         _, letters, *_, path = record.split(" ", 8 if record[0] == "1" else 10)
         changes.paths.add(path)
+        if not letters.endswith("."):
+            changes.edited.add(path)
         if letters.endswith("D"):
             changes.deleted.add(path)
         if not letters.startswith("."):
@@ -126,29 +140,52 @@ def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
     return suspects.difference(staged.text.split("\0"))
 
 
+def _withheld(
+    checkout: Checkout, outcome: Outcome, changes: _Changes, head: Sequence[Version], commits: Sequence[str]
+) -> set[str]:
+    staged = [Version(entry.path, entry.mode, entry.object_id) for entry in parse_index(checkout.index)]
+    intact = (version for version in staged if not (version.path in changes.edited or version.path in checkout.hidden))
+    return withheld_blobs(checkout.git, outcome, {*head, *staged}, other_versions(checkout.git, commits), intact)
+
+
+def _unstage_withheld(checkout: Checkout, changes: _Changes, head: Sequence[Version], withheld: set[str]) -> None:
+    """Put HEAD's entry where a staged change involves a withheld blob: git could neither show nor commit it."""
+    entries = list(parse_index(checkout.index if withheld and changes.staged else ""))
+    versions: list[Version | IndexEntry] = [*head, *entries]
+    if paths := changes.staged & {version.path for version in versions if version.object_id in withheld}:
+        entries = [entry for entry in entries if entry.path not in paths]
+        entries += [_skipped(version) for version in head if version.path in paths]
+        checkout.index = os.fsdecode(b"".join(entry.record for entry in entries))
+        changes.staged -= paths
+
+
+def _skipped(version: Version) -> IndexEntry:
+    return IndexEntry(git_index.SKIP_WORKTREE, version.mode, version.object_id, "0", version.path)
+
+
 def _staged_objects(checkout: Checkout, paths: Collection[str]) -> dict[str, str]:
     entries = parse_index(checkout.index if paths else "")
     return {e.object_id: e.path for e in entries if e.path in paths and e.mode != git_index.SUBMODULE_MODE}
 
 
-def _index(checkout: Checkout, changes: _Changes, commit: str | None) -> Iterator[IndexEntry]:
+def _index(checkout: Checkout, changes: _Changes, head: Sequence[Version], withheld: set[str]) -> Iterator[IndexEntry]:
     """The index to restore. What the bundle leaves out is skipped there, or it would look deleted."""
     for entry in parse_index(checkout.index):
         if entry.stage != "0":
             flag = git_index.ORDINARY
         elif entry.path in changes.intended:
             flag = git_index.INTENT_TO_ADD
-        elif entry.flag in "Ss" or (entry.path in checkout.omitted and entry.path not in changes.deleted):
+        elif (
+            entry.flag in "Ss"
+            or entry.object_id in withheld
+            or (entry.path in checkout.omitted and entry.path not in changes.deleted)
+        ):
             flag = git_index.SKIP_WORKTREE
         else:
             flag = entry.flag
         yield entry._replace(flag=flag)
-    if commit and checkout.subfolder:
-        for record in checkout.git.run("ls-tree", "-r", "-z", commit).text.split("\0")[:-1]:
-            facts, _, path = record.partition("\t")
-            mode, _, object_id = facts.split()
-            if not is_within(path, checkout.subfolder):
-                yield IndexEntry(git_index.SKIP_WORKTREE, mode, object_id, "0", path)
+    if checkout.subfolder:
+        yield from (_skipped(version) for version in head if not is_within(version.path, checkout.subfolder))
 
 
 def _findings(leaks: Iterable[Leak], git: Git, scanner: Scanner, how: str) -> Iterator[Finding]:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import os
+import posixpath
 import re
 import tarfile
 from collections import deque
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from runpack.capture import credential_text
 
 SMALL_CONFIG_BYTES = 1_000_000
 
@@ -28,16 +31,85 @@ _CREDENTIAL = re.compile(
     r"|kaggle\.json|rclone\.conf|\.?(credentials|secrets?)\.(json|ya?ml|toml|ini))"
 )
 _CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure", ".secrets"})
-_PROBED_ENTRIES = 200  # of one folder, when looking for modules in what may be a data set
-_PROBED_FOLDERS = 100
+_SETTINGS = re.compile(r".*\.env|\.env\..*|\.envrc|\.npmrc", re.DOTALL)
+_PLAIN_ENDINGS = ("", ".txt", ".csv", ".dat", ".xml", ".properties", ".pkl", ".pickle", ".key", ".pem", ".bak")
+_SECRET_ENDINGS = (".token", ".secret", ".secrets", ".password", ".credentials")
+
+
+def is_small(path: Path) -> bool:
+    return os.path.isfile(path) and path.stat().st_size <= SMALL_CONFIG_BYTES
 
 
 def is_small_config(path: Path) -> bool:
-    return bool(_CONFIG.fullmatch(path.name)) and os.path.isfile(path) and path.stat().st_size <= SMALL_CONFIG_BYTES
+    return bool(_CONFIG.fullmatch(path.name)) and is_small(path)
+
+
+def is_settings(name: str) -> bool:
+    """Whether a file of this name gives names their values, so that its text shows what is secret."""
+    return bool(_CONFIG.fullmatch(name) or _SETTINGS.fullmatch(name))
+
+
+def is_private(path: Path) -> bool:
+    """Whether a file outside every code root must stay out of a bundle, and be used in place."""
+    if looks_like_credentials(path):
+        return True
+    if not is_owner_only(path.stat().st_mode) or is_script(path):
+        return False
+    folder = path.resolve().parent
+    others = [file for file in files_in(str(folder)) if file != str(path.resolve())]
+    return not (are_mostly_owner_only(others) if others else is_owner_only(folder.stat().st_mode))
+
+
+def is_owner_only(mode: int) -> bool:
+    return not mode & 0o044
+
+
+def is_closed_folder(mode: int) -> bool:
+    """Whether only its owner can reach what a folder holds."""
+    return not mode & 0o011
+
+
+def are_mostly_owner_only(files: Iterable[str]) -> bool:
+    """True of what was written under umask 077, where a file's mode says nothing about it."""
+    closed = [is_owner_only(os.stat(file).st_mode) for file in files if os.path.isfile(file)]
+    return 2 * sum(closed) > len(closed)
+
+
+def files_in(folder: str) -> list[str]:
+    return [entry.path for entry in _entries(folder) if entry.is_file(follow_symlinks=False)]
+
+
+def looks_like_credentials(path: Path) -> bool:
+    return has_credential_name(path) or holds_credentials(path)
+
+
+def has_credential_name(path: Path) -> bool:
+    """A large file is data, whatever the words of its name."""
+    return is_credential_file(path) or (is_named_like_credentials(str(path)) and is_small(path))
+
+
+def is_named_like_credentials(path: str) -> bool:
+    """By the path alone, so that it serves for a file that only git still has."""
+    folder, name = posixpath.split(path)
+    if is_credential_name(name) or is_credential_folder(posixpath.basename(folder)):
+        return True
+    stem, ending = posixpath.splitext(name)
+    could_be = ending in _PLAIN_ENDINGS or is_settings(name) or is_source(name)
+    return ending in _SECRET_ENDINGS or (could_be and credential_text.names_credentials(stem))
+
+
+def holds_credentials(path: Path) -> bool:
+    content = _start_of(path, SMALL_CONFIG_BYTES) if is_small(path) else b""
+    return b"\0" not in content and credential_text.holds_credentials(content, is_python=is_module(path.name))
+
+
+def is_credential_name(name: str) -> bool:
+    return bool(_CREDENTIAL.fullmatch(name))
 
 
 def is_credential_file(path: Path) -> bool:
-    if _CREDENTIAL.fullmatch(path.name) or is_credential_folder(path.parent.name):
+    """Whether it is one of the files in which well-known tools keep a login."""
+    if is_credential_name(path.name) or is_credential_folder(path.parent.name):
         return True
     if path.name == "token":
         return path.parent.name.endswith("huggingface")
@@ -47,6 +119,10 @@ def is_credential_file(path: Path) -> bool:
 
 def is_credential_folder(name: str) -> bool:
     return name in _CREDENTIAL_FOLDERS
+
+
+def is_named_for_credentials(folder_name: str) -> bool:
+    return folder_name.lstrip("._").lower() in ("secret", "secrets", "credentials", "creds")
 
 
 def is_module(name: str) -> bool:
@@ -75,7 +151,6 @@ def is_output_file(name: str, *, ignored: bool) -> bool:
 
 
 def is_never_code(name: str) -> bool:
-    # Compiled modules are checked against a modification time, which a frozen file no longer has.
     return name.lower() in (".git", "__pycache__") or (name.startswith(".") and name.endswith(".partial"))
 
 
@@ -111,47 +186,40 @@ def is_python_project(folder: str) -> bool:
 
 def is_flat_code_folder(folder: Path) -> bool:
     """Modules and no subfolder, so that it cannot be a large data set with a script beside it."""
-    if not (os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK)):
-        return False
-    with os.scandir(folder) as listing:
-        entries = [entry for entry in itertools.islice(listing, _PROBED_ENTRIES) if not is_never_code(entry.name)]
+    entries = [entry for entry in _entries(str(folder)) if not is_never_code(entry.name)]
     modules = sum(is_module(entry.name) for entry in entries)
     return 2 * modules > len(entries) and not any(entry.is_dir() for entry in entries)
 
 
 def holds_only_yaml(folder: str) -> bool:
     """Such as Hydra's conf/local. A folder of JSON files is more often data."""
-    if not os.access(folder, os.R_OK | os.X_OK):
-        return False
-    with os.scandir(folder) as listing:
-        entries = [Path(entry) for entry in itertools.islice(listing, _PROBED_ENTRIES)]
-    files = [entry for entry in entries if not is_placeholder(entry.name)]
-    all_yaml = all(file.suffix in (".yaml", ".yml") and is_small_config(file) for file in files)
-    return bool(files) and all_yaml and len(entries) < _PROBED_ENTRIES
+    files = (entry for entry in _entries(folder) if not is_placeholder(entry.name))
+    verdicts = (file.name.endswith((".yaml", ".yml")) and is_small(Path(file)) for file in files)
+    return next(verdicts, False) and all(verdicts)
 
 
 def holds_modules(folder: str) -> bool:
-    """Whether Python code lies near the top of `folder`. The search is short, whatever the folder's size."""
+    """Whether `folder` holds a Python project, or a module that could be imported through it."""
     waiting = deque([folder])
-    for _ in range(_PROBED_FOLDERS):
-        if not waiting:
-            break
+    while waiting:
         current = waiting.popleft()
-        if is_environment(current) or is_run_folder(current) or not os.access(current, os.R_OK | os.X_OK):
+        if is_environment(current) or is_run_folder(current):
             continue
         if is_python_project(current):
             return True
-        with os.scandir(current) as listing:
-            entries = sorted(itertools.islice(listing, _PROBED_ENTRIES), key=lambda entry: entry.name)
-        if any(is_module(entry.name) for entry in entries):
-            return True
-        waiting.extend(
-            entry.path
-            for entry in entries
-            if entry.is_dir(follow_symlinks=False) and entry.name.isidentifier() and not is_output_folder(entry.name)
-        )
-        waiting.extendleft(entry.path for entry in entries if is_python_project(entry.path))
+        for entry in _entries(current):
+            if is_module(entry.name):
+                return True
+            is_importable = entry.name.isidentifier() and not is_output_folder(entry.name)
+            if entry.is_dir() and ((is_importable and not entry.is_symlink()) or is_python_project(entry.path)):
+                waiting.append(entry.path)
     return False
+
+
+def _entries(folder: str) -> Iterator[os.DirEntry[str]]:
+    if os.path.isdir(folder) and os.access(folder, os.R_OK | os.X_OK):
+        with os.scandir(folder) as listing:
+            yield from listing
 
 
 def _holds(folder: str, name: str) -> bool:

@@ -23,6 +23,12 @@ from runpack.errors import DamagedError, RunpackError, ToolError
 
 # Not `ext::command` and its kin, which name a program to run.
 _PLAIN_REMOTE = re.compile(r"(?:(?:https?|ssh|git|file)://|/|\w[\w.@-]*:(?!:|//))(?!-)[^\x00-\x1f]*")
+# Git accepts missing blobs only if some remote promises them. This one leads nowhere, so nothing is fetched.
+_PROMISOR = {
+    "remote.left-out-of-bundle.url": os.devnull,
+    "remote.left-out-of-bundle.promisor": "true",
+    "remote.left-out-of-bundle.skipDefaultUpdate": "true",
+}
 _LFS_FILTER = {
     "filter.lfs.clean": "git-lfs clean -- %f",
     "filter.lfs.smudge": "git-lfs smudge -- %f",
@@ -114,6 +120,17 @@ def _restore_repository(top: Path, state: GitState, store: Store) -> None:
     (git_dir / "info/exclude").write_bytes(b"".join(map(_exact_pattern, state.ignored)))
     for key, value in _settings(state).items():
         git.run("config", key, value)
+    if state.commit:
+        _accept_missing_blobs(git, git_dir)
+
+
+def _accept_missing_blobs(git: Git, git_dir: Path) -> None:
+    """Make it a partial clone, if the bundle has some files by name only."""
+    if git.run("rev-list", "--objects", "--quiet", "--missing=print", "HEAD", "--").stdout:
+        for pack in git_dir.glob("objects/pack/*.pack"):
+            pack.with_suffix(".promisor").touch()
+        for key, value in _PROMISOR.items():
+            git.run("config", key, value)
 
 
 def _restore_head(git: Git, state: GitState) -> None:

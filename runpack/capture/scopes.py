@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -18,6 +20,7 @@ from runpack.capture.git import (
     open_repository,
 )
 from runpack.capture.git_state import Checkout
+from runpack.errors import RunpackError
 
 
 def parents_of(paths: Iterable[str]) -> set[str]:
@@ -32,6 +35,7 @@ class Scope:
     """Answers for absolute paths below `top`, and tells the checkout which of them were frozen."""
 
     def __init__(self, top: Path, rules: IgnoreRules | None, checkout: Checkout | None) -> None:
+        self._top = top
         self._cut, self._rules, self._checkout = len(f"{top}/"), rules, checkout
         self._files = frozenset(checkout.omitted if checkout else ())
         self._folders = parents_of(self._files)
@@ -40,6 +44,26 @@ class Scope:
     def tracks(self, path: str) -> bool:
         """Whether git tracks `path` or, if it is a folder, anything in it."""
         return path[self._cut :] in self._files or path[self._cut :] in self._folders
+
+    def hides(self, path: str) -> bool:
+        """Whether git was told to overlook changes to the tracked file `path`."""
+        return bool(self._checkout and path[self._cut :] in self._checkout.hidden)
+
+    def is_as_committed(self, path: str) -> bool:
+        """Byte for byte, so that a file which a filter decrypts is not."""
+        if not self._checkout:
+            return False
+        committed = self._checkout.git.ask("rev-parse", "--quiet", "--verify", f"HEAD:{path[self._cut :]}")
+        return bool(committed) and committed == self._checkout.git.ask("hash-object", "--no-filters", "--", path)
+
+    @functools.cached_property
+    def is_owner_only(self) -> bool:
+        """Whether that is the norm here, for the source as for the rest, as under umask 077."""
+        files = [f"{self._top}/{file}" for file in self._files] or kinds.files_in(str(self._top))
+        if not files:
+            return kinds.is_owner_only(os.stat(self._top).st_mode)
+        source = list(filter(kinds.is_source, files))
+        return kinds.are_mostly_owner_only(source or files) and kinds.are_mostly_owner_only(files)
 
     def has_source_in(self, folder: str) -> bool:
         """Whether `folder` holds tracked source, or is a submodule."""
@@ -88,8 +112,9 @@ class Scopes:
     def of_folder(self, folder: Path) -> Iterator[Scope]:
         if not git_is_installed():
             if enclosing_repository(folder) or (folder / ".gitignore").exists():
-                self.warnings.append(
-                    f"git is not installed, so {folder} is frozen with no commit and no regard to .gitignore."
+                raise RunpackError(
+                    f"git is not installed, so runpack cannot tell which files of {folder} are ignored",
+                    "Install git, or load its module, and build again.",
                 )
             yield Scope(folder, None, None)
             return

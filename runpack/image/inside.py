@@ -17,7 +17,7 @@ from runpack.errors import RunpackError, ToolError
 from runpack.image import inventory
 from runpack.image.inventory import Inventory
 from runpack.image.source import SCRIPTS, Request
-from runpack.image.variables import is_secret, of_a_script, parse, secret_warning
+from runpack.image.variables import of_a_script, parse, secret_warning, secrets_among
 
 _NO_SUCH_PROGRAM = re.compile(r"executable file not found|env: .*No such file")
 _ACTIVATION_TIMEOUT = 600
@@ -42,7 +42,8 @@ class Inside:
             changes = self._replay(script)
             store.remember("activation", key, changes)
         for name in (name for name, value in changes.items() if value is None):
-            self.request.reporter.warn(secret_warning(script, name))
+            outcome = "is not set in a job. The image is frozen whole, so a value that is written in it stays there"
+            self.request.reporter.warn(secret_warning(script, name, outcome))
         return replace(self, env={**self.env, **{name: value for name, value in changes.items() if value is not None}})
 
     def inventory(self) -> Inventory:
@@ -80,9 +81,8 @@ class Inside:
         if not (separator and after):
             raise RunpackError(f"{script} ended the shell that sourced it", hint)
         old, new = parse(before), of_a_script(parse(after))
-        return {
-            name: None if is_secret(name, value) else value for name, value in new.items() if value != old.get(name)
-        }
+        secrets = secrets_among(new)
+        return {name: None if name in secrets else value for name, value in new.items() if value != old.get(name)}
 
     def _key(self, *more: str) -> str:
         return json.dumps([__version__, self.base.sha256, self.env, *more])

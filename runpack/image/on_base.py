@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
+from pathlib import Path
 
 from runpack.bundle.image import Image, Layer
 from runpack.image import bases, overlay, requirements, sif_format
@@ -43,7 +45,17 @@ def freeze(request: Request) -> FrozenImage:
         torch=facts.torch,
         has_verbs=of_base.has_verbs,
     )
-    return FrozenImage(image, facts.requirements(), of_base.conda_list())
+    local = [overlay_file, None if "://" in request.source else request.path(request.source)]
+    permissions = _permissions(path for path in local if path and path.exists())
+    return FrozenImage(image, facts.requirements(), of_base.conda_list(), permissions=permissions)
+
+
+def _permissions(sources: Iterable[Path]) -> int:
+    bits = 0o444
+    for source in sources:
+        mode = source.stat().st_mode
+        bits &= (mode & 0o111) << 2 if source.is_dir() else mode
+    return bits | 0o400
 
 
 def _garbled_variables(request: Request, base: Base) -> dict[str, str]:

@@ -16,6 +16,7 @@ import platformdirs
 from runpack import __version__
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import LAYER_MARKER, Layer
+from runpack.capture.credentials import without_credentials
 from runpack.errors import RunpackError
 from runpack.files import is_within
 from runpack.image import squashfs
@@ -27,6 +28,7 @@ from runpack.image.source import SCRIPTS, Request
 from runpack.image.survey import Survey, digest_of_tree
 
 PREFIX = "/.runpack/requirements"
+_MEMO_FORMAT = 2
 
 # Of the user's settings for pip: where packages come from, and how to get there.
 _SOURCES = ("index-url", "extra-index-url", "find-links", "no-index")
@@ -49,7 +51,9 @@ def add(inside: Inside, of_base: Inventory, file: Path) -> tuple[Layer, Inside, 
     sources = [settings.get(name) for name in _SOURCES]
     sources += [digest_of_tree(path) for path in _local_paths(settings.get("find-links", ""))]
     expanded = _expanded_by_pip(path for path in inputs if path.suffix == file.suffix)
-    key = json.dumps([__version__, inside.base.sha256, inside.env, list(inputs.values()), sources, expanded])
+    key = json.dumps(
+        [__version__, _MEMO_FORMAT, inside.base.sha256, inside.env, list(inputs.values()), sources, expanded]
+    )
     marker = hashlib.sha256(key.encode()).hexdigest()
     layered = replace(inside, env={**inside.env, "PATH": f"{PREFIX}/bin:{of_base.search_path}", "VIRTUAL_ENV": PREFIX})
 
@@ -96,6 +100,8 @@ def _pack(request: Request, venv: Path, marker: str) -> Blob:
         name = str(path.relative_to(venv))
         if path.is_symlink():
             entries[name] = Link(os.readlink(path))
+        elif name.endswith(".dist-info/direct_url.json"):  # pip keeps the query of a URL, which may be a token
+            entries[name] = Generated(without_credentials(_text(path)).encode())
         else:
             entries[name] = Folder() if path.is_dir() else HostFile(str(path), survey.followed(str(path)))
     with request.store.scratch() as scratch:

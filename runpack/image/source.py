@@ -75,3 +75,5 @@ class FrozenImage:
     requirements: str  # as `pip freeze` would print it
     conda_list: str | None = None
     settings_files: tuple[Path, ...] = ()  # packed host files in which people leave credentials
+    private: tuple[Path, ...] = ()  # empty in the layers; the owner's run mounts the real ones
+    permissions: int = 0o444  # the read bits that all packed host files have

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from runpack.capture.credentials import looks_secret, without_credentials
 
 _SET_BY_BASH = {"_", "HOME", "OLDPWD", "PWD", "SHLVL"}
+_SHORTEST_TELLING = 8
 
 
 def parse(text: str) -> dict[str, str]:
@@ -18,13 +19,25 @@ def of_a_script(env: Mapping[str, str]) -> dict[str, str]:
     return {name: env[name] for name in sorted(env) if name not in _SET_BY_BASH and name.isidentifier()}
 
 
-def is_secret(name: str, value: str) -> bool:
+def secrets_among(env: Mapping[str, str]) -> dict[str, str]:
     """A script may read a token from a file, where no scan of the script would find it."""
-    return looks_secret(name) or without_credentials(value) != value
+    named = {name: value for name, value in env.items() if looks_secret(name)}
+    telling = telling_values(named)
+    return {
+        name: value
+        for name, value in env.items()
+        if name in named or without_credentials(value) != value or any(secret in value for secret in telling)
+    }
 
 
-def secret_warning(setter: str, name: str) -> str:
+def telling_values(secrets: Mapping[str, str]) -> list[str]:
+    """Those that would not turn up elsewhere by chance, as `true` or a path does. The longest comes first."""
+    values = (value for value in secrets.values() if len(value) >= _SHORTEST_TELLING and not value.startswith("/"))
+    return sorted(values, key=len, reverse=True)
+
+
+def secret_warning(setter: str, name: str, outcome: str = "is not frozen") -> str:
     return (
-        f"{setter} sets {name}, which looks secret and is not frozen. "
+        f"{setter} sets {name}, which looks secret and {outcome}. "
         f"If the job needs it, add it to the recipe: secrets: [{name}]"
     )

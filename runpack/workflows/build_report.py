@@ -42,11 +42,15 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
         reporter.note(f"code: {root.mount_points[0]} ({counted(root.file_count, 'file')}, {git_summary(root.git)})")
     if frozen := [*survey.code.frozen_extras, *survey.files]:
         reporter.note(f"also frozen: {listing(frozen)}")
+    private = set(survey.code.private)
+    said_below = private & {left.path for left in survey.code.left_out}
     for path in manifest.paths:
-        reporter.note(f"path {path.name}: {path.path} ({fate(path)})")
+        if Path(path.path) not in said_below:
+            reporter.note(f"path {path.name}: {path.path} ({fate(path)})")
     for reason in dict.fromkeys(left.reason for left in survey.code.left_out):
-        left_out = (left.path for left in survey.code.left_out if left.reason == reason)
-        reporter.note(f"left out ({reason}): {listing(left_out)}")
+        left_out = [left.path for left in survey.code.left_out if left.reason == reason]
+        in_place = "; used in place" if private.intersection(left_out) else ""
+        reporter.note(f"left out ({reason}): {listing(left_out)}{in_place}")
     for verdict, names in variables.verdicts(os.environ, recipe.env, recipe.secrets).items():
         reporter.note(f"variables {', '.join(names)}: {verdict}")
     for warning in _surprises(manifest, recipe, survey):
@@ -63,9 +67,9 @@ def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[s
                     f"to reach {path.path}, a run sees all of {path.source}, and only the frozen folders in it are "
                     f"frozen. To show it less, declare the path: --output {path.name}={path.path}, or --input."
                 )
-            elif path.kind == "existing" and os.path.isdir(path.source) and kinds.holds_modules(path.source):
+            elif path.kind == "existing" and _holds_live_code(path.source, survey):
                 yield f"{path.path} holds Python code, which is not frozen. If the run imports it, add it to `code`."
-    left_out = {left.path for left in survey.code.left_out}
+    left_out = {left.path for left in survey.code.left_out}.difference(survey.code.in_place)
     for named in survey.named:
         if str(named) in PRIVATE_FOLDERS:
             yield f"{named} is private to each job, and is emptied when it ends. Write results below ${{{{ output }}}}."
@@ -80,6 +84,11 @@ def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[s
                 f"{name} is set to the text {value}, as no shell expands it. "
                 "Declare the folder under `mounts`, and write ${{ its_name }}."
             )
+
+
+def _holds_live_code(folder: str, survey: Survey) -> bool:
+    is_pinned = any(is_within(file, folder) for file in survey.code.pinned)
+    return not is_pinned and os.path.isdir(folder) and kinds.holds_modules(folder)
 
 
 def git_summary(git: GitState | None) -> str:

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from runpack.capture.code import find_root
-from runpack.capture.worktree import CROWD, LARGE_FILE_BYTES
+from runpack.capture.worktree import CROWD, LARGE_FILE_BYTES, MOST_MOUNTS
 from runpack.errors import RunpackError
 from tests.capture.trees import PRIVATE_KEY, TOKEN, commit, git, repository, sparse_file, write
 
@@ -21,8 +21,8 @@ def reasons(folder, frozen):
     return {str(path.relative_to(folder)): reason for path, reason in frozen.left_out}
 
 
-def crowd(pattern):
-    return {pattern.format(number): "" for number in range(2 * CROWD)}
+def crowd(pattern, size=2 * CROWD):
+    return {pattern.format(number): "" for number in range(size)}
 
 
 def test_ignored_data_is_used_in_place_and_ignored_code_is_frozen(freeze, project):
@@ -55,13 +55,27 @@ def test_a_data_folder_kept_by_a_placeholder_is_one_mount(freeze, project):
     assert frozen.in_place == (project / "data",)
 
 
-def test_a_crowd_of_ignored_files_never_becomes_a_crowd_of_mounts(freeze, project):
-    repository(project, {".gitignore": "*.jpg\n", "images/labels.csv": "", "mixed/load.py": ""})
-    write(project, crowd("images/{}.jpg") | crowd("mixed/{}.jpg"))
-    frozen = freeze(project, named=[project / "mixed/7.jpg"])
-    assert below(project, frozen.in_place) == {"images", "mixed/7.jpg"}
-    assert "whole folder is used in place" in freeze.said[0]
-    assert "a run will not see them" in freeze.said[1]
+def test_a_run_sees_all_of_a_crowd_of_ignored_files_and_the_frozen_files_among_them(freeze, project):
+    repository(project, {".gitignore": "*.jpg\n", "images/labels.csv": "", "mixed/load.py": "", "more/load.py": ""})
+    write(project, crowd("images/{}.jpg") | crowd("mixed/{}.jpg") | crowd("more/{}.jpg", MOST_MOUNTS + 1))
+    frozen = freeze(project)
+    assert below(project, frozen.in_place) == {"images", *crowd("mixed/{}.jpg"), "more"}
+    assert below(project, frozen.pinned) == {"images/labels.csv", "more/load.py"}
+    assert freeze.said == []
+
+
+def test_a_crowd_that_cannot_be_mounted_stops_the_build_with_the_way_out(freeze, project):
+    write(repository(project, {".gitignore": "*.jpg\n"}), crowd("{}.jpg", MOST_MOUNTS + 1))
+    with pytest.raises(RunpackError, match="too many to mount") as error:
+        freeze(project)
+    assert "exclude" in error.value.hint
+    assert freeze(project, exclude=["*.jpg"]).in_place == ()
+
+
+def test_ignored_code_is_frozen_however_much_lies_around_it(freeze, project):
+    repository(project, {".gitignore": "vendor/\n"})
+    write(project, crowd("vendor/d{}/x.bin", 250) | {"vendor/zz/deep/model.py": ""})
+    assert "vendor/zz/deep/model.py" in freeze.names(freeze(project))
 
 
 @pytest.mark.parametrize("rules", ["", "outputs/\nwandb/\n*.out\n"])
@@ -83,7 +97,8 @@ def test_untracked_credentials_are_left_out_and_named(freeze, project):
     frozen = freeze(project, include=["*"], named=[project / "secrets.yaml"])
     assert freeze.names(frozen) == {".gitignore", ".env.example", "ca.pem"}
     assert reasons(project, frozen) == dict.fromkeys([*secret, ".ssh"], "credentials")
-    assert (frozen.in_place, freeze.scanner.findings) == ((), ())
+    assert below(project, frozen.in_place) == below(project, frozen.private) == {*secret, ".ssh"}
+    assert freeze.scanner.findings == ()
 
 
 def test_environments_bundles_and_run_folders_are_never_packed(freeze, project):
@@ -203,13 +218,14 @@ def test_gitignore_counts_without_a_repository(freeze, project):
     assert not (project / ".git").exists()
 
 
-def test_without_git_the_files_are_frozen_with_a_warning(freeze, project, monkeypatch):
+def test_without_git_only_a_folder_with_nothing_to_ignore_is_frozen(freeze, project, home, monkeypatch):
     repository(project, {"train.py": ""})
     with monkeypatch.context() as patch:
         patch.setenv("PATH", "")
-        frozen = freeze(find_root(project))
-    assert (freeze.names(frozen), frozen.roots[0].git) == ({"train.py"}, None)
-    assert "git is not installed" in freeze.said[0]
+        with pytest.raises(RunpackError, match="git is not installed"):
+            freeze(find_root(project))
+        frozen = freeze(write(home / "plain", {"train.py": ""}))
+    assert freeze.names(frozen) == {"train.py"}
 
 
 def test_a_work_tree_copied_without_its_repository_is_frozen_with_a_warning(freeze, project, home):

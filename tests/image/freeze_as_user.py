@@ -16,7 +16,10 @@ from runpack.report import Reporter
 
 class Recorder(Reporter):
     def __init__(self):
-        self.tasks, self.warnings = [], []
+        self.tasks, self.warnings, self.notes = [], [], []
+
+    def note(self, message):
+        self.notes.append(message)
 
     def warn(self, message):
         self.warnings.append(message)
@@ -42,8 +45,8 @@ def main(source, *roots):
         )
     except RunpackError as error:
         return {"error": str(error)}
-    files = [str(file) for file in frozen.settings_files]
-    return vars(frozen) | vars(recorder) | {"image": frozen.image.model_dump(), "settings_files": files}
+    files = {name: [str(file) for file in getattr(frozen, name)] for name in ("settings_files", "private")}
+    return vars(frozen) | vars(recorder) | {"image": frozen.image.model_dump(), **files}
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ print(sys.prefix, ssl.create_default_context().cert_store_stats()["x509"] > 50)
 def test_a_conda_environment_keeps_its_activation_but_no_secret(builder, user, conda_prefix):
     user.write("token", "hunter2-hunter2")
     script = f'export TOOL_HOME="$CONDA_PREFIX/tool" HF_TOKEN="$(cat {user.dir}/token)"; echo noise\n'
-    activation = user.write(conda_prefix / "etc/conda/activate.d/tool.sh", script)
+    user.write(conda_prefix / "etc/conda/activate.d/tool.sh", script)
     state = user.write(conda_prefix / "conda-meta/state", json.dumps({"env_vars": {"MODE": "a b"}}))
     channel = "https://conda.invalid/t/hunter2-hunter2/lab"
     record = {"name": "lab", "version": "2", "build": "0", "channel": channel, "url": f"{channel}/lab.conda"}
@@ -32,7 +32,7 @@ def test_a_conda_environment_keeps_its_activation_but_no_secret(builder, user, c
     assert ["lab", "2", "0", "https://conda.invalid/lab"] in map(str.split, frozen.conda_list.splitlines())
     assert "@ file:" not in frozen.requirements
     assert "HF_TOKEN" in frozen.warnings[0]
-    assert {str(activation), str(state)} <= set(frozen.settings_files)
+    assert str(state) in frozen.settings_files
 
 
 def test_a_venv_takes_only_the_interpreter_of_a_base_python_behind_a_symlink(builder, user, conda_prefix):

@@ -14,7 +14,7 @@ from runpack.files import is_within
 from runpack.image import inventory
 from runpack.image.entries import Entry, HostFile, Link
 from runpack.image.environment import ActiveEnvironment, venv_settings
-from runpack.image.host import activation, compiler, layers, python, system
+from runpack.image.host import activation, compiler, layers, privacy, python, system
 from runpack.image.host.bytecode import Bytecode
 from runpack.image.host.libraries import Libraries
 from runpack.image.host.packing import Packer
@@ -22,7 +22,7 @@ from runpack.image.host.tree import Tree
 from runpack.image.inventory import Inventory
 from runpack.image.source import Request
 from runpack.image.survey import Survey
-from runpack.image.variables import is_secret, secret_warning
+from runpack.image.variables import secret_warning, secrets_among
 from runpack.model import Model
 
 _NAME_WITHOUT_COLON = "/.runpack/environment"
@@ -33,6 +33,9 @@ class Composed(Model):
     requirements: str
     conda_list: str | None
     settings_files: tuple[str, ...]
+    private: dict[str, str]  # path -> why it is left out
+    rewritten: tuple[str, ...]
+    permissions: int
     warnings: tuple[str, ...]
 
 
@@ -48,16 +51,21 @@ def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[st
     whole = python.add_environment(tree, active, facts, code_roots, request.store.root)
     frozen = [*whole, *code_roots]
 
-    variables, warnings = _activation(active)
+    variables, secrets = _activation(active)
     env = system.add_system(tree) | system.add_certificates(tree, facts.certificates) | variables
     compiler_path = compiler.add_compiler(tree, frozen, facts.include_dir)
     env["PATH"] = ":".join(_program_path(tree, active, whole, variables.get("PATH", ""), compiler_path))
 
     search_path = _folders(os.environ.get("LD_LIBRARY_PATH", ""), env.pop("LD_LIBRARY_PATH", ""))
     libraries = Libraries(tree, str(active.python), search_path, frozen)
-    warnings += libraries.add_all(extensions) + _user_site_warnings(survey, active, facts)
+    libraries.add_all(extensions)
     if folders := libraries.container_search_path():
         env["LD_LIBRARY_PATH"] = ":".join(folders)
+
+    removed = privacy.remove_private(tree, whole, secrets)
+    setters = dict.fromkeys(secrets, "the conda environment") | removed.variables
+    warnings = [secret_warning(setter, name) for name, setter in setters.items()]
+    warnings += _user_site_warnings(survey, active, facts)
 
     parts = layers.split(tree, prefix, [os.path.realpath(site) for site in facts.site_dirs])
     bytecode = Bytecode(active.python, facts.cache_tag, prefix if active.is_venv else None, request.reporter)
@@ -79,7 +87,10 @@ def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[st
         image=image,
         requirements=facts.requirements(_clone_origins(survey, active)),
         conda_list=facts.conda_list(),
-        settings_files=tuple(python.settings_files(tree, [top for top in whole if top in tree.mounts])),
+        settings_files=tuple(sorted(removed.to_scan)),
+        private=removed.files,
+        rewritten=tuple(removed.rewritten),
+        permissions=removed.permissions,
         warnings=tuple(warnings),
     )
 
@@ -92,14 +103,13 @@ def _inventory(active: ActiveEnvironment) -> Inventory:
     raise RunpackError(f"{active.python} is older than Python 3.7", "Make the environment with a newer one.")
 
 
-def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], list[str]]:
-    """The variables that activating the environment sets, and warnings about those left out."""
+def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], dict[str, str]]:
+    """The variables that activating the environment sets: those to freeze, and the secret ones."""
     if active.is_venv:
-        return {"VIRTUAL_ENV": str(active.prefix)}, []
+        return {"VIRTUAL_ENV": str(active.prefix)}, {}
     variables = activation.conda_variables(active.prefix) if active.is_conda else {}
-    secrets = [name for name, value in variables.items() if is_secret(name, value)]
-    warnings = [secret_warning("the conda environment", name) for name in secrets]
-    return {name: value for name, value in variables.items() if name not in secrets}, warnings
+    secrets = secrets_among(variables)
+    return {name: value for name, value in variables.items() if name not in secrets}, secrets
 
 
 def _program_path(

@@ -6,14 +6,13 @@ import fnmatch
 import os
 import re
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runpack.files import is_within
 from runpack.image.entries import Entry, Generated, HostFile, Link
 from runpack.image.host import elf, linker_cache
 from runpack.image.host.tree import GPU_DRIVER, Tree
-from runpack.report import human_size
 
 SHARED_LIBRARY = re.compile(r"[^/]+\.so(\.[\w.]+)?")
 
@@ -39,7 +38,6 @@ _OPENED_AT_RUN_TIME = (
     *("libibverbs.so*", "librdmacm.so*", "libmlx5.so*", "libefa.so*"),
 )
 _PLUGIN_FOLDERS = {"libibverbs.so.1": "libibverbs", "libcrypto.so.3": "ossl-modules"}
-_WHOLE_FOLDER_LIMIT = 256_000_000
 _SECOND_COPY_LIMIT = 32_000_000
 
 
@@ -66,12 +64,12 @@ class Libraries:
         libc = self._find("libc.so.6", ())
         self._flags = next((cached.flags for cached in self._cache.get("libc.so.6", ()) if cached.path == libc), 0)
 
-    def add_all(self, extensions: Iterable[str]) -> list[str]:
-        """Add what the tree's own files and the code's `extensions` load. Returns notes for the user."""
+    def add_all(self, extensions: Iterable[str]) -> None:
+        """Add what the tree's own files and the code's `extensions` load."""
         binaries = [path for path, entry in self._tree.entries.items() if _may_be_binary(path, entry)]
         self._shipped = {os.path.basename(path) for path in binaries if self._is_frozen(path)}
         self._pending.extend((path, ()) for path in (*binaries, *extensions))
-        notes = list(self._add_search_path())
+        self._add_search_path()
         known = {*self._cache, *(name for folder in self._search_path for name in self._survey.names(folder))}
         for pattern in _OPENED_AT_RUN_TIME:
             for name in sorted(fnmatch.filter(known, pattern)):
@@ -80,7 +78,6 @@ class Libraries:
             self._visit(*self._pending.popleft())
         index = (linker_cache.Cached(name, path, self._flags) for name, path in self._index.items())
         self._tree.put(linker_cache.PATH, Generated(linker_cache.render(index)))
-        return notes
 
     def container_search_path(self) -> list[str]:
         copies = [_SEARCH_PATH_COPIES] if _SEARCH_PATH_COPIES in self._tree.entries else []
@@ -90,21 +87,12 @@ class Libraries:
     def has(self, name: str) -> bool:
         return name in self._index or name in self._shipped
 
-    def _add_search_path(self) -> Iterator[str]:
-        """Nothing shows which of a module's libraries are opened by name, so take all where that is cheap."""
+    def _add_search_path(self) -> None:
+        """Nothing shows which of a module's libraries are opened by name, so take them all."""
         for folder in self._search_path:
-            if self._is_frozen(folder) or _is_system_folder(folder):
-                continue
-            names = [name for name in self._survey.names(folder) if SHARED_LIBRARY.fullmatch(name)]
-            size = sum(stamp.size for stamp in {self._survey.followed(f"{folder}/{name}") for name in names})
-            if size > _WHOLE_FOLDER_LIMIT:
-                yield (
-                    f"{folder} on LD_LIBRARY_PATH holds {human_size(size)} of libraries. Only those that the "
-                    "environment links are frozen, not those that a program opens by name."
-                )
-                continue
-            for name in names:
-                self._need(name, self._search_path, ())
+            if not (self._is_frozen(folder) or _is_system_folder(folder)):
+                for name in filter(SHARED_LIBRARY.fullmatch, self._survey.names(folder)):
+                    self._need(name, self._search_path, ())
 
     def _visit(self, path: str, inherited: tuple[str, ...]) -> None:
         binary = self._elf(path)

@@ -9,9 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from runpack.capture.aliases import names_of
-from runpack.capture.credentials import without_credentials
 from runpack.files import is_within
-from runpack.image.entries import Folder, Generated, HostFile
+from runpack.image.entries import Folder
 from runpack.image.environment import ActiveEnvironment, is_system_prefix, venv_settings
 from runpack.image.host import system
 from runpack.image.host.tree import Tree
@@ -22,9 +21,6 @@ _NOT_OF_THE_ENVIRONMENT = ("envs", "pkgs", "conda-bld")
 _NOT_OF_THE_STDLIB = re.compile(r".*/(python[^/]+/(site-packages|dist-packages|test)|libpython[^/]*\.a)")
 # What conda's builds of OpenSSL, ncurses and Python read from their own prefix.
 _BASE_PYTHON_DATA = ("share/zoneinfo", "share/terminfo/x")
-_HOLDS_URLS = re.compile(r".*(\.dist-info/direct_url\.json|/conda-meta/([^/]+\.json|history)|/\.git/config)")
-_SETTINGS = r"[^/]+|bin/[^/]*[aA]ctivate[^/]*|conda-meta/state|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)"
-_STARTUP_FILES = re.compile(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
 _SHEBANG = re.compile(rb"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n]*?)/bin/python""")
 
 
@@ -59,17 +55,7 @@ def add_environment(
     for root in code_roots:
         if any(is_within(root, folder) for folder in tree.mounts):
             tree.put(root, Folder())
-    _remove_credentials(tree)
     return whole
-
-
-def settings_files(tree: Tree, prefixes: Sequence[str]) -> list[str]:
-    in_a_prefix = re.compile("|".join(f"{re.escape(top)}/(?:{_SETTINGS})" for top in prefixes))
-
-    def is_setting(path: str) -> bool:
-        return bool((_STARTUP_FILES if path.endswith((".pth", "customize.py")) else in_a_prefix).fullmatch(path))
-
-    return sorted(path for path in filter(is_setting, tree.entries) if isinstance(tree.entries[path], HostFile))
 
 
 def _add_base_python(tree: Tree, facts: Inventory, interpreters: Sequence[str]) -> None:
@@ -107,11 +93,3 @@ def _names_in_scripts(prefix: Path) -> list[Path]:
 def _personal_folders() -> list[str]:
     """Where the prefix of a Python is ~/.local, it holds these as well."""
     return [os.path.realpath(Path.home() / ".local" / name) for name in ("share", "state")]
-
-
-def _remove_credentials(tree: Tree) -> None:
-    for path, entry in tree.entries.items():
-        if isinstance(entry, HostFile) and path.endswith(("json", "history", "config")) and _HOLDS_URLS.fullmatch(path):
-            text = os.fsdecode(Path(entry.source).read_bytes())
-            if (clean := without_credentials(text)) != text:
-                tree.entries[path] = Generated(os.fsencode(clean))

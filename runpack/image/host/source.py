@@ -16,7 +16,7 @@ from runpack.image.host.libraries import SHARED_LIBRARY
 from runpack.image.source import FrozenImage, Request
 from runpack.image.survey import Survey, stamp_of, still_holds
 
-_MEMO_FORMAT = 2  # raise it with any change to what is remembered, so that older memos are not read
+_MEMO_FORMAT = 3  # raise it with any change to what is remembered, so that older memos are not read
 _VARIABLES_READ = ("PATH", "LD_LIBRARY_PATH", "HOME")
 _ABOVE_PACKAGES = ("src", "lib", "python")
 
@@ -49,8 +49,19 @@ def freeze(request: Request) -> FrozenImage:
         request.store.remember("host", key, {"composed": composed.model_dump(), "receipt": survey.receipt()})
     for warning in composed.warnings:
         request.reporter.warn(warning)
-    settings = tuple(map(Path, composed.settings_files))
-    return FrozenImage(composed.image, composed.requirements, composed.conda_list, settings)
+    for reason in dict.fromkeys(composed.private.values()):
+        files = [path for path, why in composed.private.items() if why == reason]
+        request.reporter.note(f"left out of the image ({reason}): {', '.join(files)}; used in place")
+    if composed.rewritten:
+        request.reporter.note(f"frozen without their logins and passwords: {', '.join(composed.rewritten)}")
+    return FrozenImage(
+        composed.image,
+        composed.requirements,
+        composed.conda_list,
+        settings_files=tuple(map(Path, composed.settings_files)),
+        private=tuple(map(Path, composed.private)),
+        permissions=composed.permissions,
+    )
 
 
 def _installed(active: ActiveEnvironment) -> set[Path]:
