@@ -25,6 +25,7 @@ _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]{3,80})(?P<closed>["']\]?)?[ \t]*(?::[ \t]*str[ \t]*=|[=:](?!=))[ \t]*"""
     r"""(?=[bru]?"(?P<double>[^"\n]*)"|[bru]?'(?P<single>[^'\n]*)'|(?P<bare>[^\s,;]*))"""
 )
+_CONSTANT = re.compile(rb"^\w+(?:: *str)? *= *[\"'].*", re.MULTILINE)
 _NETRC_LOGIN = re.compile(r"^\s*machine\s+\S+\s+login\s+\S+\s+password\s", re.MULTILINE)
 # Where a value is kept, or what stands in for it.
 _NOT_A_VALUE = re.compile(
@@ -32,7 +33,7 @@ _NOT_A_VALUE = re.compile(
     r"|(?i:(true|false|null|none|todo|optional|required|str(ing)?|x+|change_?me|password|secret)$|your[-_ ])"
 )
 # These have other meanings too, as in `image_token: picture` or `auth: basic`.
-_AMBIGUOUS_NAME = re.compile(r"(TOKEN|AUTH|^PASS|PAT|CREDENTIALS?)$")
+_AMBIGUOUS_NAME = re.compile(r"(TOKEN|AUTH|^PASS|CREDENTIALS?)$")
 _PLAIN_WORDS = re.compile(r".{0,7}|[A-Z]?[a-z_]{1,15}|.*[\s\\].*")
 _OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
 
@@ -49,6 +50,12 @@ def holds_credentials(content: bytes, *, is_python: bool = False) -> bool:
         return True
     text = content.decode(errors="replace")
     return bool(_NETRC_LOGIN.search(text)) or any(_is_secret(*pair) for pair in _assignments(text, is_python))
+
+
+def sets_secret_constant(source: bytes) -> bool:
+    """Whether a module sets one at its top level. Further in, a library's examples and tests look the same."""
+    lines = b"\n".join(_CONSTANT.findall(source)).decode(errors="replace")
+    return any(_is_secret(*pair) for pair in _assignments(lines, is_python=True))
 
 
 def is_secret_name(name: str) -> bool:
@@ -78,6 +85,6 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if variable == "AUTHORIZATION":
         return value.startswith(("Bearer", "Basic")) and "{" not in value
-    if not is_secret_name(name):
-        return variable.rpartition("_")[2] == "KEY" and bool(_OPAQUE.fullmatch(value))
+    if not is_secret_name(name) or variable.endswith("PAT"):  # as in a sort key, or a pattern
+        return variable.rpartition("_")[2] in ("KEY", "PAT") and bool(_OPAQUE.fullmatch(value))
     return not (_AMBIGUOUS_NAME.search(variable) and _PLAIN_WORDS.fullmatch(value))

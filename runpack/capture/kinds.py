@@ -94,13 +94,17 @@ def is_named_like_credentials(path: str) -> bool:
     if is_credential_name(name) or is_credential_folder(posixpath.basename(folder)):
         return True
     stem, ending = posixpath.splitext(name)
-    could_be = ending in _PLAIN_ENDINGS or is_settings(name) or is_source(name)
+    could_be = ending in _PLAIN_ENDINGS or is_settings(name) or (is_source(name) and ending != ".pyi")
     return ending in _SECRET_ENDINGS or (could_be and credential_text.names_credentials(stem))
 
 
 def holds_credentials(path: Path) -> bool:
     content = _start_of(path, SMALL_CONFIG_BYTES) if is_small(path) else b""
     return b"\0" not in content and credential_text.holds_credentials(content, is_python=is_module(path.name))
+
+
+def sets_secret_constant(module: Path) -> bool:
+    return module.suffix == ".py" and credential_text.sets_secret_constant(_start_of(module, SMALL_CONFIG_BYTES))
 
 
 def is_credential_name(name: str) -> bool:

@@ -25,7 +25,7 @@ from runpack.errors import DamagedError, RunpackError, ToolError
 _PLAIN_REMOTE = re.compile(r"(?:(?:https?|ssh|git|file)://|/|\w[\w.@-]*:(?!:|//))(?!-)[^\x00-\x1f]*")
 # Git accepts missing blobs only if some remote promises them. This one leads nowhere, so nothing is fetched.
 _PROMISOR = {
-    "remote.left-out-of-bundle.url": os.devnull,
+    "remote.left-out-of-bundle.url": f"{os.devnull}/this-file-was-left-out-of-the-bundle",
     "remote.left-out-of-bundle.promisor": "true",
     "remote.left-out-of-bundle.skipDefaultUpdate": "true",
 }

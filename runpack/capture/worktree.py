@@ -239,12 +239,20 @@ class Walk:
         return _FROZEN
 
     def _fate_if_private(self, entry: os.DirEntry[str], is_ignored: bool, is_owner_only: bool, place: _Place) -> _Fate:
+        scope = place.scope
+        if (
+            not is_owner_only
+            and kinds.is_source(entry.name)
+            and scope.tracks(entry.path)
+            and not scope.hides(entry.path)
+        ):
+            return _FROZEN  # most files, so they are spared the rest
         if entry.name in self._rules.included_names and self._rules.include.match(self._relative(entry)):
             return _FROZEN
-        if entry.is_symlink() and (place.scope.tracks(entry.path) or not kinds.has_credential_name(Path(entry))):
+        if entry.is_symlink() and (scope.tracks(entry.path) or not kinds.has_credential_name(Path(entry))):
             return _FROZEN  # it holds only a path
         is_named = entry.path in self._rules.named
-        reason = Candidate(Path(entry), place.scope, is_owner_only, is_ignored, is_named, place.in_extra).why_private()
+        reason = Candidate(Path(entry), scope, is_owner_only, is_ignored, is_named, place.in_extra).why_private()
         return _Fate(reason, is_private=True) if reason else _FROZEN
 
     def _relative(self, entry: os.DirEntry[str]) -> str:

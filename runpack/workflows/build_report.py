@@ -44,9 +44,13 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
         reporter.note(f"also frozen: {listing(frozen)}")
     private = set(survey.code.private)
     said_below = private & {left.path for left in survey.code.left_out}
-    for path in manifest.paths:
-        if Path(path.path) not in said_below:
+    paths = [path for path in manifest.paths if Path(path.path) not in said_below]
+    crowd = [path.path for path in paths if path.kind == "existing" and not path.required][_LISTED:]
+    for path in paths:
+        if path.path not in crowd:
             reporter.note(f"path {path.name}: {path.path} ({fate(path)})")
+    if crowd:
+        reporter.note(f"also {_FATES['existing']}: {listing(map(Path, crowd))}")
     for reason in dict.fromkeys(left.reason for left in survey.code.left_out):
         left_out = [left.path for left in survey.code.left_out if left.reason == reason]
         in_place = "; used in place" if private.intersection(left_out) else ""

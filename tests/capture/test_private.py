@@ -121,6 +121,7 @@ def test_ignored_credentials_are_told_from_their_look_alikes(freeze, project):
         "db.yaml": f"db:\n  password: {CANARY}\n",
         "hub.json": f'{{"lr":1,"accessToken":"{CANARY}"}}',
         "local_settings.py": f"DB_PASS: str = '{CANARY}'",
+        "vendored/local.py": f'API_KEY = "{CANARY}"',
         "conf/local/db.yml": f"url: postgres://me:{CANARY}@db.lab.test/x",
     }
     public = {
@@ -130,7 +131,7 @@ def test_ignored_credentials_are_told_from_their_look_alikes(freeze, project):
         "token_counts.json": "{}",
         "run.yaml": "hf_token: ${oc.env:HF_TOKEN}\nuse_auth_token: true\napi_key: null\nsort_key: length\nauth: basic",
         "login.py": "password = args.password\ntoken = os.environ['HF_TOKEN']\nif secret == 'abcdefgh1': pass",
-        "vendored/__init__.py": "",
+        "vendored/__init__.py": "def example():\n    connect(password='hunter22')",
         "vendored/token.py": "NAME = 1",
         "vendored/credentials.py": "",
         "conf/local/lr.yml": "lr: 1",
