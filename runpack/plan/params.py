@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from runpack.errors import RunpackError, suggest
+from runpack.plan.fitting import fitted
 from runpack.recipe import yamlfile
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text, read_bare
@@ -24,14 +25,17 @@ def read_overrides(recipe: Recipe, typed: Mapping[str, str]) -> dict[str, Any]:
             hint = suggest(name, known) if known else "It has no params. More arguments can follow --."
             raise RunpackError(f"--set {name}: the bundle has no such parameter", hint)
         if name in recipe.sweep:
-            values[name] = _axis(name, text, recipe.sweep[name])
+            values[name] = [
+                fitted(recipe, name, value, recipe.sweep[name]) for value in _axis(name, text, recipe.sweep[name])
+            ]
         elif isinstance(default := recipe.params[name], list | dict):
             values[name] = _structure(name, text)
             if not isinstance(values[name], type(default)):
                 example = "[a, b]" if isinstance(default, list) else "{key: value}"
                 raise RunpackError(f"--set {name}: expected a value like '{example}'")
+            values[name] = fitted(recipe, name, values[name], [default])
         else:
-            values[name] = read_bare(text)
+            values[name] = fitted(recipe, name, read_bare(text), [default])
     return values
 
 
@@ -48,7 +52,8 @@ def sweep_points(recipe: Recipe, overrides: Mapping[str, Any]) -> list[dict[str,
 
 def same_point(recipe: Recipe, index: int, before: Mapping[str, str], changes: Mapping[str, str]) -> int:
     """The number of a point, once more `--set` values have pinned some axes of its grid."""
-    old, new = read_overrides(recipe, before), read_overrides(recipe, changes)
+    old = {name: _axis(name, text, recipe.sweep[name]) for name, text in before.items() if name in recipe.sweep}
+    new = read_overrides(recipe, changes)
     moved, stride = 0, 1
     for name, values in reversed(recipe.sweep.items()):
         size = len(old.get(name, values))
@@ -74,4 +79,9 @@ def _axis(name: str, text: str, known: Sequence[Any]) -> list[Any]:
             raise RunpackError(f'--set {name}: the sweep has no "{value}"', suggest(as_text(value), by_name))
     if not given:
         raise RunpackError(f"--set {name}: the list is empty")
+    if "," in text and given == [text] and not any("," in as_text(value) for value in known):
+        raise RunpackError(
+            f"--set {name}: {text} is not one value of the sweep",
+            f"For several, write --set '{name}=[{text}]', and for one text --set '{name}=[\"{text}\"]'",
+        )
     return [value if isinstance(value, dict) else by_name.get(as_text(value), value) for value in given]

@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 import jinja2.meta
+from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from runpack.errors import RunpackError, suggest
@@ -42,6 +43,29 @@ def value_of(expression: str, names: Mapping[str, Any]) -> Any:
 
 def names_in(expression: str) -> frozenset[str]:
     return _compile(expression)[1]
+
+
+def uses_in(expression: str, is_test: bool) -> Iterator[tuple[str, bool]]:
+    """Each name in an expression, and whether only its truth counts there. `is_test` says that of the whole."""
+
+    def visit(node: nodes.Node, is_test: bool) -> Iterator[tuple[str, bool]]:
+        if isinstance(node, nodes.Name):
+            yield node.name, is_test
+        elif isinstance(node, nodes.CondExpr):
+            for child in node.iter_child_nodes():
+                yield from visit(child, is_test or child is node.test)
+        elif isinstance(node, nodes.And | nodes.Or):
+            yield from visit(node.left, is_test or isinstance(node, nodes.And))
+            yield from visit(node.right, is_test)
+        else:
+            passes_on = isinstance(node, nodes.Template | nodes.Output) or (
+                isinstance(node, nodes.Filter) and node.name in ("default", "lower", "upper", "trim")
+            )
+            for child in node.iter_child_nodes():
+                yield from visit(child, isinstance(node, nodes.Not) or (is_test and passes_on))
+
+    _compile(expression)
+    return visit(_sandbox().parse("{{ (" + expression + ") }}"), is_test)
 
 
 def _within_limit(value: Any) -> Any:
