@@ -41,7 +41,7 @@ class Home:
         return Path(self.site.runs or self.root / "runs")
 
     def run_folders(self) -> list[RunFolder]:
-        """Those that are listed here, and those of other sites that use this store."""
+        """Those that are listed here, and those of other sites that use this store, as far as they are in reach."""
         pinned = (RunFolder(pin.readlink()) for pin in pins.listed(self.store))
-        whole = {*catalog.folders(self.runs), *(folder for folder in pinned if folder.record.is_file())}
+        whole = {*catalog.folders(self.runs), *(folder for folder in pinned if os.path.isfile(folder.record))}
         return sorted(whole, key=lambda folder: folder.path)

@@ -7,13 +7,14 @@ import glob
 import hashlib
 import os
 import tarfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
-from runpack.bundle import owner
+from runpack.bundle import owner, readers
 from runpack.bundle.blob import Blob
+from runpack.bundle.readers import Readers
 from runpack.errors import DamagedError, RunpackError
 from runpack.files import CHUNK, chunks
 from runpack.gnu_tar import END, padding
@@ -60,23 +61,33 @@ class Member:
         return Member(self.file, self.offset + self.size, len(padding(self.size)))
 
 
-def check_target(path: Path) -> None:
-    if path.is_dir() or not os.access(path.parent, os.W_OK | os.X_OK):
-        problem = "it is a folder" if path.is_dir() else f"{path.parent} is missing or read-only"
-        raise RunpackError(f"cannot write the bundle to {path}: {problem}", "Name another file with -o.")
-    if path.exists() and not path.is_file():
-        raise RunpackError(f"cannot write the bundle to {path}: it is not a regular file")
+def write(
+    path: Path,
+    entries: Sequence[Entry],
+    advance: Advance,
+    shown_to: Readers = readers.EVERYONE,
+    check_replaced: Callable[[Path], None] = lambda _path: None,
+) -> None:
+    """`path` is replaced only by a whole tar. What a killed attempt left beside it is removed.
 
-
-def write(path: Path, entries: Iterable[Entry], advance: Advance) -> None:
-    """`path` is replaced only by a whole tar. What a killed attempt left beside it is removed."""
+    `check_replaced` can refuse, at the last moment, a file that is at `path` by then.
+    """
+    if len(entries) > _MAX_MEMBERS:
+        raise RunpackError(f"{path} would have over {_MAX_MEMBERS:,} members", "If they are logs, add --no-logs.")
     for leftover in filter(owner.is_abandoned, path.parent.glob(f".{glob.escape(path.name)}.*.partial")):
-        leftover.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # it may be another user's
+            leftover.unlink()
     partial = path.with_name(f".{path.name}.{owner.tag()}.partial")
     _drop_from_page_cache(path)
     try:
+        partial.touch(0o600, exist_ok=False)
         _write(partial, entries, advance)
-        partial.replace(path)
+        readers.admit(partial, shown_to, 0o666)
+        try:
+            path.hardlink_to(partial)  # unlike a rename, this fails if the name is taken
+        except OSError:
+            check_replaced(path)
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 

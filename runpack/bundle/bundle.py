@@ -4,21 +4,23 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import re
+import stat
 import tarfile
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runpack.bundle import archive
+from runpack.bundle import archive, readers, stamps, target
 from runpack.bundle.archive import Entry, Member
 from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.manifest import MANIFEST, RECIPE, Manifest, parse_saved
+from runpack.bundle.readers import EVERYONE, NOBODY, Readers
 from runpack.bundle.store import Store
 from runpack.errors import DamagedError, RunpackError
-from runpack.files import identity, write_atomically
 from runpack.recipe.frozen import Recipe
 from runpack.report import Advance, Reporter, counted, human_size
 
@@ -49,10 +51,21 @@ class Bundle:
     def recipe(self) -> Recipe:
         return parse_saved(Recipe, self.read(RECIPE), f"the recipe of {self.label}")
 
+    @property
+    def readers(self) -> Readers:
+        """Who may read it, and so what is made of it."""
+        if files := {member.file for member in self.members.values()} | set(filter(None, [self.file])):
+            return readers.common(map(readers.of, files))
+        path = self.store.manifest_path(self.id)
+        # `register` leaves a manifest read-only, with the readers of its sources. Any other mode is just the umask's.
+        return readers.of(path) if path.stat().st_mode & stat.S_IWUSR else readers.by_mode(path)
+
     def read(self, name: str) -> bytes:
         """A small member, checked against its hash."""
         blob = self.manifest.members[name]
-        content = b"".join(self.locate(name).chunks()) if blob.size <= _MAX_TEXT else b""
+        if blob.size > _MAX_TEXT:
+            raise RunpackError(f"{name} in {self.label} is over {human_size(_MAX_TEXT)}", "Freeze fewer files.")
+        content = b"".join(self.locate(name).chunks())
         if hashlib.sha256(content).hexdigest() != blob.sha256:
             raise self.damaged(name)
         return content
@@ -87,29 +100,46 @@ class Bundle:
             raise DamagedError(f"{self.label} is damaged: {root.tar.member}: {error}") from None
 
     def unpack(self, reporter: Reporter) -> None:
-        """Put every member into the store. A file that was checked before costs one stat a member."""
+        """Put every member into the store, and keep those that are there from looking old."""
         listed = self.manifest.members
-        absent = {name for name, blob in listed.items() if not self.store.has(blob)}
+        absent = {name for name, blob in listed.items() if not self.store.keep(blob)}
         if missing := [listed[name] for name in absent - self.members.keys()]:
             raise self._incomplete(missing)
-        stamp = identity(self.file.stat()) if self.file else None
-        known_good = not stamp or self.store.recall("checked", stamp) == self.id
-        if work := [name for name in listed if name in absent or (name in self.members and not known_good)]:
+
+        def take(names: list[str]) -> bool:
             new_bytes = human_size(sum(listed[name].size for name in absent))
             title = f"Unpacking {new_bytes} into {self.store.root}" if absent else f"Checking {self.label}"
-            with reporter.task(title, sum(listed[name].size for name in work)) as advance:
-                for name in work:
+            with reporter.task(title, sum(listed[name].size for name in names)) as advance:
+                for name in names:
                     self._take(name, advance, keep=name in absent)
-        if stamp and not known_good:
-            self.store.remember("checked", stamp, self.id)
-        if self.members:
-            self.register()
+            absent.clear()
+            return True
 
-    def register(self) -> None:
-        """List it in the store, where it can be opened by id and keeps its blobs from being collected."""
+        held = [name for name in listed if name in self.members]
+        if self.file:
+            self.store.is_sound(self.file, self.id, lambda: take(held))
+        if absent:
+            take([name for name in held if name in absent])
+        if self.members:
+            self.register(self.readers, {listed[name] for name in held})
+        else:
+            self._keep_manifest(NOBODY)
+
+    def register(self, shown_to: Readers, blobs: Iterable[Blob]) -> None:
+        """List it in the store, where it can be opened by id and keeps its blobs from being collected.
+
+        `shown_to` may then read its manifest and `blobs`.
+        """
+        for blob in blobs:
+            self.store.keep(blob, shown_to)
         path = self.store.manifest_path(self.id)
-        if not path.exists() or path.read_bytes() != self.manifest_json:
-            write_atomically(path, self.manifest_json)
+        if not self.store.hold_path(self.id).exists():
+            self.store.hold(self.id, (blob.sha256 for blob in self.manifest.members.values()))
+        if not os.access(path, os.R_OK) or path.read_bytes() != self.manifest_json:
+            with self.store.scratch() as scratch:
+                (scratch / MANIFEST).write_bytes(self.manifest_json)
+                self.store.place(scratch / MANIFEST, path)
+        self._keep_manifest(shown_to)
         self.store.forgotten_mark(self.id).unlink(missing_ok=True)
 
     def entries(self, thin: bool = False) -> list[Entry]:
@@ -120,12 +150,26 @@ class Bundle:
         first = Entry(MANIFEST, self.manifest_json, note=self.id)
         return [first, *(Entry(name, self.store.path(blob)) for name, blob in kept)]
 
-    def save(self, path: Path, reporter: Reporter, thin: bool = False) -> None:
+    def save(
+        self,
+        path: Path,
+        reporter: Reporter,
+        thin: bool = False,
+        shown_to: Readers = EVERYONE,
+        force: bool = False,
+    ) -> None:
         entries = self.entries(thin)
         size = sum(self.manifest.members[entry.name].size for entry in entries[1:])
         with reporter.task(f"Writing {path}", size) as advance:
-            archive.write(path, entries, advance)
-        self.store.remember("checked", identity(path.stat()), self.id)
+            target.write(path, entries, advance, shown_to, force)
+        self.store.seal(path, self.id)
+
+    def _keep_manifest(self, shown_to: Readers) -> None:
+        for path in (self.store.manifest_path(self.id), self.store.hold_path(self.id)):
+            with suppress(OSError):
+                if stamps.needs_renewal(path.stat()):
+                    stamps.renew(path)
+        readers.widen(self.store.manifest_path(self.id), shown_to, 0o444)
 
     def _take(self, name: str, advance: Advance, keep: bool) -> None:
         blob, member = self.manifest.members[name], self.locate(name)

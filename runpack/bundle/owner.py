@@ -18,6 +18,10 @@ def tag() -> str:
     return f"{_machine()}-{os.getpid()}-{secrets.token_hex(4)}"
 
 
+def is_tagged(name: str) -> bool:
+    return bool(re.search(r"\.[0-9a-f]{12}-\d+-[0-9a-f]{8}\b", name))
+
+
 def is_alive(name: str) -> bool | None:
     """Whether the process in this file name still runs. None if it is on another machine."""
     if not (tagged := re.search(rf"\.{_machine()}-(\d{{1,9}})-", name)):

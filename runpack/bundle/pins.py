@@ -5,16 +5,26 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 from runpack.bundle.store import Store
 
 
-def add(store: Store, run_folder: Path) -> None:
+def add(store: Store, run_folder: Path, needed: Iterable[str] = ()) -> None:
+    """`needed` are the id of the run's bundle and the digests of its listings."""
     pin = _pin(store, run_folder)
+    if needed := list(needed):
+        store.hold(pin.name, needed)
     pin.parent.mkdir(exist_ok=True)
     with contextlib.suppress(FileExistsError):
         pin.symlink_to(run_folder)
+
+
+def remove(store: Store, run_folder: Path) -> None:
+    pin = _pin(store, run_folder)
+    pin.unlink(missing_ok=True)
+    store.hold_path(pin.name).unlink(missing_ok=True)
 
 
 def has(store: Store, run_folder: Path) -> bool:

@@ -5,26 +5,27 @@ Every write lands by rename, so the store needs no locks and survives a killed p
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
 import shutil
-import time
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from runpack.bundle import owner
+from runpack.bundle import owner, readers, stamps
 from runpack.bundle.blob import Blob
-from runpack.errors import DamagedError
-from runpack.files import sha256_of, write_atomically
+from runpack.bundle.readers import Readers
+from runpack.errors import DamagedError, RunpackError
+from runpack.files import identity, sha256_of, write_atomically
 from runpack.report import Advance
 
-# A blob gets this modification time once its hash is known. Any later write moves the time, so one
-# stat tells a sound blob from a touched one, and a warm run hashes nothing.
-_SEALED_AT = 1_000_000_000
+STALE = ".stale"  # ends the name of what was replaced while a job might have it mounted
+
+_READ_EACH_TIME = 1 << 16  # bytes; up to here, reading a file costs no more than reading its seal
+_READ_SPEED = 200e6  # bytes a second
 
 
 @dataclass(frozen=True)
@@ -35,19 +36,49 @@ class Store:
         return self.root / blob.member
 
     def has(self, blob: Blob) -> bool:
+        """Whether the user can read a sound copy. One that is sealed costs a stat and a small read."""
         path = self.path(blob)
         try:
-            status = path.stat()
-        except FileNotFoundError:
+            return path.stat().st_size == blob.size and self.is_sound(
+                path, blob.sha256, lambda: sha256_of(path) == blob.sha256
+            )
+        except (FileNotFoundError, PermissionError):
             return False
-        if status.st_size != blob.size:
-            return False
-        if status.st_mtime == _SEALED_AT:
+
+    def is_sound(self, file: Path, content: str, check: Callable[[], bool]) -> bool:
+        """The answer of `check`, which reads `file` for the `content` of that name, unless the file is sealed.
+
+        A seal is the file's stamp when it was last found sound. Any write moves the ctime in it.
+        """
+        status, key = file.stat(), f"{content} {os.path.abspath(file)}"
+        if status.st_size <= _READ_EACH_TIME:
+            return check()
+        if self.recall("seals", key) == identity(status):
             return True
-        if sha256_of(path) != blob.sha256:
+        is_settled = stamps.settle(status, patience=status.st_size / _READ_SPEED)
+        if not check():
             return False
-        if status.st_uid == os.getuid():
-            os.utime(path, (time.time(), _SEALED_AT))
+        if is_settled:
+            with contextlib.suppress(OSError):  # the store may be someone else's
+                self.remember("seals", key, identity(status))
+        return True
+
+    def seal(self, file: Path, content: str) -> None:
+        """Vouch for a file that this process has just written or checked."""
+        self.is_sound(file, content, lambda: True)
+
+    def keep(self, blob: Blob, shown_to: Readers = readers.NOBODY) -> bool:
+        """Like `has`, for a blob that is being used: it then does not look old, and `shown_to` can read it."""
+        if not self.has(blob):
+            return False
+        path = self.path(blob)
+        before = path.stat()
+        with contextlib.suppress(OSError):  # a read-only store still serves
+            if stamps.needs_renewal(before):
+                stamps.renew(path)
+            readers.widen(path, shown_to, 0o444)
+        if identity(path.stat()) != identity(before):
+            self.seal(path, blob.sha256)
         return True
 
     def bundle_ids(self) -> list[str]:
@@ -60,7 +91,21 @@ class Store:
         """Made by `runpack rm`. The bundle stays for as long as a run needs it."""
         return self.root / "bundles" / f"{bundle_id}.forgotten"
 
-    @contextmanager
+    def hold(self, holder: str, digests: Iterable[str]) -> None:
+        """Say what a bundle or a run needs, for the `gc` of a user who cannot read its manifest or record."""
+        self.make_folder("holds")
+        write_atomically(self.hold_path(holder), "\n".join(digests).encode())
+
+    def make_folder(self, name: str) -> None:
+        """One that is as open as the store itself, so that all who share the store can write there."""
+        with contextlib.suppress(FileExistsError):
+            (self.root / name).mkdir(parents=True)
+            shutil.copymode(self.root, self.root / name)
+
+    def hold_path(self, holder: str) -> Path:
+        return self.root / "holds" / holder
+
+    @contextlib.contextmanager
     def scratch(self, kind: str = "work") -> Iterator[Path]:
         """A private folder on the store's file system, from which `adopt` costs only a rename."""
         folder = self.root / "tmp" / f"{kind}.{owner.tag()}"
@@ -71,19 +116,21 @@ class Store:
             shutil.rmtree(folder, ignore_errors=True)
 
     def abandoned_scratch(self) -> list[Path]:
-        return [folder for folder in self.root.glob("tmp/*") if owner.is_abandoned(folder)]
+        own = (folder for folder in self.root.glob("tmp/*") if os.access(folder, os.W_OK))
+        return [folder for folder in own if owner.is_tagged(folder.name) and owner.is_abandoned(folder)]
 
     def distrust(self, blob: Blob) -> None:
         """For a blob that has rotted under its seal: `has` then reads it, and the next sound copy replaces it."""
-        os.utime(self.path(blob))
+        self.memo_path("seals", f"{blob.sha256} {os.path.abspath(self.path(blob))}").unlink(missing_ok=True)
+        os.utime(self.path(blob))  # breaks other users' seals too
 
     def adopt(self, file: Path, advance: Advance | None = None) -> Blob:
         """Move a file from a scratch folder into the store."""
-        return self._seal(file, Blob.of_file(file, advance))
+        return self._add(file, Blob.of_file(file, advance))
 
     def add(self, content: bytes) -> Blob:
         blob = Blob.of(content)
-        return blob if self.has(blob) else self.add_chunks([content])
+        return blob if self.keep(blob) else self.add_chunks([content])
 
     def add_chunks(self, chunks: Iterable[bytes], expected: Blob | None = None) -> Blob:
         digest = hashlib.sha256()
@@ -95,26 +142,56 @@ class Store:
                 blob = Blob(sha256=digest.hexdigest(), size=file.tell())
             if expected and blob != expected:
                 raise DamagedError(f"{expected.member} does not match its hash")
-            return self._seal(folder / "blob", blob)
+            return self._add(folder / "blob", blob)
+
+    def place(self, file: Path, target: Path) -> None:
+        """Move a file from a scratch folder to `target`, read-only and the user's alone.
+
+        Whoever could read a file that it replaces has had this content, and can read it still.
+        """
+        try:
+            shown_to, users = readers.by_mode(target), readers.named_users(target)
+        except FileNotFoundError:
+            shown_to, users = readers.NOBODY, set()
+        target.parent.mkdir(parents=True, exist_ok=True)
+        stamps.renew(file)
+        try:
+            readers.admit(file, shown_to, 0o444, users)
+            if users and not os.access(target, os.R_OK) and target.stat().st_size > _READ_EACH_TIME:
+                target.rename(target.with_name(f"{target.name}.{owner.tag()}{STALE}"))  # it may be mounted
+            file.replace(target)
+        except OSError as error:
+            if users <= {os.getuid()}:
+                raise
+            raise RunpackError(
+                f"{target} is another user's, and this store cannot keep it for you both: {error.strerror}",
+                "Use a store of your own: set RUNPACK_HOME, or `store` in your site file.",
+            ) from None
 
     def recall(self, topic: str, key: str) -> Any:
         """The JSON value that `remember` was given, or None. Blobs that it names may be gone: ask `has`."""
         try:
-            return json.loads(self.memo_path(topic, key).read_bytes())
-        except (FileNotFoundError, ValueError):
+            return json.loads(self._memo(topic, key).read_bytes())
+        except (FileNotFoundError, PermissionError, ValueError):
             return None
 
     def remember(self, topic: str, key: str, value: Any) -> None:
         write_atomically(self.memo_path(topic, key), json.dumps(value).encode())
 
     def memo_path(self, topic: str, key: str) -> Path:
-        return self.root / "cache" / topic / hashlib.sha256(os.fsencode(key)).hexdigest()
+        """Where to write a memo. Its folder exists, and is closed to other users."""
+        self.memos(topic).mkdir(0o700, parents=True, exist_ok=True)
+        return self._memo(topic, key)
 
-    def _seal(self, file: Path, blob: Blob) -> Blob:
+    def memos(self, topic: str) -> Path:
+        return self.root / "cache" / f"{topic}.{os.getuid()}"
+
+    def _memo(self, topic: str, key: str) -> Path:
+        return self.memos(topic) / hashlib.sha256(os.fsencode(key)).hexdigest()
+
+    def _add(self, file: Path, blob: Blob) -> Blob:
         # Running jobs may have the stored copy mounted, so a sound one is never replaced.
-        if not self.has(blob):
-            file.chmod(0o444)
-            os.utime(file, (time.time(), _SEALED_AT))
-            self.path(blob).parent.mkdir(parents=True, exist_ok=True)
-            file.replace(self.path(blob))
+        if not self.keep(blob):
+            self.place(file, self.path(blob))
+            self.seal(self.path(blob), blob.sha256)
         return blob

@@ -7,8 +7,9 @@ import hashlib
 from pathlib import Path
 
 from runpack import agent
+from runpack.bundle.readers import EVERYONE
 from runpack.bundle.store import Store
-from runpack.files import publish
+from runpack.execute import copies
 
 
 def folder_in(store: Store) -> Path:
@@ -18,7 +19,7 @@ def folder_in(store: Store) -> Path:
 
 def install(store: Store) -> None:
     target = folder_in(store)
-    if target.is_dir():
+    if copies.reuse(store, target, EVERYONE, keep_mtimes=False):
         return
     with store.scratch() as scratch:
         for name, content in _files().items():
@@ -26,7 +27,7 @@ def install(store: Store) -> None:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
             file.chmod(0o755 if content.startswith(b"#!") else 0o644)
-        publish(scratch / "agent", target)
+        copies.put(store, scratch / "agent", target, EVERYONE, keep_mtimes=False)
 
 
 @functools.cache

@@ -6,11 +6,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runpack.apptainer import Apptainer
+from runpack.bundle import readers
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
+from runpack.execute import copies
 from runpack.execute.abilities import Abilities
-from runpack.files import is_within, publish
+from runpack.files import is_within
 from runpack.image import sif_format, squashfs
 from runpack.plan.container import Form, converted
 from runpack.report import Reporter, human_size
@@ -41,7 +43,13 @@ def convert(
     """`who` names the runtime that needs it."""
     blobs = [blob for blob in image.blobs if blob.sha256 in forms]
     targets = {blob: store.root / converted(blob.sha256, forms[blob.sha256]) for blob in blobs}
-    missing = {blob: target for blob, target in targets.items() if not target.exists()}
+    shown_to = {blob: readers.by_mode(store.path(blob)) for blob in blobs}
+    # A .pyc file is valid only while its source keeps its mtime.
+    missing = {
+        blob: target
+        for blob, target in targets.items()
+        if not copies.reuse(store, target, shown_to[blob], keep_mtimes=forms[blob.sha256] == "folder")
+    }
     if not missing:
         return
     into = " and ".join(sorted({_FORM_NAMES[forms[blob.sha256]] for blob in missing}))
@@ -56,7 +64,7 @@ def convert(
                 result = unpack(image, blob, store, runtime, scratch / "folder")
                 if forms[blob.sha256] == "gzip":
                     result = _pack_as_gzip(result, image.architecture if blob == image.base else None, runtime)
-                publish(result, target)
+                copies.put(store, result, target, shown_to[blob], keep_mtimes=result.is_dir())
             advance(blob.size)
 
 

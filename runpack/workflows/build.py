@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from runpack import apptainer
-from runpack.bundle import archive, leases
+from runpack.bundle import leases, readers
 from runpack.bundle import manifest as members
+from runpack.bundle import target as targets
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import Manifest
+from runpack.bundle.readers import Readers
 from runpack.bundle.store import Store
 from runpack.capture import variables
-from runpack.capture.credentials import looks_secret
 from runpack.capture.secrets import Scanner
-from runpack.errors import RunpackError
 from runpack.files import PathLike
 from runpack.home import Home
 from runpack.image.environment import find_active
@@ -29,12 +28,11 @@ from runpack.recipe import hostpath
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resolve import resolve
-from runpack.recipe.yamlfile import Location
 from runpack.report import Reporter
-from runpack.workflows import build_report, trust
+from runpack.workflows import build_report, recipe_secrets, trust
 from runpack.workflows.inputs import with_fingerprints
 from runpack.workflows.named_paths import declared_paths, find_mentions
-from runpack.workflows.survey import Surveyor
+from runpack.workflows.survey import Survey, Surveyor
 
 
 def build(
@@ -42,6 +40,7 @@ def build(
     *,
     command: Sequence[str] = (),
     output: PathLike = "bundle.tar",
+    force: bool = False,
     image: str | None = None,
     launcher: str | None = None,
     inputs: Mapping[str, PathLike] | None = None,
@@ -65,13 +64,13 @@ def build(
     keys |= {"env": dict(env or {}), "secrets": list(secrets)}
     draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
     target = hostpath.absolute(Path(output), hostpath.current_folder())
-    archive.check_target(target)
+    targets.check(target, force)
     home = Home.find(site)
     with leases.using(home.store, reporter):
-        bundle = _freeze(draft, home, target, allow_secrets, full_fingerprints, reporter)
-        bundle.register()
+        bundle, shown_to = _freeze(draft, home, target, allow_secrets, full_fingerprints, reporter)
+        bundle.register(shown_to, bundle.manifest.members.values())
         trust.note_built(bundle)
-        bundle.save(target, reporter, thin)
+        bundle.save(target, reporter, thin, shown_to, force)
     return Bundle(bundle.manifest_json, home.store, target)
 
 
@@ -86,7 +85,8 @@ def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) ->
 
 def _freeze(
     draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter
-) -> Bundle:
+) -> tuple[Bundle, Readers]:
+    """The bundle, and who may read it."""
     recipe = _with_shell_pythonpath(resolve(draft))
     declared = declared_paths(draft)
     named = find_mentions(recipe, declared)
@@ -109,7 +109,7 @@ def _freeze(
     )
     code = surveyor.freeze()
     if not allow_secrets:  # before the slow part, and again after it
-        _refuse_secret_variables(recipe, draft)
+        recipe_secrets.refuse(recipe, draft.document.where)
         scanner.raise_if_found()
     frozen = freeze_image(
         draft.written.image,
@@ -137,7 +137,19 @@ def _freeze(
     )
     build_report.describe(manifest, recipe, survey, reporter)
     manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
-    return Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
+    bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
+    return bundle, _readers(draft, survey, frozen, environment.prefix if environment else None)
+
+
+def _readers(draft: Draft, survey: Survey, frozen: FrozenImage, environment: Path | None) -> Readers:
+    """Those who can read all that was frozen, where it lies."""
+    in_code, in_image = 0o444, 0o444
+    sources = [readers.of(root.mount_points[0], in_code) for root in survey.code.roots]
+    sources += [readers.of(environment, in_image)] if environment else []
+    configs = (text for text in draft.written.configs.values() if isinstance(text, str) and "\n" not in text)
+    files: list[str | Path] = [*survey.files, *map(draft.path, configs), draft.document.label]
+    files.append(draft.folder / os.path.expanduser(draft.written.image.source))
+    return readers.common([*sources, *(readers.of(file) for file in files if os.path.exists(file))])
 
 
 def _with_shell_pythonpath(recipe: Recipe) -> Recipe:
@@ -146,18 +158,6 @@ def _with_shell_pythonpath(recipe: Recipe) -> Recipe:
         return recipe
     folders = [hostpath.absolute(entry, hostpath.current_folder()) for entry in value.split(":")]
     return recipe.model_copy(update={"env": recipe.env | {"PYTHONPATH": ":".join(map(str, folders))}})
-
-
-def _refuse_secret_variables(recipe: Recipe, draft: Draft) -> None:
-    places: dict[Location, Mapping[str, str]] = {("env",): recipe.env}
-    places |= {("steps", index, "env"): step.env for index, step in enumerate(recipe.steps)}
-    for place, env in places.items():
-        for name, value in env.items():
-            if looks_secret(name) and re.fullmatch(r"[^\s/$]\S{7,}", value):
-                raise RunpackError(
-                    f"{draft.document.where(*place, name)}: its value would be frozen, and it looks like a secret",
-                    f"List {name} under `secrets` instead, or pass --secret {name}. To freeze it, add --allow-secrets.",
-                )
 
 
 def _with_members(manifest: Manifest, draft: Draft, recipe: Recipe, frozen: FrozenImage, store: Store) -> Manifest:

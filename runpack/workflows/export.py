@@ -3,44 +3,54 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
-from runpack.bundle import archive, attachments, leases
+from runpack.bundle import attachments, leases, readers
+from runpack.bundle import target as targets
 from runpack.bundle.bundle import Bundle
-from runpack.capture.secrets import Scanner
+from runpack.capture.secret_values import SHORTEST_CERTAIN
 from runpack.capture.walk import Tree
 from runpack.errors import RunpackError
 from runpack.execute import secrets
+from runpack.files import chunks
 from runpack.home import Home
 from runpack.recipe.site import Site
 from runpack.report import Reporter
 from runpack.runs.metrics import SavedCurves
-from runpack.workflows import experiment, verify
+from runpack.runs.record import Record
+from runpack.workflows import experiment, recipe_secrets, redaction, verify
 from runpack.workflows.experiment import CURVES, RECORD, Experiment
-
-_LISTED = 10
+from runpack.workflows.redaction import Redactor
 
 
 def export(
-    reference: str, target: Path, home: Home, *, logs: bool, allow_secrets: bool, reporter: Reporter
+    reference: str,
+    target: Path,
+    home: Home,
+    *,
+    logs: bool,
+    allow_secrets: bool,
+    force: bool = False,
+    reporter: Reporter,
 ) -> Experiment:
-    archive.check_target(target)
-    with leases.using(home.store, reporter):
+    targets.check(target, force)
+    with leases.using(home.store, reporter), home.store.scratch() as scratch:
         subject = experiment.find(reference, home)
         bundle = subject.bundle
         if subject.outcome and not subject.run:
             raise RunpackError(f"{reference} is an exported archive already", "Copy it.")
-        attached = _attached(subject, logs) if subject.run else {}
-        if subject.run and not allow_secrets:
-            _refuse_secrets(subject, attached, home, reporter)
+        attached = _attached(subject, home, scratch, logs, allow_secrets, reporter) if subject.run else {}
         bundle.unpack(reporter)
         _check(bundle, reporter)
         entries = bundle.entries()
         small = sum(not entry.name.startswith("blobs/") for entry in entries)
         entries[small:small] = attachments.entries(attached) if attached else []
+        shown_to = bundle.readers & (readers.of(subject.run.folder.record) if subject.run else readers.EVERYONE)
         with reporter.task(f"Writing {target}", bundle.manifest.size) as advance:
-            archive.write(target, entries, advance)
+            targets.write(target, entries, advance, shown_to, force)
+    if not shown_to.everyone:
+        reporter.note(f"{target} is as private as what went into it. To let others read it: chmod a+r {target}")
     return subject
 
 
@@ -53,19 +63,57 @@ def _check(bundle: Bundle, reporter: Reporter) -> None:
         )
 
 
-def _attached(subject: Experiment, logs: bool) -> dict[str, bytes | Path]:
+def _attached(
+    subject: Experiment, home: Home, scratch: Path, with_logs: bool, allow_secrets: bool, reporter: Reporter
+) -> dict[str, bytes | Path]:
     outcome = subject.ended()
     record = outcome.record
-    # The rest of a site is of use only on its own cluster, and tells where its secrets are kept.
-    shared = record.model_copy(update={"site": Site(name=record.site.name, env=record.site.env)})
-    if not logs and shared.failure:
-        shared = shared.model_copy(update={"failure": shared.failure.model_copy(update={"output": ""})})
+    if not allow_secrets:
+        _refuse_frozen_secret(subject)
+        if with_logs and record.secrets and not record.masks_secrets:
+            with_logs = False
+            reporter.note(
+                f"not in the archive: the logs, which may hold earlier values of {', '.join(record.secrets)}. "
+                "If you know that they do not, add --allow-secrets."
+            )
+    logs = dict(_logs(subject)) if with_logs else {}
+    shared = _shared(record, with_logs)
+    values = _given_secrets(subject)
+    if not allow_secrets:
+        printed = redaction.in_output([shared.failure.output if shared.failure else "", *shared.outputs])
+        values |= {*_declared_secrets(subject, home), *(secret.value for secret in printed)}
+        values |= redaction.in_logs(logs.values())
+    redactor = Redactor(values)
+    shared = redaction.of_record(shared, redactor)
+    for name in shared.withheld:
+        reporter.note(f"not in the archive: the secret in {name}")
+
     attached: dict[str, bytes | Path] = {RECORD: shared.to_json(), CURVES: SavedCurves(curves=outcome.curves).to_json()}
-    attached |= dict(_logs(subject)) if logs else {}
-    for known in record.inputs.values():
+    if not allow_secrets and redactor.finds(_pieces(attached[CURVES])):
+        raise RunpackError(
+            "a secret of the run is among its metrics", "To export it all the same, add --allow-secrets."
+        )
+    for index, (name, log) in enumerate(logs.items()):
+        attached[name] = scratch / str(index) if values else log
+        if values:
+            with (scratch / str(index)).open("wb") as copy:
+                redaction.copy_log(log, copy, redactor)
+    for known in shared.inputs.values():
         if known.fingerprint and (name := known.fingerprint.listing.member) not in subject.bundle.manifest.members:
             attached[name] = subject.listing(known.fingerprint).file
     return attached
+
+
+def _shared(record: Record, with_logs: bool) -> Record:
+    """As much of a record as is anyone else's business."""
+    private = {binding.name for binding in record.bindings if binding.private}
+    changes = {
+        # The rest of a site is of use only on its own cluster, and tells where its secrets are kept.
+        "site": Site(name=record.site.name, env=record.site.env),
+        "inputs": {name: known for name, known in record.inputs.items() if name not in private},
+        "failure": record.failure if with_logs else record.failure and record.failure.model_copy(update={"output": ""}),
+    }
+    return record.model_copy(update=changes)
 
 
 def _logs(subject: Experiment) -> Iterator[tuple[str, Path]]:
@@ -77,20 +125,35 @@ def _logs(subject: Experiment) -> Iterator[tuple[str, Path]]:
             yield f"run/logs/{found.path}", path
 
 
-def _refuse_secrets(subject: Experiment, attached: Mapping[str, bytes | Path], home: Home, reporter: Reporter) -> None:
-    record, values = subject.ended().record, dict[str, str]()
+def _given_secrets(subject: Experiment) -> set[str]:
+    assert subject.run
+    found = [*redaction.in_record(subject.ended().record), *redaction.in_attempts(subject.run.folder)]
+    return {secret.value for secret in found}
+
+
+def _declared_secrets(subject: Experiment, home: Home) -> Iterator[str]:
+    """Their values as of now."""
+    record = subject.ended().record
     for name in record.secrets:
         for site in (home.site, *([record.site] if subject.is_own else [])):
             with contextlib.suppress(RunpackError):
-                values |= secrets.find([name], site, {})
-        if name not in values:
-            reporter.warn(f"the secret {name} is not set, so the logs cannot be searched for its value.")
-    scanner = Scanner(values)
-    for name, content in attached.items():
-        scanner.scan(name, content) if isinstance(content, bytes) else scanner.scan_file(content)
-    if findings := scanner.findings:
-        lines = "".join(f"\n  {label}:{line}: {kind}" for label, line, kind in findings[:_LISTED])
+                yield from (
+                    value for value in secrets.find([name], site, {}).values() if len(value) >= SHORTEST_CERTAIN
+                )
+
+
+def _refuse_frozen_secret(subject: Experiment) -> None:
+    """An archive holds its bundle byte for byte."""
+    for location, secret in recipe_secrets.found_in(subject.bundle.recipe):
         raise RunpackError(
-            f"the archive would hold a credential:{lines}",
-            "Leave the logs out with --no-logs, or export them as they are with --allow-secrets.",
+            f"the bundle of run {subject.label} has a secret frozen in {'.'.join(map(str, location))} ({secret.name})",
+            "Build and run it again without that, or export it as it is with --allow-secrets.",
         )
+
+
+def _pieces(content: bytes | Path) -> Iterator[bytes]:
+    if isinstance(content, bytes):
+        yield content
+    else:
+        with content.open("rb") as stream:
+            yield from chunks(stream)

@@ -11,11 +11,13 @@ from pathlib import Path
 
 from runpack.bundle import leases, pins
 from runpack.bundle.bundle import open_bundle
-from runpack.bundle.store import Store
+from runpack.bundle.store import STALE, Store
 from runpack.capture.fingerprint import CACHE_TOPIC
 from runpack.errors import RunpackError
+from runpack.execute import copies
 from runpack.home import Home
 from runpack.runs import catalog
+from runpack.runs.record import LIVE_STATES
 from runpack.workflows.disk import delete, size_of
 
 _CACHE_SECONDS = 90 * 86400
@@ -41,18 +43,24 @@ def find_garbage(home: Home) -> Garbage:
         whole = list(map(catalog.load, home.run_folders()))
         # Only a point that had to wait for its input has listings that its sweep does not know of.
         runs = [part.record for run in whole for part in (run, *(run.points() if run.record.flags.after else ()))]
-        used = {record.bundle for record in runs}
+        unseen = [pin for pin in pins.listed(store) if _is_out_of_reach(pin.readlink())]
+        held = {digest for pin in unseen for digest in _held_by_run(store, pin)}
         stored = store.bundle_ids()
+        used = {record.bundle for record in runs} | held
         kept = {found for found in stored if found in used or not store.forgotten_mark(found).exists()}
-        needed = {blob.sha256 for found in kept for blob in open_bundle(found, store).manifest.members.values()}
+        needed = held | {digest for found in kept for digest in _held_by_bundle(store, found)}
     except (RunpackError, OSError) as error:
         return Garbage(leftovers=leftovers, obstacle=f"what is still needed cannot be told, since {error}")
     needed |= {known.fingerprint.listing.sha256 for run in runs for known in run.inputs.values() if known.fingerprint}
     dropped = [found for found in stored if found not in kept]
     unneeded = [store.manifest_path(found) for found in dropped]
     unneeded += [store.forgotten_mark(found) for found in dropped]
-    unneeded += [blob for blob in sorted(store.root.glob("blobs/sha256/*")) if blob.name not in needed]
-    unneeded += [copy for copy in sorted(store.root.glob("converted/*")) if copy.stem not in needed]
+    # What was replaced may still be mounted by a job.
+    is_quiet = not unseen and not any(run.record.state in LIVE_STATES for run in whole)
+    for path in sorted([*store.root.glob("blobs/sha256/*"), *store.root.glob("converted/*")]):
+        if path.name.partition(".")[0] not in needed or (is_quiet and path.suffix == STALE):
+            unneeded.append(path)
+    unneeded += store.root.glob(f"agents/*{STALE}") if is_quiet else ()
     return Garbage(unneeded, leftovers, sorted(kept - used))
 
 
@@ -63,6 +71,7 @@ def collect_garbage(home: Home, shown: Garbage) -> tuple[int, str | None]:
     freed = sum(map(size_of, leftovers))
     for path in leftovers:
         delete(path)
+        _drop_notes_on(path, store)
     with store.scratch() as trash:
         with leases.collecting(store) as is_free:
             deadline = time.time() + leases.LIFETIME / 2  # if this process is suspended, others stop waiting for it
@@ -70,9 +79,31 @@ def collect_garbage(home: Home, shown: Garbage) -> tuple[int, str | None]:
             # Only renames, since builds and runs wait meanwhile.
             for path in _agreed(now.unneeded, shown.unneeded):
                 if time.time() < deadline:
-                    with contextlib.suppress(FileNotFoundError):  # another gc was first
+                    # Another gc may have been first, and another user's folder cannot be moved.
+                    with contextlib.suppress(FileNotFoundError, PermissionError):
                         path.rename(trash / path.name)
+                        _drop_notes_on(path, store)
         return freed + size_of(trash), now.obstacle
+
+
+def _held_by_bundle(store: Store, bundle_id: str) -> list[str]:
+    if not os.access(store.manifest_path(bundle_id), os.R_OK):
+        return store.hold_path(bundle_id).read_text().split()
+    return [blob.sha256 for blob in open_bundle(bundle_id, store).manifest.members.values()]
+
+
+def _held_by_run(store: Store, pin: Path) -> list[str]:
+    try:
+        return store.hold_path(pin.name).read_text().split()
+    except OSError:
+        raise RunpackError(f"the run in {pin.readlink()} is out of reach", f"If it is gone, delete {pin}") from None
+
+
+def _drop_notes_on(removed: Path, store: Store) -> None:
+    if removed.parent.name == "converted":
+        copies.seal_path(store, removed).unlink(missing_ok=True)
+    elif removed.parent.name in ("bundles", "pins"):
+        store.hold_path(removed.stem).unlink(missing_ok=True)
 
 
 def _agreed(now: Sequence[Path], shown: Sequence[Path]) -> list[Path]:
@@ -84,14 +115,20 @@ def _agreed(now: Sequence[Path], shown: Sequence[Path]) -> list[Path]:
 
 def _leftovers(store: Store) -> Iterator[Path]:
     yield from store.abandoned_scratch()
-    ages = {"bundles/.*.partial": _WRITE_SECONDS, "cache/*/.*.partial": _WRITE_SECONDS}
-    for pattern, seconds in (ages | {f"cache/{CACHE_TOPIC}/[0-9a-f]*": _CACHE_SECONDS}).items():
+    ages = {f"{folder}/.*.partial": _WRITE_SECONDS for folder in ("bundles", "holds", "seals", "cache/*")}
+    ages |= {f"cache/{store.memos(topic).name}/[0-9a-f]*": _CACHE_SECONDS for topic in (CACHE_TOPIC, "seals")}
+    for pattern, seconds in ages.items():
         for path in store.root.glob(pattern):
             with contextlib.suppress(FileNotFoundError):
                 if time.time() - path.stat().st_mtime > seconds:
                     yield path
     # A run's folder may only be out of reach, as on a file system that this node has not mounted.
     yield from (pin for pin in pins.listed(store) if _is_deleted(pin.readlink()))
+
+
+def _is_out_of_reach(folder: Path) -> bool:
+    """Whether a run may be there, though its record cannot be seen: it is private, or its disk is not mounted."""
+    return not (os.access(folder, os.X_OK) or _is_deleted(folder))
 
 
 def _is_deleted(folder: Path) -> bool:

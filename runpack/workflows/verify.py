@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -46,7 +47,7 @@ def verify(reference: str, store: Store, reporter: Reporter, restore: bool = Fal
         with leases.using(store, reporter):
             for name in mended:
                 store.add_chunks(bundle.members[name].chunks(), listed[name])
-            bundle.register()
+            bundle.register(bundle.readers, (listed[name] for name in listed.keys() & held))
     return Findings(bundle.id, len(attached | listed) + 1, problems, [_described(name, bundle) for name in mended])
 
 
@@ -56,7 +57,7 @@ def in_store(bundle: Bundle, reporter: Reporter) -> list[str]:
     with reporter.task(f"Checking the store's copy of {bundle.id[:12]}", _size(listed)) as advance:
         for name, blob in listed.items():
             path = store.path(blob)
-            if not (path.is_file() and Member(path, 0, path.stat().st_size).matches(blob, advance)):
+            if not (os.access(path, os.R_OK) and Member(path, 0, path.stat().st_size).matches(blob, advance)):
                 bad.append(name)
                 with contextlib.suppress(OSError):
                     store.distrust(blob)

@@ -31,10 +31,10 @@ def test_a_flipped_byte_is_named_and_the_store_heals_from_the_bundle(lab):
     lab.run()
     assert stored.read_bytes() == sound
 
-    sealed = stored.stat().st_mtime
+    before = stored.stat()
     flip(stored, 600)
-    os.utime(stored, (sealed, sealed))  # as when the disk rots
-    assert "damaged in the store" in lab.refusal("export", facts["id"], "-o", "copy.tar")
+    os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "lacks 1 blob" in lab.refusal("export", facts["id"], "-o", "copy.tar")
     assert "the code of project" in lab.ask("verify", facts["id"], code=1)["problems"][0]
     assert lab.ask("verify", lab.bundle)["mended"] == [f"{code} (the code of project)"]
     assert stored.read_bytes() == sound

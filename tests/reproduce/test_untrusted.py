@@ -89,7 +89,7 @@ def test_an_archive_gets_secrets_and_mounts_only_when_allowed_and_its_site_is_ig
     assert "keys" in lab.refusal("reproduce", forge(forged, forged, record=prying), "--yes")
 
 
-def test_export_finds_a_secret_in_the_logs_and_follows_no_link_that_the_program_left(lab):
+def test_export_keeps_a_secret_out_of_the_logs_and_follows_no_link_that_the_program_left(lab):
     private = lab.user.write("home/private.json", '{"pin": 424242}')
     job = f"""if True:
         import os
@@ -102,16 +102,12 @@ def test_export_finds_a_secret_in_the_logs_and_follows_no_link_that_the_program_
     run = lab.run()
     assert run["metrics"] == {} and run["outputs"]["work/project/model.pt"].startswith("link:")
 
-    message = lab.refusal("export", run["id"], "-o", "paper.tar")
-    assert "job.log:1: the value of TOKEN" in message and TOKEN not in message
-    assert not (lab.dir / "paper.tar").exists()
-
-    def attached(option):
-        lab.user.runpack("export", run["id"], "-o", "paper.tar", option)
+    def attached(*options):
+        lab.user.runpack("export", run["id"], "-o", "paper.tar", "--force", *options)
         with tarfile.open(lab.dir / "paper.tar") as tar:
             return b"".join(tar.extractfile(member).read() for member in tar if member.name.startswith("run/")).decode()
 
-    assert TOKEN not in attached("--no-logs")
-    assert TOKEN in (everything := attached("--allow-secrets")) and '"pin"' not in everything
+    assert TOKEN not in attached() and "token:" not in attached("--no-logs")
+    assert "token:" in (everything := attached("--allow-secrets")) and '"pin"' not in everything
     lab.user.runpack("rm", "--yes", run["id"])
     assert private.exists()

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -86,6 +87,22 @@ def test_without_fuse_the_image_is_unpacked_once_and_not_at_each_start(user, bui
     script = (user.dir / "run/job.sh").read_text()
     assert "image-src" not in script
     assert "$store/converted/" in script
+
+
+@pytest.mark.skipif(not IS_ROOT, reason="only root can take /dev/fuse away")
+def test_an_unpacked_image_that_a_purge_has_thinned_out_is_made_again(user, build):
+    user.use_own_store()
+    bundle, converted = build(user), Path(user.env["RUNPACK_HOME"], "store/converted")
+    with user.without("/dev/fuse"):
+        run(user, bundle, "first")
+        files = [file for file in converted.rglob("*.py") if not file.is_symlink()]
+        assert min(file.stat().st_atime for file in files) >= time.time() - 600
+        assert "Converting" not in run(user, bundle, "second").stderr
+        files[0].unlink()
+        assert "Converting" in run(user, bundle, "third").stderr
+    assert files[0].exists() and list(converted.glob("*.stale"))
+    user.runpack("gc", "--yes")
+    assert files[0].exists() and not list(converted.glob("*.stale"))
 
 
 def test_the_image_is_copied_to_each_node_once_and_reused_by_later_jobs(slurm_user, build):

@@ -13,7 +13,10 @@ def command(
     run: Annotated[str, Argument(metavar="RUN", help="A run that has ended, or a bundle.")],
     output: Annotated[Path, Option("-o", "--output", metavar="FILE", help="Where to write.")],
     no_logs: Annotated[bool, Option("--no-logs", help="Leave the logs out. The metrics stay.")] = False,
-    allow_secrets: Annotated[bool, Option("--allow-secrets", help="Export logs that hold a credential.")] = False,
+    allow_secrets: Annotated[
+        bool, Option("--allow-secrets", help="Export the logs even if they may hold a credential.")
+    ] = False,
+    force: Annotated[bool, Option("--force", help="Replace FILE even if it is not a bundle.")] = False,
     site: options.Site = None,
     as_json: options.Json = False,
 ) -> None:
@@ -23,7 +26,13 @@ def command(
 
     reporter = terminal.Terminal()
     subject = export(
-        run, output.absolute(), Home.find(site), logs=not no_logs, allow_secrets=allow_secrets, reporter=reporter
+        run,
+        output.absolute(),
+        Home.find(site),
+        logs=not no_logs,
+        allow_secrets=allow_secrets,
+        force=force,
+        reporter=reporter,
     )
     record, size = subject.run and subject.run.record, output.stat().st_size
     for known in record.inputs.values() if record else ():

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 from runpack.cli import options, questions, terminal
 from runpack.errors import RunpackError
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def command(
     references: Annotated[list[str], Argument(metavar="RUN|BUNDLE...", help="Runs to delete, bundles to forget.")],
     yes: questions.Yes = False,
+    force: Annotated[bool, Option("--force", help="Even if runs that have ended used its outputs.")] = False,
     site: options.Site = None,
 ) -> None:
     """Delete a run with its outputs, or have the store forget a bundle. `gc` then frees the space."""
@@ -28,7 +29,7 @@ def command(
         return f"Delete run {target.record.id} and all of {target.folder.path} ({size})?"
 
     home = Home.find(site)
-    targets = {repr(target): target for target in (removal.removable(text, home) for text in references)}.values()
+    targets = removal.removable(references, home, force)
     if not (yes or questions.agrees("\n".join(map(described, targets)))):
         raise RunpackError("nothing was removed", "To remove without a question, add --yes.")
     for target in targets:
