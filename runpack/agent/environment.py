@@ -14,7 +14,7 @@ from .rendezvous import Master
 # What container runtimes let through from the host, or add for their own use.
 _LEAKS = {"http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy", "prompt_command"}
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
-_NODE_CACHES = {
+NODE_CACHES = {
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
     "TORCHINDUCTOR_CACHE_DIR": "torch-inductor",
     "TRITON_CACHE_DIR": "triton",
@@ -37,12 +37,16 @@ def late_values(step: Step, place: Place, master: Master, task: dict[str, str]) 
     }
 
 
+def node_caches(tmp: str) -> dict[str, str]:
+    return {name: f"{tmp}/cache/{folder}" for name, folder in NODE_CACHES.items()}
+
+
 def for_task(settings: Any, step: Step, place: Place, master: Master, task: dict[str, str]) -> dict[str, str]:
     """Later entries win: the image, runpack's defaults, the recipe and site, then the task's own."""
     late = late_values(step, place, master, task)
     env = {name: value for name, value in os.environ.items() if name.lower() not in _LEAKS}
     _overlay(env, settings["image_env"], keep=_SEARCH_PATHS)
-    env.update({name: f"{late['tmp']}/cache/{folder}" for name, folder in _NODE_CACHES.items()})
+    env.update(node_caches(late["tmp"]))
     env.update(HOME=layout.HOME, TMPDIR=late["tmp"], PWD=settings["workdir"], **_gloo_interface(master))
     env.update(PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1", PYTHONNOUSERSITE="1")
     if step.processes_per_node * (step.nodes if settings["local"] else 1) > 1:
@@ -53,6 +57,7 @@ def for_task(settings: Any, step: Step, place: Place, master: Master, task: dict
         env["SLURM_NTASKS_PER_NODE"] = str(step.tasks_per_node)
     env.update(_topology(settings, step, place, master))
     env.update(RUNPACK_STEP=step.name, RUNPACK_PYTHON=sys.executable)
+    env["RUNPACK_FINISHED"] = f"{layout.REPORTS}/{step.name}.finished"
     # A real scontrol, which a site may mount, would requeue the job behind its script's back.
     folders = [f"{layout.AGENT}/bin", env["PATH"]]
     env["PATH"] = ":".join(folders if settings["requeue_signal"] else reversed(folders))

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import json
 import os
 import re
 import shutil
-from typing import Any, Mapping, NamedTuple
+from typing import Any, Iterator, Mapping, NamedTuple
 
 from . import layout
 
@@ -86,16 +87,34 @@ def publish(name: str, content: Any) -> None:
     """Write a report whole, unless there is one of that name already."""
     path = f"{layout.REPORTS}/{name}"
     partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
-    with open(partial, "w") as file:
-        json.dump(content, file, indent=0)
+    with noting_loss():
+        try:
+            with open(partial, "w") as file:
+                json.dump(content, file, indent=0)
+            try:
+                os.link(partial, path)
+            except OSError:  # it exists, or the file system has no hard links
+                if not os.path.exists(path):
+                    os.rename(partial, path)
+        finally:
+            if os.path.exists(partial):
+                os.unlink(partial)
+
+
+def mark(name: str) -> None:
+    """Write a report that has only a name."""
+    with noting_loss(), open(f"{layout.REPORTS}/{name}", "a"):
+        pass
+
+
+@contextlib.contextmanager
+def noting_loss() -> Iterator[None]:
+    """A write that fails does not end the training, but the host learns of it: by a rename, which needs no room."""
     try:
-        os.link(partial, path)
-    except OSError:  # it exists, or the file system has no hard links
-        if not os.path.exists(path):
-            os.rename(partial, path)
-    finally:
-        if os.path.exists(partial):
-            os.unlink(partial)
+        yield
+    except OSError:
+        with contextlib.suppress(OSError):
+            os.rename(f"{layout.REPORTS}/all-written", f"{layout.REPORTS}/not-written")
 
 
 def _split(content: bytes) -> list[str]:

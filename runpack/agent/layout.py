@@ -6,6 +6,7 @@ They are the same in every run, so that results which mention a path can still b
 ROOT = "/runpack"
 AGENT = ROOT + "/agent"
 RANK_PROGRAM = AGENT + "/rank.sh"
+PYTHON_HOOK = AGENT + "/hook"
 ATTEMPT = ROOT + "/attempt"  # from the host: settings, steps and signals
 SIGNALS = ATTEMPT + "/signals"
 REPORTS = ROOT + "/reports"  # to the host
@@ -14,5 +15,6 @@ HOME = ROOT + "/home"
 LOGS = ROOT + "/logs"
 OUTPUT = ROOT + "/output"
 TMP = ROOT + "/tmp"
+NOTES = TMP + "/notes"  # between the agents of a node
 WORK = ROOT + "/work"
 HUGGING_FACE = HOME + "/.cache/huggingface"

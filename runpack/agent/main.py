@@ -9,6 +9,7 @@ from typing import Any
 
 from . import environment, failure, hub, layout, machine, rendezvous, scontrol
 from .job import AgentError, Place, Step, cannot_start, fill, publish, read_settings, read_step, take_task_variables
+from .staging import Staging
 from .supervisor import Supervisor
 
 _CANNOT_START = 127
@@ -53,7 +54,12 @@ def _run_task(settings: Any, step: Step, interactive: bool) -> int:
             raise cannot_start(argv[0], env, error) from None
     is_rank = settings["launchers"][step.name] in ("single", "srun")
     rank = step.task_number(place) if is_rank else None
-    return Supervisor(settings, step.name, rank, is_task=True).run(argv, env)
+    staging = Staging(step, place, late["tmp"], env)
+    staging.restore_empty()
+    status = Supervisor(settings, step.name, rank, is_task=True).run(argv, env)
+    if not status and step.name != list(settings["launchers"])[-1]:
+        staging.report()
+    return status
 
 
 def _run_rank(settings: Any, step: Step, arguments: list[str]) -> int:

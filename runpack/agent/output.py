@@ -5,44 +5,56 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import BinaryIO
+from typing import BinaryIO, Iterable
+
+from .job import noting_loss
+from .masking import Masker
 
 _TAIL_BYTES = 32768
 _LONGEST_WAIT = 1.0  # for the end of a line
 
 
 class Stream:
-    def __init__(self, source: int, destination: int, log: BinaryIO | None) -> None:
+    def __init__(self, source: int, destination: int, log: BinaryIO | None, secrets: Iterable[str]) -> None:
         self.source = source
         self.tail = b""
         self._destination = destination
         self._log = log
+        self._masker = Masker(secrets)
         self._pending = b""
         self._pending_since = 0.0
 
     def pump(self) -> bool:
         """Move what can be read now. False at the end of the stream."""
         data = os.read(self.source, 65536)
+        self._take(self._masker.feed(data))
+        return bool(data)
+
+    def finish(self) -> None:
+        self._take(self._masker.feed(b""))
+        self._emit(len(self._pending))
+
+    def flush_overdue(self) -> None:
+        if time.monotonic() - self._pending_since > _LONGEST_WAIT:
+            self._emit(len(self._pending))
+
+    def _take(self, data: bytes) -> None:
         self.tail = (self.tail + data)[-_TAIL_BYTES:]
         if not self._pending:
             self._pending_since = time.monotonic()
         self._pending += data
         self._emit(max(self._pending.rfind(b"\n"), self._pending.rfind(b"\r")) + 1)
-        return bool(data)
-
-    def flush(self, overdue_only: bool = False) -> None:
-        if not overdue_only or time.monotonic() - self._pending_since > _LONGEST_WAIT:
-            self._emit(len(self._pending))
 
     def _emit(self, length: int) -> None:
         lines, self._pending = self._pending[:length], self._pending[length:]
         if not lines:
             return
         self._pending_since = time.monotonic()
-        with contextlib.suppress(OSError):  # a full disk must not end the training
-            if self._log:
-                self._log.write(lines)
-        with contextlib.suppress(OSError):
+        with noting_loss():
+            written = 0
+            while self._log and written < len(lines):  # a disk that fills takes a part without an error
+                written += self._log.write(lines[written:])
+        with contextlib.suppress(OSError):  # the job script, which writes this on, notes its own losses
             while lines:
                 # A pipe keeps a write of up to 4096 bytes in one piece.
                 end = lines.rfind(b"\n", 0, 4096) + 1 or len(lines)

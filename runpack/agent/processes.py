@@ -21,10 +21,19 @@ class Process(NamedTuple):
     pid: int
     parent: int
     name: str
-    caught: int  # a bit for each signal that has a handler
+    blocked: int  # these three have a bit for each signal
+    ignored: int
+    caught: int
 
     def catches(self, number: int) -> bool:
         return bool(self.caught >> (number - 1) & 1)
+
+    def handles(self, number: int) -> bool:
+        """With a handler, or by blocking it in order to wait for it."""
+        return bool((self.caught | self.blocked) >> (number - 1) & 1)
+
+    def dies_of(self, number: int) -> bool:
+        return not (self.handles(number) or self.ignored >> (number - 1) & 1)
 
     @property
     def is_supervisor(self) -> bool:
@@ -119,4 +128,4 @@ def _running() -> Iterator[Process]:
             continue
         fields = tail.split()
         if fields and fields[0] != "Z":
-            yield Process(int(entry), int(fields[1]), head.partition("(")[2], int(fields[31]))
+            yield Process(int(entry), int(fields[1]), head.partition("(")[2], *map(int, fields[29:32]))

@@ -7,14 +7,14 @@ import sys
 from typing import Any
 
 from . import hostlist
-from .job import publish
+from .job import mark
 
 
 def main(settings: Any, arguments: list[str]) -> int:
     if arguments[:1] == ["requeue"]:
         if not settings["requeue_signal"]:
             return _refuse("the job is not requeued, as its recipe has no `requeue`")
-        publish("requeue", {})
+        mark("requeue")
     elif arguments[:2] in (["show", "hostname"], ["show", "hostnames"]):
         names = hostlist.expand(",".join(arguments[2:])) or hostlist.of_step(os.environ, int(os.environ["NNODES"]))
         sys.stdout.write("".join(f"{name}\n" for name in names))

@@ -16,13 +16,15 @@ import time
 from typing import Any, BinaryIO, Callable
 
 from . import failure, layout, processes
-from .job import cannot_start, publish
+from .job import cannot_start, mark, noting_loss
 from .output import Stream
-from .processes import Tree
+from .processes import Process, Tree
+from .save_signal import SaveSignal, has_started_over
 
 _WARN, _DUMP = signal.SIGUSR1, signal.SIGUSR2  # from one supervisor to another
 _STOP_GRACE = 10.0
 _DRAIN_GRACE = 2.0
+_HANDLER_GRACE = 20.0  # for a program that is still starting to install its handler
 _PR_SET_CHILD_SUBREAPER = 36
 
 
@@ -31,18 +33,26 @@ class Supervisor:
         self._step = step
         self._rank = rank
         self._is_task = is_task
-        self._warning: int | None = getattr(signal, f"SIG{settings['requeue_signal']}", None)
+        self._log = None if rank is None else f"{layout.LOGS}/{step}.{rank}.log"
+        self._log_start = 0
+        self._secrets: list[str] = settings["secrets"]
+        name = settings["requeue_signal"]
+        self._warning = SaveSignal(getattr(signal, f"SIG{name}"), step) if name else None
+        self._handler_grace = min(_HANDLER_GRACE, settings["requeue_before"] / 2)
         self._poll_interval: float | None = settings["poll_interval"] if is_task else None
         self._handled: set[str] = set()
         self._received: list[int] = []
         self._timers: list[tuple[float, Callable[[], object]]] = []
         self._is_warning_due = False
+        self._is_terminated = False
+        self._has_ended = False
         self._child = 0
 
     def run(self, argv: list[str], env: dict[str, str]) -> int:
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay ours to stop
         wake = self._catch_signals()
         oom_kills = failure.oom_kills()
+        env = self._warning.watched(env) if self._warning else env
         try:
             child = subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         except OSError as error:
@@ -51,16 +61,25 @@ class Supervisor:
         self._child = child.pid
         with contextlib.ExitStack() as stack:
             log: BinaryIO | None = None
-            if self._rank is not None:
-                log = stack.enter_context(open(f"{layout.LOGS}/{self._step}.{self._rank}.log", "ab", buffering=0))
-            out, err = Stream(child.stdout.fileno(), 1, log), Stream(child.stderr.fileno(), 2, log)
+            with noting_loss():
+                if self._log:
+                    log = stack.enter_context(open(self._log, "ab", buffering=0))
+                    self._log_start = log.tell()
+            secrets = [env[name] for name in self._secrets if name in env]
+            out, err = Stream(child.stdout.fileno(), 1, log, secrets), Stream(child.stderr.fileno(), 2, log, secrets)
             status = self._watch([out, err], wake)
+            with noting_loss():  # NFS reports a full disk only now
+                stack.close()
         leftovers = self._kill_all()
         if leftovers and not status and not self._handled:
             print(f"runpack: warning: the program left {', '.join(leftovers)} running; stopped", file=sys.stderr)
         last_output = (err.tail or out.tail).decode(errors="replace")
-        # After the warning any exit code is a way to stop, but a traceback is worth showing.
-        is_failure = failure.TRACEBACK in last_output if "warn" in self._handled else True
+        # Slurm's TERM may have reached the program too, whatever it does with the save signal.
+        is_stopped = self._warning and (self._warning.has_stopped(status) or self._is_terminated)
+        if is_stopped:
+            mark(f"{self._step}.stopped")
+        # After the signal any exit code is a way to stop, but a traceback is worth showing.
+        is_failure = failure.TRACEBACK in last_output if is_stopped else True
         if status and is_failure and not self._handled & {"stop", "stall"}:
             killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
             failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
@@ -86,9 +105,9 @@ class Supervisor:
                 if ready == wake:
                     os.read(wake, 1024)
                 elif not flowing[ready].pump():
-                    flowing.pop(ready).flush()
+                    flowing.pop(ready).finish()
             for stream in streams:
-                stream.flush(overdue_only=True)
+                stream.flush_overdue()
             while self._received:
                 self._on_signal(self._received.pop(0))
             for timer in [timer for timer in self._timers if timer[0] <= time.monotonic()]:
@@ -96,9 +115,10 @@ class Supervisor:
                 timer[1]()
             ended = self._reap()
             if ended is not None:  # what the child left running may hold its pipes open
+                self._has_ended = True
                 status, give_up = ended, time.monotonic() + (_STOP_GRACE if self._handled else _DRAIN_GRACE)
         for stream in streams:
-            stream.flush()
+            stream.finish()
         return status
 
     def _reap(self) -> int | None:
@@ -131,6 +151,7 @@ class Supervisor:
         elif number in (_WARN, _DUMP):
             self._relay(number, to_supervisors=number)
         elif number == signal.SIGTERM and self._is_task and self._warning and not self._is_over():
+            self._is_terminated = True
             self._handle("warn")  # preemption; Slurm follows up with KILL
         else:
             self._handle("stop")
@@ -144,8 +165,9 @@ class Supervisor:
         self._handled.add(event)
         if event == "warn" and self._warning:
             if self._is_task:
-                publish("warned", {})
-            self._relay(self._warning, to_supervisors=_WARN)
+                mark("warned")
+            has_time = os.path.exists(f"{layout.SIGNALS}/warn")  # as a preempted job has not
+            self._warn(self._warning, time.monotonic() + self._handler_grace * has_time)
         elif event == "stall":
             # All ranks freeze before any dies, or a peer's death would unwind the stacks worth seeing.
             self._relay(signal.SIGSTOP, to_supervisors=_DUMP)
@@ -155,6 +177,21 @@ class Supervisor:
             self._relay(signal.SIGTERM, to_supervisors=signal.SIGTERM, and_child=True)
             self._after(_STOP_GRACE, self._kill_all)
 
+    def _warn(self, warning: SaveSignal, deadline: float) -> None:
+        """Send the save signal once it would kill nobody, or at the deadline."""
+        if self._has_ended:
+            return
+        signals = self._receivers(warning.number, to_supervisors=_WARN)
+        if time.monotonic() < deadline and any(found.dies_of(number) for found, number in signals.items()):
+            self._after(0.25, lambda: self._warn(warning, deadline))
+            return
+        warning.goes_to([found for found in signals if not found.is_supervisor])
+        with contextlib.suppress(OSError):
+            if self._log and self._rank == 0 and has_started_over(self._log, self._log_start):
+                mark(f"{self._step}.started-over")
+        for found, number in signals.items():
+            processes.send([found.pid], number)
+
     def _dump_stacks(self) -> None:
         """PYTHONFAULTHANDLER makes Python print every thread's stack when it is aborted."""
         frozen = [found.pid for found in Tree().trainers(os.getpid(), signal.SIGABRT) if not found.is_supervisor]
@@ -163,12 +200,15 @@ class Supervisor:
         processes.send(frozen, signal.SIGCONT)
 
     def _relay(self, number: int, to_supervisors: int, and_child: bool = False) -> None:
-        found = Tree().trainers(os.getpid(), number)
-        signals = {process.pid: to_supervisors if process.is_supervisor else number for process in found}
-        if and_child or not signals:
-            signals.setdefault(self._child, number)
-        for pid, chosen in signals.items():
-            processes.send([pid], chosen)
+        for process, chosen in self._receivers(number, to_supervisors, and_child).items():
+            processes.send([process.pid], chosen)
+
+    def _receivers(self, number: int, to_supervisors: int, and_child: bool = False) -> dict[Process, int]:
+        tree = Tree()
+        found = tree.trainers(os.getpid(), number)
+        if and_child or not found:
+            found += [process for process in tree.descendants(os.getpid()) if process.pid == self._child]
+        return {process: to_supervisors if process.is_supervisor else number for process in found}
 
     def _kill_all(self) -> list[str]:
         """Returns the names of those that were still running."""

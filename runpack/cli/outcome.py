@@ -10,7 +10,7 @@ import typer
 
 from runpack.cli import terminal
 from runpack.recipe.values import plain
-from runpack.runs import causes, logs
+from runpack.runs import causes, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.logs import Tail
 from runpack.runs.record import LIVE_STATES
@@ -71,6 +71,12 @@ def state_of(run: Run) -> str:
 
 def explanation(run: Run) -> Iterator[str]:
     record = run.record
+    for attempt in record.attempts:
+        if reports.has_lost_writes(run.folder, attempt.number):
+            yield f"A part of the logs of attempt {attempt.number} is missing, since it could not be written."
+    if record.code_changes.count:
+        yield "Frozen files were edited in work/, so the bundle is not all that ran:"
+        yield from (f"  {line}" for line in record.code_changes.lines())
     if record.state in (*LIVE_STATES, "completed"):
         return
     if record.points:

@@ -8,7 +8,7 @@ import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from runpack.agent import layout
 from runpack.bundle.image import LAYER_MARKER
@@ -46,6 +46,23 @@ class Inheritance:
     work: str | None = None
 
 
+class InheritedFile(NamedTuple):
+    """A frozen file outside the code that both bundles have."""
+
+    theirs: str  # below each run's work/
+    ours: str
+    old: str  # its sha256 in each bundle
+    new: str
+
+
+@dataclass(frozen=True)
+class Ancestry:
+    """Which parts of the parent's work/ belong to which of this bundle's."""
+
+    roots: tuple[tuple[str, str], ...] = ()  # their names, in the parent's bundle and in this one
+    files: tuple[InheritedFile, ...] = ()
+
+
 @dataclass(frozen=True, eq=False)
 class Request:
     """What all the points of a run share."""
@@ -63,6 +80,7 @@ class Request:
     secrets: tuple[str, ...]
     after_jobs: tuple[str, ...]
     view: View
+    ancestry: Ancestry = Ancestry()
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -86,6 +104,7 @@ class Point:
     fixed: Mapping[str, Any]  # the --set values, and the place in the sweep
     bindings: tuple[Binding, ...]
     inheritance: Inheritance = Inheritance()
+    is_in_sweep: bool = False
 
 
 @dataclass(frozen=True)
@@ -195,6 +214,8 @@ def _settings(request: Request, launched: tuple[tuple[str, str], ...], has_late_
         "local": local,
         "rehearsal_gpus": shape.gpus_per_node if local and shape.nodes > 1 else 0,
         "requeue_signal": recipe.requeue and recipe.requeue.signal,
+        "requeue_before": recipe.requeue.before if recipe.requeue else 0,
+        "secrets": request.secrets,
         # All tasks together look for the host's signals about 200 times a second at most.
         "poll_interval": max(0.25, shape.world_size / 200)
         if request.executor != "slurm" or recipe.requeue or recipe.stall_limit

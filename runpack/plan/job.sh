@@ -1,21 +1,48 @@
 #!/bin/bash
-# The part of a job script that is the same for every run. It needs bash 4.2, coreutils and tar.
+# The part of a job script that is the same for every run. It needs bash 4.2, coreutils, findutils and tar.
 #
 # main, above, sets: run, store, executor (slurm, allocation or local), nodes, requeue_limit, warning_seconds
-# and stall_seconds; tmp after the site's set-up; and before each step: shape, launcher, command and variables.
+# and stall_seconds; after the site's set-up: tmp, steps, own_folders, own_mounts and writable; and before each step:
+# shape, launcher, command and variables.
 # shellcheck disable=SC2016,SC2034,SC2154,SC2317,SC2329
 
 # runpack learns a job's state from these events, so it needs no accounting database.
-record() { printf '%s %s\n' "$(date +%s)" "$*" >>"$run/.runpack/events"; }
-say() { printf 'runpack: %s\n' "$*" >&2; }
+record() {
+    local line
+    line="$(date +%s) $*"
+    printf '%s\n' "$line" >>"$run/.runpack/events" && return
+    note_loss
+    rm -f "$attempt/reserve"
+    printf ' ?\n%s\n' "$line" >>"$run/.runpack/events" || true # the ? spoils what a part of the line would say
+}
+
+say() { printf 'runpack: %s\n' "$*" >&2 || note_loss; }
+
+# Something could not be written. A rename needs no room, and is still there to see when the disk has some again.
+note_loss() {
+    mv "$attempt/reports/all-written" "$attempt/reports/not-written" 2>/dev/null ||
+        rm -f "$attempt/reports/all-written"
+}
+
+has_room() {
+    local status=0
+    head -c 4096 /dev/urandom >"$attempt/probe" 2>/dev/null || status=1
+    rm -f "$attempt/probe"
+    return "$status"
+}
+
+has_lost_nothing() {
+    has_room || note_loss
+    [[ -e $attempt/reports/all-written ]]
+}
 
 begin_job() {
     local number=1 name
-    mkdir -p "$run"/{.runpack/finished,logs/ranks,output,home,config}
+    mkdir -p "$run"/{.runpack/{finished,staged},logs/ranks,output,home,config}
     while [[ -e $run/.runpack/attempt-$number ]]; do number=$((number + 1)); done
     attempt=$run/.runpack/attempt-$number
     mkdir -p "$attempt"/{reports,signals}
-    cp "$run/.runpack/settings.json" "$attempt"
+    : >"$attempt/reports/all-written"
 
     job=${SLURM_JOB_ID:-local}
     [[ -z ${SLURM_ARRAY_JOB_ID:-} || $executor != slurm ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
@@ -25,6 +52,8 @@ begin_job() {
     trap on_terminate TERM INT HUP
     trap on_time_warning USR1
     trap : USR2 # from watch_job, to interrupt a wait
+    head -c 16384 /dev/urandom >"$attempt/reserve" # room for the last events
+    cp "$run/.runpack/settings.json" "$attempt"
 
     for name in $(compgen -e); do
         case $name in
@@ -45,9 +74,13 @@ begin_site_setup() {
     for name in run store executor nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
         runpack_variables+="$name=$(printf %q "${!name}") "
     done
+    # No agent masks what those lines print, and `env` is a common one.
+    for name in "${!RUNPACK_SECRET_@}"; do export -n "${name?}"; done
 }
 
 end_site_setup() {
+    local name
+    for name in "${!RUNPACK_SECRET_@}"; do export "${name?}"; done
     eval "$runpack_variables"
     runpack_variables=''
     set -e
@@ -60,33 +93,6 @@ install_image() {
     image=$1
     image=$(site_install | tail -n 1; exit "${PIPESTATUS[0]}")
     [[ -f $image ]] || { say "the site's install_image must print the path of the image"; return 1; }
-}
-
-# work/ appears by a rename once it is whole. A later attempt finds it and keeps what was written there.
-unpack_work() {
-    [[ ! -d $run/work ]] || return 0
-    rm -rf "$run/work.partial"
-    mkdir "$run/work.partial"
-    "$@"
-    mv "$run/work.partial" "$run/work"
-}
-
-unpack_code() {
-    mkdir -p "$run/work.partial/$1"
-    tar -xf "$2" --no-same-owner -C "$run/work.partial/$1"
-}
-
-unpack_file() { install -D -m "$2" "$3" "$run/work.partial/$1"; }
-
-copy_output() {
-    mkdir -p "$2"
-    cp -a --reflink=auto "$1/." "$2"
-}
-
-# What another run wrote into its code. Frozen files all bear the same old date.
-copy_new_work() {
-    (cd "$1" && find . -name __pycache__ -prune -o -path ./.files -prune -o \
-        \( -type f -o -type l \) -newermt 2000-01-03 -print0 | xargs -0 -r cp -a --reflink=auto --parents -t "$run/work.partial")
 }
 
 # A program could leave a symlink where a later step expects its output folder, and so mount any host path.
@@ -161,34 +167,50 @@ write_step() {
 }
 
 run_step() {
-    local name=$1 status=0 launch watcher=
+    local name=$1 status=0 watcher='' log relay tries
     shift
-    if [[ -e $run/.runpack/finished/$name ]]; then
-        say "step $name has finished before"
+    if ! is_due "$name"; then
+        skip_step "$name"
         return
     fi
     [[ ! -e $attempt/signals/warn ]] || requeue timeout
     [[ ! -e $attempt/signals/stop ]] || exit 143
+    [[ -z $terminated ]] || requeue preempted
     write_step "$name"
     record step "$name"
-    if [[ $name == main ]]; then
-        "$@" task "$name" </dev/null &
-    else
-        say "step $name"
-        "$@" task "$name" </dev/null > >(trap '' TERM INT; exec tee -a "$run/logs/step-$name.log") 2>&1 &
-    fi
-    launch=$!
+    [[ $name == main ]] || say "step $name"
+    exec {log}> >(relay_log "$name")
+    relay=$!
+    "$@" task "$name" </dev/null >&"$log" 2>&1 &
+    running_step=$!
+    exec {log}>&-
     if [[ -n $requeue_limit$stall_seconds ]]; then
         watch_job &
         watcher=$!
     fi
-    while kill -0 "$launch" 2>/dev/null; do
-        wait "$launch" || true
-        if [[ -e $attempt/overdue ]] && may_requeue; then requeue timeout; fi
+    while kill -0 "$running_step" 2>/dev/null; do
+        wait "$running_step" || true
+        if [[ -e $attempt/overdue && ! -e $attempt/reports/$name.finished ]] && may_requeue &&
+            kill -0 "$running_step" 2>/dev/null && gets_further "$name"; then requeue timeout; fi
     done
-    wait "$launch" || status=$?
+    wait "$running_step" || status=$?
+    running_step=''
     [[ -z $watcher ]] || kill "$watcher" 2>/dev/null || true
+    for ((tries = 0; tries < 500; tries++)); do # not for ever, as a stray process may hold the pipe
+        kill -0 "$relay" 2>/dev/null || break
+        sleep 0.01
+    done
     end_step "$name" "$status"
+}
+
+# srun says nothing when it cannot write its output, so this does the writing, and goes on once there is room.
+relay_log() {
+    trap '' TERM INT HUP USR1
+    if [[ $1 == main ]]; then
+        until cat 2>/dev/null; do note_loss && sleep 0.01; done
+    else
+        { tee -a "$run/logs/step-$1.log" 2>/dev/null || note_loss; } | relay_log main
+    fi
 }
 
 run_shell() {
@@ -205,12 +227,12 @@ end_step() {
         outcome=stalled
         exit 124
     fi
-    if [[ -e $attempt/reports/warned ]]; then
-        [[ ! -e $attempt/reports/$1.failure ]] || say "warning: a rank crashed after the signal, and may not have saved"
-        if [[ -e $attempt/signals/warn ]]; then requeue timeout; else requeue preempted; fi
-    fi
-    if (($2 == 0)) && [[ ! -e $attempt/signals/stop ]]; then
-        touch "$run/.runpack/finished/$1"
+    if was_stopped "$1"; then requeue_stopped "$1"; fi
+    # After the warning, tasks exit with 0 whatever their programs did.
+    if [[ $2 == 0 && ! -e $attempt/signals/stop ]] &&
+        [[ ! -e $attempt/reports/warned || ! -e $attempt/reports/$1.failure ]]; then
+        has_lost_nothing || exit 1 # its results may be cut short too
+        finish_step "$1"
         return
     fi
     if [[ -n $requeue_limit ]] && lost_a_node "$1"; then requeue node_lost; fi
@@ -227,23 +249,17 @@ watch_job() {
         size=$(stat -c %s "$run/logs/job.log")
         [[ $size == "$last_size" ]] || last_change=$SECONDS
         last_size=$size
-        if [[ -n $stall_seconds ]] && ((SECONDS - last_change > stall_seconds)); then touch "$attempt/signals/stall"; fi
+        if [[ -n $stall_seconds ]] && ((SECONDS - last_change > stall_seconds)); then
+            if has_room; then touch "$attempt/signals/stall"; else last_change=$SECONDS; fi # a full disk is silent too
+        fi
         [[ ! -e $attempt/signals/warn ]] || warned_at=${warned_at:-$SECONDS}
-        if [[ $(ls "$attempt/reports") == *requeue* ]] ||
+        if [[ $'\n'$(ls "$attempt/reports")$'\n' == *$'\nrequeue\n'* ]] ||
             { [[ -n $warned_at ]] && ((SECONDS - warned_at >= warning_seconds * 9 / 10)); }; then
             touch "$attempt/overdue"
             kill -USR2 $$
             return
         fi
     done
-}
-
-on_time_warning() {
-    eval "${runpack_variables:+local $runpack_variables}"
-    if [[ -n $requeue_limit ]]; then
-        say "the time limit is near: telling the program to save"
-        date +%s >"$attempt/warn" && mv "$attempt/warn" "$attempt/signals"
-    fi
 }
 
 on_terminate() {
@@ -270,39 +286,15 @@ why_ended() {
     esac
 }
 
-# Only if no rank failed by itself, and some node no longer answers.
-lost_a_node() {
-    [[ $executor == slurm && -z $terminated ]] || return 1
-    ! grep -qs '^"echo": false' "$attempt/reports/$1.failure" && ! on_each_node true
-}
-
 on_each_node() {
     timeout -k 2 20 srun --quiet --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null
-}
-
-may_requeue() { [[ $executor == slurm && -n $requeue_limit ]] && ((${SLURM_RESTART_COUNT:-0} < requeue_limit)); }
-
-requeue() {
-    local ending=${terminated:-$(why_ended)} pause
-    outcome=${ending:-$1}
-    [[ $outcome != unknown ]] || outcome=$1
-    if [[ $outcome != cancelled && $outcome != requeued ]] && may_requeue; then
-        say "requeueing ($outcome), $((${SLURM_RESTART_COUNT:-0} + 1)) of at most $requeue_limit times"
-        touch "$attempt/signals/stop"
-        trap '' TERM
-        for pause in 2 5 10 20 0; do # the controller may be down for a moment
-            if scontrol requeue "$job"; then outcome=requeued && break; fi
-            sleep "$pause"
-        done
-    fi
-    exit 143
 }
 
 remove_tmp() {
     local left
     left=$(find "$tmp/tmp" "$tmp/var-tmp" -type f -size +0 -printf '%f' -quit 2>/dev/null)
     [[ -z $left ]] || say "warning: the job's /tmp and /var/tmp are private, and are removed with files such as $left"
-    if [[ $executor != local && ($outcome == completed || $outcome == failed) && -n ${task:-} ]] &&
+    if [[ $executor != local && $outcome =~ ^(completed|failed|disk_full|not_saved)$ && -n ${task:-} ]] &&
         [[ $nodes -gt 1 || $executor == allocation ]]; then
         on_each_node rm -rf "$tmp" 2>/dev/null
     fi
@@ -314,6 +306,7 @@ end_job() {
     trap '' TERM INT HUP USR1 USR2
     set +e
     eval "${runpack_variables:+local $runpack_variables}"
+    [[ ! -e $attempt/reports/all-written && $code == 0 ]] && code=1
     if ((code == 0)); then
         outcome=completed
     elif [[ -z $outcome ]]; then
@@ -321,6 +314,9 @@ end_job() {
         # A failure stays a failure when the controller cannot be asked.
         [[ -n $outcome && ($outcome != unknown || -n $terminated) ]] || outcome=failed
     fi
+    if [[ $outcome == failed ]] && ! has_lost_nothing; then outcome=disk_full; fi
+    rm -f "$attempt/reserve"
+    leave_work
     [[ -z $tmp ]] || remove_tmp
     record ended "$outcome" "$code"
     exit "$code"

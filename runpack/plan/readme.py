@@ -7,6 +7,7 @@ from dataclasses import replace
 from importlib import resources
 
 from runpack.agent import layout
+from runpack.bundle.frozen_files import as_seconds
 from runpack.bundle.manifest import Manifest
 from runpack.plan.container import mount_option
 from runpack.plan.launchers import rank_command
@@ -26,6 +27,15 @@ _GROUP_OF_ONE = {
     "MASTER_ADDR": _LONE["master_addr"],
     "MASTER_PORT": _LONE["master_port"],
 }
+_SET_TIMES = r"""
+set_times() { # of the files in a tar, from a list of nanoseconds in the same order
+    tar -tf "$1" --quoting-style=escape | while IFS= read -r name; do
+        printf -v file %s/%b "$2" "$name"
+        [[ -f $file && ! -L $file ]] || continue
+        read -r time <&3 && [[ $time =~ ^-?[0-9]+$ ]] && printf -v time %011d "$time"
+        touch -m -d "@${time:0:-9}.${time: -9}" "$file"
+    done
+}"""
 
 
 def readme(manifest: Manifest, recipe: Recipe) -> str:
@@ -38,12 +48,16 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
     facts = Facts("by-hand", shape, 86400, manifest.declared_paths, glob=lambda pattern: [pattern])
     rendered = render(recipe, recipe.steps, facts, sweep_points(recipe, {})[0], {})
 
-    yield from ("", "set -e", "store=$PWD", "run=$PWD/run", 'mkdir -p "$run"/{config,home,output,tmp}')
+    yield from ("", "set -e", "store=$PWD", "run=$PWD/run", 'mkdir -p "$run"/{config,home,output,tmp}', _SET_TIMES)
     for root in manifest.code:
         folder = Place("run", f"work/{root.name}").word
-        yield f"mkdir -p {folder} && tar -xf {root.tar.member} -C {folder}"
+        yield f"mkdir -p {folder} && tar -xmf {root.tar.member} -C {folder}"
+        if root.times:
+            yield f"set_times {root.tar.member} {folder} 3<{root.times.member}"
     for index, file in enumerate(manifest.files):
         yield f'install -D {file.blob.member} "$run/work/{FILES_FOLDER}/{index}"'
+        if file.modified is not None:
+            yield f'touch -m -d @{as_seconds(file.modified)} "$run/work/{FILES_FOLDER}/{index}"'
     for name, text in rendered.configs.items():
         yield f'{line(["printf", "%s", _filled(text)])} >"$run/config/{name}"'
     for path in manifest.paths:

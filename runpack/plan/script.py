@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import functools
+import posixpath
 from collections.abc import Iterator, Sequence
 
 from runpack import __version__
+from runpack.bundle.frozen_files import as_seconds
 from runpack.files import is_within
 from runpack.plan.header import header_lines
 from runpack.plan.job import Plan, PlannedStep, Request, Stage
-from runpack.plan.mounts import FILES_FOLDER, nested_points
+from runpack.plan.mounts import FILES_FOLDER, Mount, nested_points
 from runpack.plan.shell import Code, Place, array, library, line, quote, with_variables
 from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
@@ -28,9 +30,10 @@ def job_script(plan: Plan, *, interactive: bool = False) -> str:
             *("", "main() {", "set -e", *_settings(plan), "begin_job"),
             *_site_setup(request.site.setup),
             f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
-            *("", *_work(plan), "", _container(plan.stage)),
+            *("", *_own_places(plan), *_work(plan), "", _container(plan.stage)),
+            array("steps", [step.name for step in plan.steps]),
             *(text for step in plan.steps for text in _step(step, plan, interactive)),
-            *("}", "", library("job.sh")),
+            *("}", "", *map(library, _libraries(plan))),
         ]
     )
 
@@ -64,19 +67,66 @@ def _site_setup(lines: Sequence[str]) -> list[str]:
     return ["", "begin_site_setup", *map(str.rstrip, lines), "end_site_setup", ""] if lines else []
 
 
+def _libraries(plan: Plan) -> list[str]:
+    inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
+    return ["work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh", "job.sh"]
+
+
+def _own_places(plan: Plan) -> Iterator[str]:
+    """Where the program's links are looked for, which mounts they are followed through, and where it can save."""
+    run, mounts = plan.point.folder.path, plan.stage.mounts
+    outputs = (Place.of(b.source, run=run) for b in plan.point.bindings if b.kind == "output" and not b.read_only)
+    folders = [Place("run", "output"), Place("run", "work"), Place("run", "home")]
+    folders += [place for place in outputs if not place.variable]
+
+    def is_own(mount: Mount) -> bool:
+        return any(mount.source.variable == f.variable and is_within(mount.source.rest, f.rest) for f in folders)
+
+    own = [mount.target for mount in mounts if is_own(mount)]
+    inside = [mount for mount in reversed(mounts) if any(is_within(mount.target, target) for target in own)]
+    yield array("own_folders", [folder.word for folder in folders])
+    pairs = (Code(line([mount.target, mount.source.word if is_own(mount) else ""])) for mount in inside)
+    yield array("own_mounts", pairs, one_per_line=True)
+    if plan.request.recipe.requeue:
+        others = (mount.source for mount in mounts if not mount.read_only and not mount.source.variable)
+        yield array("writable", [place.word for place in dict.fromkeys([*folders, *others])])
+
+
 def _work(plan: Plan) -> Iterator[str]:
-    manifest, inheritance, run = plan.request.manifest, plan.point.inheritance, plan.point.folder.path
     yield "fill_work() {"
-    for source, target in inheritance.outputs:
-        yield "    " + line(["copy_output", source, Place.of(target, run=run).word])
-    if inheritance.work:
-        yield "    " + line(["copy_new_work", inheritance.work])
+    yield from ("    " + line(words) for words in (*_unpacking(plan), ["end_unpacking"], *_inheriting(plan)))
+    yield from ("}", "unpack_work fill_work")
+
+
+def _unpacking(plan: Plan) -> Iterator[list[str]]:
+    manifest = plan.request.manifest
     for root in manifest.code:
-        yield "    " + line(["unpack_code", root.name, Place("store", root.tar.member).word])
+        undated = [Place("store", root.tar.member).word, "--touch"]
+        yield ["unpack_code", root.name, *([_in_code_folder(plan, f"{root.name}.tar")] if root.times else undated)]
     for index, file in enumerate(manifest.files):
         mode, blob = "755" if file.executable else "644", Place("store", file.blob.member)
-        yield "    " + line(["unpack_file", f"{FILES_FOLDER}/{index}", mode, blob.word])
-    yield from ("}", "unpack_work fill_work")
+        time = [] if file.modified is None else [as_seconds(file.modified)]
+        yield ["unpack_file", f"{FILES_FOLDER}/{index}", mode, blob.word, *time]
+
+
+def _inheriting(plan: Plan) -> Iterator[list[str]]:
+    inheritance, ancestry = plan.point.inheritance, plan.request.ancestry
+    parent = inheritance.work and posixpath.dirname(inheritance.work)
+    if parent:
+        for theirs, ours in ancestry.roots:
+            yield ["inherit_work", parent, theirs, ours, _in_code_folder(plan, f"{ours}.versions")]
+        for file in ancestry.files:
+            yield ["inherit_file", f"{inheritance.work}/{file.theirs}", file.ours, file.old, file.new]
+        yield ["inherit_links", parent]
+    for source, target in inheritance.outputs:
+        copy = Place.of(target, run=plan.point.folder.path).word
+        yield ["copy_output", source, copy]
+        if not parent:
+            yield ["copy_linked_work", source, copy]
+
+
+def _in_code_folder(plan: Plan, name: str) -> Code:
+    return Place("run", f"{'../../' * plan.point.is_in_sweep}.runpack/code/{name}").word
 
 
 @functools.lru_cache(maxsize=1)

@@ -4,7 +4,7 @@
 stage_image() {
     local each_node=()
     [[ $executor == local ]] || each_node=(srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1)
-    "${each_node[@]}" bash -c "$(declare -f say stage_on_node); stage_on_node \"\$@\"" \
+    "${each_node[@]}" bash -c "$(declare -f stage_on_node); stage_on_node \"\$@\"" \
         runpack-stage "$store" "$images" "$@" </dev/null && return
     say "warning: could not copy the image to $images on every node, so the job reads it from the store"
     images=$store
@@ -19,9 +19,10 @@ stage_on_node() {
     for part; do
         copy=$images/$part
         find "$copy" ! -type d -printf '%s\n' 2>/dev/null | cmp -s - "$copy.sizes" && continue
-        say "copying ${part##*/} to $images on $(uname -n)"
+        echo "runpack: copying ${part##*/} to $images on $(uname -n)" >&2
         rm -rf "$copy" "$copy.sizes"
         if ! { mkdir -p "${copy%/*}" && cp -a "$store/$part" "$copy" && touch "$copy" &&
+            find "$copy" -exec touch -a -h {} + &&
             find "$copy" ! -type d -printf '%s\n' >"$copy.sizes"; }; then
             rm -rf "$copy" "$copy.sizes"
             return 1

@@ -52,13 +52,20 @@ def _moved(record: Record, new: str) -> Record:
     """A folder that was renamed or copied has its own outputs with it. Another run may be in its old place."""
     if not (old := record.folder) or old == new:
         return record
-    bindings = tuple(
-        binding.model_copy(update={"source": new + binding.source[len(old) :]})
-        if is_within(binding.source, old)
-        else binding
-        for binding in record.bindings
-    )
-    return record.model_copy(update={"folder": new, "bindings": bindings})
+
+    def relocated(path: str) -> str:
+        """What moved along with it, as in a RUNPACK_HOME, is as far from it as before."""
+        if is_within(path, old):
+            return new + path[len(old) :]
+        beside = os.path.normpath(os.path.join(new, os.path.relpath(path, old)))
+        is_runpacks = path == record.store or is_within(path, runs)
+        return beside if is_runpacks and not os.path.exists(path) and os.path.exists(beside) else path
+
+    runs = os.path.dirname(old if record.point_index is None else os.path.dirname(os.path.dirname(old)))
+    bindings = tuple(binding.model_copy(update={"source": relocated(binding.source)}) for binding in record.bindings)
+    flags = record.flags.model_copy(update={"paths": {n: relocated(path) for n, path in record.flags.paths.items()}})
+    moved = {"folder": new, "bindings": bindings, "flags": flags, "store": relocated(record.store)}
+    return record.model_copy(update=moved)
 
 
 def find(reference: str | os.PathLike[str], runs: Path) -> Run:

@@ -12,6 +12,7 @@ from runpack.runs.record import Failure, Record
 _PATTERNS = {
     "gpu_out_of_memory": r"(CUDA|HIP) out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED",
     "out_of_memory": r"\bMemoryError|DefaultCPUAllocator: can't allocate|Cannot allocate memory",
+    "disk_full": r"No space left on device|Disk quota exceeded",
     "missing_module": r"No module named '?([\w.]+)",
     "read_only": r"Read-only file system(?:: ['\"](.+?)['\"])?",
     "missing_path": r"No such file or directory: ['\"](.+?)['\"]",
@@ -20,6 +21,10 @@ _PATTERNS = {
     "collective_timeout": r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for (?:send|recv)",
     "nccl": r"NCCL error|ncclSystemError|ncclInternalError",
 }
+HOW_TO_CHOOSE = (
+    "To go on from that run's version of a file, copy it into your checkout and build again. "
+    "To go on from the bundle's, move that run's out of its work/."
+)
 _ADVICE = {
     "gpu_out_of_memory": "The GPU ran out of memory. Lower the batch size of each process, or shard the model.",
     "out_of_memory": "The job ran out of memory. Ask for more with --sbatch=--mem=SIZE, or use fewer data workers.",
@@ -40,6 +45,14 @@ _ADVICE = {
     "timeout": "The time limit was reached. Continue with: runpack resume {run} --time MORE",
     "preempted": "The job was preempted. Continue with: runpack resume {run}",
     "node_lost": "A node was lost. Continue with: runpack resume {run}. `requeue` in the recipe does so by itself.",
+    "disk_full": "A disk or a quota was full, so logs and results may be cut short. Make room, then run the step "
+    "again with: runpack resume {run}",
+    "not_saved": "The program has no handler for the save signal, and no checkpoint that it goes on from, so the job "
+    "was not requeued. Let it save on the signal and load that when it starts, or give it the time that it needs: "
+    "runpack resume {run} --time MORE",
+    "purged": "A frozen file vanished from work/ between two attempts. This puts it back: runpack resume {run}",
+    "conflict": "The run that --from names changed a file that this bundle has changed too; the log names it. "
+    + HOW_TO_CHOOSE,
     "dependency": "The run that it waited for did not succeed.",
     "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
 }

@@ -60,6 +60,21 @@ class RunFolder:
     def finished_steps(self) -> Path:
         return self.private / "finished"
 
+    @cached_property
+    def code(self) -> Path:
+        """What a job fills work/ from. A sweep has one for all of its points."""
+        return self.private / "code"
+
+    @cached_property
+    def frozen_at_end(self) -> Path:
+        """The size and time of each frozen file as the last attempt left it, unless that one was killed."""
+        return self.private / "frozen-at-end"
+
+    def frozen_around_pause(self, attempt: int) -> tuple[Path, Path]:
+        """The same as the attempt before this one left them, and as this one found them."""
+        folder = self.private / f"attempt-{attempt}"
+        return folder / "frozen-before", folder / "frozen-at-start"
+
     def step_log(self, step: str) -> Path:
         return self.path / f"logs/step-{step}.log"
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,6 +23,11 @@ class _HubUse(Model):
 
 def failure(folder: RunFolder, attempt: int, step: str) -> Failure | None:
     return next((found for found in _read(folder.reports(attempt), "*.failure", Failure) if found.step == step), None)
+
+
+def has_lost_writes(folder: RunFolder, attempt: int) -> bool:
+    """Whether a part of that attempt's logs, events or reports could not be written."""
+    return os.path.lexists(folder.reports(attempt) / "not-written")
 
 
 def hardware(folder: RunFolder, attempt: int) -> tuple[Hardware, ...]:

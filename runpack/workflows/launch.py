@@ -14,7 +14,7 @@ from runpack.bundle import leases, pins
 from runpack.bundle.bundle import Bundle
 from runpack.capture.code_tar import check_code_tar
 from runpack.errors import RunpackError
-from runpack.execute import agent, claims, local, secrets, slurm
+from runpack.execute import agent, claims, dated_code, local, secrets, slurm
 from runpack.execute.bindings import Layout
 from runpack.plan.job import Plan
 from runpack.plan.script import array_script, job_script
@@ -69,7 +69,12 @@ def start(prepared: Prepared, lease: ExitStack, echo: Echo | None, reporter: Rep
 
 def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     agent.install(prepared.home.store)
-    for index in range(len(prepared.plans)) if only is None else only:
+    indexes = range(len(prepared.plans)) if only is None else only
+    if not all(prepared.plans[index][0].folder.work.exists() for index in indexes):
+        dated_code.write(prepared.bundle, prepared.run.folder.code)
+        if prepared.parent_code:
+            prepared.parent_code.write(prepared.run.folder.code)
+    for index in indexes:
         run, plan = prepared.plans[index]
         write_files(plan, job_script(plan))
         if run.record.point and only is None:  # nobody can see a point before its sweep has a record

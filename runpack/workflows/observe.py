@@ -8,14 +8,17 @@ import os
 import re
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from runpack.bundle.store import Store
+from runpack.errors import RunpackError
 from runpack.execute import local, slurm
+from runpack.home import Home
 from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
-from runpack.runs.record import LIVE_STATES, Record, State
+from runpack.runs.record import LIVE_STATES, Attempt, Record, State
 
 Standing = tuple[State, str | None]  # with its cause
 
@@ -24,9 +27,8 @@ _OUTCOMES: dict[str, Standing] = {
     "failed": ("failed", None),
     "cancelled": ("cancelled", None),
     "timeout": ("timeout", "timeout"),
-    "stalled": ("failed", "stalled"),
     "preempted": ("cancelled", "preempted"),
-    "node_lost": ("failed", "node_lost"),
+    **{cause: ("failed", cause) for cause in ("stalled", "node_lost", "disk_full", "not_saved", "purged", "conflict")},
 }
 # COMPLETED is not here: only the job's own last event shows that it did all of its work.
 _SLURM_STATES: dict[str, Standing] = {
@@ -82,7 +84,8 @@ class Observer:
 
     def refresh(self, run: Run) -> Run:
         if _is_settled(run):
-            return run
+            found = _with_store(run) if run.record.results_error else run
+            return run if found is run else retake_results(run, Store(Path(found.record.store)))
         if run.record.points:
             return self.refresh_sweep(run)[0]
         history = events.read(run.folder)
@@ -92,7 +95,11 @@ class Observer:
         state, cause = self._judge(run, history)
         if state not in LIVE_STATES and events.size(run.folder) != history.size:  # it ended as we looked
             return self.refresh(run)
-        return _saved(run, _facts(run, history, state, cause))
+        has_lost_writes = history.is_started and reports.has_lost_writes(run.folder, history.attempts[-1].number)
+        if has_lost_writes and (state in ("completed", "unknown") or (state, cause) == _OUTCOMES["failed"]):
+            state, cause = _OUTCOMES["disk_full"]
+        found = _with_store(run)
+        return _saved(run, _facts(found, history, state, cause) | {"store": found.record.store})
 
     def refresh_sweep(self, sweep: Run) -> tuple[Run, list[Run]]:
         points = [self.refresh(point) for point in sweep.points()]
@@ -166,11 +173,31 @@ class Observer:
 
 def retake_results(run: Run, store: Store) -> Run:
     """For a run whose bundle was out of reach when it was first seen to have ended."""
-    from runpack.workflows import results
-
     facts = {"store": str(store.root)}
     found = Run(run.folder, run.record.model_copy(update=facts))
-    return _saved(run, facts | results.collect(found, run.record.attempts[-1].number if run.record.attempts else 0))
+    return _saved(run, facts | _results(found, run.record.attempts))
+
+
+def _with_store(run: Run) -> Run:
+    """The same run, unless its store was moved and the user's own has its bundle."""
+    if not Store(Path(run.record.store)).manifest_path(run.record.bundle).exists():
+        with contextlib.suppress(RunpackError):
+            if (store := Home.find().store).manifest_path(run.record.bundle).exists():
+                return Run(run.folder, run.record.model_copy(update={"store": str(store.root)}))
+    return run
+
+
+def _results(run: Run, attempts: Sequence[Attempt]) -> dict[str, Any]:
+    # These are needed once in a run's life, and slow to load.
+    from runpack.bundle.bundle import open_bundle
+    from runpack.workflows import results, work_changes
+
+    facts = results.collect(run, attempts[-1].number if attempts else 0)
+    if len(attempts) > 1 or (attempts and run.record.parent):
+        with contextlib.suppress(RunpackError, OSError):  # results_error tells of it
+            bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
+            facts["code_changes"] = work_changes.FrozenWork(bundle).edits_that_ran(run)
+    return facts
 
 
 def _is_live(job: slurm.Job) -> bool:
@@ -226,11 +253,7 @@ def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[
         "attempts": tuple(history.attempts),
         "events_seen": history.size,
     }
-    if state in LIVE_STATES:
-        return facts
-    from runpack.workflows import results  # needed once in a run's life, and slow to load
-
-    return facts | results.collect(run, attempt)
+    return facts if state in LIVE_STATES else facts | _results(run, history.attempts)
 
 
 def _saved(run: Run, facts: dict[str, Any]) -> Run:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runpack import __version__
+from runpack.agent.masking import can_mask
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.paths import HostPath
 from runpack.errors import RunpackError
@@ -17,16 +18,17 @@ from runpack.execute.view import HostView
 from runpack.files import is_within
 from runpack.home import Home
 from runpack.plan import params, shape
-from runpack.plan.job import Plan, Point, Request, make_plan
+from runpack.plan.job import Ancestry, Plan, Point, Request, make_plan
 from runpack.plan.shape import Room
 from runpack.report import Reporter
 from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES, Flags, Record
-from runpack.workflows import preflight, trust
+from runpack.workflows import parent_code, preflight, trust
 from runpack.workflows.flags import without_secrets
 from runpack.workflows.observe import Observer
+from runpack.workflows.parent_code import ParentCode
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Prepared:
     plans: Sequence[tuple[Run, Plan]]
     secret_values: Mapping[str, str]
     waits_for: Sequence[Run]
+    parent_code: ParentCode | None = None
 
 
 def prepare(
@@ -82,6 +85,7 @@ def prepare(
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
     if parent:
         _warn_of_outputs_not_inherited(layout, parent, reporter)
+    inherited = parent_code.compare(parent, bundle) if parent else None
 
     runtime = runtimes.choose(bundle, site, flags, room.executor, dry_run=dry_run, reporter=reporter)
     view = HostView(bundle, layout.shared, dict(globs or {}))
@@ -99,6 +103,7 @@ def prepare(
         secrets=names,
         after_jobs=tuple(job for run in waits_for for job in _live_jobs(run)) if room.executor == "slurm" else (),
         view=view,
+        ancestry=inherited.ancestry if inherited else Ancestry(),
     )
     common = Record(
         id=run_id,
@@ -115,6 +120,7 @@ def prepare(
         site=site,
         shape=run_shape,
         secrets=names,
+        masks_secrets=all(map(can_mask, values.values())),
         parent=parent.record.id if parent else None,
         **{key: getattr(earlier, key) for key in ("inputs", "inputs_checked", "reproduces") if earlier},
     )
@@ -123,7 +129,7 @@ def prepare(
     for index, place in enumerate(points):
         own_id, own = (f"{run_id}.{index}", folder.point(index)) if is_sweep else (run_id, folder)
         source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
-        point = Point(own_id, own, overrides | place, layout.bindings(own), layout.inheritance(own, source))
+        point = Point(own_id, own, overrides | place, layout.bindings(own), layout.inheritance(own, source), is_sweep)
         plan = make_plan(request, point)
         facts = {"id": own_id, "params": plan.rendered.params, "bindings": point.bindings, "point": place}
         facts["folder"] = str(own.path)
@@ -131,7 +137,7 @@ def prepare(
     plans = [(replace(run, record=run.record.model_copy(update={"globs": view.globs})), plan) for run, plan in plans]
     preflight.check_plan(plans[0][1], view, room, reporter)
     whole = Run(folder, common.model_copy(update={"points": len(points)})) if is_sweep else plans[0][0]
-    return Prepared(bundle, home, request, layout, whole, plans, values, waits_for)
+    return Prepared(bundle, home, request, layout, whole, plans, values, waits_for, inherited)
 
 
 def _layout(

@@ -7,21 +7,24 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
+from runpack.bundle import pins
 from runpack.bundle.bundle import open_bundle
+from runpack.bundle.store import Store
 from runpack.errors import RunpackError, suggest
 from runpack.execute import secrets, slurm
 from runpack.home import Home
 from runpack.recipe.resources import Resources
-from runpack.report import Reporter
+from runpack.report import Reporter, counted
 from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import LIVE_STATES, Flags
+from runpack.runs.record import LIVE_STATES, Flags, Record
 from runpack.workflows import launch
 from runpack.workflows.flags import repeated_resources
 from runpack.workflows.follow import Echo
 from runpack.workflows.observe import Observer
 from runpack.workflows.prepare import Prepared, prepare
+from runpack.workflows.work_changes import FrozenWork
 
 _TURN_SECONDS = 30
 
@@ -40,7 +43,7 @@ def resume(
     reporter = reporter or Reporter()
     whole, parts = _due(run, force or bool(step))
     record = whole.record
-    home = Home((Home.find(site).site if site else record.site).model_copy(update={"store": record.store}))
+    home = _home(record, site)
     bundle = open_bundle(record.bundle, home.store)
     launch.admit(bundle, reporter)
     names = [known.name for known in bundle.recipe.steps]
@@ -52,9 +55,12 @@ def resume(
     prepared = prepare(
         bundle, home, flags, run_dir=whole.folder.path, run_id=record.id, globs=first.record.globs, reporter=reporter
     )
-    prepared = _continuing(prepared, whole, parts)
     launch.claim_outputs(prepared)
     _take_turn(first.folder)
+    frozen = FrozenWork(bundle)
+    parts = {index: _with_work_checked(part, frozen, reporter) for index, part in parts.items()}
+    prepared = _continuing(prepared, whole, parts)
+    pins.add(home.store, whole.folder.path)
     launch.write(prepared, only=list(parts))
     for part in parts.values():
         if step or (force and part.record.state == "completed"):
@@ -97,6 +103,34 @@ def _due(run: Run, repeat: bool) -> tuple[Run, dict[int, Run]]:
     return whole, due
 
 
+def _home(record: Record, site: str | None) -> Home:
+    """The recorded site, with the store and the runs where they are now."""
+    here = Home.find(site)
+    stores = (Store(Path(record.store)), here.store)
+    if not (store := next((store for store in stores if store.manifest_path(record.bundle).exists()), None)):
+        raise RunpackError(
+            f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {here.store.root}",
+            "If the store was moved, say where with RUNPACK_HOME or --site. "
+            "If you have the bundle's file, this puts it back: runpack verify FILE --restore",
+        )
+    chosen = here.site if site else record.site
+    runs = chosen.runs if chosen.runs and os.path.isdir(chosen.runs) else here.site.runs
+    return Home(chosen.model_copy(update={"store": str(store.root), "runs": runs}))
+
+
+def _with_work_checked(run: Run, frozen: FrozenWork, reporter: Reporter) -> Run:
+    if not run.folder.work.exists():
+        return run
+    name, restored = run.record.id, frozen.put_back(run)
+    if restored:
+        reporter.note(f"Put back {counted(len(restored), 'frozen file')} that had vanished from work/ of run {name}.")
+    for path in (path for path, was_changed in restored.items() if was_changed):
+        reporter.warn(f"run {name} had changed work/{path}, and that is lost: the file is the bundle's again.")
+    if (edits := frozen.edits_to_run(run)).count:
+        reporter.warn("\n  ".join([f"run {name} goes on with edited code, and its record says so:", *edits.lines()]))
+    return replace(run, record=run.record.model_copy(update={"code_changes": edits}))
+
+
 def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags:
     record, old = run.record, run.record.flags
     return old.model_copy(
@@ -112,8 +146,20 @@ def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags
 
 def _continuing(prepared: Prepared, whole: Run, parts: dict[int, Run]) -> Prepared:
     def continued(fresh: Run, earlier: Run) -> Run:
-        renewed = ("executor", "submitter", "runtime", "flags", "site", "folder", "bindings", "runpack_version")
+        renewed = (
+            "executor",
+            "submitter",
+            "runtime",
+            "flags",
+            "site",
+            "store",
+            "folder",
+            "bindings",
+            "runpack_version",
+        )
         changes = {key: getattr(fresh.record, key) for key in renewed}
+        has_masked = earlier.record.masks_secrets or not (earlier.record.attempts or earlier.record.points)
+        changes["masks_secrets"] = fresh.record.masks_secrets and has_masked
         return replace(fresh, record=earlier.record.model_copy(update=changes))
 
     plans = [(continued(run, parts.get(index, whole)), plan) for index, (run, plan) in enumerate(prepared.plans)]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from runpack import process, signals
 from runpack.bundle.bundle import Bundle
 from runpack.errors import RunpackError
-from runpack.execute import agent, bindings, local, runtimes, secrets, slurm
+from runpack.execute import agent, bindings, dated_code, local, runtimes, secrets, slurm
 from runpack.execute.view import HostView
 from runpack.home import Home
 from runpack.plan import params
@@ -65,6 +65,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
             request, Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, None))
         )
         launch.write_files(plan, job_script(plan, interactive=True))
+        dated_code.write(bundle, folder.code)
         layout.make_folders()
         env = secrets.into(slurm.environment_for("local"), values)
         with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell

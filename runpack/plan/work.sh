@@ -1,0 +1,109 @@
+#!/bin/bash
+# work/, the run's own copy of the frozen files.
+# shellcheck disable=SC2034,SC2154
+
+# It appears by a rename once it is whole. A later attempt finds it and keeps what was written there.
+unpack_work() {
+    if [[ -d $run/work ]]; then
+        check_work
+    else
+        rm -rf "$run/work.partial" "$run/.runpack/frozen-at-end"
+        mkdir "$run/work.partial"
+        "$@"
+        mv "$run/work.partial" "$run/work"
+    fi
+    rm -rf "$run/.runpack/code" # that of a sweep lies above its points, and stays
+    restore_links
+    has_checked_work=yes
+}
+
+unpack_code() {
+    mkdir -p "$run/work.partial/$1"
+    tar -xf "$2" --no-same-owner --warning=no-timestamp -C "$run/work.partial/$1" "${@:3}"
+}
+
+unpack_file() {
+    install -D -m "$2" "$3" "$run/work.partial/$1"
+    [[ -z ${4:-} ]] || touch -m -d "@$4" "$run/work.partial/$1"
+}
+
+# Folders and links have no time in a bundle. With the present one, no cache that is keyed on them is stale.
+end_unpacking() {
+    (cd "$run/work.partial" && find . ! -type f -exec touch -h {} + && find . ! -type d -print0) >"$run/.runpack/frozen"
+}
+
+# The size and time of each frozen file, by which runpack tells the program's changes from those made afterwards.
+stamp_frozen() {
+    if (
+        cd "$run/work" || exit
+        LC_ALL=C timeout 20 xargs -0 -r stat --printf '%n\0%s %.9Y\0' <"$run/.runpack/frozen" 2>/dev/null |
+            cat >"$1.partial"
+        [[ ${PIPESTATUS[*]} == '0 0' || ${PIPESTATUS[*]} == '123 0' ]] # 123: some are gone
+    ); then mv "$1.partial" "$1"; fi
+}
+
+check_work() {
+    local name stamps=$run/.runpack/frozen-at-end
+    [[ -e $stamps ]] || return 0
+    while IFS= read -r -d '' name && read -r -d '' _; do
+        [[ ! -e $run/work/$name && ! -L $run/work/$name ]] || continue
+        say "work/${name#./} has vanished since the last attempt"
+        outcome=purged
+        exit 1
+    done <"$stamps"
+    stamp_frozen "$attempt/frozen-at-start"
+    mv "$stamps" "$attempt/frozen-before"
+}
+
+leave_work() {
+    [[ -n ${has_checked_work:-} ]] || return 0
+    make_links_portable
+    if [[ -e $run/.runpack/frozen && -z ${running_step:-} ]]; then stamp_frozen "$run/.runpack/frozen-at-end"; fi
+}
+
+# An absolute link into the run's own folders holds only in the container. Between attempts it is a relative one.
+make_links_portable() {
+    local folder link target text by_this_run
+    for folder in "${own_folders[@]}"; do
+        by_this_run=(-cnewer "$run/.runpack/frozen")
+        [[ $folder != "$run/output" && -e $run/.runpack/frozen ]] || by_this_run=()
+        while IFS= read -r -d '' link && IFS= read -r -d '' target; do
+            host_link "$link" "$target" && printf '%s\0' "${link#"$run"/}" "$target" >>"$run/.runpack/links" &&
+                ln -sfT -- "$text" "$link"
+        done < <(find "$folder" -lname '/*' "${by_this_run[@]}" -printf '%p\0%l\0' 2>/dev/null)
+    done
+}
+
+# The program finds its links as it left them.
+restore_links() {
+    local folder link target text
+    [[ -e $run/.runpack/links ]] || return 0
+    while IFS= read -r -d '' link && IFS= read -r -d '' target; do
+        [[ $link == /* ]] || link=$run/$link
+        for folder in "${own_folders[@]}"; do
+            if [[ $link == "$folder"/* ]] && host_link "$link" "$target" && [[ $(readlink "$link") == "$text" ]]; then
+                ln -sfT -- "$target" "$link"
+            fi
+        done
+    done <"$run/.runpack/links"
+    rm "$run/.runpack/links"
+}
+
+# Sets `text` to what the link $1 must hold on the host, to lead where $2 does in the container.
+host_link() {
+    local from=${1%/*} target=$2 index point place=''
+    [[ $target != */.* && $target != *//* ]] || target=$(realpath -sm -- "$target")
+    for ((index = 0; index < ${#own_mounts[@]}; index += 2)); do
+        point=${own_mounts[index]}
+        if [[ $target/ == "$point"/* ]]; then place=${own_mounts[index + 1]} && break; fi
+    done
+    [[ -n $place ]] || return 1
+    target=$place${target#"$point"} text=''
+    if [[ $1 == "$place"/* || ($1 == "$run"/* && $place == "$run"/*) ]]; then
+        while [[ $target/ != "$from"/* ]]; do from=${from%/*} text+=../; done
+        target=${target#"$from"}
+        target=${target#/}
+    fi
+    text=$text$target
+    text=${text:-.}
+}
