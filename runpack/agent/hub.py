@@ -10,6 +10,7 @@ import glob
 import os
 import select
 import struct
+import sys
 import threading
 from typing import Iterator
 
@@ -17,7 +18,7 @@ from . import layout
 from .job import publish
 
 _HUB = layout.HUGGING_FACE + "/hub"
-_IN_OPEN, _IN_ISDIR = 0x20, 0x40000000
+_IN_OPEN, _IN_Q_OVERFLOW, _IN_ISDIR = 0x20, 0x4000, 0x40000000
 _EVENT = struct.Struct("iIII")
 _SNAPSHOTS = "*--*/snapshots/*"  # a revision is known by this folder
 # A snapshot holds links into its repository's blobs, which may lead on to those that all repositories share.
@@ -27,16 +28,25 @@ _WATCHED = ("*--*/refs", "*--*/blobs", "blobs/??", _SNAPSHOTS)
 def watch(report_name: str) -> None:
     """From now on, publish a report for each revision that is used."""
     libc = ctypes.CDLL(None)
-    queue = libc.inotify_init1(os.O_CLOEXEC) if os.path.isdir(_HUB) else -1
+    if not os.path.isdir(_HUB):
+        return
+    queue = libc.inotify_init1(os.O_CLOEXEC)
+    folders = {libc.inotify_add_watch(queue, os.fsencode(f), _IN_OPEN): f for part in _WATCHED for f in _find(part)}
+    if queue < 0 or -1 in folders:
+        _warn_of_gaps()
     if queue < 0:
         return
-    folders = {libc.inotify_add_watch(queue, os.fsencode(f), _IN_OPEN): f for part in _WATCHED for f in _find(part)}
     stop, stopper = os.pipe()
     opened = _opened_files(queue, folders, stop)
     listener = threading.Thread(target=_report, args=(opened, _find(_SNAPSHOTS), report_name), daemon=True)
     listener.start()
     atexit.register(listener.join, 30)
     atexit.register(os.close, stopper)  # runs first
+
+
+@functools.lru_cache(maxsize=None)
+def _warn_of_gaps() -> None:
+    print("runpack: warning: the node is at a limit of inotify, so hub_revisions may lack some", file=sys.stderr)
 
 
 def _opened_files(queue: int, folders: dict[int, str], stop: int) -> Iterator[str]:
@@ -47,6 +57,8 @@ def _opened_files(queue: int, folders: dict[int, str], stop: int) -> Iterator[st
             number, mask, _, length = _EVENT.unpack_from(events)
             name = os.fsdecode(events[_EVENT.size : _EVENT.size + length].rstrip(b"\0"))
             events = events[_EVENT.size + length :]
+            if mask & _IN_Q_OVERFLOW:
+                _warn_of_gaps()
             if name and not mask & _IN_ISDIR and (number, name) not in seen:
                 seen.add((number, name))
                 yield f"{folders[number]}/{name}"

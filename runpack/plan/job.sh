@@ -6,36 +6,6 @@
 # shape, launcher, command and variables.
 # shellcheck disable=SC2016,SC2034,SC2154,SC2317,SC2329
 
-# runpack learns a job's state from these events, so it needs no accounting database.
-record() {
-    local line
-    line="$(date +%s) $*"
-    printf '%s\n' "$line" >>"$run/.runpack/events" && return
-    note_loss
-    rm -f "$attempt/reserve"
-    printf ' ?\n%s\n' "$line" >>"$run/.runpack/events" || true # the ? spoils what a part of the line would say
-}
-
-say() { printf 'runpack: %s\n' "$*" >&2 || note_loss; }
-
-# Something could not be written. A rename needs no room, and is still there to see when the disk has some again.
-note_loss() {
-    mv "$attempt/reports/all-written" "$attempt/reports/not-written" 2>/dev/null ||
-        rm -f "$attempt/reports/all-written"
-}
-
-has_room() {
-    local status=0
-    head -c 4096 /dev/urandom >"$attempt/probe" 2>/dev/null || status=1
-    rm -f "$attempt/probe"
-    return "$status"
-}
-
-has_lost_nothing() {
-    has_room || note_loss
-    [[ -e $attempt/reports/all-written ]]
-}
-
 begin_job() {
     local number=1 name
     mkdir -p "$run"/{.runpack/{finished,staged},logs/ranks,output,home,config}
@@ -74,13 +44,11 @@ begin_site_setup() {
     for name in run store executor nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
         runpack_variables+="$name=$(printf %q "${!name}") "
     done
-    # No agent masks what those lines print, and `env` is a common one.
-    for name in "${!RUNPACK_SECRET_@}"; do export -n "${name?}"; done
+    begin_masking # no agent does it for those lines, and `env` is a common one
 }
 
 end_site_setup() {
-    local name
-    for name in "${!RUNPACK_SECRET_@}"; do export "${name?}"; done
+    end_masking
     eval "$runpack_variables"
     runpack_variables=''
     set -e
@@ -167,7 +135,7 @@ write_step() {
 }
 
 run_step() {
-    local name=$1 status=0 watcher='' log relay tries
+    local name=$1 status=0 watcher='' log relay
     shift
     if ! is_due "$name"; then
         skip_step "$name"
@@ -196,21 +164,8 @@ run_step() {
     wait "$running_step" || status=$?
     running_step=''
     [[ -z $watcher ]] || kill "$watcher" 2>/dev/null || true
-    for ((tries = 0; tries < 500; tries++)); do # not for ever, as a stray process may hold the pipe
-        kill -0 "$relay" 2>/dev/null || break
-        sleep 0.01
-    done
+    await_writer "$relay"
     end_step "$name" "$status"
-}
-
-# srun says nothing when it cannot write its output, so this does the writing, and goes on once there is room.
-relay_log() {
-    trap '' TERM INT HUP USR1
-    if [[ $1 == main ]]; then
-        until cat 2>/dev/null; do note_loss && sleep 0.01; done
-    else
-        { tee -a "$run/logs/step-$1.log" 2>/dev/null || note_loss; } | relay_log main
-    fi
 }
 
 run_shell() {
@@ -305,6 +260,7 @@ end_job() {
     local code=$1
     trap '' TERM INT HUP USR1 USR2
     set +e
+    end_masking
     eval "${runpack_variables:+local $runpack_variables}"
     [[ ! -e $attempt/reports/all-written && $code == 0 ]] && code=1
     if ((code == 0)); then

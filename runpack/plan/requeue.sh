@@ -21,7 +21,7 @@ was_stopped() {
 requeue_stopped() {
     [[ ! -e $attempt/reports/$1.failure ]] || say "warning: a rank crashed after the signal, and may not have saved"
     [[ -e $attempt/signals/warn || ! -e $attempt/reports/warned ]] || requeue preempted
-    [[ ${terminated:-timeout} == timeout ]] || requeue timeout
+    [[ ${terminated:-timeout} == timeout && ! -e $attempt/signals/stop ]] || requeue timeout
     if gets_further "$1"; then requeue timeout; fi
     say "not requeued: the program did not save on the signal, and another attempt would start it over"
     outcome=not_saved

@@ -69,7 +69,7 @@ def _site_setup(lines: Sequence[str]) -> list[str]:
 
 def _libraries(plan: Plan) -> list[str]:
     inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
-    return ["work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh", "job.sh"]
+    return ["log.sh", "work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh", "job.sh"]
 
 
 def _own_places(plan: Plan) -> Iterator[str]:

@@ -189,14 +189,12 @@ def _with_store(run: Run) -> Run:
 
 def _results(run: Run, attempts: Sequence[Attempt]) -> dict[str, Any]:
     # These are needed once in a run's life, and slow to load.
-    from runpack.bundle.bundle import open_bundle
     from runpack.workflows import results, work_changes
 
     facts = results.collect(run, attempts[-1].number if attempts else 0)
     if len(attempts) > 1 or (attempts and run.record.parent):
         with contextlib.suppress(RunpackError, OSError):  # results_error tells of it
-            bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
-            facts["code_changes"] = work_changes.FrozenWork(bundle).edits_that_ran(run)
+            facts["code_changes"] = work_changes.of_bundle(run.record.bundle, run.record.store).edits_that_ran(run)
     return facts
 
 

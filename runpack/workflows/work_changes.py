@@ -8,13 +8,14 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 from tarfile import TarFile
 
-from runpack.bundle.bundle import Bundle
+from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.fingerprint import FOLDER, Changes
 from runpack.bundle.frozen_files import FrozenMember, as_seconds, digest_on_disk, frozen_digests, frozen_members
+from runpack.bundle.store import Store
 from runpack.capture import kinds
 from runpack.plan.mounts import FILES_FOLDER
 from runpack.runs import events
@@ -98,6 +99,11 @@ class FrozenWork:
                     if (name := f"{root.name}/{path}") in names:
                         _extract(tar, member, work / name)
                         yield name, member.modified is not None
+
+
+@lru_cache(maxsize=1)
+def of_bundle(bundle_id: str, store: str) -> FrozenWork:
+    return FrozenWork(open_bundle(bundle_id, Store(Path(store))))
 
 
 def _extract(tar: TarFile, member: FrozenMember, path: Path) -> None:

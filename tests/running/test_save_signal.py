@@ -72,7 +72,7 @@ def test_each_way_to_meet_the_signal_gets_its_own_ending(slurm_lab):
     for point in points:
         warn_when_running(point)
 
-    ended = dict(zip(ENDINGS, sweep.await_end()["runs"], strict=True))
+    ended = {kind: point.await_end() for kind, point in zip(ENDINGS, points, strict=True)}
     assert {kind: (run["state"], run["cause"]) for kind, run in ended.items()} == ENDINGS
     assert "--time MORE" in ended["dies"]["advice"] and ended["fails"]["exit_code"] == 3
 
