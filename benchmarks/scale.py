@@ -44,10 +44,27 @@ def measure(bench: Bench) -> None:
 
     _tenfold(bench, "build, {:,} source files", 10_000, source_files)
     _tenfold(bench, "`ls`, {:,} runs", 1_000, runs)
+    _long_log(bench)
     _tenfold(bench, "build, a {:,} MB environment", 1_200, environment)
     bench.user.run("rm", "-rf", venv, bench.home)
     seconds, memory = _once(bench, bench.project, ["run", "bundle.tar", "--local"])
     row("run that bundle from an empty store", f"{seconds:.1f} s, {memory} MB", "", "", _verdict(memory))
+
+
+def _long_log(bench: Bench) -> None:
+    """500 MB, with 5 million values."""
+    program = "for n in range(5_000_000): print(f'step={n:07} loss={n % 9973 / 9973:.9f} {\"-\" * 69}')"
+    project = bench.user.project({"main.py": program}, name="long-log")
+    bench.user.runpack("build", "--thin", "--env", "PYTHONUNBUFFERED=", "--", "main.py", cwd=project)
+    for command in (
+        "run bundle.tar --local --run-dir ../log",
+        "status ../log",
+        "reproduce ../log",
+        "export ../log -o a",
+    ):
+        seconds, memory = _once(bench, project, command.split())
+        work = f"`{command.split()[0]}`, a 500 MB log with 5 million values"
+        row(work, f"{seconds:.1f} s, {memory} MB", "", "", _verdict(memory))
 
 
 def _tenfold(bench: Bench, work: str, size: int, prepare: Callable[[int], tuple[Path, list[str]]]) -> None:

@@ -19,9 +19,11 @@ Method = Literal["full", "sampled", "sizes"]
 
 FOLDER = "folder"
 UNREAD = "unread"
+SAMPLED = "sampled:"
 
 _NAMED_CHANGES = 20
-_METHODS = {"full": "", "sampled": "; sampled, not read in full", "sizes": "; names and sizes only"}
+_METHODS = {"full": "", "sampled": "; large files sampled", "sizes": "; names and sizes only"}
+_WORDS = {"unverified": "perhaps changed (too large to have been read in full, and its times differ)"}
 
 
 class Fingerprint(Model):
@@ -39,7 +41,7 @@ class Item(NamedTuple):
 
     path: str  # from the top, which is itself "" if it is a file
     size: int
-    digest: str  # a sha256, `sampled:` or `link:` and one, FOLDER or UNREAD
+    digest: str  # a sha256, `link:` and one, `sampled:` and one with `@` and the file's times, FOLDER or UNREAD
 
     @property
     def line(self) -> bytes:
@@ -58,7 +60,7 @@ class Item(NamedTuple):
 
 class Changes(Model):
     count: int = 0
-    first: dict[str, Literal["changed", "added", "removed"]] = {}
+    first: dict[str, Literal["changed", "added", "removed", "unverified"]] = {}
 
     @classmethod
     def of(cls, changed: Iterable[tuple[str, str]]) -> Changes:
@@ -66,9 +68,18 @@ class Changes(Model):
         first = dict(itertools.islice(rest, _NAMED_CHANGES))
         return cls.model_validate({"count": len(first) + sum(1 for _ in rest), "first": first})
 
+    def joined(self, later: Changes) -> Changes:
+        both = Changes.of((self.first | later.first).items())
+        return both.model_copy(update={"count": max(both.count, self.count, later.count)})
+
+    def summary(self) -> str:
+        """Such as "differs in 2 files"."""
+        is_sure = set(self.first.values()) != {"unverified"}
+        return f"{'differs' if is_sure else 'may differ'} in {counted(self.count, 'file')}"
+
     def lines(self) -> list[str]:
         more = [f"and {self.count - len(self.first):,} more"] if self.count > len(self.first) else []
-        return [*(f"{how}: {path or 'the file itself'}" for path, how in self.first.items()), *more]
+        return [*(f"{_WORDS.get(how, how)}: {path or 'the file itself'}" for path, how in self.first.items()), *more]
 
 
 def order(path: str) -> list[str]:
@@ -76,22 +87,26 @@ def order(path: str) -> list[str]:
     return path.split("/")
 
 
-def are_comparable(digest: str, other: str) -> bool:
-    return UNREAD not in (digest, other) and digest.startswith("sampled:") == other.startswith("sampled:")
+def is_complete(digest: str) -> bool:
+    """Whether it was made of every byte."""
+    return digest != UNREAD and not digest.startswith(SAMPLED)
 
 
 def changes(before: Iterable[Item], after: Iterable[Item]) -> Changes:
     """Reads both listings once, side by side. Only files count."""
-    return Changes.of(_changed(before, after))
+    return Changes.of(changed_files(before, after))
 
 
-def _changed(before: Iterable[Item], after: Iterable[Item]) -> Iterator[tuple[str, str]]:
+def changed_files(before: Iterable[Item], after: Iterable[Item]) -> Iterator[tuple[str, str]]:
+    """The path of each, and how it has changed."""
     sides = [zip(items, itertools.repeat(side)) for side, items in enumerate((before, after))]
     merged = heapq.merge(*sides, key=lambda pair: order(pair[0].path))
     for path, group in itertools.groupby(merged, key=lambda pair: pair[0].path):
         found = {side: item for item, side in group if item.digest != FOLDER}
-        if found and (len(found) == 1 or _differ(found[0], found[1])):
-            yield path, "changed" if len(found) == 2 else "removed" if 0 in found else "added"
+        if len(found) == 1:
+            yield path, "removed" if 0 in found else "added"
+        elif found and found[0] != found[1]:
+            yield path, "changed" if _surely_differ(found[0], found[1]) else "unverified"
 
 
 def read_listing(chunks: Iterable[bytes]) -> Iterator[Item]:
@@ -103,5 +118,9 @@ def read_listing(chunks: Iterable[bytes]) -> Iterator[Item]:
             raise DamagedError("a listing of files is not valid: a line is too long")
 
 
-def _differ(old: Item, new: Item) -> bool:
-    return old.size != new.size or (are_comparable(old.digest, new.digest) and old.digest != new.digest)
+def _surely_differ(old: Item, new: Item) -> bool:
+    """For items that are not equal. Samples that agree say nothing of the rest of a file."""
+    if old.size != new.size or (is_complete(old.digest) and is_complete(new.digest)):
+        return True
+    before, after = (item.digest.partition("@")[0] for item in (old, new))
+    return before.startswith(SAMPLED) and after.startswith(SAMPLED) and before != after

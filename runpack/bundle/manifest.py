@@ -33,7 +33,7 @@ class Manifest(Model):
     code: tuple[CodeRoot, ...]
     files: tuple[FrozenFile, ...] = ()
     paths: tuple[HostPath, ...] = ()
-    full_fingerprints: bool = False  # inputs and outputs are read in full, whatever their size
+    full_fingerprints: bool = False  # data is read in full, whatever its size
     members: dict[str, Blob]  # every member but the manifest, in the order of the tar
 
     @property

@@ -5,7 +5,8 @@ from __future__ import annotations
 import glob
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from runpack.capture.kinds import is_credential_file, is_small_config
@@ -13,7 +14,8 @@ from runpack.capture.paths import files_of_prefix
 from runpack.recipe import hostpath
 
 _OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
-_PIECE = re.compile(r"""[^\s,:;='"()\[\]{}<>|&]+""")
+# What follows a closing bracket continues an interpolation or a glob, as in ${root}/checkpoints, and is no path.
+_PIECE = re.compile(r"""([)\]}]?)([^\s,:;='"()\[\]{}<>|&]+)""")
 _LIST = re.compile(r"[,:\s]|^\[")
 _URL = re.compile(r"\w+://\S*")
 _CONFIG_TEXT = re.compile(
@@ -21,7 +23,7 @@ _CONFIG_TEXT = re.compile(
 )
 _CONFIG_KEY = re.compile(r"^(- +)*([\w.-]+(:(\s+|$)|\s*=\s*))?")
 _INTERPOLATION = re.compile(r"(?<![^/])[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
-_MAX_CONFIGS = 200
+_PATH_MAX = 4096
 
 
 def in_words(words: Iterable[str], workdir: Path) -> Iterator[Path]:
@@ -50,15 +52,22 @@ def in_config(text: str, workdir: Path) -> Iterator[Path]:
     return in_words(kept, workdir)
 
 
-def through_configs(paths: Iterable[Path], workdir: Path) -> list[Path]:
+def read_config(path: Path) -> bytes | None:
+    """The content of a small config file that holds no credentials."""
+    is_readable = is_small_config(path) and os.access(path, os.R_OK) and not is_credential_file(path)
+    return path.read_bytes() if is_readable else None
+
+
+def through_configs(
+    paths: Iterable[Path], workdir: Path, read: Callable[[Path], bytes | None] = read_config
+) -> list[Path]:
     """The paths, and those that the config files among them name in turn."""
     found = dict.fromkeys(paths)
-    waiting, read = list(found), 0
-    while waiting and read < _MAX_CONFIGS:
-        path = waiting.pop(0)
-        if is_small_config(path) and os.access(path, os.R_OK) and not is_credential_file(path):
-            read += 1
-            text = os.fsdecode(path.read_bytes())
+    waiting = deque(found)
+    while waiting:
+        path = waiting.popleft()
+        if content := read(path):
+            text = os.fsdecode(content)
             included = filter(is_small_config, in_config(text, path.parent))  # such as `base: base.yaml`
             new = [p for p in dict.fromkeys([*in_config(text, workdir), *included]) if p not in found]
             found.update(dict.fromkeys(new))
@@ -83,7 +92,7 @@ def fixed_part(pattern: str) -> str:
 
 def _pieces(value: str, workdir: Path) -> Iterator[Path]:
     pieces = _PIECE.findall(_URL.sub(" ", value.replace("file://", " ")))
-    return filter(None, (_as_path(piece, workdir) for piece in pieces))
+    return filter(None, (_as_path(piece, workdir) for bracket, piece in pieces if not bracket))
 
 
 def _exists(text: str, workdir: Path) -> bool:
@@ -92,7 +101,7 @@ def _exists(text: str, workdir: Path) -> bool:
 
 def _as_path(text: str, workdir: Path) -> Path | None:
     text = _INTERPOLATION.sub("", text)
-    if not text or text.startswith(("-", "//")) or len(os.fsencode(text)) > 1000 or "\n" in text:
+    if not text or text.startswith(("-", "//")) or len(os.fsencode(workdir / text)) >= _PATH_MAX or "\n" in text:
         return None
     if any(len(os.fsencode(part)) > 255 for part in text.split("/")):
         return None

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from pathlib import Path
 
 from runpack.agent import layout
@@ -23,8 +22,6 @@ _SYSTEM = re.compile(
 )
 PRIVATE_FOLDERS = ("/tmp", "/var/tmp")  # each job has its own
 _MAX_MOUNTS = 50
-_LINK_SEARCH = 2_000  # entries looked at in a folder, for symlinks that lead out of it
-_MAX_LINK_MOUNTS = 20
 
 
 def is_system(path: str | Path) -> bool:
@@ -62,21 +59,6 @@ def existing_files(path: Path) -> list[Path]:
     return files if any(file.suffix in (".idx", ".index") for file in files) else []
 
 
-def link_targets(folder: str) -> list[str]:
-    """Where symlinks in a data folder lead. A mount does not follow them, so they would dangle."""
-    targets = set()
-    for entry in itertools.islice(_breadth_first(folder), _LINK_SEARCH):
-        if entry.is_symlink() and os.path.exists(entry.path):
-            step = os.path.normpath(os.path.join(os.path.dirname(entry.path), os.readlink(entry.path)))
-            for target in (step, os.path.realpath(entry.path)):
-                if not is_within(target, folder):  # for a file its folder, as its siblings tend to be linked too
-                    targets.add(target if os.path.isdir(target) else os.path.dirname(target))
-    while len(targets) > _MAX_LINK_MOUNTS and not any(is_system(os.path.dirname(t)) for t in targets):
-        targets = {os.path.dirname(target) for target in targets}
-    outermost = (t for t in targets if not any(t != other and is_within(t, other) for other in targets))
-    return sorted(target for target in outermost if os.path.exists(target) and not is_system(target))
-
-
 def outermost_first(named: Collection[Path]) -> list[Path]:
     """A list of a data set's files stands for their folders, as each mount slows the start of a container."""
     found = set(named)
@@ -104,15 +86,3 @@ def _undeclared(path: Path) -> tuple[Kind, Path]:
     # Where the program could not create it, it is someone else's path, such as a stale default in a config.
     is_usable = not is_system(parent) and str(parent) != "/home" and os.access(parent, os.W_OK)
     return ("missing", parent) if is_usable else ("absent", path)
-
-
-def _breadth_first(folder: str) -> Iterator[os.DirEntry[str]]:
-    waiting = [folder]
-    while waiting:
-        try:
-            with os.scandir(waiting.pop(0)) as listing:
-                entries = list(itertools.islice(listing, _LINK_SEARCH // 4))
-        except OSError:
-            continue
-        yield from entries
-        waiting += sorted(entry.path for entry in entries if entry.is_dir(follow_symlinks=False))

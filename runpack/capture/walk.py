@@ -27,6 +27,7 @@ class Found(NamedTuple):
     path: str  # from the top of the tree
     location: str
     status: os.stat_result
+    is_closed: bool = False  # a folder whose content the walk cannot give
 
     @property
     def is_folder(self) -> bool:
@@ -52,16 +53,19 @@ class Tree:
                             if limit is not None and next(seen) > limit:
                                 raise TooLargeError
                             yield entry.name
-            except OSError:
+            except (FileNotFoundError, NotADirectoryError, PermissionError):
                 return
 
         def visit(path: str, location: str, above: tuple[tuple[int, int], ...]) -> Iterator[Found]:
             if path in self.left_out or not (status := _status(location, follow_links)):
                 return
             found, inode = Found(path, location, status), (status.st_dev, status.st_ino)
+            if found.is_folder and (len(above) >= MAX_DEPTH or not os.access(location, os.R_OK | os.X_OK)):
+                yield found._replace(is_closed=True)
+                return
             if path or not found.is_folder:
                 yield found
-            if found.is_folder and inode not in above and len(above) < MAX_DEPTH:
+            if found.is_folder and inode not in above:
                 for name in _sorted(names_in(found)):
                     yield from visit(f"{path}/{name}" if path else name, f"{location}/{name}", (*above, inode))
 

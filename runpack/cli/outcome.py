@@ -16,6 +16,7 @@ from runpack.runs.logs import Tail
 from runpack.runs.record import LIVE_STATES
 from runpack.workflows import follow
 from runpack.workflows.follow import Echo
+from runpack.workflows.latest import drift_warnings, with_current_facts
 
 
 def echo_for(as_json: bool) -> Echo:
@@ -39,6 +40,9 @@ def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -
         except KeyboardInterrupt:
             reporter.note(f"\nThe job goes on. Follow it: runpack logs -f {name}. Stop it: runpack cancel {name}")
             raise
+    run = with_current_facts(run, reporter)
+    for warning in drift_warnings(run.record):
+        reporter.warn(warning)
     reporter.note("\n".join([f"Run {name}: {state_of(run)}. Its folder: {run.folder.path}", *explanation(run)]))
     if as_json:
         terminal.show_json(summary(run))
@@ -77,6 +81,8 @@ def explanation(run: Run) -> Iterator[str]:
     if record.code_changes.count:
         yield "Frozen files were edited in work/, so the bundle is not all that ran:"
         yield from (f"  {line}" for line in record.code_changes.lines())
+    if record.metrics_missing and record.state == "completed":
+        yield f"The run gave no value for {', '.join(record.metrics_missing)}. Check `metrics` against its log."
     if record.state in (*LIVE_STATES, "completed"):
         return
     if record.points:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 import time
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,15 @@ from runpack.cli import outcome, terminal
 from runpack.errors import RunpackError
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
+from runpack.report import counted
 from runpack.runs import metrics
 from runpack.runs.catalog import Run
-from runpack.runs.record import LIVE_STATES
+from runpack.runs.curves import Curve, Curves
+from runpack.runs.record import LIVE_STATES, Record
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 40
+_MOST_METRICS = 10
 
 
 def show(run: Run, points: Sequence[Run]) -> None:
@@ -31,11 +35,11 @@ def show(run: Run, points: Sequence[Run]) -> None:
         terminal.show("\n".join(["", *lines]))
 
 
-def sparkline(values: Sequence[float]) -> str:
+def sparkline(curve: Curve) -> str:
     """Each bar is the mean of its share of the values. One that is not finite shows as `!`."""
-    bars = min(len(values), _WIDTH)
-    shares = [values[len(values) * bar // bars : len(values) * (bar + 1) // bars] for bar in range(bars)]
-    means = [sum(share) / len(share) for share in shares]
+    bars, values = min(len(curve), _WIDTH), iter(curve)
+    shares = [len(curve) * (bar + 1) // bars - len(curve) * bar // bars for bar in range(bars)]
+    means = [sum(itertools.islice(values, share)) / share for share in shares]
     finite = [mean for mean in means if math.isfinite(mean)] or [0.0]
     low, span = min(finite), (max(finite) - min(finite)) or 1
     return "".join(_BARS[round((mean - low) / span * 7)] if math.isfinite(mean - low) else "!" for mean in means)
@@ -63,19 +67,39 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         yield "params", " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
     if record.results_error:
         yield "results", record.results_error
-    for name, curve in _curves(run).items():
-        if curve:
-            yield name, f"{sparkline(curve)} {curve[0]:.4g} -> {curve[-1]:.4g}" if curve[1:] else f"{curve[0]:.4g}"
+    yield from _drift(record)
+    curves = _curves(run)
+    shown = metrics.headline(curves, _MOST_METRICS)
+    for name, curve in shown.items():
+        yield (
+            name,
+            f"{sparkline(curve)} {next(iter(curve)):.4g} -> {curve.last:.4g}"
+            if len(curve) > 1
+            else f"{curve.last:.4g}",
+        )
+    if more := len(metrics.last_values(curves)) - len(shown):
+        yield "", f"and {counted(more, 'other metric')}, which --json lists"
+
+
+def _drift(record: Record) -> Iterator[tuple[str, str]]:
+    for name, known in record.inputs.items():
+        for when, found in (("the build", known.since_build), ("the submission", known.since_submission)):
+            if found.count:
+                yield "data", f'"{name}" ({known.path}) {found.summary()} since {when}'
+                yield from (("", f"  {line}") for line in found.lines())
 
 
 def _sweep_table(points: Sequence[Run]) -> list[list[str]]:
     def last_values(point: Run) -> dict[str, Any]:
         if point.record.state == "running":
-            return {name: curve[-1] for name, curve in _curves(point).items() if curve}
+            return metrics.last_values(_curves(point))
         return dict(point.record.metrics)
 
     measured = [last_values(point) for point in points]
     axes, measures = list(points[0].record.point), list(dict.fromkeys(name for row in measured for name in row))
+    # Those that tell the points apart come first.
+    measures.sort(key=lambda name: len({row.get(name) for row in measured}) == 1)
+    del measures[_MOST_METRICS:]
     return [["RUN", *axes, "STATE", *measures]] + [
         [
             point.record.id,
@@ -87,16 +111,16 @@ def _sweep_table(points: Sequence[Run]) -> list[list[str]]:
     ]
 
 
-def _curves(run: Run) -> metrics.Curves:
+def _curves(run: Run) -> Curves:
     if run.record.points:
-        return {}
+        return Curves()
     try:
         if run.record.state not in LIVE_STATES:
-            return metrics.read_saved(run.folder) or {}
+            return metrics.saved_curves(run.folder) or Curves()
         return metrics.read_curves(run, _recipe(run.record.bundle, run.record.store))
     except RunpackError as error:  # the state is still worth showing
         terminal.Terminal().warn(error.message)
-        return {}
+        return Curves()
 
 
 def _cell(value: Any) -> str:

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 from runpack.cli import outcome
+from runpack.runs.record import Binding, Record
 from runpack.workflows.reproduce import Reproduction
 
 _LISTED = 20
+_METRICS_LISTED = 8
+_WEIGHTS = re.compile(r".*\.(pt|pth|ckpt|bin|safetensors|np[yz]|pkl|pickle|joblib|h5|keras|onnx|msgpack|distcp|gguf)")
 # These rarely change a result, so they are not offered as its cause.
 _CIRCUMSTANCES = ("runtime",)
 
@@ -29,7 +33,10 @@ def summary(result: Reproduction) -> dict[str, Any]:
 def lines(result: Reproduction) -> Iterator[str]:
     comparison, record = result.comparison, result.run.record
     yield f"{comparison.verdict.replace('_', ' ')}: run {record.id} repeats run {result.original.id}"
-    yield from (f"  metric {name}: {found}" for name, found in comparison.metrics.items())
+    by_weight = sorted(comparison.metrics.items(), key=lambda item: (not item[1].first_difference, -item[1].compared))
+    yield from (f"  metric {name}: {found}" for name, found in by_weight[:_METRICS_LISTED])
+    if rest := Counter(found.verdict.replace("_", " ") for _, found in by_weight[_METRICS_LISTED:]):
+        yield "  other metrics: " + ", ".join(f"{count:,} {verdict}" for verdict, count in rest.items())
     if comparison.files:
         yield "  files: " + ", ".join(f"{count:,} {how}" for how, count in Counter(comparison.files.values()).items())
     differing = [f"    {how}: {name}" for name, how in comparison.files.items() if how != "same"]
@@ -51,9 +58,22 @@ def _cause(result: Reproduction) -> str:
         return ""
     if topics := list(dict.fromkeys(found.topic for found in result.drift if found.topic not in _CIRCUMSTANCES)):
         return f"The likely cause is the change in: {', '.join(topics)}."
-    shared = [binding.source for binding in result.run.record.bindings if binding.kind in ("mount", "cache")]
+    if any(known.forgotten for known in result.run.record.inputs.values()):
+        return "Either the program reads a file that the original overwrote, or it is not deterministic."
+    if result.drift:
+        return "Only the runtime has changed. That rarely changes a result: to rule it out, reproduce the new run."
+    changed = [name for name, how in result.comparison.files.items() if how == "changed"]
+    has_other_metrics = any(found.verdict == "different" for found in result.comparison.metrics.values())
+    if not (has_other_metrics or any(map(_WEIGHTS.fullmatch, changed))):
+        return "No metric and no weights differ. If those files are no results, leave them out with --ignore."
+    record = result.run.record
+    unseen = [b.path or b.source for b in record.bindings if b.kind in ("mount", "cache") and not _is_listed(b, record)]
     return (
         "The code, data, parameters and hardware are the same, so the program is probably not deterministic: "
         "look for a missing seed, the clock, or GPU kernels that race."
-        + (f" It could also read {', '.join(shared)}, whose content is not compared." if shared else "")
+        + (f" It could also read {', '.join(unseen)}, whose content is not compared." if unseen else "")
     )
+
+
+def _is_listed(binding: Binding, record: Record) -> bool:
+    return binding.name in record.inputs and bool(record.inputs[binding.name].fingerprint)

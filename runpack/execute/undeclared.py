@@ -9,6 +9,7 @@ from pathlib import Path
 from runpack.agent import layout
 from runpack.bundle.bundle import Bundle
 from runpack.capture import kinds, mentions, paths
+from runpack.capture.links import link_targets
 from runpack.execute.view import HostView
 from runpack.files import is_within
 from runpack.plan.mounts import frozen_mounts
@@ -32,7 +33,18 @@ def named_by_flags(
     ]
     covered += [bind.target for bind in site.mounts]
     view, names = HostView(bundle, taken), [binding.name for binding in taken]
-    named = mentions.through_configs(mentions.in_words(words, workdir), workdir)
+
+    def as_the_run_sees(path: Path) -> bytes | None:
+        if not view.is_frozen(str(path)):
+            return mentions.read_config(path)
+        content = view.read(str(path))
+        if content is not None and os.access(path, os.R_OK) and path.is_file() and path.read_bytes() != content:
+            reporter.warn(
+                f"{path} has changed since the build, and the run gets the frozen one. To use it, build again."
+            )
+        return content if kinds.is_small_config(path) or not path.exists() else None
+
+    named = mentions.through_configs(mentions.in_words(words, workdir), workdir, as_the_run_sees)
     named += [
         file for path in named if any(is_within(path, at) for at in frozen) for file in paths.existing_files(path)
     ]
@@ -52,13 +64,18 @@ def named_by_flags(
                 reporter.warn(f"{path} is not in the bundle: the job reads it as it is when the job starts.")
             covered += found.mount_points if found.kind == "existing" else ()
             names.append(found.name)
-            yield Binding.of(found, Path(found.source))
+            is_private = os.path.isfile(path) and kinds.is_private(path)
+            yield Binding.of(found.model_copy(update={"private": is_private}), Path(found.source))
 
 
 def linked(bindings: Sequence[Binding]) -> Iterator[Binding]:
+    """Read-only mounts for what the symlinks in the run's data lead to."""
     covered = [point for binding in bindings for point in binding.mount_points]
-    for binding in [binding for binding in bindings if binding.kind in ("input", "existing", "mount")]:
-        for target in paths.link_targets(binding.source):
+    for binding in [
+        binding for binding in bindings if binding.kind != "missing" and not paths.is_system(binding.source)
+    ]:
+        prefix = os.path.basename(binding.path or "") if binding.kind == "prefix" else None
+        for target in link_targets(binding.source, prefix, is_data=binding.kind in ("input", "prefix")):
             # A relative link starts from where the folder is mounted, which differs if the folder has moved.
             places = {os.path.normpath(f"{p}/{os.path.relpath(target, binding.source)}") for p in binding.mount_points}
             points = [

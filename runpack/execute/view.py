@@ -10,6 +10,7 @@ import posixpath
 import tarfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from runpack.bundle.blob import Blob
 from runpack.bundle.bundle import Bundle
@@ -50,6 +51,13 @@ class HostView:
         if path not in self._contents:
             self._contents[path] = None if "\0" in path else self._read(self._absolute(path))
         return self._contents[path]
+
+    def is_frozen(self, path: str) -> bool:
+        """Whether the program gets the bundle's copy of this file."""
+        holder, rest = self._holder(self._absolute(path))
+        if isinstance(holder, CodeRoot):
+            return rest in self._members[holder.name] and self._members[holder.name][rest].isreg()
+        return isinstance(holder, Blob) and not rest and any(holder == file.blob for file in self.bundle.manifest.files)
 
     def is_missing_from_code(self, path: str) -> bool:
         """True only if the frozen code would hold `path` and surely does not."""
@@ -102,14 +110,13 @@ class HostView:
         if isinstance(holder, Binding):
             file = os.path.join(holder.source, rest).rstrip("/")
             if os.path.isfile(file) and os.access(file, os.R_OK):
-                with open(file, "rb") as stream:
-                    return stream.read(_MAX_READ)
+                return Path(file).read_bytes() if os.path.getsize(file) <= _MAX_READ else None
         elif isinstance(holder, Blob) and not rest:
             return self.bundle.read(holder.member)
         elif isinstance(holder, CodeRoot) and (member := self._members[holder.name].get(rest)):
             with self.bundle.open_code(holder) as tar:
-                content = tar.extractfile(member) if member.isreg() else None
-                return content.read(_MAX_READ) if content else None
+                content = tar.extractfile(member) if member.isreg() and member.size <= _MAX_READ else None
+                return content.read() if content else None
         return None
 
     @functools.cached_property

@@ -81,6 +81,7 @@ class Request:
     after_jobs: tuple[str, ...]
     view: View
     ancestry: Ancestry = Ancestry()
+    writes_back: bool = False  # whether what the program writes to a frozen file outside the code reaches the host's
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:

@@ -93,6 +93,10 @@ def _own_places(plan: Plan) -> Iterator[str]:
 
 
 def _work(plan: Plan) -> Iterator[str]:
+    files = enumerate(plan.request.manifest.files)
+    pairs = (Code(line([f"{FILES_FOLDER}/{index}", file.mount_points[0]])) for index, file in files)
+    yield array("loose_files", pairs, one_per_line=True)
+    yield f"writes_back={'yes' if plan.request.writes_back else ''}"
     yield "fill_work() {"
     yield from ("    " + line(words) for words in (*_unpacking(plan), ["end_unpacking"], *_inheriting(plan)))
     yield from ("}", "unpack_work fill_work")

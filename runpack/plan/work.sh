@@ -58,8 +58,25 @@ check_work() {
 leave_work() {
     [[ -n ${has_checked_work:-} ]] || return 0
     make_links_portable
+    write_back
     if [[ -e $run/.runpack/frozen && -z ${running_step:-} ]]; then stamp_frozen "$run/.runpack/frozen-at-end"; fi
 }
+
+# A small file outside the code was frozen as a config. If the program wrote it, it was a result, and goes to its place.
+write_back() {
+    local index copy target since=$run/.runpack/written-back
+    [[ -e $since ]] || since=$run/.runpack/frozen
+    for ((index = 0; index < ${#loose_files[@]}; index += 2)); do
+        copy=$run/work/${loose_files[index]} target=${loose_files[index + 1]}
+        [[ -n $(find "$copy" -type f -newer "$since" -cnewer "$since" 2>/dev/null) ]] || continue
+        if [[ -n $writes_back ]] && keep_replaced "$target" && cat "$copy" >"$target"; then continue; fi
+        say "warning: $target is not changed. What the program wrote to it is in $copy"
+    done
+    ((index == 0)) || touch "$run/.runpack/written-back"
+}
+
+# It may have been edited since the build.
+keep_replaced() { [[ ! -e $1 ]] || install -D -m 600 "$1" "$attempt/replaced$1"; }
 
 # An absolute link into the run's own folders holds only in the container. Between attempts it is a relative one.
 make_links_portable() {

@@ -83,7 +83,7 @@ def find(reference: str | os.PathLike[str], runs: Path) -> Run:
 def search(reference: str, runs: Path) -> RunFolder | None:
     if not (parts := re.fullmatch(r"([0-9a-f]+)(?:\.(\d+))?", reference)):
         return None
-    matches = [path for path in runs.glob(f"{parts[1]}*") if RunFolder(path).record.is_file()]
+    matches = [path for path in runs.glob(f"{parts[1]}*") if os.path.isfile(RunFolder(path).record)]
     if len(matches) > 1:
         ids = ", ".join(sorted(path.name for path in matches)[:5])
         raise RunpackError(f"{reference} is the start of {len(matches)} run ids: {ids}", "Give more of the id.")
@@ -96,7 +96,7 @@ def search(reference: str, runs: Path) -> RunFolder | None:
 
 def folders(runs: Path) -> list[RunFolder]:
     listed = (_followed(path) for path in runs.glob("[0-9a-f]*"))
-    return [folder for folder in listed if folder.record.is_file()]
+    return [folder for folder in listed if os.path.isfile(folder.record)]
 
 
 def enlist(run_id: str, folder: RunFolder, runs: Path) -> None:

@@ -1,4 +1,4 @@
-"""Which of a run's files and metrics a verdict rests on."""
+"""Which of a run's files a verdict rests on."""
 
 from __future__ import annotations
 
@@ -7,19 +7,20 @@ import re
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.patterns import Patterns
 
-_ALWAYS_DIFFERENT = Patterns(
+# Only the numbers in these count.
+_LOGS = Patterns(
     "*.log *.log.[0-9]* log.txt log_rank*.txt **/logs/**/*.txt **/logs/**/*.out **/logs/**/*.err slurm-*.out nohup.out "
-    "events.out.tfevents.* wandb/ mlruns/ .aim/ .neptune/ .hydra/ .cache/ *.lock *.pid *.pyc *.pt.trace.json* "
-    "training_args.bin .deepspeed_env .nfs*".split()
+    "events.out.tfevents.*".split()
 )
-_CLOCK_METRIC = re.compile(
-    r"(?:^|[\W_])(?:time|runtime|walltime|timestamp|elapsed|duration|seconds|secs?|ms|throughput|eta)$"
-    r"|per[\W_]sec(?:ond)?\b|(?:^|\.)(?:time|elapsed)[_/]",
-    re.IGNORECASE,
+_BOOKKEEPING = Patterns(
+    "wandb/ mlruns/ .aim/ .neptune/ .hydra/ .cache/ *.lock *.pid *.pyc *.pt.trace.json* training_args.bin "
+    ".deepspeed_env .nfs*".split()
 )
-# Dates, times and Slurm's job id, as Hydra and Lightning put them into the names of folders.
+# Dates, times, hosts and Slurm's job id, as Hydra, Lightning and TensorBoard put them into names.
 _CLOCK_IN_NAME = re.compile(
-    r"(?<!\d)(?:20\d\d-\d\d-\d\d|\d\d[-:]\d\d[-:]\d\d|20\d{6}[-_T]?\d{6})(?!\d)|(?<=/version_)\d+"
+    r"(?<=\.tfevents\.).*?(?=(?:\.\d{1,2})?$)|(?<![^/])[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*"
+    r"|(?<!\d)(?:20\d{6}[-_T]?\d{4}(?:\d\d)?|20\d\d([-_])\d\d\1\d\d|\d\d([-:_])\d\d\2\d\d|1[5-9]\d{8})(?!\d)"
+    r"|(?<=/version_)\d+"
 )
 
 
@@ -31,15 +32,19 @@ class Selection:
         self._exclude = Patterns(recipe.compare.exclude, "`compare` or --ignore")
 
     def has(self, name: str) -> bool:
-        chosen = _matches(self._include, name) if self._include else not _matches(_ALWAYS_DIFFERENT, name)
-        return chosen and not self.excludes(name)
+        """Whether all of the file counts."""
+        if self.excludes(name):
+            return False
+        if self._include:
+            return _matches(self._include, name)
+        return not (_matches(_BOOKKEEPING, name) or _matches(_LOGS, name))
+
+    def is_log(self, name: str) -> bool:
+        """Whether only the numbers in the file count."""
+        return not (self._include or self.excludes(name) or _matches(_BOOKKEEPING, name)) and _matches(_LOGS, name)
 
     def excludes(self, name: str) -> bool:
         return _matches(self._exclude, name)
-
-
-def is_about_the_clock(metric: str, recipe: Recipe) -> bool:
-    return metric not in recipe.metrics and bool(_CLOCK_METRIC.search(metric))
 
 
 def timeless(name: str, run_id: str) -> str:
@@ -49,5 +54,5 @@ def timeless(name: str, run_id: str) -> str:
 
 def _matches(patterns: Patterns, name: str) -> bool:
     """A pattern may start at the run's top, or at the folder that the program wrote to."""
-    inner = name.split("/", 1 if name.startswith("output/") else 2)[-1]
+    inner = name.split("/", 1 if name.startswith(("output/", "home/", "files/")) else 2)[-1]
     return patterns.match(inner) or patterns.match(name)

@@ -85,6 +85,8 @@ class Input(Model):
     left_out: tuple[str, ...] = ()
     since_build: Changes = Changes()
     since_submission: Changes = Changes()  # before the run ended, so it may have read either version
+    since_original: Changes = Changes()  # of a reproduction's path that is too large to fingerprint
+    forgotten: tuple[str, ...] = ()  # files that the original overwrote, so that a reproduction starts without them
 
 
 class Written(Model):
@@ -171,11 +173,16 @@ class Record(Model):
     hardware: tuple[Hardware, ...] = ()
     hub_revisions: dict[str, tuple[str, ...]] = {}
     metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text
+    metrics_missing: tuple[str, ...] = ()  # declared, and never given
     outputs: dict[str, str] = {}  # the digest of each file that a reproduction compares
+    output_values: dict[str, str] = {}  # a digest of what a file says, clocks aside; see runs/values.py
+    compares_values: bool = False  # whether `output_values` was taken, with the files in home/ and the numbers in logs
+    has_more_outputs: bool = False  # than these fields hold; outputs.json has them all
     outputs_ignored: int = 0  # the number of the others, such as logs
     edited_later: tuple[str, ...] = ()  # changed between the run's end and the look that took the results
     written: dict[str, Written] = {}  # by the names of the bindings
     results_error: str | None = None  # why the results could not be taken
+    results_due: float | None = None  # the run's end, for as long as results too large for a quick look are not taken
     events_seen: int = 0  # how much of the event log the fields above reflect
 
     @property

@@ -119,8 +119,7 @@ def _freeze(
         runtime=apptainer.require(None if home.site.runtime in ("docker", "singularity") else home.site.runtime),
         reporter=reporter,
     )
-    layers = [point for layer in frozen.image.layers for point in layer.mount_points]
-    survey = surveyor.sort_paths(code, layers, uses_hydra="hydra-core" in frozen.image.packages)
+    survey = surveyor.sort_paths(code, frozen)
     for file in frozen.settings_files:
         scanner.scan_file(file)
     if not allow_secrets:
@@ -143,9 +142,8 @@ def _freeze(
 
 def _readers(draft: Draft, survey: Survey, frozen: FrozenImage, environment: Path | None) -> Readers:
     """Those who can read all that was frozen, where it lies."""
-    in_code, in_image = 0o444, 0o444
-    sources = [readers.of(root.mount_points[0], in_code) for root in survey.code.roots]
-    sources += [readers.of(environment, in_image)] if environment else []
+    sources = [readers.of(root.mount_points[0], survey.code.permissions) for root in survey.code.roots]
+    sources += [readers.of(environment, frozen.permissions)] if environment else []
     configs = (text for text in draft.written.configs.values() if isinstance(text, str) and "\n" not in text)
     files: list[str | Path] = [*survey.files, *map(draft.path, configs), draft.document.label]
     files.append(draft.folder / os.path.expanduser(draft.written.image.source))

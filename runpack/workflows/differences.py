@@ -7,13 +7,13 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from runpack.bundle.fingerprint import Fingerprint, changes
+from runpack.bundle.fingerprint import Changes, Fingerprint, changed_files
 from runpack.model import Model
 from runpack.recipe.frozen import Config
 from runpack.recipe.values import as_text, plain
-from runpack.report import counted
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.verdict import Comparison
+from runpack.runs.withheld import stands_for
 from runpack.workflows import patch
 from runpack.workflows.build_report import git_summary
 from runpack.workflows.experiment import Experiment
@@ -59,6 +59,8 @@ def _of_bundles(old: Experiment, new: Experiment) -> Iterator[Difference]:
         summary = _listing("code", [name for name, _ in changed]).summary
         yield Difference(topic="code", summary=summary, patch="".join(text for _, text in changed))
     manifests, recipes = (old.bundle.manifest, new.bundle.manifest), (old.bundle.recipe, new.bundle.recipe)
+    if not changed and len({tuple(root.times for root in manifest.code) for manifest in manifests}) > 1:
+        yield Difference(topic="times", summary="the files are the same, and their modification times differ")
     yield from _keyed("git", *({root.name: git_summary(root.git) for root in m.code} for m in manifests))
     yield from _keyed("packages", *(manifest.image.packages for manifest in manifests))
     yield from _keyed("image", *(_image(side) for side in (old, new)))
@@ -81,6 +83,10 @@ def _of_runs(old: Record, new: Record) -> Iterator[Difference]:
                 "Unless the program makes up for it, that changes the global batch size"
             )
         yield Difference(topic="shape", summary=summary)
+    for record in (old, new):
+        if record.code_changes.count:
+            summary = f"edited in the folder of run {record.id}, between its attempts"
+            yield Difference(topic="code", summary=summary, details=tuple(record.code_changes.lines()))
     yield from _keyed("globs", *({k: " ".join(found) for k, found in r.globs.items()} for r in (old, new)))
     yield from _keyed("start", *({"continues": record.parent} for record in (old, new)))
     yield from _keyed("runtime", *(_runtime(record) for record in (old, new)))
@@ -95,8 +101,13 @@ def _data(old: Experiment, new: Experiment) -> Iterator[Difference]:
     for name in sorted(before.keys() & after.keys()):
         first, second = before[name], after[name]
         if first and second and first.listing != second.listing:
-            if (found := changes(old.listed(first), new.listed(second))).count:
-                summary = f'"{name}" differs in {counted(found.count, "file")} (now {second})'
+            # What the first run did to a file is no drift, and the second could not start with what it replaced.
+            written = old.outcome and new.outcome and old.outcome.record.written.get(name)
+            is_repeat = written and new.outcome and new.outcome.record.reproduces
+            replaced = set(written.replaced if written and is_repeat else ())
+            changed = changed_files(old.listed(first), new.listed(second))
+            if (found := Changes.of(c for c in changed if c[0] not in replaced or c[1] != "removed")).count:
+                summary = f'"{name}" {found.summary()} (now {second})'
                 yield Difference(topic="data", summary=summary, details=tuple(found.lines()))
         elif bool(first) != bool(second):
             yield Difference(topic="data", summary=f'"{name}": {first or "unknown"} -> {second or "unknown"}')
@@ -105,6 +116,9 @@ def _data(old: Experiment, new: Experiment) -> Iterator[Difference]:
             if known.since_submission.count:
                 summary = f'"{name}" changed while run {record.id} was queued or running'
                 yield Difference(topic="data", summary=summary, details=tuple(known.since_submission.lines()))
+            if known.since_original.count:
+                summary = f'"{name}" {known.since_original.summary()}'
+                yield Difference(topic="data", summary=summary, details=tuple(known.since_original.lines()))
 
 
 def _fingerprints(side: Experiment) -> dict[str, Fingerprint | None]:
@@ -175,6 +189,7 @@ def _changed(old: Mapping[str, Any], new: Mapping[str, Any]) -> list[str]:
         f"{key}: {shown(old.get(key))} -> {shown(new.get(key))}"
         for key in {**old, **new}
         if old.get(key) != new.get(key)
+        and not (stands_for(old.get(key), new.get(key)) or stands_for(new.get(key), old.get(key)))
     ]
 
 

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -15,16 +16,23 @@ from runpack.bundle.manifest import parse_saved
 from runpack.bundle.store import Store
 from runpack.errors import DamagedError, RunpackError
 from runpack.home import Home
+from runpack.report import Reporter
 from runpack.runs import catalog, metrics
 from runpack.runs.catalog import Run
+from runpack.runs.clocks import Occasion
+from runpack.runs.curves import Curves, read_saved
+from runpack.runs.file_results import Outcome
 from runpack.runs.folder import RunFolder
-from runpack.runs.metrics import SavedCurves
+from runpack.runs.metrics import Log
+from runpack.runs.outputs import OUTPUTS_FILE, Outputs
 from runpack.runs.record import LIVE_STATES, Record
-from runpack.runs.verdict import Outcome
+from runpack.workflows import results
 from runpack.workflows.observe import Observer, retake_results
 
 RECORD = "run/run.json"
 CURVES = "run/curves.json"
+OUTPUTS = f"run/{OUTPUTS_FILE}"
+_RANK_LOG = re.compile(r"run/logs/ranks/(.+)\.(\d{1,9})\.log")
 
 
 @dataclass(frozen=True)
@@ -71,10 +79,10 @@ class Experiment:
         return replace(bundle, store=store, members=members)
 
 
-def find(reference: str | os.PathLike[str], home: Home) -> Experiment:
+def find(reference: str | os.PathLike[str], home: Home, reporter: Reporter | None = None) -> Experiment:
     text = os.fspath(reference)
     if names_run(text, home):
-        return of_run(catalog.find(text, home.runs), home)
+        return of_run(catalog.find(text, home.runs), home, reporter)
     return _of_bundle(open_bundle(text, home.store))
 
 
@@ -94,7 +102,7 @@ def names_run(text: str, home: Home) -> bool:
     return bool(is_run)
 
 
-def of_run(run: Run, home: Home) -> Experiment:
+def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment:
     run = Observer().refresh(run)
     record = run.record
     holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in store.bundle_ids()]
@@ -106,21 +114,46 @@ def of_run(run: Run, home: Home) -> Experiment:
     bundle = open_bundle(record.bundle, holders[0])
     if record.results_error:
         run = retake_results(run, bundle.store)
-        record = run.record
-    curves = None if record.state in LIVE_STATES else metrics.read_saved(run.folder)
+    run = results.complete(run, bundle.store, reporter or Reporter())
+    record = run.record
+    curves = None if record.state in LIVE_STATES else metrics.saved_curves(run.folder)
     if curves is None:
-        curves = {} if record.results_error else metrics.read_curves(run, bundle.recipe)
+        curves = Curves() if record.results_error else metrics.read_curves(run, bundle.recipe)
+    curves = _with_printed(curves, metrics.logs_of(run.folder, bundle.recipe), bundle, record)
+    listing = run.folder.path / OUTPUTS_FILE
+    is_listed_apart = record.has_more_outputs and listing.is_file()
+    listed = parse_saved(Outputs, listing.read_bytes(), str(listing)) if is_listed_apart else None
     whole = run.whole_folder.path
     is_listed = (home.runs / record.whole_id).resolve() == whole.resolve() or pins.has(home.store, whole)
     is_own = is_listed and run.folder.record.stat().st_uid == os.getuid()
-    return Experiment(record.id, bundle, Outcome(record, curves), run, is_own)
+    return Experiment(record.id, bundle, Outcome(record, curves, listed, run.output), run, is_own)
 
 
 def _of_bundle(bundle: Bundle) -> Experiment:
-    if not attachments.listed(bundle):
+    if not (attached := attachments.listed(bundle)):
         return Experiment(bundle.label, bundle)
     record = parse_saved(Record, attachments.read(bundle, RECORD), f"the record in {bundle.label}")
     if record.bundle != bundle.id:
         raise DamagedError(f"{bundle.label} is damaged: its record is that of another bundle's run")
-    curves = parse_saved(SavedCurves, attachments.read(bundle, CURVES), f"{CURVES} in {bundle.label}").curves
-    return Experiment(bundle.label, bundle, Outcome(record, curves))
+    curves = read_saved(_attachment(bundle, CURVES), f"{CURVES} in {bundle.label}")
+    ranks = {(log[1], int(log[2])): log[0] for log in map(_RANK_LOG.fullmatch, attached) if log}
+    in_order = (key for step in bundle.recipe.steps for key in sorted(ranks) if key[0] == step.name)
+    logs = (Log(step, _attachment(bundle, ranks[step, rank])) for step, rank in in_order)
+    listed = parse_saved(Outputs, attachments.read(bundle, OUTPUTS), OUTPUTS) if OUTPUTS in attached else None
+    return Experiment(bundle.label, bundle, Outcome(record, _with_printed(curves, logs, bundle, record), listed))
+
+
+def _attachment(bundle: Bundle, name: str) -> Member:
+    """Checked as a stream, since it may be large."""
+    blob, member = attachments.listed(bundle).get(name), bundle.members.get(name)
+    if not (blob and member and member.matches(blob)):
+        raise bundle.damaged(name)
+    return member
+
+
+def _with_printed(curves: Curves, logs: Iterable[Log], bundle: Bundle, record: Record) -> Curves:
+    """Saved curves that lack the printed numbers get them from the logs."""
+    if curves.printed is not None or not (present := list(logs)):
+        return curves
+    found = metrics.from_logs(present, bundle.recipe, Occasion.of(record))
+    return replace(found, declared={**curves.declared, **found.declared})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,10 +18,10 @@ from runpack.files import chunks
 from runpack.home import Home
 from runpack.recipe.site import Site
 from runpack.report import Reporter
-from runpack.runs.metrics import SavedCurves
+from runpack.runs import curves
 from runpack.runs.record import Record
 from runpack.workflows import experiment, recipe_secrets, redaction, verify
-from runpack.workflows.experiment import CURVES, RECORD, Experiment
+from runpack.workflows.experiment import CURVES, OUTPUTS, RECORD, Experiment
 from runpack.workflows.redaction import Redactor
 
 
@@ -36,7 +37,7 @@ def export(
 ) -> Experiment:
     targets.check(target, force)
     with leases.using(home.store, reporter), home.store.scratch() as scratch:
-        subject = experiment.find(reference, home)
+        subject = experiment.find(reference, home, reporter)
         bundle = subject.bundle
         if subject.outcome and not subject.run:
             raise RunpackError(f"{reference} is an exported archive already", "Copy it.")
@@ -88,7 +89,10 @@ def _attached(
     for name in shared.withheld:
         reporter.note(f"not in the archive: the secret in {name}")
 
-    attached: dict[str, bytes | Path] = {RECORD: shared.to_json(), CURVES: SavedCurves(curves=outcome.curves).to_json()}
+    curves.save(outcome.curves, scratch / "curves")
+    attached: dict[str, bytes | Path] = {RECORD: shared.to_json(), CURVES: scratch / "curves"}
+    if outcome.listed:
+        attached[OUTPUTS] = os.fsencode(redactor.text(outcome.listed.to_json(indent=None).decode()))
     if not allow_secrets and redactor.finds(_pieces(attached[CURVES])):
         raise RunpackError(
             "a secret of the run is among its metrics", "To export it all the same, add --allow-secrets."

@@ -20,8 +20,9 @@ from runpack.capture import fingerprint as efforts
 from runpack.capture.fingerprint import Effort, fingerprint
 from runpack.capture.walk import Tree
 from runpack.files import is_within
+from runpack.recipe.frozen import Recipe
 from runpack.recipe.site import Site
-from runpack.report import Reporter, counted
+from runpack.report import Reporter
 from runpack.runs.catalog import Run
 from runpack.runs.record import Binding, Input
 
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 
 Mounted = HostPath | Binding
+_CACHE_VARIABLE = re.compile(r"CACHE|_HOME$|^WANDB_|_EXTENSIONS_DIR$")
 
 
 def tree_of(mounted: Mounted, left_out: Sequence[str] = ()) -> Tree:
@@ -46,28 +48,28 @@ def listed(found: Fingerprint, store: Store) -> Iterable[Item]:
 
 
 def effort_for(mounted: Mounted, manifest: Manifest) -> Effort:
-    is_data = mounted.kind == "input" or (
-        isinstance(mounted, Binding) and mounted.kind == "output" and mounted.read_only
-    )
-    if manifest.full_fingerprints and mounted.kind != "missing":
-        return efforts.COMPLETE if is_data else replace(efforts.UNDECLARED, full_bytes=None)
-    return efforts.DECLARED if is_data else efforts.UNDECLARED
+    if mounted.kind == "mount":
+        return efforts.SHARED
+    is_data = mounted.kind == "input" or (isinstance(mounted, Binding) and mounted.kind == "output")
+    effort = efforts.DECLARED if is_data else efforts.UNDECLARED
+    return replace(effort, full_bytes=None) if manifest.full_fingerprints else effort
 
 
 def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, reporter: Reporter) -> Manifest:
     """`own` are runpack's files and folders, which are nobody's data."""
 
     def fingerprinted(path: HostPath) -> HostPath:
-        if path.kind not in ("input", "existing", "prefix"):
+        if path.kind not in ("input", "existing", "prefix") or path.private:
             return path
         left_out = _not_its_data(path, manifest, manifest.paths, own)
         found = fingerprint(tree_of(path, left_out), effort_for(path, manifest), store, reporter)
         if not found:
             reporter.warn(
-                f"{path.path} has over {efforts.UNDECLARED.entries:,} entries, so it is not fingerprinted. "
+                f"{path.path} has over {efforts.UNDECLARED.entries:,} entries, so it is not fingerprinted, and only "
+                "its files' times can show a change. "
                 f"If it is data, declare it: --input {path.name}={path.path}"
             )
-        else:
+        elif path.required or found.files > 1:
             is_cheap = found.method != "full"
             reporter.note(f"fingerprint of {path.name}: {found}" + " (--full-fingerprints reads it all)" * is_cheap)
         return path.model_copy(update={"fingerprint": found, "left_out": left_out})
@@ -75,11 +77,19 @@ def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, rep
     return manifest.model_copy(update={"paths": tuple(map(fingerprinted, manifest.paths))})
 
 
-def is_watched(binding: Binding, site: Site) -> bool:
-    """Caches and the like are not: declared mounts, and folders that the site's own variables name."""
-    if binding.kind in UNDECLARED_KINDS:
-        return not any(binding.path in re.split("[:=, ]", value) for value in site.env.values())
-    return binding.kind in ("input", "output")
+def is_named_by_site(binding: Binding, site: Site) -> bool:
+    return binding.kind in UNDECLARED_KINDS and any(_names(value, binding) for value in site.env.values())
+
+
+def is_cache(binding: Binding, recipe: Recipe, site: Site) -> bool:
+    """Whether it is a library's, which a variable such as HF_HOME leads to. What that holds is no result."""
+    env = [*recipe.env.items(), *(item for step in recipe.steps for item in step.env.items()), *site.env.items()]
+    is_named = any(_CACHE_VARIABLE.search(name) and _names(value, binding) for name, value in env)
+    return binding.kind == "cache" or (is_named and (binding.kind == "mount" or is_named_by_site(binding, site)))
+
+
+def _names(value: str, binding: Binding) -> bool:
+    return binding.path in re.split("[:=, ]", value) or re.sub(r"\s", "", value) == f"${{{{{binding.name}}}}}"
 
 
 def checked(prepared: Prepared, reporter: Reporter, known: Mapping[str, Input] | None = None) -> Prepared:
@@ -89,12 +99,13 @@ def checked(prepared: Prepared, reporter: Reporter, known: Mapping[str, Input] |
     """
     inputs, moment = dict(known or {}), time.time()
     for binding in prepared.layout.shared:
-        if binding.name not in inputs and is_watched(binding, prepared.home.site):
+        is_data = binding.kind not in ("link", "origin")
+        if is_data and binding.name not in inputs and not is_cache(binding, prepared.bundle.recipe, prepared.home.site):
             inputs[binding.name] = found = _input(binding, prepared, reporter)
             if found.since_build.count and known is None:
                 what = f'{"input" if binding.kind == "input" else "path"} "{binding.name}" ({found.path})'
                 lines = "".join(f"\n  {line}" for line in found.since_build.lines())
-                reporter.warn(f"{what} differs from build time in {counted(found.since_build.count, 'file')}:{lines}")
+                reporter.warn(f"{what} {found.since_build.summary().replace(' in ', ' from build time in ')}:{lines}")
     return with_facts(prepared, inputs=inputs, inputs_checked=moment)
 
 

@@ -6,11 +6,12 @@ import os
 import shutil
 import signal
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
 from runpack import signals
-from runpack.bundle import leases, pins
+from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
 from runpack.capture.code_tar import check_code_tar
 from runpack.errors import RunpackError
@@ -23,10 +24,12 @@ from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES
-from runpack.workflows import follow
+from runpack.workflows import custody, follow
 from runpack.workflows.follow import Echo
 from runpack.workflows.observe import Observer
 from runpack.workflows.prepare import Prepared
+
+_LISTED = 10  # of the mounted paths in one folder
 
 
 def script_of(prepared: Prepared) -> str:
@@ -55,9 +58,9 @@ def start(prepared: Prepared, lease: ExitStack, echo: Echo | None, reporter: Rep
     """
     run = prepared.run
     with _new_folder(prepared):
+        custody.take(prepared)
         write(prepared)
         catalog.enlist(run.record.id, run.folder, prepared.home.runs)
-        pins.add(prepared.home.store, run.folder.path)
         lease.close()
         claim_outputs(prepared)
         _announce(prepared, reporter)
@@ -235,8 +238,14 @@ def _announce(prepared: Prepared, reporter: Reporter) -> None:
 
 def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:
     """All that a bundle gets of the host."""
-    for binding in layout.shared:
-        reporter.note(f"{'reads' if binding.read_only else 'may write'}: {binding.source}")
+    for verb, read_only in (("reads", True), ("may write", False)):
+        sources = list(dict.fromkeys(binding.source for binding in layout.shared if binding.read_only == read_only))
+        folders = Counter(map(os.path.dirname, sources))
+        for text in dict.fromkeys(
+            source if (count := folders[folder := os.path.dirname(source)]) <= _LISTED else f"{count} paths in {folder}"
+            for source in sources
+        ):
+            reporter.note(f"{verb}: {text}")
     if secret_names:
         reporter.note(f"secrets: {', '.join(secret_names)}")
 

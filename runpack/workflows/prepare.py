@@ -78,6 +78,7 @@ def prepare(
     names = tuple(dict.fromkeys([*recipe.secrets, *given_secrets]))
     values = secrets.find(names, site, given_secrets)
     secrets.refuse_in([*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()], values)
+    is_reproduction = bool(layout or (earlier and earlier.reproduces))
     layout = layout or _layout(bundle, home, flags, folder, earlier, reporter)
     waits_for = [_unfailed(catalog.find(reference, home.runs)) for reference in flags.after]
     parent = _parent(flags, home, waits_for, len(points) if is_sweep else 0)
@@ -104,6 +105,7 @@ def prepare(
         after_jobs=tuple(job for run in waits_for for job in _live_jobs(run)) if room.executor == "slurm" else (),
         view=view,
         ancestry=inherited.ancestry if inherited else Ancestry(),
+        writes_back=not is_reproduction and trust.is_own(bundle),
     )
     common = Record(
         id=run_id,

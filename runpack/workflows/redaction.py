@@ -27,8 +27,8 @@ _SEAM = 8192  # bytes that two pieces of a log share, so that a secret on their 
 # runpack's own words, which a password such as "main" must leave as they are.
 _OWN_FIELDS = {"id", "bundle", "sha256", "method", "executor", "state", "kind", "launcher", "step", "cause", "outcome"}
 _OWN_FIELDS |= {"secrets", "name", "runpack_version", "time", "mem", "job_id", "parent", "reproduces"}
-_USERS_FIELDS = {"params", "point", "env", "globs", "outputs", "metrics", "paths"}  # their keys are the user's too
-_KEYED_BY_TEXT = {"globs", "outputs", "metrics"}
+_KEYED_BY_TEXT = {"globs", "outputs", "output_values", "metrics"}
+_USERS_FIELDS = {"params", "point", "env", "paths", *_KEYED_BY_TEXT}  # their keys are the user's too
 
 
 class Redactor:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -10,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from runpack.bundle import leases
-from runpack.bundle.paths import UNDECLARED_KINDS
 from runpack.capture.credentials import looks_secret
 from runpack.errors import RunpackError
 from runpack.execute import bindings, secrets
@@ -19,22 +17,27 @@ from runpack.home import Home
 from runpack.plan import params
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
-from runpack.recipe.schema import Metric
 from runpack.report import Reporter, counted
-from runpack.runs import catalog, metrics
+from runpack.runs import catalog, metrics, withheld
 from runpack.runs.catalog import Run
-from runpack.runs.compared import Selection, is_about_the_clock
+from runpack.runs.clocks import Occasion
+from runpack.runs.compared import Selection
+from runpack.runs.curves import PRINTED
+from runpack.runs.file_results import Outcome
 from runpack.runs.folder import RunFolder
+from runpack.runs.log_lines import with_log_lines
+from runpack.runs.metric_results import Verdict, leading_metric
 from runpack.runs.record import Flags, Record
-from runpack.runs.verdict import Comparison, Outcome, Parting, Verdict, compare, leading_metric
+from runpack.runs.verdict import Comparison, compare
 from runpack.workflows import experiment, follow, inputs, launch, trust
+from runpack.workflows.arrangement import Arranger
 from runpack.workflows.cancel import cancel
 from runpack.workflows.differences import Difference, drift
 from runpack.workflows.experiment import Experiment
 from runpack.workflows.flags import absolute, make_flags, repeated_resources
 from runpack.workflows.follow import Echo
 from runpack.workflows.prepare import Prepared, prepare
-from runpack.workflows.stand_ins import Arranger, PrivateLayout
+from runpack.workflows.stand_ins import PrivateLayout
 
 Consent = Callable[[Sequence[str]], bool]
 
@@ -65,13 +68,13 @@ def reproduce(
 ) -> Reproduction:
     """Repeat a run or an exported archive, and wait for it. `flags` are those of `run`, and beat the original's.
 
-    `consent` is shown the secrets and the writable folders that someone else's archive would get.
+    `consent` is shown the secrets that someone else's archive would get.
     """
     reporter = reporter or Reporter()
-    original, home, asked = _open(reference, make_flags(**flags))
-    outcome, recipe = original.ended(), _judging(original.bundle.recipe, rtol, ignore, original.ended().curves)
+    original, home, asked = _open(reference, make_flags(**flags), reporter)
+    outcome, recipe = original.ended(), _judging(original.bundle.recipe, ignore)
     stopper = _Stopper(original, first, echo, reporter) if first else None
-    if not outcome.curves and not outcome.record.outputs:
+    if not outcome.curves.named and not outcome.record.outputs:
         reporter.warn(f"run {outcome.record.id} has no metrics and no output files, so there is nothing to compare.")
 
     with ExitStack() as lease:
@@ -92,21 +95,22 @@ def reproduce(
             reporter.note(f"\nThe job goes on. For the verdict: runpack diff {original.label} {run.record.id}")
             raise
 
-    repeated = experiment.of_run(run, home)
-    comparison = _with_log_lines(compare(outcome, repeated.ended(), recipe, first), run, recipe)
+    repeated = experiment.of_run(run, home, reporter)
+    comparison = compare(outcome, repeated.ended(), recipe, first, rtol)
+    comparison = with_log_lines(comparison, outcome, repeated.ended(), run.folder, recipe)
     return Reproduction(outcome.record, repeated.run or run, comparison, drift(original, repeated))
 
 
 def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter, **flags: Any) -> str:
     """The script that `reproduce` would start."""
-    original, home, asked = _open(reference, make_flags(**flags))
+    original, home, asked = _open(reference, make_flags(**flags), reporter)
     with leases.using(home.store, reporter):
         return launch.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
 
 
-def _open(reference: Run | PathLike, asked: Flags) -> tuple[Experiment, Home, Flags]:
+def _open(reference: Run | PathLike, asked: Flags, reporter: Reporter) -> tuple[Experiment, Home, Flags]:
     home = Home.find(asked.site)
-    original = experiment.find(reference.folder.path if isinstance(reference, Run) else reference, home)
+    original = experiment.find(reference.folder.path if isinstance(reference, Run) else reference, home, reporter)
     record = original.ended().record
     if original.is_own and record.flags.site and not asked.site:
         home = Home(record.site)
@@ -153,7 +157,7 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
     if not original.is_own:  # the rest describes another cluster, or could name programs and files on this host
         needs = Resources(**{key: getattr(old.resources, key) for key in ("time", "mem", "cpus_per_node")})
         kept = {key: getattr(old, key) for key in ("launcher", "params", "env", "arguments", "step", "point")}
-        old = Flags(resources=needs, **kept)
+        old, asked = withheld.put_back(Flags(resources=needs, **kept), asked, home.site.env)
     point = old.point if record.point_index is None else record.point_index
     if record.parent and not (asked.from_run or original.is_own):
         raise RunpackError(
@@ -169,7 +173,9 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
         env=old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
         paths=old.paths | asked.paths,
         arguments=old.arguments + asked.arguments,
-        point=None if point is None else params.same_point(original.bundle.recipe, point, old.params, asked.params),
+        point=None
+        if point is None
+        else params.same_point(original.bundle.recipe, point, record.flags.params, asked.params),
         from_run=asked.from_run or parent,
         after=asked.after,
         **{key: getattr(asked, key) or getattr(old, key) for key in ("launcher", "step", "site", "runtime", "local")},
@@ -180,12 +186,6 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
 def _ask(prepared: Prepared, asked: Flags, consent: Consent | None) -> None:
     """What the user has just typed needs no question."""
     requests = [f"the secret {name}" for name in prepared.secret_values if name not in asked.env]
-    for binding in prepared.layout.shared:
-        is_private = is_within(binding.source, prepared.run.folder.path)
-        is_granted = binding.source in map(os.path.realpath, asked.paths.values())
-        is_from_site = binding.kind in UNDECLARED_KINDS
-        if not (binding.read_only or is_private or is_granted or is_from_site):
-            requests.append(f"write access to {binding.source}")
     if requests and not (consent and consent(requests)):
         raise RunpackError(
             f"the archive's program would get {', '.join(requests)}, and that was not allowed",
@@ -195,39 +195,17 @@ def _ask(prepared: Prepared, asked: Flags, consent: Consent | None) -> None:
 
 def _warn_of_drift(original: Experiment, prepared: Prepared, reporter: Reporter) -> None:
     """Before the job, which may take days."""
-    planned = Experiment(prepared.run.record.id, prepared.bundle, Outcome(prepared.run.record, {}))
+    planned = Experiment(prepared.run.record.id, prepared.bundle, Outcome(prepared.run.record))
     for difference in drift(original, planned):
         reporter.warn("\n  ".join([f"{difference.topic}: {difference.summary}", *difference.details]))
 
 
-def _judging(recipe: Recipe, rtol: float | None, ignore: Sequence[str], curves: metrics.Curves) -> Recipe:
+def _judging(recipe: Recipe, ignore: Sequence[str]) -> Recipe:
     """A frozen recipe cannot be edited, so its rules for a verdict can be eased from outside."""
-    rules = dict(recipe.metrics)
-    if rtol is not None:
-        names = [name for name in curves if not is_about_the_clock(name, recipe)]
-        rules |= {name: rules.get(name, Metric()).model_copy(update={"rtol": rtol}) for name in names}
     compared = recipe.compare.model_copy(update={"exclude": (*recipe.compare.exclude, *ignore)})
-    judging = recipe.model_copy(update={"metrics": rules, "compare": compared})
+    judging = recipe.model_copy(update={"compare": compared})
     Selection(judging)  # a bad pattern is refused before the job
     return judging
-
-
-def _with_log_lines(comparison: Comparison, run: Run, recipe: Recipe) -> Comparison:
-    """The line at which a curve parts shows the program's own count of steps."""
-
-    def located(name: str, parting: Parting | None) -> Parting | None:
-        if not parting:
-            return None
-        lines = (reading.line for reading in metrics.readings(run.folder, recipe) if reading.name == name)
-        line = next(itertools.islice(lines, parting.index - 1, None), "")
-        return parting.model_copy(update={"line": line.strip()[:200]})
-
-    keys = ("first_difference", "first_beyond_tolerance")
-    results = {
-        name: result.model_copy(update={key: located(name, getattr(result, key)) for key in keys})
-        for name, result in comparison.metrics.items()
-    }
-    return comparison.model_copy(update={"metrics": results})
 
 
 class _Stopper:
@@ -240,16 +218,18 @@ class _Stopper:
         if not (leader := leading_metric(curves, self._recipe)):
             raise RunpackError(
                 f"--first needs a metric from the logs, and {original.label} has none",
-                r"A recipe names them like this: metrics: {loss: 'loss=(\S+)'}",
+                "Have the program print a number with its name, such as loss=0.3.",
             )
-        self._leader, self._enough = leader, min(first, len(curves[leader]))
+        self._leader, self._enough = leader, min(first, len(curves.named[leader]))
 
     def __call__(self, output: bytes) -> None:
         if self._echo:
             self._echo(output)
         if not self.folder:
             return
-        if len(metrics.from_logs(self.folder, self._recipe, whole_lines=True).get(self._leader, [])) >= self._enough:
+        logs = metrics.logs_of(self.folder, self._recipe)
+        so_far = metrics.from_logs(logs, self._recipe, Occasion(), whole_lines=True).named
+        if len(so_far.get(self._leader.removesuffix(PRINTED), ())) >= self._enough:
             self._reporter.note(f"Stopping the job after {counted(self._enough, 'value')} of {self._leader}.")
             cancel(catalog.load(self.folder))
             self.folder = None

@@ -6,51 +6,31 @@ That may be long before anyone looks. What was changed in between is listed, and
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import itertools
-import os
-import posixpath
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from runpack.bundle.bundle import Bundle, open_bundle
-from runpack.bundle.code import FROZEN_AT
-from runpack.bundle.fingerprint import FOLDER, Changes, Item, Method
 from runpack.bundle.store import Store
-from runpack.capture import fingerprint as efforts
-from runpack.capture.fingerprint import digest_of, fingerprint
-from runpack.capture.walk import Found, TooLargeError, Tree
+from runpack.capture.fingerprint import digest_of
+from runpack.capture.parallel import in_parallel
+from runpack.capture.walk import TooLargeError, Tree
 from runpack.errors import RunpackError
-from runpack.files import is_within, write_atomically
-from runpack.report import Reporter
-from runpack.runs import events, metrics, reports
+from runpack.files import write_atomically
+from runpack.report import Advance, Reporter
+from runpack.runs import curves, events, metrics, reports
 from runpack.runs.catalog import Run
-from runpack.runs.compared import Selection, timeless
-from runpack.runs.record import Binding, Input, Written
-from runpack.workflows import inputs
+from runpack.runs.clocks import Occasion
+from runpack.runs.compared import Selection
+from runpack.runs.outputs import OUTPUTS_FILE, REMOVED, Outputs
+from runpack.runs.span import Span
+from runpack.runs.values import logged_digest, value_digest
+from runpack.workflows import input_changes
+from runpack.workflows.products import Product, Products
 
-_REST = "(the other files)"
-
-_NAMED_OUTPUTS = 5_000
-_LOOKED_AT = 10_000  # entries of a folder that the run only had access to
-
-
-@dataclass(frozen=True)
-class Span:
-    """When a run was at work."""
-
-    start: float
-    end: float
-    device: int  # of the file system whose clock gave `end`
-
-    def is_late(self, status: os.stat_result) -> bool:
-        same_clock = status.st_dev == self.device and status.st_ctime_ns % 10**9
-        return status.st_ctime > self.end + (0 if same_clock else 2)
-
-    def holds(self, status: os.stat_result) -> bool:
-        return self.start < status.st_mtime <= self.end + (0 if status.st_dev == self.device else 2)
+# What a look in passing, as by `ls`, takes on. More waits for a command that needs it and shows its progress.
+_QUICK_BYTES = 200_000_000
+_QUICK_ENTRIES = 10_000
 
 
 def collect(run: Run, attempt: int) -> dict[str, Any]:
@@ -59,159 +39,85 @@ def collect(run: Run, attempt: int) -> dict[str, Any]:
         "hardware": reports.hardware(run.folder, attempt),
         "hub_revisions": reports.hub_revisions(run.folder),
         "results_error": None,
+        "results_due": None,
     }
     if not attempt:
         return facts
     try:
+        span, attempts = Span.of(run), tuple(events.read(run.folder).attempts)
+        run = replace(run, record=run.record.model_copy(update={**facts, "attempts": attempts}))
         bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
-        collector = _Collector(run, bundle, _span(run))
-        return facts | collector.files() | collector.inputs() | collector.metrics()
+        facts |= _metrics(run, bundle)
+        try:
+            return facts | _files(run, bundle, span, Reporter(), is_quick=True)
+        except TooLargeError:
+            return facts | Outputs().for_the_record() | {"results_due": min(span.end, 1e18)}
     except (RunpackError, OSError) as error:  # the run's state must be told all the same
         return facts | {"results_error": str(error)}
 
 
-def _span(run: Run) -> Span:
-    attempts, status = events.read(run.folder).attempts, run.folder.events.stat()
-    end = status.st_mtime if attempts[-1].ended else float("inf")
-    return Span(max(run.record.inputs_checked, attempts[0].started), end, status.st_dev)
+def complete(run: Run, store: Store, reporter: Reporter) -> Run:
+    """The run with the results that were too large to take in passing."""
+    if run.record.results_due is None:
+        return run
+    facts = _files(run, open_bundle(run.record.bundle, store), Span.of(run, run.record.results_due), reporter)
+    run = replace(run, record=run.record.model_copy(update=facts | {"results_due": None}))
+    with contextlib.suppress(PermissionError):  # a colleague's run can be looked at too
+        run.save()
+    return run
 
 
-class _Collector:
-    def __init__(self, run: Run, bundle: Bundle, span: Span) -> None:
-        self._run, self._bundle, self._span = run, bundle, span
-        self._watched = run.record.watched
-        self._before = {binding.name: self._held_before(binding) for binding in self._watched}
-
-    def metrics(self) -> dict[str, Any]:
-        curves = metrics.read_curves(self._run, self._bundle.recipe)
-        with contextlib.suppress(PermissionError):  # a colleague's run can be looked at too
-            write_atomically(self._run.folder.curves, metrics.SavedCurves(curves=curves).to_json())
-        return {"metrics": metrics.last_values(curves)}
-
-    def files(self) -> dict[str, Any]:
-        selection, method = Selection(self._bundle.recipe), self._method()
-        outputs: dict[str, str] = {}
-        late = [f"logs/ranks/{log.path}" for log in self._logs() if self._span.is_late(log.status)]
-        ignored, rest = 0, hashlib.sha256()
-        for name, found in self._outputs():
-            is_compared = found.is_folder or selection.has(name)
-            if self._span.is_late(found.status) and (is_compared or name.endswith(metrics.METRICS_FILE)):
-                late += [name] * (len(late) < _NAMED_OUTPUTS)
-            if found.is_folder:
-                continue
-            if not is_compared:
-                ignored += 1
-            elif len(outputs) < _NAMED_OUTPUTS:
-                outputs[name] = digest_of(found, method)
-            else:
-                rest.update(Item(timeless(name, self._run.record.id), 0, digest_of(found, method)).line)
-                outputs[_REST] = rest.hexdigest()
-        written = {b.name: done for b in self._watched if not b.read_only and (done := self._written(b))}
-        return {"outputs": outputs, "outputs_ignored": ignored, "edited_later": tuple(late), "written": written}
-
-    def inputs(self) -> dict[str, Any]:
-        return {"inputs": self._run.record.inputs | {b.name: self._input(b) for b in self._watched}}
-
-    def _logs(self) -> Iterator[Found]:
-        return Tree(str(self._run.folder.rank_logs)).walk(follow_links=False)
-
-    def _method(self) -> Method:
-        limit = efforts.DECLARED.full_bytes
-        if self._bundle.manifest.full_fingerprints or limit is None:
-            return "full"
-        selection = Selection(self._bundle.recipe)
-        sizes = (found.status.st_size for name, found in self._outputs() if selection.has(name) and not found.is_folder)
-        return "sampled" if any(total > limit for total in itertools.accumulate(sizes)) else "full"
-
-    def _outputs(self) -> Iterator[tuple[str, Found]]:
-        """Files that the run made, and their folders. The program may have left links, so none is followed."""
-        folder = self._run.folder
-        yield from self._named("output", Tree(str(folder.output)))
-        for root in self._bundle.manifest.code:
-            tree = Tree(str(folder.work / root.name), left_out=self._mounted_in(root.mount_points))
-            for name, found in self._named(f"work/{root.name}", tree):
-                if found.status.st_mtime != FROZEN_AT and "__pycache__" not in found.path.split("/"):
-                    yield name, found
-        for binding in self._watched:
-            before = self._before[binding.name]
-            if binding.read_only or (before is None and binding.kind != "output"):
-                continue
-            place = (
-                posixpath.normpath(f"output/{binding.name}") if binding.kind == "output" else f"paths/{binding.name}"
-            )
-            for name, found in self._named(place, self._tree(binding)):
-                if found.is_folder or self._span.holds(found.status) or _is_new(found, before, self._span):
-                    yield name, found
-
-    def _named(self, place: str, tree: Tree) -> Iterator[tuple[str, Found]]:
-        if os.path.isdir(tree.top) and not tree.prefix:
-            yield place, Found("", tree.top, os.lstat(tree.top))
-        for found in tree.walk(follow_links=False):
-            yield f"{place}/{found.path or posixpath.basename(tree.top)}", found
-
-    def _mounted_in(self, names: tuple[str, ...]) -> set[str]:
-        """The runtime makes an empty file or folder for each mount point."""
-        bound = (point for binding in self._run.record.bindings for point in binding.mount_points)
-        points = [*self._bundle.manifest.frozen_points, *bound]
-        return {
-            point[len(name) + 1 :] for point in points for name in names if point != name and is_within(point, name)
-        }
-
-    def _tree(self, binding: Binding) -> Tree:
-        own = inputs.tree_of(binding).top[len(binding.source) :]
-        hidden = (
-            self._mounted_in(tuple(point + own for point in binding.mount_points)) if binding.kind != "missing" else ()
-        )
-        files = [path for path in hidden if os.path.isfile(f"{binding.source}{own}/{path}")]
-        return inputs.tree_of(binding, [*self._run.record.inputs[binding.name].left_out, *files])
-
-    def _held_before(self, binding: Binding) -> dict[str, Item] | None:
-        found, store = self._run.record.inputs[binding.name].fingerprint, self._bundle.store
-        is_of_use = not (binding.read_only and self._run.record.point)  # a sweep would look once for each point
-        if not (is_of_use and found and found.files <= _LOOKED_AT and store.has(found.listing)):
-            return None
-        return {item.path: item for item in inputs.listed(found, store)}
-
-    def _written(self, binding: Binding) -> Written | None:
-        tree, before, span = self._tree(binding), self._before[binding.name], self._span
-        is_touched = not tree.prefix and os.path.exists(tree.top) and span.holds(os.stat(tree.top))
-        added, replaced = 0, []
-        with contextlib.suppress(TooLargeError):
-            for found in tree.walk(follow_links=False, limit=_LOOKED_AT if before is None else None):
-                is_touched |= span.holds(found.status) or _is_new(found, before, span)
-                if found.is_folder:
-                    continue
-                if before is not None and found.path in before:
-                    replaced += [found.path] * span.holds(found.status)
-                else:
-                    added += span.holds(found.status) or _is_new(found, before, span)
-        for item in (before or {}).values():
-            location = Path(tree.top, item.path)
-            if item.digest != FOLDER and not os.path.lexists(location):
-                nearest = next(folder for folder in location.parents if folder.exists())
-                replaced += [item.path] * span.holds(nearest.stat())
-        return Written(added=added, replaced=tuple(replaced)) if is_touched or replaced else None
-
-    def _input(self, binding: Binding) -> Input:
-        record, before = self._run.record, self._before[binding.name]
-        known, tree = record.inputs[binding.name], self._tree(binding)
-        if not known.fingerprint and binding.read_only and record.flags.after:  # the awaited run has made it since
-            effort = inputs.effort_for(binding, self._bundle.manifest)
-            return known.model_copy(update={"fingerprint": fingerprint(tree, effort, self._bundle.store, Reporter())})
-        if before is None or not known.fingerprint:
-            return known
-        # While the run is at work, a change to a writable path counts as its own.
-        until = self._span.end if binding.read_only else self._span.start
-        changed = []
-        with contextlib.suppress(TooLargeError):
-            for found in tree.walk(follow_links=True, limit=2 * _LOOKED_AT):
-                if not found.is_folder and record.inputs_checked < found.status.st_mtime <= until:
-                    old = before.get(found.path)
-                    if not old or old.digest != digest_of(found, known.fingerprint.method):
-                        changed.append((found.path, "changed" if old else "added"))
-        return known.model_copy(update={"since_submission": Changes.of(changed)})
+def _metrics(run: Run, bundle: Bundle) -> dict[str, Any]:
+    found = metrics.read_curves(run, bundle.recipe)
+    with contextlib.suppress(PermissionError):
+        curves.save(found, run.folder.curves)
+    return {
+        "metrics": metrics.last_values(found),
+        "metrics_missing": tuple(metrics.without_values(found, bundle.recipe)),
+    }
 
 
-def _is_new(found: Found, before: dict[str, Item] | None, span: Span) -> bool:
-    """Whatever its modification time says, which a program can set."""
-    return before is not None and found.path not in before and found.status.st_ctime > span.start
+def _files(run: Run, bundle: Bundle, span: Span, reporter: Reporter, is_quick: bool = False) -> dict[str, Any]:
+    selection, occasion = Selection(bundle.recipe), Occasion.of(run.record)
+    products = Products(run, bundle, span, _QUICK_ENTRIES if is_quick else None)
+    logs = Tree(str(run.folder.rank_logs)).walk(follow_links=False)
+    late = [f"logs/ranks/{log.path}" for log in logs if span.is_late(log.status)]
+    counted: list[Product] = []
+    ignored = 0
+    for product in products:
+        counts = selection.has(product.name) or selection.is_log(product.name)
+        if product.is_late and (counts or product.is_folder or product.name.endswith(metrics.METRICS_FILE)):
+            late.append(product.name)
+        if product.is_own and not product.is_folder:
+            counted += [product] * counts
+            ignored += not counts
+    size = sum(product.size for product in counted)
+    if is_quick and (size > _QUICK_BYTES or input_changes.cost_of(run.record) > _QUICK_ENTRIES):
+        raise TooLargeError
+
+    def digests(product: Product, advance: Advance) -> tuple[str | None, str | None]:
+        if not product.found:
+            return REMOVED, None
+        path = Path(product.found.location)
+        if not selection.is_log(product.name):
+            return digest_of(product.found, advance=advance), value_digest(path, occasion)
+        numbers = None if path.is_symlink() else logged_digest(path, occasion)
+        return numbers and digest_of(product.found, advance=advance), numbers
+
+    outputs: dict[str, str] = {}
+    values: dict[str, str] = {}
+    with reporter.task(f"Hashing the results of run {run.record.id}", size) as advance:
+        for product, (digest, value) in in_parallel(lambda p: digests(p, advance), counted, lambda p: p.size):
+            outputs |= {product.name: digest} if digest else {}
+            values |= {product.name: value} if value else {}
+            ignored += not digest
+    listed = Outputs.model_construct(outputs=outputs, output_values=values, edited_later=tuple(late))
+    if not listed.fits_the_record:
+        with contextlib.suppress(PermissionError):
+            write_atomically(run.folder.path / OUTPUTS_FILE, listed.to_json(indent=None))
+    return listed.for_the_record() | {
+        "outputs_ignored": ignored,
+        "compares_values": True,
+        "written": products.written,
+        "inputs": input_changes.rechecked(run.record, bundle, span, reporter),
+    }

@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runpack.bundle import pins
-from runpack.bundle.bundle import open_bundle
+from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.store import Store
 from runpack.errors import RunpackError, suggest
 from runpack.execute import secrets, slurm
@@ -19,9 +19,11 @@ from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES, Flags, Record
-from runpack.workflows import launch
+from runpack.runs.span import Span
+from runpack.workflows import input_changes, launch
 from runpack.workflows.flags import repeated_resources
 from runpack.workflows.follow import Echo
+from runpack.workflows.latest import drift_warnings
 from runpack.workflows.observe import Observer
 from runpack.workflows.prepare import Prepared, prepare
 from runpack.workflows.work_changes import FrozenWork
@@ -59,6 +61,7 @@ def resume(
     _take_turn(first.folder)
     frozen = FrozenWork(bundle)
     parts = {index: _with_work_checked(part, frozen, reporter) for index, part in parts.items()}
+    parts = _with_data_checked(parts, bundle, reporter)
     prepared = _continuing(prepared, whole, parts)
     pins.add(home.store, whole.folder.path)
     launch.write(prepared, only=list(parts))
@@ -129,6 +132,18 @@ def _with_work_checked(run: Run, frozen: FrozenWork, reporter: Reporter) -> Run:
     if (edits := frozen.edits_to_run(run)).count:
         reporter.warn("\n  ".join([f"run {name} goes on with edited code, and its record says so:", *edits.lines()]))
     return replace(run, record=run.record.model_copy(update={"code_changes": edits}))
+
+
+def _with_data_checked(parts: dict[int, Run], bundle: Bundle, reporter: Reporter) -> dict[int, Run]:
+    """The points of a sweep share their data, so one look serves them all."""
+    first = next(iter(parts.values()))
+    found = input_changes.rechecked(first.record, bundle, Span.of(first).until_now(), reporter)
+    checked = {
+        index: replace(part, record=part.record.model_copy(update={"inputs": found})) for index, part in parts.items()
+    }
+    for warning in drift_warnings(next(iter(checked.values())).record):
+        reporter.warn(warning)
+    return checked
 
 
 def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags:

@@ -13,9 +13,11 @@ from runpack.home import Home
 from runpack.plan.script import job_script
 from runpack.report import Reporter
 from runpack.runs.catalog import Run
+from runpack.runs.record import LIVE_STATES
 from runpack.workflows import follow, inputs, launch
 from runpack.workflows.flags import absolute, make_flags
 from runpack.workflows.follow import Echo
+from runpack.workflows.latest import with_current_facts
 from runpack.workflows.prepare import prepare
 
 
@@ -41,7 +43,9 @@ def run(
         launch.admit(opened, reporter)
         prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), reporter=reporter)
         started = launch.start(inputs.checked(prepared, reporter), lease, echo, reporter)
-    return follow.wait(started, echo, reporter) if wait and started.record.executor == "slurm" else started
+    if wait and started.record.executor == "slurm":
+        started = follow.wait(started, echo, reporter)
+    return started if started.record.state in LIVE_STATES else with_current_facts(started, reporter)
 
 
 def preview(

@@ -14,6 +14,7 @@ from runpack.capture.code import FrozenCode, find_root, freeze_code
 from runpack.capture.secrets import Scanner
 from runpack.errors import RunpackError
 from runpack.files import is_within
+from runpack.image.source import FrozenImage
 from runpack.recipe import hostpath
 from runpack.recipe.draft import Draft
 from runpack.recipe.hostpath import holds_home
@@ -51,7 +52,9 @@ class Surveyor:
                 return code
             roots += more
 
-    def sort_paths(self, code: FrozenCode, image_folders: Sequence[str], uses_hydra: bool) -> Survey:
+    def sort_paths(self, code: FrozenCode, image: FrozenImage) -> Survey:
+        image_folders = [point for layer in image.image.layers for point in layer.mount_points]
+        uses_hydra = "hydra-core" in image.image.packages
         points = [point for root in code.roots for point in root.mount_points]
         survey = Survey(code, [self._redescribed(path, code) for path in self.declared], self.named.paths)
         for declared in survey.paths:
@@ -62,7 +65,9 @@ class Surveyor:
         needed = [Path(os.path.realpath(path)) for path in self.named.paths]
         for path in code.in_place:
             required = any(is_within(named, os.path.realpath(path)) for named in needed)
-            self._mount(survey, path, required)
+            self._mount(survey, path, required, is_private=path in code.private)
+        for path in image.private:
+            self._mount(survey, path, required=False, is_private=True)
 
         hinted = [*map(_link_target, code.outside_links), *(self._named_by_hydra() if uses_hydra else [])]
         wanted = dict.fromkeys(hinted, False) | dict.fromkeys(self.named.paths, True)
@@ -73,7 +78,7 @@ class Surveyor:
                 for file in paths.existing_files(path):  # such as checkpoints/best.pt, which the run is to read
                     self._mount(survey, file, wanted[path])
         loose = [path for path in outside if self._is_loose_code(path) and not _holder(survey, path)]
-        survey.files.update({path: self._frozen_file(path) for path in loose})
+        survey.files.update({path: self._frozen_file(path) for path in (*loose, *code.pinned)})
         rest = [path for path in outside if path not in survey.files and str(path) not in paths.PRIVATE_FOLDERS]
         for path in paths.outermost_first(rest):  # so that moving a folder moves all that is named in it
             if not _holder(survey, path):
@@ -124,7 +129,7 @@ class Surveyor:
 
     def _is_loose_code(self, path: Path) -> bool:
         is_code = kinds.is_small_config(path) or (os.path.isfile(path) and kinds.is_source(path.name))
-        return is_code and not kinds.is_credential_file(path)
+        return is_code and not kinds.is_private(path)
 
     def _frozen_file(self, path: Path) -> FrozenFile:
         self.scanner.scan_file(path)
@@ -135,11 +140,14 @@ class Surveyor:
             modified=path.stat().st_mtime_ns,
         )
 
-    def _mount(self, survey: Survey, path: Path, required: bool) -> None:
+    def _mount(self, survey: Survey, path: Path, required: bool, is_private: bool = False) -> None:
         if not any(known.path == str(path) for known in survey.paths):
             name = paths.free_name(path, [known.name for known in survey.paths])
             found = paths.describe(path, name, links=survey.code.outside_links)
-            survey.paths.append(found.model_copy(update={"required": required and found.required}))
+            is_private = is_private or (os.path.isfile(path) and kinds.is_private(path))
+            survey.paths.append(
+                found.model_copy(update={"required": required and found.required, "private": is_private})
+            )
 
     def _redescribed(self, path: HostPath, code: FrozenCode) -> HostPath:
         frozen_links = [link for link in Path(path.path).parents if link.is_symlink() and _is_frozen(link, code)]

@@ -69,6 +69,7 @@ def test_no_canary_from_the_site_the_flags_or_the_logs_is_in_an_archive(lab):
 
     refusal = lab.refusal("reproduce", "paper.tar")
     assert "--set db_password=SECRET" in refusal and "-- --api-key SECRET --password=SECRET" in refusal
+    flags = [*flags, "--ignore", "log-text"]  # the program prints its secrets, and these are others
     result = lab.ask("reproduce", "paper.tar", "--site", site, *flags, "--", "--password", "mine1", "--api-key=mine2")
     assert result["verdict"] == "identical" and "CANARY" not in str(result["drift"])
 

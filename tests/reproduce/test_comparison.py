@@ -7,10 +7,13 @@ from runpack.errors import RunpackError
 from runpack.recipe.frozen import Recipe
 from runpack.runs import metrics
 from runpack.runs.catalog import Run
+from runpack.runs.clocks import Occasion
 from runpack.runs.compared import Selection
+from runpack.runs.curves import Curve, Curves, save
+from runpack.runs.file_results import Outcome
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import Record
-from runpack.runs.verdict import Outcome, compare
+from runpack.runs.record import Record, Shape
+from runpack.runs.verdict import compare
 
 LOSS = r"loss=(\S+)"
 
@@ -21,8 +24,9 @@ def recipe(**keys):
 
 
 def outcome(loss=None, outputs=None, **facts):
-    record = Record.model_construct(**{"id": "0123abcd", "state": "completed", "outputs": outputs or {}} | facts)
-    return Outcome(record, {"loss": loss} if loss else {})
+    shape = Shape(nodes=1, gpus_per_node=0, procs_per_node=1)
+    common = {"id": "0123abcd", "state": "completed", "outputs": outputs or {}, "shape": shape, "compares_values": True}
+    return Outcome(Record.model_construct(**common | facts), Curves({"loss": Curve.of(loss)} if loss else {}))
 
 
 def logs(folder, *ranks):
@@ -69,7 +73,7 @@ def test_an_unfinished_run_is_never_identical_but_can_differ():
 def test_dates_and_run_ids_in_file_names_do_not_spoil_a_verdict():
     old = outcome(outputs={"work/p/outputs/2024-01-02/10-11-12/0123abcd/model.pt": "a"})
     new = outcome(outputs={"work/p/outputs/2027-03-04/09-08-07/ffff0000/model.pt": "a"}, id="ffff0000")
-    assert compare(old, new, recipe()).verdict == "identical"
+    assert compare(old, new, recipe(metrics={})).verdict == "identical"
 
 
 def test_the_recipe_can_say_what_to_compare():
@@ -94,15 +98,20 @@ def test_curves_come_from_one_rank_and_skip_redrawn_progress_bars(tmp_path):
     folder = logs(tmp_path, "starting\n", first, "loss=7\n")
     folder.output.mkdir()
     (folder.output / "metrics.json").write_text('{"eval": {"f1": [0.5, 0.75]}, "name": "x"}')
-    curves = metrics.read_curves(Run(folder, Record.model_construct()), recipe())
-    assert str(curves) == str({"eval.f1": [0.5, 0.75], "loss": [3.0, 2.0, 0.1, nan]})
-    assert json.dumps(metrics.last_values(curves), allow_nan=False) == '{"eval.f1": 0.75, "loss": "nan"}'
-    assert str(metrics.SavedCurves.model_validate_json(metrics.SavedCurves(curves=curves).to_json()).curves) == str(
-        curves
-    )
+    curves = metrics.read_curves(Run(folder, Record.model_construct(id="0123abcd", created=0)), recipe())
+    save(curves, folder.curves)
+
+    for found in (curves, metrics.saved_curves(folder)):
+        assert str({name: list(curve) for name, curve in found.declared.items()}) == str(
+            {"eval.f1": [0.5, 0.75], "loss": [3.0, 2.0, 0.1, nan]}
+        )
+        assert list(found.printed["loss (other ranks)"]) == [7]
+        assert json.dumps(metrics.last_values(found), allow_nan=False) == '{"eval.f1": 0.75, "loss": "nan", "acc": 1.0}'
+    assert json.loads(folder.curves.read_text())["curves"]["loss"] == [3, 2, 0.1, "nan"]
 
 
 def test_a_pattern_that_would_never_end_is_given_up(tmp_path, monkeypatch):
     monkeypatch.setattr(metrics, "_SECONDS_A_LINE", 0.1)
+    rules = recipe(metrics={"loss": "(?:a+)+(b)"})
     with pytest.raises(RunpackError, match="takes too long"):
-        metrics.from_logs(logs(tmp_path, "a" * 80 + "\n"), recipe(metrics={"loss": "(?:a+)+(b)"}))
+        metrics.from_logs(metrics.logs_of(logs(tmp_path, "a" * 80 + "\n"), rules), rules, Occasion())

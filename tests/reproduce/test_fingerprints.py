@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import time
@@ -67,16 +68,33 @@ def test_a_second_check_reads_only_what_was_touched(data, store, monkeypatch):
     assert read == [data / "a.txt"]
 
 
-def test_large_data_is_sampled_and_says_so_unless_all_is_asked_for(tmp_path, store):
+def test_a_large_file_is_sampled_but_never_passed_on_its_samples(tmp_path, store):
     file, small = tmp_path / "large", Effort(full_bytes=100_000)
     file.write_bytes(bytes(1_000_000))
+    time.sleep(0.05)
     sampled, full = take(file, store, small), take(file, store, COMPLETE)
     assert "sampled" in str(sampled) and "sampled" not in str(full)
-    for offset, is_seen_in_samples in ((100_000, False), (500_000, True)):
+    assert take(file, store, small) == sampled
+
+    for offset, by_samples in ((100_000, "unverified"), (500_000, "changed")):
+        status = file.stat()
         with file.open("r+b") as stream:
             os.pwrite(stream.fileno(), b"!", offset)
-        assert bool(changed(sampled, take(file, store, small), store)) == is_seen_in_samples
+        os.utime(file, ns=(status.st_atime_ns, status.st_mtime_ns))
+        assert changed(sampled, take(file, store, small), store) == {"": by_samples}
         assert changed(full, take(file, store, COMPLETE), store) == {"": "changed"}
+
+
+def test_a_small_file_is_read_in_full_whatever_lies_beside_it(data, store):
+    with (data / "shard.bin").open("wb") as shard:
+        shard.truncate(2_100_000_000)
+    labels = data / "labels.csv"
+    labels.write_bytes(b"0\n" * 80_000)
+    before = take(data, store)
+
+    labels.write_bytes(b"0\n" * 10_000 + b"1\n" * 5_001 + b"0\n" * 64_999)
+
+    assert changed(before, take(data, store), store) == {"labels.csv": "changed"}
 
 
 def test_loops_dangling_links_and_pipes_do_not_hang_it(data, store):
@@ -88,14 +106,14 @@ def test_loops_dangling_links_and_pipes_do_not_hang_it(data, store):
 
 def test_memory_does_not_grow_with_the_number_of_files(tmp_path, store, monkeypatch):
     monkeypatch.setattr(walk, "_SORTED_AT_ONCE", 1000)
-    monkeypatch.setattr(module, "_MOST_SAMPLED_FILES", 100)
+    monkeypatch.setattr(module, "_SIZED_AHEAD", 100)
     monkeypatch.setattr("runpack.files.CHUNK", 4096)
-    done = []
+    done = itertools.count()
 
     class Progress(Reporter):
         @contextmanager
         def task(self, title, total_bytes=None):
-            yield lambda amount: done.__setitem__(slice(None), [sum(done) + amount])
+            yield lambda amount: next(done)
 
     (folder := tmp_path / "many").mkdir()
     names = [f"{number:x}".ljust(200, "_") for number in range(12_000)]
@@ -105,6 +123,6 @@ def test_memory_does_not_grow_with_the_number_of_files(tmp_path, store, monkeypa
     found = take(folder, store, reporter=Progress())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert (found.method, done) == ("sizes", [12_000])
+    assert (found.method, next(done)) == ("full", 12_000)
     assert [item.path for item in listed(found, store)] == sorted(names)
     assert peak < sum(map(len, names)) / 2

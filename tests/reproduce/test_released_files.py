@@ -87,7 +87,9 @@ def test_a_released_run_exports_and_its_blobs_no_longer_look_old(tmp_path, monke
     export(str(tmp_path / "run"), tmp_path / "new.tar", home, logs=True, allow_secrets=False, reporter=Reporter())
 
     old, new = (experiment.find(tmp_path / name, home).ended() for name in ("archive.tar", "new.tar"))
-    assert (new.record.outputs, new.record.inputs, new.curves) == (old.record.outputs, old.record.inputs, old.curves)
+    assert (new.record.outputs, new.record.inputs) == (old.record.outputs, old.record.inputs)
+    exported, kept = ({name: list(curve) for name, curve in run.curves.named.items()} for run in (new, old))
+    assert exported == kept and len(kept["loss"]) == 6
     with tarfile.open(tmp_path / "new.tar") as tar:
         assert tar.extractfile("run/logs/job.log").read() == (tmp_path / "run/logs/job.log").read_bytes()
         members = json.load(tar.extractfile("manifest.json"))["members"].values()

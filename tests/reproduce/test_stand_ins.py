@@ -49,14 +49,15 @@ def test_results_written_into_the_data_folder_are_hidden_from_the_reproduction(l
     assert changed["verdict"] == "different" and "changed: corpus.bin" in drift(changed)["data"]
 
 
-def test_a_folder_whose_old_content_was_overwritten_needs_a_declaration(lab):
+def test_a_file_that_the_original_overwrote_is_absent_unless_its_old_content_is_named(lab):
     out = lab.user.write("out/model.bin", "old").parent
     lab.build({"job.py": OVERWRITING}, "--", "python", "job.py", out)
     first, second = lab.run(), lab.run()
     before = snapshot(out)
 
-    message = lab.refusal("reproduce", first["id"])
-    assert "model.bin was overwritten" in message and "--output out=" in message
+    result = lab.ask("reproduce", first["id"])
+    assert (result["verdict"], result["drift"]) == ("identical", [])
+    assert "overwrote model.bin" in result["notes"][0] and "--path out=" in result["notes"][0]
     lab.user.run("mkdir", "empty")
     assert lab.ask("reproduce", first["id"], "--path", "out=empty")["files"] == {"paths/out/model.bin": "same"}
     assert lab.ask("reproduce", second["id"])["verdict"] == "identical"  # it wrote the same bytes again
@@ -81,7 +82,7 @@ def test_paths_that_flags_named_are_private_too(lab):
     assert snapshot(lab.dir / "scratch") == before
 
 
-def test_a_huge_undeclared_folder_is_not_fingerprinted_and_is_only_read(lab):
+def test_a_folder_too_large_to_fingerprint_is_still_protected_and_its_changes_are_told(lab):
     huge = lab.user.write("huge/first", "").parent
     for number in range(10_001):
         (huge / str(number)).touch()
@@ -92,4 +93,44 @@ def test_a_huge_undeclared_folder_is_not_fingerprinted_and_is_only_read(lab):
 
     failed = lab.ask("reproduce", reading["id"], "--env", "WRITE=1", code=1)
     assert failed["state"] == "failed" and not (huge / "new").exists()
-    assert "too large" in lab.refusal("reproduce", lab.run("--env", "WRITE=1")["id"])
+
+    writing = lab.run("--env", "WRITE=1")
+    written = (huge / "new").stat().st_ctime_ns
+    assert lab.ask("reproduce", writing["id"])["files"]["paths/huge/new"] == "same"
+    assert (huge / "new").stat().st_ctime_ns == written
+
+    lab.user.write("huge/9999", "edited")
+    assert "9999" in drift(lab.ask("reproduce", reading["id"]))["data"]
+
+
+def test_a_mount_is_never_changed_and_a_file_that_the_original_appended_to_starts_as_it_did(lab):
+    shared = lab.user.write("shared/all.txt", "earlier\n").parent
+    lab.user.write("shared/table.bin", "t" * 100_000)
+    job = "import sys; open(sys.argv[1] + '/all.txt', 'a').write(open(sys.argv[1] + '/table.bin').read(3))"
+    lab.build({"job.py": job}, "--mount", f"shared={shared}", "--", "python", "job.py", "${{ shared }}")
+    original = lab.run()
+    before = snapshot(shared)
+
+    result = lab.ask("reproduce", original["id"])
+
+    assert (result["files"], result["drift"], result["notes"]) == ({"paths/shared/all.txt": "same"}, [], [])
+    assert snapshot(shared) == before and (shared / "all.txt").read_text() == "earlier\nttt"
+
+
+def test_a_librarys_cache_and_a_folder_that_the_site_names_are_not_changed_either(lab):
+    cache, out = lab.user.write("cache/model", "weights").parent, lab.user.write("out/other", "").parent
+    (cache / "many").mkdir()
+    for number in range(5_001):
+        (cache / "many" / str(number)).touch()
+    job = """
+import os, time
+cache = os.environ["TORCH_HOME"]
+open(cache + "/last-used", "w").write(str(time.time()))
+open(os.environ["OUT"] + "/result", "w").write(open(cache + "/model").read() + str(len(os.listdir(cache + "/many"))))
+"""
+    lab.build({"job.py": job}, "--mount", f"torch={cache}", "--env", "TORCH_HOME=${{ torch }}", "--", "job.py")
+    original = lab.run("--site", lab.user.write("site.yaml", f"env: {{OUT: {out}}}"))
+    before = snapshot(cache) | snapshot(out)
+
+    assert lab.ask("reproduce", original["id"])["files"] == {"paths/out/result": "same"}
+    assert snapshot(cache) | snapshot(out) == before and (out / "result").read_text() == "weights5001"

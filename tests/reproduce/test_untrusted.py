@@ -56,7 +56,7 @@ def test_nothing_of_a_bundle_runs_outside_the_container(slurm_lab):
     assert Path(run["folder"], "logs/job.log").read_text().count("/none.so") == 1  # the program's own loader
 
 
-def test_an_archive_gets_secrets_and_mounts_only_when_allowed_and_its_site_is_ignored(lab):
+def test_an_archive_gets_secrets_only_when_allowed_changes_no_mount_and_its_site_is_ignored(lab):
     cache = lab.user.write("cache/entry", "").parent
     job = f"import os; open('{cache}/seen', 'w').write(os.environ['TOKEN']); open('result', 'w')"
     lab.user.env["TOKEN"] = TOKEN
@@ -74,12 +74,13 @@ def test_an_archive_gets_secrets_and_mounts_only_when_allowed_and_its_site_is_ig
 
     forged = forge(lab.dir / "paper.tar", lab.dir / "forged.tar", record=hostile)
     question = lab.refusal("reproduce", forged, input="n\n")
-    assert "the secret TOKEN" in question and f"write access to {cache}" in question
+    assert "the secret TOKEN" in question
     assert not (cache / "seen").exists()
 
     allowed = lab.ask("reproduce", forged, input="y\n", env={"DATABASE_URL": "private"})
     assert allowed["verdict"] == "identical" and "DATABASE_URL" not in Path(allowed["folder"], "job.sh").read_text()
-    assert (cache / "seen").read_text() == TOKEN and not (lab.dir / "ran").exists()
+    assert Path(f"{allowed['folder']}/stand-ins{cache}/seen").read_text() == TOKEN
+    assert not (cache / "seen").exists() and not (lab.dir / "ran").exists()
 
     def prying(record):
         keys = str(lab.user.write("home/.aws/credentials", "").parent)

@@ -45,7 +45,7 @@ def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
     lab.user.run("touch", "data/a.txt")
     same = lab.ask("reproduce", original["id"])
     assert (same["verdict"], same["drift"]) == ("identical", [])
-    assert same["files"] == {"output/model.bin": "same"}
+    assert same["files"] == {"output/metrics.json": "same", "output/model.bin": "same"}
     assert same["metrics"]["loss"]["compared"] == 6
 
     faster = lab.ask("reproduce", original["id"], "--set", "rate=0.75", code=1)
@@ -71,7 +71,7 @@ def test_an_unseeded_program_differs_from_the_step_where_chance_enters(lab):
     assert (result["verdict"], result["drift"]) == ("different", [])
     assert "missing seed" in result["cause"]
     parting = result["metrics"]["loss"]["first_difference"]
-    assert parting["index"] == 3 and parting["line"].startswith("step=30 ")
+    assert (parting["index"], parting["step"]) == (3, 30) and parting["line"].startswith("step=30 ")
     assert lab.ask("reproduce", original["id"], "--rtol", "1e-3")["verdict"] == "within_tolerance"
 
 
@@ -173,19 +173,8 @@ def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_la
     result = lab.ask("reproduce", original["id"], code=1)
 
     assert result["verdict"] == "inconclusive"
-    assert result["files"] == {"output/model.bin": "unknown"}
+    assert result["files"] == {"output/metrics.json": "same", "output/model.bin": "unknown"}
     assert "after run" in result["notes"][0]
-
-
-def test_data_that_changes_while_the_job_is_queued_is_on_record(slurm_lab):
-    lab = slurm_lab
-    lab.build_training()
-    queued = lab.ask("run", lab.bundle, "--sbatch=--hold")
-    lab.user.write("data/a.txt", "4")
-    lab.user.run("touch", "data/b.txt")
-    lab.user.run("scontrol", "release", queued["job_id"])
-    lab.user.runpack("logs", "-f", queued["id"])
-    assert lab.ask("status", queued["id"])["inputs"]["data"]["since_submission"]["first"] == {"a.txt": "changed"}
 
 
 def test_python_can_reproduce(lab):

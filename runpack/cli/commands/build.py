@@ -29,7 +29,7 @@ def command(
     thin: Annotated[bool, Option("--thin", help="Leave the image in the store, and out of the file.")] = False,
     allow_secrets: Annotated[bool, Option("--allow-secrets", help="Freeze what looks like a credential.")] = False,
     full_fingerprints: Annotated[
-        bool, Option("--full-fingerprints", help="Hash all of the inputs and outputs, whatever their size.")
+        bool, Option("--full-fingerprints", help="Hash every file of the data, whatever its size.")
     ] = False,
     site: options.Site = None,
     as_json: options.Json = False,

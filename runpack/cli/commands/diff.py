@@ -21,7 +21,7 @@ def command(
     from runpack.workflows import differences, experiment
 
     home = Home.find(site)
-    first, second = experiment.find(old, home), experiment.find(new, home)
+    first, second = (experiment.find(reference, home, terminal.Terminal()) for reference in (old, new))
     found, comparison = differences.drift(first, second), None
     if first.outcome and second.outcome:
         first.refuse_sweep()

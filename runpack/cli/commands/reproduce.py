@@ -15,7 +15,7 @@ def command(
         int | None, Option(min=1, metavar="N", help="Judge by the first N values of the metrics, then stop the job.")
     ] = None,
     rtol: Annotated[float | None, Option(min=0, metavar="R", help="A relative tolerance for every metric.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="PATTERN", help="Output files not to compare.")] = None,
+    ignore: Annotated[list[str] | None, Option(metavar="PATTERN", help="Files or printed metrics not to compare.")] = None,
     yes: questions.Yes = False,
     nodes: options.Nodes = None,
     gpus_per_node: options.Gpus = None,

@@ -8,10 +8,12 @@ def command(run: options.Run, site: options.Site = None, as_json: options.Json =
     from runpack.cli import outcome, status_view
     from runpack.home import Home
     from runpack.runs import catalog
+    from runpack.workflows.latest import with_current_facts
     from runpack.workflows.observe import Observer
 
     found, observer = catalog.find(run, Home.find(site).runs), Observer()
     found, points = observer.refresh_sweep(found) if found.record.points else (observer.refresh(found), [])
+    found = with_current_facts(found, terminal.Terminal())
     if observer.found_slurm_down:
         terminal.Terminal().warn("Slurm does not answer, so this is what the run's own files say.")
     if as_json:
