@@ -6,7 +6,7 @@
 record() {
     local line
     line="$(date +%s) $*"
-    printf '%s\n' "$line" >>"$run/.runpack/events" && return
+    printf '%s\n' "$line" >>"$run/.runpack/events" && return 0 # in a trap, a bare return gives the signal's code
     note_loss
     rm -f "$attempt/reserve"
     printf ' ?\n%s\n' "$line" >>"$run/.runpack/events" || true # the ? spoils what a part of the line would say
