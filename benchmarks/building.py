@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.bench import Bench, faster, row, within
-from runpack.image.squashfs import LEVEL
-from runpack.report import human_size
+from runpack.base.report import human_size
+from runpack.runtimes.squashfs import LEVEL
 
 BUILD = ("runpack", "build", "--", "torchrun", "all_reduce.py")
 THIN_BUILD = (*BUILD[:2], "--thin", "-o", "thin.tar", *BUILD[2:])

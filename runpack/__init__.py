@@ -5,22 +5,22 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from runpack.errors import RunpackError
-from runpack.report import Reporter
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
 
 if TYPE_CHECKING:
-    from runpack.workflows.build import build
-    from runpack.workflows.reproduce import reproduce
-    from runpack.workflows.run import preview, run
+    from runpack.freeze.build import build
+    from runpack.job.run import preview, run
+    from runpack.reproduction.reproduce import reproduce
 
 __version__ = "0.1.0"
 __all__ = ["Reporter", "RunpackError", "build", "preview", "reproduce", "run"]
 
-_WORKFLOWS = {"build": "build", "preview": "run", "reproduce": "reproduce", "run": "run"}
+_MODULES = {"build": "freeze.build", "preview": "job.run", "reproduce": "reproduction.reproduce", "run": "job.run"}
 
 
 def __getattr__(name: str) -> Any:
-    """Workflows load on first use, so that `runpack --help` does not wait for them."""
-    if name not in _WORKFLOWS:
+    """These load on first use, so that `runpack --help` does not wait for them."""
+    if name not in _MODULES:
         raise AttributeError(f"module 'runpack' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"runpack.workflows.{_WORKFLOWS[name]}"), name)
+    return getattr(importlib.import_module(f"runpack.{_MODULES[name]}"), name)

@@ -5,9 +5,9 @@ from contextlib import nullcontext
 
 import pytest
 
+from runpack.base.errors import RunpackError
 from runpack.bundle.image import Image, Torch
-from runpack.errors import RunpackError
-from runpack.plan import batch_size, launchers
+from runpack.launchers import batch_size, launchers
 from runpack.recipe import launch_line
 from runpack.recipe.frozen import Step
 from runpack.runs.record import Shape

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
 
+from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.files import CHUNK, chunks
+from runpack.base.gnu_tar import END, padding
+from runpack.base.report import Advance
 from runpack.bundle import owner, readers
 from runpack.bundle.blob import Blob
 from runpack.bundle.readers import Readers
-from runpack.errors import DamagedError, RunpackError
-from runpack.files import CHUNK, chunks
-from runpack.gnu_tar import END, padding
-from runpack.report import Advance
 
 _MAX_MEMBERS = 100_000
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from runpack.base.errors import DamagedError
+from runpack.base.model import Model
 from runpack.bundle.archive import Entry
 from runpack.bundle.blob import Blob
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import FORMAT, parse_saved
-from runpack.errors import DamagedError
-from runpack.model import Model
 
 INDEX = "export.json"
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import NonNegativeInt
 
-from runpack.files import sha256_of
-from runpack.model import Model, Sha256
-from runpack.report import Advance
+from runpack.base.files import sha256_of
+from runpack.base.model import Model, Sha256
+from runpack.base.report import Advance
 
 
 class Blob(Model):

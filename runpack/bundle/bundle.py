@@ -13,6 +13,8 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.report import Advance, Reporter, counted, human_size
 from runpack.bundle import archive, readers, stamps, target
 from runpack.bundle.archive import Entry, Member
 from runpack.bundle.blob import Blob
@@ -20,9 +22,7 @@ from runpack.bundle.code import CodeRoot
 from runpack.bundle.manifest import MANIFEST, RECIPE, Manifest, parse_saved
 from runpack.bundle.readers import EVERYONE, NOBODY, Readers
 from runpack.bundle.store import Store
-from runpack.errors import DamagedError, RunpackError
 from runpack.recipe.frozen import Recipe
-from runpack.report import Advance, Reporter, counted, human_size
 
 _MAX_TEXT = 64 << 20
 

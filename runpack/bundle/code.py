@@ -7,11 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, StringConstraints
 
+from runpack.base.model import AbsolutePath, FileName, Model
+from runpack.base.walk import MAX_DEPTH
 from runpack.bundle.blob import Blob
-from runpack.model import AbsolutePath, FileName, Model
 
 FROZEN_AT = 946_684_800  # the time in every header of a code tar, since tar warns of 0
-MAX_DEPTH = 200  # of a path in a work tree; tools that recurse into folders give up not far beyond
+
 
 _NOT_ENCODABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
 
@@ -46,7 +47,7 @@ class GitState(Model):
     subfolder: TreePath | None = None  # where the root lies in the repository, unless it is the top
     packs: tuple[Blob, ...] = ()  # git packs: the commits with their trees, then what is only staged
     shallow: tuple[ObjectId, ...] = ()  # the commits whose parents were left behind
-    index: Blob | None = None  # see runpack.capture.git_index
+    index: Blob | None = None  # see runpack.freeze.code.git_index
     ignored: tuple[TreePath, ...] = ()  # frozen although git ignores them, perhaps by a rule of that host
     object_format: Literal["sha1", "sha256"] = "sha1"
     # The settings that change what `git status` says.

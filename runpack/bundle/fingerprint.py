@@ -10,10 +10,10 @@ from typing import Literal, NamedTuple
 
 from pydantic import NonNegativeInt
 
+from runpack.base.errors import DamagedError
+from runpack.base.model import Model
+from runpack.base.report import counted, human_size
 from runpack.bundle.blob import Blob
-from runpack.errors import DamagedError
-from runpack.model import Model
-from runpack.report import counted, human_size
 
 Method = Literal["full", "sampled", "sizes"]
 

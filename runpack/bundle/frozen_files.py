@@ -14,10 +14,10 @@ from pathlib import Path
 from tarfile import TarInfo
 from typing import IO, NamedTuple
 
+from runpack.base.files import chunks, sha256_of
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.fingerprint import FOLDER
-from runpack.files import chunks, sha256_of
 
 
 class FrozenMember(NamedTuple):

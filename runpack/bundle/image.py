@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+from runpack.base.model import AbsolutePath, Model
 from runpack.bundle.blob import Blob
-from runpack.model import AbsolutePath, Model
 
 LAYER_MARKER = ".runpack-layer"
 

@@ -13,9 +13,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from runpack.base.report import Reporter
 from runpack.bundle import owner
 from runpack.bundle.store import Store
-from runpack.report import Reporter
 
 LIFETIME = 600  # seconds for which a lease outlasts its last renewal, if its owner is on another host
 

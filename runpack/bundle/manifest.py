@@ -9,13 +9,13 @@ import re
 import pydantic
 
 from runpack.agent import layout
+from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.files import is_within
+from runpack.base.model import Model, ModelT
 from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image
 from runpack.bundle.paths import DECLARED_KINDS, FrozenFile, HostPath
-from runpack.errors import DamagedError, RunpackError
-from runpack.files import is_within
-from runpack.model import Model, ModelT
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -7,9 +7,9 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
+from runpack.base.model import AbsolutePath, FileName, Model
 from runpack.bundle.blob import Blob
 from runpack.bundle.fingerprint import Fingerprint
-from runpack.model import AbsolutePath, FileName, Model
 
 Kind = Literal[
     "input",  # declared, read-only

@@ -15,12 +15,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.files import identity, sha256_of, write_atomically
+from runpack.base.report import Advance
 from runpack.bundle import owner, readers, stamps
 from runpack.bundle.blob import Blob
 from runpack.bundle.readers import Readers
-from runpack.errors import DamagedError, RunpackError
-from runpack.files import identity, sha256_of, write_atomically
-from runpack.report import Advance
 
 STALE = ".stale"  # ends the name of what was replaced while a job might have it mounted
 

@@ -6,12 +6,12 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from runpack.base.errors import RunpackError
+from runpack.base.report import Advance
 from runpack.bundle import archive
 from runpack.bundle.archive import Entry
 from runpack.bundle.manifest import MANIFEST, Manifest, parse_saved
 from runpack.bundle.readers import Readers
-from runpack.errors import RunpackError
-from runpack.report import Advance
 
 _MAX_MANIFEST = 64 << 20
 

@@ -17,8 +17,8 @@ import sys
 import typer
 
 from runpack import __version__
+from runpack.base.errors import RunpackError
 from runpack.cli import commands, terminal
-from runpack.errors import RunpackError
 
 _HELP_ORDER = (
     "init import lint build run shell ls status logs cancel resume inspect verify checkout diff export reproduce "

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from runpack.report import Advance
+from runpack.base.report import Advance
 
 _LOCK = threading.Lock()
 _DISPLAY = Progress(

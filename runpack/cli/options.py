@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 
 Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle file, or an id in the store.")]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's id, the start of one, or its folder.")]

@@ -9,14 +9,14 @@ from typing import Any
 import typer
 
 from runpack.cli import terminal
+from runpack.job import follow
+from runpack.job.follow import Echo
+from runpack.job.latest import drift_warnings, with_current_facts
 from runpack.recipe.values import plain
 from runpack.runs import causes, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.logs import Tail
 from runpack.runs.record import LIVE_STATES
-from runpack.workflows import follow
-from runpack.workflows.follow import Echo
-from runpack.workflows.latest import drift_warnings, with_current_facts
 
 
 def echo_for(as_json: bool) -> Echo:

@@ -11,15 +11,15 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from runpack.base.errors import RunpackError
+from runpack.base.report import counted
 from runpack.cli import outcome, terminal
-from runpack.errors import RunpackError
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
-from runpack.report import counted
-from runpack.runs import metrics
 from runpack.runs.catalog import Run
-from runpack.runs.curves import Curve, Curves
 from runpack.runs.record import LIVE_STATES, Record
+from runpack.runs.results import metrics
+from runpack.runs.results.curves import Curve, Curves
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 40

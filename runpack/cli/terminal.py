@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
-from runpack.report import Advance, Reporter
+from runpack.base.report import Advance, Reporter
 
 # A bundle from someone else could use these to redraw what is shown about it.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")

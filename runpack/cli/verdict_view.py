@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from runpack.cli import outcome
+from runpack.reproduction.reproduce import Reproduction
 from runpack.runs.record import Binding, Record
-from runpack.workflows.reproduce import Reproduction
 
 _LISTED = 20
 _METRICS_LISTED = 8

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runpack.errors import RunpackError
-from runpack.files import write_atomically
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError
+from runpack.base.files import write_atomically
 from runpack.importer import lint
 from runpack.importer.recipe.convert import convert
 from runpack.importer.remarks import BadSyntax, Finding, Note, Refusal
 from runpack.importer.script import Script
 from runpack.importer.shell.symbols import MARK
 from runpack.importer.texts import read_text
-from runpack.recipe import hostpath
 
 
 @dataclass(frozen=True)

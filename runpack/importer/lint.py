@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-from runpack.capture.secrets import Scanner
+from runpack.credentials.scanner import Scanner
 from runpack.importer import counts
 from runpack.importer.launch.found import Launch
 from runpack.importer.remarks import BadSyntax, Finding, Refusal

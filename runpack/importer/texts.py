@@ -6,10 +6,10 @@ import glob
 import os
 from pathlib import Path
 
-from runpack.errors import RunpackError
-from runpack.files import is_within
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError
+from runpack.base.files import is_within
 from runpack.importer.shell.symbols import MARK
-from runpack.recipe import hostpath
 
 MAX_BYTES = 200_000
 _OF_THE_LOGIN = (".bashrc", ".bash_profile", ".profile", ".zshrc")

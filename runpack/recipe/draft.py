@@ -10,8 +10,9 @@ from typing import Any
 
 import yaml
 
-from runpack.errors import RunpackError
-from runpack.recipe import hostpath, yamlfile
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError
+from runpack.recipe import yamlfile
 from runpack.recipe.schema import WrittenRecipe
 from runpack.recipe.yamlfile import Document
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from runpack.model import AbsolutePath, Model
+from runpack.base.model import AbsolutePath, Model
 from runpack.recipe.resources import Line
 from runpack.recipe.schema import Label, Launcher, Settings, Variables
 from runpack.recipe.values import Text, Value

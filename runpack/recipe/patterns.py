@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from pathspec import GitIgnoreSpec
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 
 
 class Patterns:

@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from runpack.errors import RunpackError
-from runpack.recipe import hostpath, launch_line, template, yamlfile
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError
+from runpack.recipe import launch_line, template, yamlfile
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Config, Recipe, Step
 from runpack.recipe.launch_line import LaunchLine

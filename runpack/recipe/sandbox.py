@@ -13,8 +13,9 @@ import jinja2.meta
 from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from runpack.errors import RunpackError, suggest
-from runpack.recipe.template import MAX_LENGTH, Late, Nothing
+from runpack.base.errors import RunpackError, suggest
+from runpack.recipe.late import Late, Nothing
+from runpack.recipe.values import MAX_LENGTH
 
 MAX_EXPRESSION = 2_000
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
-from runpack.errors import suggest
+from runpack.base.errors import suggest
 from runpack.recipe import sbatch
 from runpack.recipe.image_source import ImageSource
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources

@@ -6,7 +6,7 @@ from typing import Any
 
 import pydantic
 
-from runpack.model import Model
+from runpack.base.model import Model
 from runpack.recipe.values import BareWord
 
 

@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple
 
 import platformdirs
 
-from runpack.errors import RunpackError, suggest
-from runpack.recipe import hostpath
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError, suggest
 from runpack.recipe.resources import Count, Line, OneOrMore, Resources
 from runpack.recipe.schema import Filled, Identifier, Variables
 from runpack.recipe.section import Section

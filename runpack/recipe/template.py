@@ -4,42 +4,16 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any, NoReturn
+from typing import Any
 
-from runpack.errors import RunpackError
-from runpack.recipe.values import SWITCHES, Bare, as_text
+from runpack.base.errors import RunpackError
+from runpack.recipe.late import LATE_NAMES, Late, Nothing
+from runpack.recipe.values import MAX_LENGTH, SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
-LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp", "rank", "hostnames")
-MAX_LENGTH = 2_000_000  # of any value; also about all that a command line can hold
+
 
 Names = Mapping[str, Any]  # an error as a value is raised when that name is used
-
-
-class Nothing(str):
-    """What `'--flag' if condition` gives when the condition is false."""
-
-
-class Late:
-    """A value known only inside the job. In text it leaves a mark, which no argument can hold otherwise."""
-
-    MARK = re.compile(r"\0<(\d)>\0")
-
-    def __init__(self, name: str) -> None:
-        self.name = name
-
-    def __str__(self) -> str:
-        return f"\0<{LATE_NAMES.index(self.name)}>\0"
-
-    def _refuse(self, *_operands: object) -> NoReturn:
-        raise RunpackError(
-            f"{self.name} is known only inside the job",
-            "It can be part of a text, but not of arithmetic or tests.",
-        )
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __mod__ = __rmod__ = _refuse
-    __truediv__ = __rtruediv__ = __floordiv__ = __rfloordiv__ = __pow__ = __rpow__ = _refuse
-    __eq__ = __lt__ = __le__ = __gt__ = __ge__ = __bool__ = __int__ = __float__ = __repr__ = _refuse
 
 
 def evaluate(template: Any, names: Names) -> Any:

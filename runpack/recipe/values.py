@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from pydantic import BeforeValidator, PlainSerializer
 
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+MAX_LENGTH = 2_000_000  # of any value; also about all that a command line can hold
 NULLS = ("", "~", "Null", "NULL")
 
 _INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99}(_\d{3})*)", re.ASCII)

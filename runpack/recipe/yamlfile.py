@@ -10,8 +10,8 @@ from typing import Any
 import pydantic
 import yaml
 
-from runpack.errors import RunpackError, suggest
-from runpack.model import ModelT
+from runpack.base.errors import RunpackError, suggest
+from runpack.base.model import ModelT
 from runpack.recipe.values import read_bare, read_bare_key
 
 MAX_BYTES = 1_000_000

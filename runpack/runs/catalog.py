@@ -9,9 +9,9 @@ import secrets
 from dataclasses import dataclass
 from pathlib import Path
 
+from runpack.base.errors import RunpackError
+from runpack.base.files import is_within, write_atomically
 from runpack.bundle.manifest import parse_saved
-from runpack.errors import RunpackError
-from runpack.files import is_within, write_atomically
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
 

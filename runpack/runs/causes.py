@@ -6,7 +6,7 @@ import os
 import re
 import signal
 
-from runpack.files import is_within
+from runpack.base.files import is_within
 from runpack.runs.record import Failure, Record
 
 _PATTERNS = {

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runpack.files import chunks
+from runpack.base.files import chunks
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 

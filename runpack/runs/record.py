@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeInt
 
+from runpack.base.model import AbsolutePath, FileName, Model, Sha256
 from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
 from runpack.bundle.paths import HostPath
-from runpack.model import AbsolutePath, FileName, Model, Sha256
 from runpack.recipe.resources import Count, Natural, Resources
 from runpack.recipe.schema import Identifier, Label, Launcher
 from runpack.recipe.site import Site
@@ -175,7 +175,7 @@ class Record(Model):
     metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text
     metrics_missing: tuple[str, ...] = ()  # declared, and never given
     outputs: dict[str, str] = {}  # the digest of each file that a reproduction compares
-    output_values: dict[str, str] = {}  # a digest of what a file says, clocks aside; see runs/values.py
+    output_values: dict[str, str] = {}  # a digest of what a file says, clocks aside; see runs/results/values.py
     compares_values: bool = False  # whether `output_values` was taken, with the files in home/ and the numbers in logs
     has_more_outputs: bool = False  # than these fields hold; outputs.json has them all
     outputs_ignored: int = 0  # the number of the others, such as logs

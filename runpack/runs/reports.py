@@ -7,9 +7,9 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from runpack.base.errors import RunpackError
+from runpack.base.model import Model, ModelT
 from runpack.bundle.manifest import parse_saved
-from runpack.errors import RunpackError
-from runpack.model import Model, ModelT
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Failure, Hardware
 

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 
+from runpack.base.report import Reporter
+from runpack.bundle.code_tar import check_code_tar
 from runpack.bundle.store import Store
-from runpack.capture import packing
-from runpack.capture.code import freeze_code
-from runpack.capture.code_tar import check_code_tar
-from runpack.capture.restore import restore_code
-from runpack.capture.secrets import Scanner
-from runpack.report import Reporter
+from runpack.credentials.scanner import Scanner
+from runpack.freeze.code import packing
+from runpack.freeze.code.roots import freeze_code
+from runpack.reproduction.restore import restore_code
 from tests.capture.trees import snapshot, write
 
 GIT_SETTINGS = """

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from runpack.bundle.code import CodeRoot
-from runpack.capture import git_objects
+from runpack.freeze.code import git_objects
 from tests.capture.trees import commit, git, push, repository, snapshot, status, write
 
 NAMES = [

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runpack.capture import kinds
+from runpack.paths import kinds
 from tests.capture.test_selection import below, reasons
 from tests.capture.trees import PRIVATE_KEY, commit, git, repository, status, write
 

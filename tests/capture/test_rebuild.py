@@ -6,8 +6,8 @@ from contextlib import contextmanager
 
 import pytest
 
-from runpack.capture import packing
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
+from runpack.freeze.code import packing
 from tests.capture.trees import commit, git, repository, snapshot, write
 
 

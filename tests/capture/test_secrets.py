@@ -4,10 +4,10 @@ import string
 
 import pytest
 
-from runpack.capture.credentials import looks_secret, strip_credentials
-from runpack.capture.secrets import Scanner
-from runpack.errors import RunpackError
-from runpack.files import CHUNK
+from runpack.base.errors import RunpackError
+from runpack.base.files import CHUNK
+from runpack.credentials.names import looks_secret, strip_credentials
+from runpack.credentials.scanner import Scanner
 from tests.capture.trees import PRIVATE_KEY, TOKEN, commit, gibberish, git, push, repository, write
 
 HEX = gibberish(40, "0123456789abcdef")

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from runpack.capture.code import find_root
-from runpack.capture.worktree import CROWD, LARGE_FILE_BYTES, MOST_MOUNTS
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
+from runpack.freeze.code.roots import find_root
+from runpack.freeze.code.worktree import CROWD, LARGE_FILE_BYTES, MOST_MOUNTS
 from tests.capture.trees import PRIVATE_KEY, TOKEN, commit, git, repository, sparse_file, write
 
 

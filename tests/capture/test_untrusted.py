@@ -8,11 +8,11 @@ from tarfile import CHRTYPE, DIRTYPE, LNKTYPE, REGTYPE, SYMTYPE
 import pytest
 from pydantic import ValidationError
 
+from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.gnu_tar import END
 from runpack.bundle.code import CodeRoot, NestedRepository
-from runpack.capture.code_tar import Member, check_code_tar
-from runpack.capture.restore import restore_code
-from runpack.errors import DamagedError, RunpackError
-from runpack.gnu_tar import END
+from runpack.bundle.code_tar import Member, check_code_tar
+from runpack.reproduction.restore import restore_code
 from tests.capture.trees import git, repository, snapshot, write
 
 

@@ -6,12 +6,12 @@ import sys
 from contextlib import contextmanager
 from pathlib import Path
 
-from runpack import apptainer
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
 from runpack.bundle.store import Store
-from runpack.errors import RunpackError
-from runpack.image.freeze import freeze_image
+from runpack.freeze.image.freeze import freeze_image
 from runpack.recipe.image_source import ImageSource
-from runpack.report import Reporter
+from runpack.runtimes import apptainer
 
 
 class Recorder(Reporter):

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from runpack.image.source import SCRIPTS
+from runpack.freeze.image.source import SCRIPTS
 
 
 @pytest.mark.parametrize(

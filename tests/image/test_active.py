@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from runpack.errors import RunpackError
-from runpack.image.environment import find_active
+from runpack.base.errors import RunpackError
+from runpack.freeze.image.environment import find_active
 from tests.stack.tools import empty_venv
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from runpack.errors import RunpackError
-from runpack.image.bases import without_engine
+from runpack.base.errors import RunpackError
+from runpack.freeze.image.bases import without_engine
 from tests.image.teams import GREETING, LOGIN
 
 DOCKERFILE = """\

@@ -5,8 +5,8 @@ import subprocess
 
 import pytest
 
-from runpack.image import squashfs
-from runpack.image.host.settings import without_secrets
+from runpack.freeze.image.host.settings import without_secrets
+from runpack.runtimes import squashfs
 from tests.capture.trees import PRIVATE_KEY
 
 CANARY = "canary-7Qx91"

@@ -8,7 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from runpack.image.bases import without_engine
+from runpack.freeze.image.bases import without_engine
 from tests.image import teams
 from tests.stack import tools
 from tests.stack.system import CHECKOUT

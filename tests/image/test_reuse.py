@@ -5,7 +5,7 @@ import os
 import pytest
 
 from runpack.bundle.image import LAYER_MARKER
-from runpack.image.survey import digest_of_tree
+from runpack.freeze.image.survey import digest_of_tree
 from tests.stack import account
 
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from runpack.image.bases import registry as registries
+from runpack.freeze.image.bases import registry as registries
 from tests.image import teams
 from tests.image.teams import LOGIN, REPORT, REPORTED
 from tests.stack import account, engine

@@ -9,8 +9,8 @@ from textwrap import dedent
 import pytest
 
 from runpack.importer.api import import_script, lint_script
-from runpack.plan.params import sweep_points
-from runpack.plan.render import Facts, render
+from runpack.job.plan.params import sweep_points
+from runpack.job.plan.render import Facts, render
 from runpack.recipe import draft, site
 from runpack.recipe.resolve import resolve
 from runpack.recipe.template import for_agent

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 from runpack.importer import script
 from runpack.importer.api import import_script, lint_script
 from runpack.recipe import sbatch, yamlfile

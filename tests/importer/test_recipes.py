@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 from runpack.recipe import draft
 from tests.importer.conftest import SCRIPTS
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 
 CASES = {
     "quotes": r"""a='x  y'; python t "$a" $a '$a' "\$a \" \q" a\ b $'t\tu' "" '' "it's" x"$a"y""",

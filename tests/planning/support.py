@@ -7,16 +7,16 @@ from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image, Layer, Torch
 from runpack.bundle.manifest import Manifest, parse_saved
-from runpack.plan import params, shape
-from runpack.plan.container import Singularity
-from runpack.plan.job import Point, Request, make_plan
+from runpack.job.flags import make_flags
+from runpack.job.plan import params, shape
+from runpack.job.plan.plan import Point, Request, make_plan
 from runpack.recipe import draft
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resolve import resolve
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding
-from runpack.workflows.flags import make_flags
+from runpack.runtimes.container import Singularity
 
 BLOB = Blob(sha256="ab" * 32, size=1)
 CPU_TORCH = Torch(version="2.4.0+cpu")

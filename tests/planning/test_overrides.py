@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 from tests.planning.support import load, plan
 
 RECIPE = """

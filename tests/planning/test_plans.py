@@ -4,14 +4,14 @@ import pytest
 
 import runpack
 from runpack.agent import machine
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.base.shell import library
 from runpack.bundle.image import Torch
-from runpack.errors import RunpackError
-from runpack.plan.script import job_script
-from runpack.plan.shape import Room
-from runpack.plan.shell import library
+from runpack.job import preflight
+from runpack.job.plan.script import job_script
+from runpack.job.plan.shape import Room
 from runpack.recipe.site import Site
-from runpack.report import Reporter
-from runpack.workflows import preflight
 from tests.planning.support import load, plan
 from tests.running.support import header
 from tests.running.test_values import assert_shellcheck_passes

@@ -6,7 +6,7 @@ import random
 import pytest
 import yaml
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 from runpack.recipe.words import join_command, split_command
 from tests.planning.support import load, plan
 

@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
-from runpack.errors import RunpackError
-from runpack.execute import secrets
-from runpack.execute.bindings import pin_paths
-from runpack.plan.shell import with_variables
+from runpack.base.errors import RunpackError
+from runpack.base.shell import with_variables
+from runpack.job import secrets
+from runpack.paths.resolve import pin_paths
 from runpack.recipe import site
 
 

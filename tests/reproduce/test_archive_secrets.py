@@ -7,11 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from runpack.capture import secret_values
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
+from runpack.credentials import recipe_secrets, secret_values
+from runpack.reproduction import redaction
+from runpack.reproduction.withheld import MARK, put_back
 from runpack.runs.record import Flags
-from runpack.runs.withheld import MARK, put_back
-from runpack.workflows import recipe_secrets, redaction
 from tests.planning.support import load
 
 HUB_TOKEN = "hf_" + "CANARYa1b2c3d4e5f6g7h8i9j0k1l2m3n4"

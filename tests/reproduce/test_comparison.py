@@ -3,17 +3,17 @@ from math import inf, nan
 
 import pytest
 
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
 from runpack.recipe.frozen import Recipe
-from runpack.runs import metrics
+from runpack.reproduction.file_results import Outcome
+from runpack.reproduction.verdict import compare
 from runpack.runs.catalog import Run
-from runpack.runs.clocks import Occasion
-from runpack.runs.compared import Selection
-from runpack.runs.curves import Curve, Curves, save
-from runpack.runs.file_results import Outcome
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record, Shape
-from runpack.runs.verdict import compare
+from runpack.runs.results import metrics
+from runpack.runs.results.clocks import Occasion
+from runpack.runs.results.compared import Selection
+from runpack.runs.results.curves import Curve, Curves, save
 
 LOSS = r"loss=(\S+)"
 

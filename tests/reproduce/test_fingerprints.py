@@ -7,14 +7,14 @@ from contextlib import contextmanager
 
 import pytest
 
+from runpack.base import walk
+from runpack.base.report import Reporter
+from runpack.base.walk import Tree
 from runpack.bundle.fingerprint import changes
 from runpack.bundle.store import Store
-from runpack.capture import fingerprint as module
-from runpack.capture import walk
-from runpack.capture.fingerprint import COMPLETE, DECLARED, Effort, fingerprint
-from runpack.capture.walk import Tree
-from runpack.report import Reporter
-from runpack.workflows.inputs import listed
+from runpack.paths import fingerprint as module
+from runpack.paths.fingerprint import COMPLETE, DECLARED, Effort, fingerprint
+from runpack.paths.inputs import listed
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_loops_dangling_links_and_pipes_do_not_hang_it(data, store):
 def test_memory_does_not_grow_with_the_number_of_files(tmp_path, store, monkeypatch):
     monkeypatch.setattr(walk, "_SORTED_AT_ONCE", 1000)
     monkeypatch.setattr(module, "_SIZED_AHEAD", 100)
-    monkeypatch.setattr("runpack.files.CHUNK", 4096)
+    monkeypatch.setattr("runpack.base.files.CHUNK", 4096)
     done = itertools.count()
 
     class Progress(Reporter):

@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pytest
 
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
 from runpack.bundle.bundle import open_bundle
-from runpack.errors import RunpackError
-from runpack.home import Home
 from runpack.recipe.site import Site
-from runpack.report import Reporter
-from runpack.runs.verdict import compare
-from runpack.workflows import differences, experiment
-from runpack.workflows.checkout import checkout
-from runpack.workflows.reproduce import preview
-from runpack.workflows.verify import verify
+from runpack.reproduction import differences, experiment
+from runpack.reproduction.checkout import checkout
+from runpack.reproduction.reproduce import preview
+from runpack.reproduction.verdict import compare
+from runpack.runs.home import Home
+from runpack.upkeep.verify import verify
 from tests.reproduce.lab import flip, forge
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"

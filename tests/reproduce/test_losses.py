@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from runpack.base.errors import RunpackError
 from runpack.bundle import target
 from runpack.bundle.archive import Entry
 from runpack.bundle.readers import EVERYONE
-from runpack.errors import RunpackError
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/format-1"
 

@@ -11,9 +11,9 @@ from pathlib import Path
 import pytest
 
 from runpack.bundle.archive import Member
-from runpack.runs.clocks import Occasion, is_clock
-from runpack.runs.metrics import OTHER_NAMES, Log, LogReader, from_logs
-from runpack.runs.values import logged_digest, value_digest
+from runpack.runs.results.clocks import Occasion, is_clock
+from runpack.runs.results.metrics import OTHER_NAMES, Log, LogReader, from_logs
+from runpack.runs.results.values import logged_digest, value_digest
 from tests.reproduce.test_comparison import recipe
 
 NOW = 1_798_563_601  # 2026-12-29 17:00:01 UTC

@@ -9,14 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from runpack.base.report import Reporter
 from runpack.bundle.archive import Member
 from runpack.bundle.bundle import open_bundle
 from runpack.bundle.store import Store
-from runpack.home import Home
 from runpack.recipe.site import Site
-from runpack.report import Reporter
-from runpack.workflows import experiment
-from runpack.workflows.export import export
+from runpack.reproduction import experiment
+from runpack.reproduction.export import export
+from runpack.runs.home import Home
 from tests.stack import account
 from tests.stack.system import IS_ROOT
 

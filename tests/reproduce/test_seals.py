@@ -9,7 +9,8 @@ from runpack.bundle import stamps
 from runpack.bundle import store as stores
 from runpack.bundle.readers import EVERYONE
 from runpack.bundle.store import Store
-from runpack.execute import agent, copies
+from runpack.job import agent_copy
+from runpack.runtimes import copies
 from tests.reproduce.lab import flip
 
 LONG_AGO = time.time() - 40 * 86400
@@ -78,10 +79,10 @@ def test_nothing_that_a_build_or_a_run_writes_or_reuses_looks_old(lab):
 @pytest.mark.parametrize("harm", [write_unseen, os.unlink, lambda file: file.with_name("added.py").touch()])
 def test_an_agent_that_was_thinned_out_or_written_to_is_made_again(tmp_path, harm):
     store = Store(tmp_path)
-    folder = agent.folder_in(store)
+    folder = agent_copy.folder_in(store)
 
     def installed():
-        agent.install(store)
+        agent_copy.install(store)
         return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
     sound = installed()

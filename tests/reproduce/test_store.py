@@ -3,9 +3,9 @@ import signal
 import time
 from pathlib import Path
 
+from runpack.base.report import Reporter
 from runpack.bundle import archive, leases
 from runpack.bundle.store import Store
-from runpack.report import Reporter
 from tests.reproduce.lab import flip
 from tests.stack import wait_for
 

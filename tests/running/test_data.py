@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from runpack.capture import mentions
-from runpack.capture.links import link_targets
-from runpack.errors import RunpackError
+from runpack.base.errors import RunpackError
+from runpack.paths import discover
+from runpack.paths.links import link_targets
 from tests.stack import account
 
 COUNT = "import glob, sys; print('read', sum(len(open(name).read()) for name in glob.glob(sys.argv[1] + '/*/*')))"
@@ -105,7 +105,7 @@ def test_a_frozen_file_among_many_ignored_ones_stays_frozen_and_all_of_those_are
 def test_the_tail_of_an_interpolation_is_no_host_path(tmp_path, value):
     text = "dir: " + value.replace("{0}", str(tmp_path))
 
-    assert tmp_path not in set(mentions.in_config(text, tmp_path / "project"))
+    assert tmp_path not in set(discover.in_config(text, tmp_path / "project"))
 
 
 def test_any_number_of_configs_is_followed(tmp_path):
@@ -113,4 +113,4 @@ def test_any_number_of_configs_is_followed(tmp_path):
         (tmp_path / f"{number}.yaml").write_text(f"base: {number + 1}.yaml\n")
     (tmp_path / "300.yaml").write_text(f"data: {tmp_path}/data\n")
 
-    assert tmp_path / "data" in mentions.through_configs([tmp_path / "0.yaml"], tmp_path)
+    assert tmp_path / "data" in discover.through_configs([tmp_path / "0.yaml"], tmp_path)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runpack.execute import docker_task
+from runpack.runtimes import docker_task
 from tests.runtimes.bundles import run, runtime_of, seen
 from tests.stack import account, wait_for
 

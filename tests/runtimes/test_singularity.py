@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.store import Store
-from runpack.report import Reporter
 from tests.runtimes.bundles import AWKWARD, first_on_path, run, runtime_of, seen
 from tests.stack import account
 from tests.stack.system import IS_ROOT, call

@@ -11,7 +11,7 @@ from string import Template
 
 import rattler
 
-from runpack import apptainer as runtime
+from runpack.runtimes import apptainer as runtime
 from tests.stack.system import CHECKOUT, FILES, IS_ROOT, area, call, locked
 
 if sys.version_info >= (3, 11):

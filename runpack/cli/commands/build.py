@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Argument, Context, Option
 
+from runpack.base.report import human_size
 from runpack.cli import options, terminal
-from runpack.report import human_size
 
 
 def command(
@@ -35,7 +35,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Freeze a run into one file: runpack build [RECIPE] [-- COMMAND...]"""
-    from runpack.workflows.build import build
+    from runpack.freeze.build import build
 
     reporter = terminal.Terminal()
     bundle = build(

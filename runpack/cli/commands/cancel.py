@@ -1,16 +1,16 @@
 from __future__ import annotations
 
+from runpack.base.report import counted
 from runpack.cli import options, terminal
-from runpack.report import counted
 
 
 def command(run: options.Run, site: options.Site = None) -> None:
     """Stop a run, or every point of a sweep. Its folder stays."""
-    from runpack.home import Home
+    from runpack.job.cancel import cancel
+    from runpack.job.sites import find_home
     from runpack.runs import catalog
-    from runpack.workflows.cancel import cancel
 
-    found = catalog.find(run, Home.find(site).runs)
+    found = catalog.find(run, find_home(site).runs)
     stopped = cancel(found)
     if not stopped:
         terminal.show(f"Run {found.record.id} had already ended.")

@@ -15,10 +15,10 @@ def command(
     site: options.Site = None,
 ) -> None:
     """Restore a bundle's code as a git work tree, with its uncommitted changes."""
-    from runpack.home import Home
-    from runpack.workflows import experiment
-    from runpack.workflows.build_report import git_summary
-    from runpack.workflows.checkout import checkout
+    from runpack.freeze.build_report import git_summary
+    from runpack.job.sites import find_home
+    from runpack.reproduction import experiment
+    from runpack.reproduction.checkout import checkout
 
-    restored = checkout(experiment.find(bundle, Home.find(site)).bundle, folder, root, terminal.Terminal())
+    restored = checkout(experiment.find(bundle, find_home(site)).bundle, folder, root, terminal.Terminal())
     terminal.show(f"{folder}: {restored.name} ({git_summary(restored.git)})")

@@ -16,11 +16,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show what differs between two bundles or runs. Exits with 1 if anything does."""
-    from runpack.home import Home
-    from runpack.runs.verdict import compare
-    from runpack.workflows import differences, experiment
+    from runpack.job.sites import find_home
+    from runpack.reproduction import differences, experiment
+    from runpack.reproduction.verdict import compare
 
-    home = Home.find(site)
+    home = find_home(site)
     first, second = (experiment.find(reference, home, terminal.Terminal()) for reference in (old, new))
     found, comparison = differences.drift(first, second), None
     if first.outcome and second.outcome:

@@ -9,10 +9,10 @@ from runpack.cli import options, terminal
 
 def command(site: options.Site = None, as_json: options.Json = False) -> None:
     """Show what this machine can do, and the fix for what it cannot."""
-    from runpack.home import Home
-    from runpack.workflows.doctor import examine
+    from runpack.job.sites import find_home
+    from runpack.upkeep.doctor import examine
 
-    checks = examine(Home.find(site))
+    checks = examine(find_home(site))
     if as_json:
         terminal.show_json([dataclasses.asdict(check) for check in checks])
     else:

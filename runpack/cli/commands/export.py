@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from runpack.base.report import human_size
 from runpack.cli import options, terminal
-from runpack.report import human_size
 
 
 def command(
@@ -21,14 +21,14 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Write one file with the full bundle, the run's record and the results to compare against."""
-    from runpack.home import Home
-    from runpack.workflows.export import export
+    from runpack.job.sites import find_home
+    from runpack.reproduction.export import export
 
     reporter = terminal.Terminal()
     subject = export(
         run,
         output.absolute(),
-        Home.find(site),
+        find_home(site),
         logs=not no_logs,
         allow_secrets=allow_secrets,
         force=force,

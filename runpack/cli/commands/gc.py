@@ -4,8 +4,8 @@ from typing import Annotated
 
 from typer import Option
 
+from runpack.base.report import counted, human_size
 from runpack.cli import options, questions, terminal
-from runpack.report import counted, human_size
 
 _LISTED = 10
 
@@ -17,11 +17,11 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Show what no stored bundle and no run needs, and free it."""
-    from runpack.home import Home
-    from runpack.workflows.disk import size_of
-    from runpack.workflows.garbage import collect_garbage, find_garbage
+    from runpack.base.disk import size_of
+    from runpack.job.sites import find_home
+    from runpack.upkeep.garbage import collect_garbage, find_garbage
 
-    home, reporter = Home.find(site), terminal.Terminal()
+    home, reporter = find_home(site), terminal.Terminal()
     garbage = find_garbage(home)
     size, paths = garbage.size, [*garbage.unneeded, *garbage.leftovers]
     show = reporter.note if as_json else terminal.show

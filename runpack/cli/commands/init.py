@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Context, Option
 
+from runpack.base.errors import RunpackError
 from runpack.cli import terminal
-from runpack.errors import RunpackError
 
 
 def command(
@@ -15,7 +15,7 @@ def command(
     force: Annotated[bool, Option("--force", help="Replace the file if it exists.")] = False,
 ) -> None:
     """Write a commented recipe: runpack init [-- COMMAND...]"""
-    from runpack.files import write_atomically
+    from runpack.base.files import write_atomically
     from runpack.recipe.starter import starter_recipe
 
     if output.exists() and not force:

@@ -2,19 +2,19 @@ from __future__ import annotations
 
 import shlex
 
+from runpack.base.report import counted, human_size
 from runpack.cli import options, terminal
-from runpack.report import counted, human_size
 
 
 def command(bundle: options.Bundle, site: options.Site = None, as_json: options.Json = False) -> None:
     """Show what a bundle holds, and what it will ask of the host."""
     from runpack.bundle.bundle import open_bundle
     from runpack.bundle.manifest import REQUIREMENTS
-    from runpack.home import Home
+    from runpack.freeze.build_report import fate, git_summary
+    from runpack.job.sites import find_home
     from runpack.recipe.values import as_text, plain
-    from runpack.workflows.build_report import fate, git_summary
 
-    opened = open_bundle(bundle, Home.find(site).store)
+    opened = open_bundle(bundle, find_home(site).store)
     manifest, recipe, image = opened.manifest, opened.recipe, opened.manifest.image
     is_thin = bool(opened.file) and any(blob.member not in opened.members for blob in image.blobs)
     if as_json:

@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit
 
+from runpack.base.report import counted
 from runpack.cli import options, terminal
-from runpack.report import counted
 
 
 def command(

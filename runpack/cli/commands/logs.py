@@ -6,8 +6,8 @@ from typing import Annotated
 
 from typer import Option
 
+from runpack.base.errors import RunpackError
 from runpack.cli import options, terminal
-from runpack.errors import RunpackError
 
 
 def command(
@@ -19,12 +19,12 @@ def command(
 ) -> None:
     """Print a run's log. On a terminal, each rank has a colour."""
     from runpack.cli.colours import RankColours
-    from runpack.home import Home
+    from runpack.job import follow
+    from runpack.job.observe import Observer
+    from runpack.job.sites import find_home
     from runpack.runs import catalog, logs
-    from runpack.workflows import follow
-    from runpack.workflows.observe import Observer
 
-    found = Observer().refresh(catalog.find(run, Home.find(site).runs))
+    found = Observer().refresh(catalog.find(run, find_home(site).runs))
     name = found.record.id
     if found.record.points:
         raise RunpackError(f"{name} is a sweep, and each point has a log", f"Name one: runpack logs {name}.0")

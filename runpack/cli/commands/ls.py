@@ -1,17 +1,17 @@
 from __future__ import annotations
 
+from runpack.base.errors import RunpackError
 from runpack.cli import options, terminal
-from runpack.errors import RunpackError
 
 
 def command(site: options.Site = None, as_json: options.Json = False) -> None:
     """List the runs, newest last."""
     from runpack.cli import outcome
-    from runpack.home import Home
+    from runpack.job.observe import Observer
+    from runpack.job.sites import find_home
     from runpack.runs import catalog
-    from runpack.workflows.observe import Observer
 
-    home, observer, reporter = Home.find(site), Observer(), terminal.Terminal()
+    home, observer, reporter = find_home(site), Observer(), terminal.Terminal()
     rows = []
     for folder in catalog.folders(home.runs):
         try:

@@ -15,7 +15,9 @@ def command(
         int | None, Option(min=1, metavar="N", help="Judge by the first N values of the metrics, then stop the job.")
     ] = None,
     rtol: Annotated[float | None, Option(min=0, metavar="R", help="A relative tolerance for every metric.")] = None,
-    ignore: Annotated[list[str] | None, Option(metavar="PATTERN", help="Files or printed metrics not to compare.")] = None,
+    ignore: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Files or printed metrics not to compare.")
+    ] = None,
     yes: questions.Yes = False,
     nodes: options.Nodes = None,
     gpus_per_node: options.Gpus = None,
@@ -40,7 +42,7 @@ def command(
 ) -> None:
     """Repeat a run with its own flags, and say whether it came out the same. Exits with 1 unless it did."""
     from runpack.cli import verdict_view
-    from runpack.workflows.reproduce import preview, reproduce
+    from runpack.reproduction.reproduce import preview, reproduce
 
     def consent(requests: Sequence[str]) -> bool:
         listed = "".join(f"\n  {request}" for request in requests)

@@ -19,13 +19,13 @@ def command(
 ) -> None:
     """Start a run again in its own folder. Finished steps and sweep points are skipped."""
     from runpack.cli import outcome
-    from runpack.home import Home
+    from runpack.job import follow
+    from runpack.job.flags import make_flags
+    from runpack.job.resume import resume
+    from runpack.job.sites import find_home
     from runpack.runs import catalog
-    from runpack.workflows import follow
-    from runpack.workflows.flags import make_flags
-    from runpack.workflows.resume import resume
 
-    found = catalog.find(run, Home.find(site).runs)
+    found = catalog.find(run, find_home(site).runs)
     tail = follow.new_output(found)
     resumed = resume(
         found,

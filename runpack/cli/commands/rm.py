@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from runpack.base.errors import RunpackError
+from runpack.base.report import human_size
 from runpack.cli import options, questions, terminal
-from runpack.errors import RunpackError
-from runpack.report import human_size
 
 if TYPE_CHECKING:
     from runpack.runs.catalog import Run
@@ -19,8 +19,9 @@ def command(
     site: options.Site = None,
 ) -> None:
     """Delete a run with its outputs, or have the store forget a bundle. `gc` then frees the space."""
-    from runpack.home import Home
-    from runpack.workflows import disk, removal
+    from runpack.base import disk
+    from runpack.job.sites import find_home
+    from runpack.upkeep import removal
 
     def described(target: Run | str) -> str:
         if isinstance(target, str):
@@ -28,7 +29,7 @@ def command(
         size = human_size(disk.size_of(target.folder.path))
         return f"Delete run {target.record.id} and all of {target.folder.path} ({size})?"
 
-    home = Home.find(site)
+    home = find_home(site)
     targets = removal.removable(references, home, force)
     if not (yes or questions.agrees("\n".join(map(described, targets)))):
         raise RunpackError("nothing was removed", "To remove without a question, add --yes.")

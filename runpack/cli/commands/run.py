@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Run a bundle on Slurm, or here: runpack run BUNDLE [-- MORE ARGUMENTS...]"""
     from runpack.cli import outcome
-    from runpack.workflows.run import preview, run
+    from runpack.job.run import preview, run
 
     flags = options.run_flags(context)
     reporter = terminal.Terminal()

@@ -13,7 +13,7 @@ def command(
     force: Annotated[bool, Option("--force", help="Install even if there is a runtime.")] = False,
 ) -> None:
     """Install Apptainer without root, if this machine has no container runtime."""
-    from runpack import apptainer
+    from runpack.runtimes import apptainer
 
     runtime = None if force or prefix else apptainer.find()
     if not runtime:

@@ -16,9 +16,9 @@ def command(
 ) -> None:
     """Open a bundle's frozen environment here: runpack shell BUNDLE [-- COMMAND...]"""
     from runpack.bundle.bundle import open_bundle
-    from runpack.home import Home
-    from runpack.workflows.flags import make_flags
-    from runpack.workflows.shell import shell
+    from runpack.job.flags import make_flags
+    from runpack.job.shell import shell
+    from runpack.job.sites import find_home
 
     flags = make_flags(
         params=options.pairs("--set", params),
@@ -27,5 +27,5 @@ def command(
         runtime=runtime,
         local=True,
     )
-    home = Home.find(site)
+    home = find_home(site)
     raise typer.Exit(shell(open_bundle(bundle, home.store), home, flags, context.obj, terminal.Terminal()))

@@ -6,12 +6,12 @@ from runpack.cli import options, terminal
 def command(run: options.Run, site: options.Site = None, as_json: options.Json = False) -> None:
     """Show a run's state, its metrics, and why it failed if it did."""
     from runpack.cli import outcome, status_view
-    from runpack.home import Home
+    from runpack.job.latest import with_current_facts
+    from runpack.job.observe import Observer
+    from runpack.job.sites import find_home
     from runpack.runs import catalog
-    from runpack.workflows.latest import with_current_facts
-    from runpack.workflows.observe import Observer
 
-    found, observer = catalog.find(run, Home.find(site).runs), Observer()
+    found, observer = catalog.find(run, find_home(site).runs), Observer()
     found, points = observer.refresh_sweep(found) if found.record.points else (observer.refresh(found), [])
     found = with_current_facts(found, terminal.Terminal())
     if observer.found_slurm_down:

@@ -5,8 +5,8 @@ from typing import Annotated
 
 from typer import Exit, Option
 
+from runpack.base.report import counted
 from runpack.cli import options, terminal
-from runpack.report import counted
 
 
 def command(
@@ -16,10 +16,10 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Check every hash of a bundle or an archive, and mend the store's copy from a sound file."""
-    from runpack.home import Home
-    from runpack.workflows.verify import verify
+    from runpack.job.sites import find_home
+    from runpack.upkeep.verify import verify
 
-    found = verify(bundle, Home.find(site).store, terminal.Terminal(), restore)
+    found = verify(bundle, find_home(site).store, terminal.Terminal(), restore)
     if as_json:
         terminal.show_json({"sound": not found.problems, **dataclasses.asdict(found)})
     else:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from runpack.files import is_within
+from runpack.base.files import is_within
 from runpack.importer.launch.found import Container
 from runpack.importer.options import Dialect
 from runpack.importer.shell.builtins import change_folder

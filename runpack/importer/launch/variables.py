@@ -6,8 +6,8 @@ import getpass
 import os
 import re
 
-from runpack.capture.credentials import looks_secret
-from runpack.capture.secrets import Scanner
+from runpack.credentials.names import looks_secret
+from runpack.credentials.scanner import Scanner
 from runpack.importer import counts
 from runpack.importer.header import Header
 from runpack.importer.launch.found import Placement

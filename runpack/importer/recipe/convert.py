@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from runpack.files import numbered
+from runpack.base.files import numbered
+from runpack.base.report import counted
 from runpack.importer.launch.found import Launch
 from runpack.importer.recipe import resources, shape, steps, sweep, yamltext
 from runpack.importer.recipe.places import Places
@@ -21,7 +22,6 @@ from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import BadSyntax, Note, Notes, Refusal
 from runpack.importer.script import Ending, Script
 from runpack.recipe.launch_line import parse, script_of
-from runpack.report import counted
 
 MAX_STEPS = 100
 _FAILURES_TRIED = 4  # each costs a pass through the script

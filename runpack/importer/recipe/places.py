@@ -9,14 +9,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runpack.capture.paths import PRIVATE_FOLDERS, is_system
-from runpack.files import is_within
+from runpack.base.files import is_within
 from runpack.importer.launch.found import Container, Launch
 from runpack.importer.recipe.resources import Keys
 from runpack.importer.recipe.templates import free_name
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.symbols import MARK, Symbols
+from runpack.paths.classify import PRIVATE_FOLDERS, is_system
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 
-from runpack.capture.credentials import looks_secret
+from runpack.credentials.names import looks_secret
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.launch.found import Launch, mention_of
 from runpack.importer.recipe.shape import Shape, launcher_of

@@ -8,12 +8,12 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from runpack.files import numbered
+from runpack.base.files import numbered
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.recipe.shape import Shape
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
-from runpack.recipe.template import LATE_NAMES
+from runpack.recipe.late import LATE_NAMES
 from runpack.recipe.values import read_bare
 
 _RESERVED = {

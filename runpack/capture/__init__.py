@@ -1,1 +1,0 @@
-"""What a build reads from the host: code, paths and secrets."""

@@ -1,0 +1,1 @@
+"""Recognises credentials, by their names and by their formats."""

@@ -1,0 +1,90 @@
+"""Whether a file's name or text suggests a credential.
+
+These rules are wider than the scanner's: a match only keeps a file in place, and never stops a build.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from runpack.credentials.names import looks_secret
+from runpack.credentials.scanner import Scanner
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SECRET_WORDS = re.compile(
+    r"\b(secrets?|credentials?|creds|passw(or)?ds?|passphrase|apikeys?|service account)\b"
+    r"|\b(api|access|auth|oauth|bearer|refresh|private|ssh|deploy|hf|wandb|openai|github|aws) (keys?|tokens?)\b"
+    r"|^(token|auth|oauth)( (prod|dev|local|old|bak|backup))?$"
+    r"|(?<!\b(bos|eos|pad|unk|sep|cls|per))(?<!\bto)(?<!\b(mask|stop|next)) token$"
+)
+_SAMPLE_WORDS = re.compile(r"\b(example|sample|template|dist)$")
+
+_HINTS = ("pass", "pwd", "secret", "token", "key", "auth", "credential", "pat", "jwt")
+_ASSIGNMENT = re.compile(
+    r"""(?<![\w-])(?P<name>[\w-]{3,80})(?P<closed>["']\]?)?[ \t]*(?::[ \t]*str[ \t]*=|[=:](?!=))[ \t]*"""
+    r"""(?=[bru]?"(?P<double>[^"\n]*)"|[bru]?'(?P<single>[^'\n]*)'|(?P<bare>[^\s,;]*))"""
+)
+_CONSTANT = re.compile(rb"^\w+(?:: *str)? *= *[\"'].*", re.MULTILINE)
+_NETRC_LOGIN = re.compile(r"^\s*machine\s+\S+\s+login\s+\S+\s+password\s", re.MULTILINE)
+# Where a value is kept, or what stands in for it.
+_NOT_A_VALUE = re.compile(
+    r"\$[{(]|\$[A-Z_]+$|%[(s]|[{\[<]|[~.]*/[\w.-]+(/|$)|\*+$|\?+$|\.\.\.|![A-Za-z]+$|[\w./-]+\.(json|ya?ml|pem|txt)$"
+    r"|(?i:(true|false|null|none|todo|optional|required|str(ing)?|x+|change_?me|password|secret)$|your[-_ ])"
+)
+# These have other meanings too, as in `image_token: picture` or `auth: basic`.
+_AMBIGUOUS_NAME = re.compile(r"(TOKEN|AUTH|^PASS|CREDENTIALS?)$")
+_PLAIN_WORDS = re.compile(r".{0,7}|[A-Z]?[a-z_]{1,15}|.*[\s\\].*")
+_OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
+
+
+def names_credentials(stem: str) -> bool:
+    """Whether the words of a file's name say so: client_secret_1 and hfToken, but not tokenizer or tokens."""
+    words = " ".join(_WORD.findall(stem)).lower()
+    return bool(_SECRET_WORDS.search(words)) and not _SAMPLE_WORDS.search(words)
+
+
+def holds_credentials(content: bytes, *, is_python: bool = False) -> bool:
+    """Whether a text has a token of a known format, or gives a value to a name such as `password`."""
+    if Scanner({}).search("", [content]):
+        return True
+    text = content.decode(errors="replace")
+    return bool(_NETRC_LOGIN.search(text)) or any(_is_secret(*pair) for pair in _assignments(text, is_python))
+
+
+def sets_secret_constant(source: bytes) -> bool:
+    """Whether a module sets one at its top level. Further in, a library's examples and tests look the same."""
+    lines = b"\n".join(_CONSTANT.findall(source)).decode(errors="replace")
+    return any(_is_secret(*pair) for pair in _assignments(lines, is_python=True))
+
+
+def is_secret_name(name: str) -> bool:
+    """For the key of a setting, in any style: db-password, apiKey, _authToken."""
+    variable = _as_variable(name)
+    return looks_secret(variable) or variable.endswith("_PWD")
+
+
+def _as_variable(name: str) -> str:
+    return "_".join(_WORD.findall(name)).upper()
+
+
+def _assignments(text: str, is_python: bool) -> Iterator[tuple[str, str]]:
+    for line in text.splitlines():
+        lowered = line.lower()
+        for match in _ASSIGNMENT.finditer(line) if any(hint in lowered for hint in _HINTS) else ():
+            if quoted := match["double"] or match["single"]:
+                yield match["name"], quoted
+            # Without quotes it is an expression in Python, and in JSON a number such as a word's id.
+            elif match["bare"] and not (is_python or match["closed"]):
+                yield match["name"], match["bare"]
+
+
+def _is_secret(name: str, value: str) -> bool:
+    variable = _as_variable(name)
+    if len(value) < 4 or _NOT_A_VALUE.match(value) or _as_variable(value) == variable:
+        return False
+    if variable == "AUTHORIZATION":
+        return value.startswith(("Bearer", "Basic")) and "{" not in value
+    if not is_secret_name(name) or variable.endswith("PAT"):  # as in a sort key, or a pattern
+        return variable.rpartition("_")[2] in ("KEY", "PAT") and bool(_OPAQUE.fullmatch(value))
+    return not (_AMBIGUOUS_NAME.search(variable) and _PLAIN_WORDS.fullmatch(value))

@@ -1,0 +1,172 @@
+"""`runpack build`: freezes a recipe into a bundle."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from runpack.base import hostpath
+from runpack.base.files import PathLike
+from runpack.base.report import Reporter
+from runpack.bundle import leases, readers
+from runpack.bundle import manifest as members
+from runpack.bundle import target as targets
+from runpack.bundle.bundle import Bundle
+from runpack.bundle.manifest import Manifest
+from runpack.bundle.readers import Readers
+from runpack.bundle.store import Store
+from runpack.credentials import recipe_secrets
+from runpack.credentials.scanner import Scanner
+from runpack.freeze import build_report, variables
+from runpack.freeze.image.environment import find_active
+from runpack.freeze.image.freeze import freeze_image
+from runpack.freeze.image.source import FrozenImage
+from runpack.freeze.named_paths import declared_paths, find_mentions
+from runpack.freeze.readme import readme
+from runpack.freeze.survey import Survey, Surveyor
+from runpack.job.sites import find_home
+from runpack.paths import trust
+from runpack.paths.inputs import with_fingerprints
+from runpack.recipe import draft as drafts
+from runpack.recipe.draft import Draft
+from runpack.recipe.frozen import Recipe
+from runpack.recipe.resolve import resolve
+from runpack.runs.home import Home
+from runpack.runtimes import apptainer
+
+
+def build(
+    recipe: PathLike | None = None,
+    *,
+    command: Sequence[str] = (),
+    output: PathLike = "bundle.tar",
+    force: bool = False,
+    image: str | None = None,
+    launcher: str | None = None,
+    inputs: Mapping[str, PathLike] | None = None,
+    outputs: Mapping[str, PathLike] | None = None,
+    mounts: Mapping[str, PathLike] | None = None,
+    env: Mapping[str, str] | None = None,
+    secrets: Sequence[str] = (),
+    thin: bool = False,
+    allow_secrets: bool = False,
+    full_fingerprints: bool = False,
+    site: str | None = None,
+    reporter: Reporter | None = None,
+) -> Bundle:
+    """Freeze a run into the file `output`. The arguments are those of `runpack build`."""
+    reporter = reporter or Reporter()
+    if image and os.path.exists(image):
+        image = str(hostpath.absolute(image, hostpath.current_folder()))
+    keys: dict[str, Any] = {"image": image, "launcher": launcher, "command": list(command)}
+    for key, named in (("inputs", inputs), ("outputs", outputs), ("mounts", mounts)):
+        keys[key] = drafts.typed_paths(key, named or {})
+    keys |= {"env": dict(env or {}), "secrets": list(secrets)}
+    draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
+    target = hostpath.absolute(Path(output), hostpath.current_folder())
+    targets.check(target, force)
+    home = find_home(site)
+    with leases.using(home.store, reporter):
+        bundle, shown_to = _freeze(draft, home, target, allow_secrets, full_fingerprints, reporter)
+        bundle.register(shown_to, bundle.manifest.members.values())
+        trust.note_built(bundle)
+        bundle.save(target, reporter, thin, shown_to, force)
+    return Bundle(bundle.manifest_json, home.store, target)
+
+
+def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) -> Draft:
+    if recipe or "command" not in keys:
+        return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys)
+    if unused := drafts.find_default(Path()):
+        reporter.note(f"{unused} is not used, since a command is given. To use both: runpack build {unused} -- ...")
+    env = variables.implied_by_shell(os.environ) | keys.pop("env", {})
+    return drafts.from_command_line(keys | ({"env": env} if env else {}))
+
+
+def _freeze(
+    draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter
+) -> tuple[Bundle, Readers]:
+    """The bundle, and who may read it."""
+    recipe = _with_shell_pythonpath(resolve(draft))
+    declared = declared_paths(draft)
+    named = find_mentions(recipe, declared)
+    environment = find_active() if draft.written.image.source == "host" else None
+
+    scanner = Scanner({name: os.environ[name] for name in recipe.secrets if name in os.environ})
+    scanner.scan(draft.document.label, draft.text)
+    for name, config in recipe.configs.items():
+        scanner.scan(f"the config {name}", os.fsencode(config.text or ""))
+    surveyor = Surveyor(
+        draft=draft,
+        declared=declared,
+        named=named,
+        environment=environment.prefix if environment else None,
+        installed_sources=environment.source_dirs if environment else (),
+        never=[home.store.root, home.runs, target],
+        store=home.store,
+        scanner=scanner,
+        reporter=reporter,
+    )
+    code = surveyor.freeze()
+    if not allow_secrets:  # before the slow part, and again after it
+        recipe_secrets.refuse(recipe, draft.document.where)
+        scanner.raise_if_found()
+    frozen = freeze_image(
+        draft.written.image,
+        base_dir=draft.folder,
+        code_roots=[Path(root.mount_points[0]) for root in code.roots],
+        store=home.store,
+        runtime=apptainer.require(None if home.site.runtime in ("docker", "singularity") else home.site.runtime),
+        reporter=reporter,
+    )
+    survey = surveyor.sort_paths(code, frozen)
+    for file in frozen.settings_files:
+        scanner.scan_file(file)
+    if not allow_secrets:
+        scanner.raise_if_found()
+
+    manifest = Manifest.model_construct(
+        name=recipe.name,
+        image=frozen.image,
+        code=survey.code.roots,
+        files=tuple(survey.files.values()),
+        paths=tuple(survey.paths),
+        full_fingerprints=full_fingerprints,
+        members={},
+    )
+    build_report.describe(manifest, recipe, survey, reporter)
+    manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
+    bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
+    return bundle, _readers(draft, survey, frozen, environment.prefix if environment else None)
+
+
+def _readers(draft: Draft, survey: Survey, frozen: FrozenImage, environment: Path | None) -> Readers:
+    """Those who can read all that was frozen, where it lies."""
+    sources = [readers.of(root.mount_points[0], survey.code.permissions) for root in survey.code.roots]
+    sources += [readers.of(environment, frozen.permissions)] if environment else []
+    configs = (text for text in draft.written.configs.values() if isinstance(text, str) and "\n" not in text)
+    files: list[str | Path] = [*survey.files, *map(draft.path, configs), draft.document.label]
+    files.append(draft.folder / os.path.expanduser(draft.written.image.source))
+    return readers.common([*sources, *(readers.of(file) for file in files if os.path.exists(file))])
+
+
+def _with_shell_pythonpath(recipe: Recipe) -> Recipe:
+    """What the shell can import is part of the environment being frozen, unless the recipe says otherwise."""
+    if "PYTHONPATH" in recipe.env or not (value := os.environ.get("PYTHONPATH")):
+        return recipe
+    folders = [hostpath.absolute(entry, hostpath.current_folder()) for entry in value.split(":")]
+    return recipe.model_copy(update={"env": recipe.env | {"PYTHONPATH": ":".join(map(str, folders))}})
+
+
+def _with_members(manifest: Manifest, draft: Draft, recipe: Recipe, frozen: FrozenImage, store: Store) -> Manifest:
+    texts = {
+        members.RECIPE: recipe.to_json(),
+        members.WRITTEN_RECIPE: draft.text,
+        members.REQUIREMENTS: os.fsencode(frozen.requirements),
+        **({members.CONDA_LIST: os.fsencode(frozen.conda_list)} if frozen.conda_list else {}),
+        members.README: os.fsencode(readme(manifest, recipe)),
+    }
+    listed = {name: store.add(content) for name, content in texts.items()} | {b.member: b for b in manifest.blobs}
+    return manifest.model_copy(update={"members": listed})

@@ -1,0 +1,105 @@
+"""Tells what a build made of each path and variable, so that nothing is decided in silence."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from runpack.base.files import is_within
+from runpack.base.hostpath import holds_home, unfollowed
+from runpack.base.report import Reporter, counted
+from runpack.bundle.code import GitState
+from runpack.bundle.manifest import Manifest
+from runpack.bundle.paths import HostPath
+from runpack.freeze import variables
+from runpack.freeze.survey import Survey
+from runpack.paths import kinds
+from runpack.paths.classify import PRIVATE_FOLDERS
+from runpack.recipe.frozen import Recipe
+
+_LISTED = 20
+_FATES = {
+    "input": "input, read-only",
+    "output": "output; each run gets its own",
+    "mount": "shared and writable",
+    "existing": "in place and writable",
+    "prefix": "a prefix of files, in place and writable",
+    "missing": "missing; reached through {source}",
+    "absent": "not on this machine; mounted if it exists when the bundle is run",
+}
+
+
+def fate(path: HostPath) -> str:
+    return _FATES[path.kind].format(source=path.source)
+
+
+def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Reporter) -> None:
+    def listing(found: Iterable[Path]) -> str:
+        names = [os.path.relpath(p, recipe.workdir) if is_within(p, recipe.workdir) else str(p) for p in found]
+        return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+
+    for root in manifest.code:
+        reporter.note(f"code: {root.mount_points[0]} ({counted(root.file_count, 'file')}, {git_summary(root.git)})")
+    if frozen := [*survey.code.frozen_extras, *survey.files]:
+        reporter.note(f"also frozen: {listing(frozen)}")
+    private = set(survey.code.private)
+    said_below = private & {left.path for left in survey.code.left_out}
+    paths = [path for path in manifest.paths if Path(path.path) not in said_below]
+    crowd = [path.path for path in paths if path.kind == "existing" and not path.required][_LISTED:]
+    for path in paths:
+        if path.path not in crowd:
+            reporter.note(f"path {path.name}: {path.path} ({fate(path)})")
+    if crowd:
+        reporter.note(f"also {_FATES['existing']}: {listing(map(Path, crowd))}")
+    for reason in dict.fromkeys(left.reason for left in survey.code.left_out):
+        left_out = [left.path for left in survey.code.left_out if left.reason == reason]
+        in_place = "; used in place" if private.intersection(left_out) else ""
+        reporter.note(f"left out ({reason}): {listing(left_out)}{in_place}")
+    for verdict, names in variables.verdicts(os.environ, recipe.env, recipe.secrets).items():
+        reporter.note(f"variables {', '.join(names)}: {verdict}")
+    for warning in _surprises(manifest, recipe, survey):
+        reporter.warn(warning)
+
+
+def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[str]:
+    """Where a run will not see what its author may expect."""
+    for path in manifest.paths:
+        if path.kind in ("missing", "existing", "prefix"):
+            holds_code = any(is_within(root.mount_points[0], path.source) for root in manifest.code)
+            if holds_code or holds_home(Path(path.source)):
+                yield (
+                    f"to reach {path.path}, a run sees all of {path.source}, and only the frozen folders in it are "
+                    f"frozen. To show it less, declare the path: --output {path.name}={path.path}, or --input."
+                )
+            elif path.kind == "existing" and _holds_live_code(path.source, survey):
+                yield f"{path.path} holds Python code, which is not frozen. If the run imports it, add it to `code`."
+    left_out = {left.path for left in survey.code.left_out}.difference(survey.code.in_place)
+    for named in survey.named:
+        if str(named) in PRIVATE_FOLDERS:
+            yield f"{named} is private to each job, and is emptied when it ends. Write results below ${{{{ output }}}}."
+        elif {named.resolve(), unfollowed(named)} & left_out and named.is_dir() and any(named.iterdir()):
+            yield f"each run starts without {named}. If the program reads it, add --input {named.name}={named}."
+        elif is_within(named, f"{recipe.workdir}/~"):
+            tail = os.path.relpath(named, recipe.workdir)
+            yield f"a config names {tail}, but a run has a home of its own. Write the path in full."
+    for name, value in recipe.env.items():
+        if value.startswith("$") and "/" in value and not value.startswith(("${{", "$(")):
+            yield (
+                f"{name} is set to the text {value}, as no shell expands it. "
+                "Declare the folder under `mounts`, and write ${{ its_name }}."
+            )
+
+
+def _holds_live_code(folder: str, survey: Survey) -> bool:
+    is_pinned = any(is_within(file, folder) for file in survey.code.pinned)
+    return not is_pinned and os.path.isdir(folder) and kinds.holds_modules(folder)
+
+
+def git_summary(git: GitState | None) -> str:
+    if not git:
+        return "no git"
+    parts = [f"{git.branch or 'detached'} at {git.commit[:10]}" if git.commit else "no commit yet"]
+    parts += ["uncommitted changes"] if git.dirty else []
+    parts += [counted(len(git.unpushed), "unpushed commit")] if git.unpushed else []
+    return ", ".join(parts)

@@ -1,0 +1,1 @@
+"""Freezes a work tree: which files to take, their tar, and the git state."""

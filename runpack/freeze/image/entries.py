@@ -1,0 +1,39 @@
+"""What can stand at a path of a file system that is yet to be packed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from runpack.freeze.image.survey import Stamp
+
+
+class HostFile(NamedTuple):
+    source: str  # a real path
+    stamp: Stamp
+    keeps_time: bool = True
+
+    @property
+    def time(self) -> int:
+        """As SquashFS and .pyc files hold it. A .pyc file is valid only while its source keeps its time."""
+        return self.stamp.mtime_ns // 10**9 % 2**32 if self.keeps_time else 0
+
+
+class Generated(NamedTuple):
+    content: bytes
+    executable: bool = False
+
+
+class Link(NamedTuple):
+    target: str
+
+
+class Folder(NamedTuple):
+    pass
+
+
+Entry = HostFile | Generated | Link | Folder
+Entries = dict[str, Entry]
+
+
+def size_of(entry: Entry) -> int:
+    return entry.stamp.size if isinstance(entry, HostFile) else 0

@@ -1,0 +1,106 @@
+"""Gives every Python file of a layer its .pyc file, since a read-only layer cannot gain one.
+
+What the installer compiled is reused. The rest is compiled here, so that a layer is the same
+whichever modules have been imported on the host.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import stat
+import struct
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from runpack.base import process
+from runpack.base.report import Reporter, counted
+from runpack.freeze.image.entries import Entries, Folder, HostFile
+from runpack.freeze.image.source import SCRIPTS
+from runpack.freeze.image.survey import stamp_of
+
+_HEADER = struct.Struct("<4xIII")  # flags, and the time and size of the source
+_IN_RECORD = re.compile(r"^([^,\n]*\.pyc),", re.MULTILINE)
+_IN_EGG_INFO = re.compile(r"^\.\./(.*\.pyc)$", re.MULTILINE)
+_BATCH = 250  # fixed, because what a process compiled earlier can change the bytes that it writes
+_MOST_PROCESSES = 8
+
+
+class Bytecode:
+    def __init__(self, python: Path, cache_tag: str, venv: str | None, reporter: Reporter) -> None:
+        """In `venv`, a real path, only the installers' lists tell installed .pyc files from gained ones."""
+        self._python = python
+        self._cache_tag = cache_tag
+        self._venv = venv
+        self._reporter = reporter
+        sites = {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ()
+        self._installed = {path for site in sites for path in _listed_by_installers(site)}
+
+    def for_entries(self, top: str, entries: Entries, scratch: Path) -> Entries:
+        """The entries to add to those that are mounted at `top`."""
+        found: dict[str, HostFile | None] = {}
+        jobs: dict[str, tuple[str, str, str]] = {}
+        top = top.rstrip("/")
+        for path, source in entries.items():
+            if not (path.endswith(".py") and isinstance(source, HostFile)):
+                continue
+            cache, full_path = self._cache_of(path), f"{top}/{path}"
+            host_cache = f"{top}/{cache}"
+            in_venv = self._venv and full_path.startswith(f"{self._venv}/")
+            found[cache] = None if in_venv and host_cache not in self._installed else _if_fresh(host_cache, source)
+            if not found[cache]:
+                jobs[cache] = (source.source, full_path, f"{scratch}/{len(jobs)}.pyc")
+        self._compile(list(jobs.values()))
+        found |= {cache: _host_file(output) for cache, (*_, output) in jobs.items()}
+
+        added: Entries = {}
+        for cache, file in found.items():
+            if file:
+                added[cache.rpartition("/")[0]] = Folder()
+                added[cache] = file
+        return added
+
+    def _cache_of(self, path: str) -> str:
+        folder, slash, name = path.rpartition("/")
+        return f"{folder}{slash}__pycache__/{name[:-3]}.{self._cache_tag}.pyc"
+
+    def _compile(self, jobs: list[tuple[str, str, str]]) -> None:
+        env = {"PYTHONHASHSEED": "0", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
+        argv: process.Argv = [self._python, "-S", "-B", "-W", "ignore", SCRIPTS / "compile_bytecode.py"]
+
+        def run(batch: Iterable[tuple[str, str, str]]) -> None:
+            process.run(argv, env=env, stdin=json.dumps(batch).encode())
+
+        batches = [jobs[start : start + _BATCH] for start in range(0, len(jobs), _BATCH)]
+        reporter = self._reporter if len(batches) > 1 else Reporter()  # one batch is over in a moment
+        with (
+            reporter.task(f"Compiling {counted(len(jobs), 'Python file')}"),
+            ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool,
+        ):
+            list(pool.map(run, batches))
+
+
+def _listed_by_installers(site: Path) -> Iterator[str]:
+    for record in site.glob("*.dist-info/RECORD"):
+        yield from (f"{site}/{name}" for name in _IN_RECORD.findall(os.fsdecode(record.read_bytes())))
+    for listing in site.glob("*.egg-info/installed-files.txt"):  # from `setup.py install`
+        yield from (f"{site}/{name}" for name in _IN_EGG_INFO.findall(os.fsdecode(listing.read_bytes())))
+
+
+def _host_file(path: str) -> HostFile | None:
+    stamp = stamp_of(path)
+    if stamp and stat.S_ISLNK(stamp.mode):
+        return _host_file(os.path.realpath(path))
+    return HostFile(path, stamp, keeps_time=False) if stamp else None
+
+
+def _if_fresh(path: str, source: HostFile) -> HostFile | None:
+    """The .pyc file at `path`, if Python would use it."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            by_hash, time, size = _HEADER.unpack(file.read(_HEADER.size))
+    except (OSError, struct.error):
+        return None
+    return _host_file(path) if by_hash or (time, size) == (source.time, source.stamp.size) else None

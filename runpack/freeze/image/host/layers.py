@@ -1,0 +1,88 @@
+"""Cuts the tree into a base and layers, by a rule that depends on the files alone."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runpack.base.files import is_within
+from runpack.freeze.image.entries import Entries, Entry, HostFile, size_of
+from runpack.freeze.image.host.tree import Tree
+
+# A large package gets its own layer, so that installing a small one repacks little. Each layer
+# adds about 20 ms to the start of a container.
+_LARGE_PACKAGE = 10_000_000
+_MOST_PACKAGE_LAYERS = 12
+_FILE_COST = 10_000  # in bytes: what a file costs to pack, beyond its size
+
+
+@dataclass(frozen=True)
+class Part:
+    """What goes into one SquashFS file."""
+
+    name: str
+    mount_points: tuple[str, ...]  # the real path first; "/" for the base
+    entries: Entries  # by path below the mount point
+
+    @property
+    def is_base(self) -> bool:
+        return self.mount_points == ("/",)
+
+    def digests(self) -> tuple[str, str]:
+        """One of what the packed file will show, and one that also tells when a host file was touched."""
+        shown, touched = [self.mount_points[0]], []
+        for path, entry in self.entries.items():
+            if isinstance(entry, HostFile):
+                mode, size, mtime_ns, ctime_ns = entry.stamp
+                shown.append(f"{path}\0{size} {mtime_ns}")
+                touched.append(f"{mode} {ctime_ns}")
+            else:
+                shown.append(f"{path}\0{entry!a}")
+        return (marker := _digest(shown)), marker + _digest(touched)
+
+
+def split(tree: Tree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
+    """The base comes first, and each layer before those that are mounted inside it."""
+    paths = sorted(tree.entries)[1:]
+    mounts = dict(tree.mounts)
+    names = dict.fromkeys(mounts, "python") | {prefix: "environment"}
+    for package in _large_packages(tree.entries, paths, site_dirs):
+        outer = max((top for top in mounts if is_within(package, top)), key=len, default="/")
+        inside = os.path.relpath(package, outer)
+        mounts[package] = tuple(os.path.join(name, inside) for name in mounts.get(outer, ("/",)))
+        names[package] = os.path.basename(package)
+
+    layers = []
+    for top in sorted(mounts, reverse=True):  # each takes its files before the layer around it does
+        below, cut = _below(top, paths), len(top) + 1
+        layers.append(Part(names[top], mounts[top], {path[cut:]: tree.entries[path] for path in paths[below]}))
+        del paths[below]
+    # A mount point that the base has is not made again inside a bind that covers it, such as the code's.
+    base = Part("base", ("/",), {path[1:]: tree.entries[path] for path in paths if path not in mounts})
+    return [base, *reversed(layers)]
+
+
+def _large_packages(entries: Entries, paths: list[str], site_dirs: Sequence[str]) -> list[str]:
+    costs = {}
+    for site in set(site_dirs):
+        for package in paths[_below(site, paths)]:
+            if package.rfind("/") == len(site):
+                costs[package] = sum(_cost(path, entries[path]) for path in paths[_below(package, paths)])
+    largest = sorted(costs, key=lambda package: (-costs[package], package))[:_MOST_PACKAGE_LAYERS]
+    return [package for package in largest if costs[package] >= _LARGE_PACKAGE]
+
+
+def _cost(path: str, entry: Entry) -> int:
+    """Of packing it, in bytes. A Python file brings a .pyc file of about its own size."""
+    return (size_of(entry) + _FILE_COST) * (2 if path.endswith(".py") else 1)
+
+
+def _below(folder: str, sorted_paths: list[str]) -> slice:
+    return slice(bisect_left(sorted_paths, f"{folder}/"), bisect_left(sorted_paths, f"{folder}0"))  # 0 follows /
+
+
+def _digest(texts: list[str]) -> str:
+    return hashlib.sha256(os.fsencode("\0".join(texts))).hexdigest()

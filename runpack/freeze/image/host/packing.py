@@ -1,0 +1,59 @@
+"""Turns the parts of the tree into blobs, and packs only those that the store has not seen."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from runpack.base.report import counted
+from runpack.bundle import sif_format
+from runpack.bundle.blob import Blob
+from runpack.bundle.image import LAYER_MARKER, Layer
+from runpack.freeze.image import squashfs_stream
+from runpack.freeze.image.entries import Generated, size_of
+from runpack.freeze.image.host.bytecode import Bytecode
+from runpack.freeze.image.host.layers import Part
+from runpack.freeze.image.source import Request
+from runpack.runtimes import squashfs
+
+_AT_ONCE = 3  # enough to keep the cores busy while one part is read or hashed
+
+
+class Packer:
+    def __init__(self, request: Request, bytecode: Bytecode, salt: str) -> None:
+        """`salt` tells apart blobs of the same files that would not serve for one another."""
+        self._request = request
+        self._bytecode = bytecode
+        self._salt = salt
+        self._mksquashfs = squashfs.find_tool("mksquashfs", request.runtime)
+
+    def pack(self, parts: Sequence[Part]) -> tuple[Blob, tuple[Layer, ...]]:
+        """The base and the layers."""
+        largest_first = sorted(parts, key=lambda part: -sum(map(size_of, part.entries.values())))
+        pool = ThreadPoolExecutor(_AT_ONCE)
+        try:
+            packed = {layer.mount_points: layer for layer in pool.map(self._layer, largest_first)}
+        finally:
+            pool.shutdown(cancel_futures=True)
+        base, *layers = (packed[part.mount_points] for part in parts)
+        return base.blob, tuple(layers)
+
+    def _layer(self, part: Part) -> Layer:
+        marker, key = part.digests()
+        blob = self._request.once("layer", [self._salt, key], lambda: self._pack(part, marker))
+        return Layer(name=part.name, blob=blob, mount_points=part.mount_points, marker=marker)
+
+    def _pack(self, part: Part, marker: str) -> Blob:
+        store, reporter = self._request.store, self._request.reporter
+        with store.scratch() as scratch:
+            entries = part.entries | self._bytecode.for_entries(part.mount_points[0], part.entries, scratch)
+            entries[LAYER_MARKER] = Generated(marker.encode())
+            output = scratch / "image"
+            offset = sif_format.DATA_OFFSET if part.is_base else 0
+            title = f"Packing {part.name} ({counted(len(entries), 'file')})"
+            with reporter.task(title, sum(map(size_of, entries.values()))) as advance:
+                squashfs_stream.pack(self._mksquashfs, entries, output, advance, offset=offset)
+                if part.is_base:
+                    sif_format.write_header(output, os.uname().machine)
+                return store.adopt(output)

@@ -1,0 +1,184 @@
+"""Keeps what its owner added to an environment, and would not publish, out of the layers.
+
+What an installer put there always stays: packages ship test keys, and some arrive with mode 600.
+"""
+
+from __future__ import annotations
+
+import csv
+import functools
+import json
+import operator
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from runpack.base.files import is_within
+from runpack.credentials.names import without_credentials
+from runpack.credentials.scanner import Scanner
+from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY
+from runpack.freeze.code.scopes import parents_of
+from runpack.freeze.image.entries import Generated, HostFile
+from runpack.freeze.image.host.settings import without_secrets
+from runpack.freeze.image.host.tree import Tree
+from runpack.freeze.image.survey import unreadable
+from runpack.freeze.image.variables import telling_values
+from runpack.paths import kinds
+
+# Paths from the top of a prefix.
+_SETTINGS = re.compile(
+    r"pip\.conf|pyvenv\.cfg|\.?(conda|mamba)rc|uv\.toml|bin/[^/]*[aA]ctivate[^/]*|conda-meta/(state|history)"
+    r"|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)"
+)
+_PACKAGES = re.compile(r"(lib(32|64)?|include|conda-meta)/")
+_STARTUP_FILE = re.compile(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
+_RECORDED_URLS = re.compile(r".*(\.dist-info/direct_url\.json|/conda-meta/[^/]+\.json|/\.git/config)")
+_LISTING = re.compile(r".*(\.dist-info/RECORD|\.egg-info/installed-files\.txt|/conda-meta/[^/]+\.json)")
+
+
+@dataclass
+class Removed:
+    files: dict[str, str] = field(default_factory=dict)  # path -> why
+    variables: dict[str, str] = field(default_factory=dict)  # name -> the file that set it
+    rewritten: list[str] = field(default_factory=list)  # settings that lost a value
+    to_scan: list[str] = field(default_factory=list)  # packed files in which people leave credentials
+    permissions: int = 0o444  # the read bits that all packed host files have
+
+
+def remove_private(tree: Tree, whole: Sequence[str], secrets: Mapping[str, str]) -> Removed:
+    """`whole` are the folders that were taken whole, and `secrets` the variables that the image does not set."""
+    removed = Removed()
+    files = {path: entry for path, entry in tree.entries.items() if isinstance(entry, HostFile)}
+    installed, rewritten = _Installed(files), {}
+    is_closed = {top: _is_owner_only_by_norm(files, top) for top in whole}
+    for path, file in files.items():
+        top = next((top for top in whole if path.startswith(f"{top}/")), "")
+        inside = path[len(top) + 1 :] if top in tree.mounts else None  # otherwise it is in no prefix
+        reason = None
+        if _STARTUP_FILE.fullmatch(path) or (inside and _SETTINGS.fullmatch(inside)):
+            rewritten[path] = _cleaned(path, file, secrets, removed)
+        elif _RECORDED_URLS.fullmatch(path):
+            rewritten[path] = _rewritten(file, without_credentials(_text(file)))
+        elif inside and not _PACKAGES.match(inside):
+            reason = _why_private(path, file, installed, secrets, not is_closed[top] and _is_closed(tree, path, top))
+            if not reason and "/" not in inside:
+                removed.to_scan.append(path)
+        elif top:
+            reason = _why_private_among_packages(path, file, installed)
+        if reason:
+            removed.files[path] = reason
+            tree.entries[path] = Generated(b"")  # the owner's run mounts the real one here
+    removed.permissions = _permissions(tree)
+    tree.entries.update(rewritten)
+    return removed
+
+
+def _is_owner_only_by_norm(files: Mapping[str, HostFile], top: str) -> bool:
+    closed = [kinds.is_owner_only(file.stamp.mode) for path, file in files.items() if path.startswith(f"{top}/")]
+    return 2 * sum(closed) > len(closed)
+
+
+def _why_private(
+    path: str, file: HostFile, installed: _Installed, secrets: Mapping[str, str], stands_out: bool
+) -> str | None:
+    source = Path(file.source)
+    if installed.has(path):
+        return None
+    if kinds.is_small(source) and secrets and any(value in _text(file) for value in telling_values(secrets)):
+        return CREDENTIALS
+    is_program = bool(file.stamp.mode & 0o111) or kinds.is_module(source.name)
+    if is_program and not kinds.is_credential_name(os.path.basename(path)):
+        return None
+    is_settings = kinds.is_settings(source.name) or kinds.is_source(source.name)
+    if kinds.has_credential_name(Path(path)) or (is_settings and kinds.holds_credentials(source)):
+        return CREDENTIALS
+    return OWNER_ONLY if stands_out else None
+
+
+def _why_private_among_packages(path: str, file: HostFile, installed: _Installed) -> str | None:
+    """Not every installer lists its files, and packages download more, so here it takes clear signs."""
+    folder, _, name = path.rpartition("/")
+    if kinds.is_module(name):
+        return None
+    is_closed = kinds.is_owner_only(file.stamp.mode)
+    is_named = kinds.has_credential_name(Path(path))
+    if not (is_named or (is_closed and kinds.is_settings(name))) or installed.has(path):
+        return None
+    is_added = folder.endswith("-packages") or installed.has_files_in(folder)
+    if is_named and (is_added or name.startswith(".")):
+        return CREDENTIALS
+    return CREDENTIALS if (is_added or is_named) and is_closed and kinds.holds_credentials(Path(file.source)) else None
+
+
+def _cleaned(path: str, file: HostFile, secrets: Mapping[str, str], removed: Removed) -> HostFile | Generated:
+    text, names = without_secrets(path, _text(file), secrets)
+    entry = _rewritten(file, text)
+    removed.variables |= dict.fromkeys(names, path)
+    if entry is not file and not names and "activate" not in path.lower():
+        removed.rewritten.append(path)
+    if entry is file or Scanner({}).search(path, [os.fsencode(text)]):
+        removed.to_scan.append(path)
+    return entry
+
+
+def _rewritten(file: HostFile, text: str) -> HostFile | Generated:
+    return file if text == _text(file) else Generated(os.fsencode(text), bool(file.stamp.mode & 0o111))
+
+
+def _is_closed(tree: Tree, path: str, top: str) -> bool:
+    folders = (str(folder) for folder in Path(path).parents if is_within(folder, top) and str(folder) != top)
+    modes = (tree.survey.followed(folder).mode for folder in folders)
+    return kinds.is_owner_only(tree.survey.followed(path).mode) or any(map(kinds.is_closed_folder, modes))
+
+
+def _permissions(tree: Tree) -> int:
+    modes = {path: entry.stamp.mode for path, entry in tree.entries.items() if isinstance(entry, HostFile)}
+    bits = functools.reduce(operator.and_, modes.values(), 0o444)
+    for folder in parents_of(modes):
+        if any(is_within(folder, top) for top in tree.mounts) and tree.survey.is_folder(folder):
+            bits &= (tree.survey.followed(folder).mode & 0o111) << 2
+    return bits | 0o400
+
+
+class _Installed:
+    """The files that pip, uv or conda list as their own."""
+
+    def __init__(self, files: Mapping[str, HostFile]) -> None:
+        self._files = files
+
+    def has(self, path: str) -> bool:
+        return path in self._paths
+
+    def has_files_in(self, folder: str) -> bool:
+        return folder in self._folders
+
+    @functools.cached_property
+    def _folders(self) -> set[str]:
+        return set(map(os.path.dirname, self._paths))
+
+    @functools.cached_property
+    def _paths(self) -> set[str]:
+        listings = filter(_LISTING.fullmatch, self._files)
+        return {os.path.normpath(path) for listing in listings for path in _listed(listing, self._files[listing])}
+
+
+def _listed(listing: str, file: HostFile) -> Iterator[str]:
+    folder, lines = os.path.dirname(listing), _text(file).splitlines()
+    try:
+        if listing.endswith(".json"):
+            yield from (f"{folder}/../{name}" for name in json.loads("".join(lines))["files"])
+        elif listing.endswith("RECORD"):
+            yield from (os.path.join(folder, "..", row[0]) for row in csv.reader(lines) if row)
+        else:
+            yield from (os.path.join(folder, line) for line in lines)
+    except (ValueError, KeyError, TypeError, csv.Error):
+        return
+
+
+def _text(file: HostFile) -> str:
+    try:
+        return os.fsdecode(Path(file.source).read_bytes())
+    except OSError as error:
+        raise unreadable(file.source, error) from None

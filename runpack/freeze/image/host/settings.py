@@ -1,0 +1,96 @@
+"""Takes the secrets out of an environment's activation scripts and settings."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+
+from runpack.credentials.in_text import is_secret_name
+from runpack.credentials.names import looks_secret, without_credentials
+from runpack.freeze.image.variables import telling_values
+
+_SCRIPT = re.compile(r".*(/bin/[^/]*[aA]ctivate[^/]*|\.(ba|c|z)?sh|\.fish|\.ps1)")
+_VARIABLES_AS_JSON = re.compile(r".*/(conda-meta/state|env_vars\.d/[^/]+)")
+_SHELL_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\$\([^)]*\)|`[^`]*`|\\.|[^\s;&|'"])+"""
+# As sh, csh, fish and PowerShell write it.
+_ASSIGNMENT = re.compile(
+    r"(?:(?P<command>\bsetenv +|\bset +(?:-+\w+ +)+|\$[eE]nv:)|(?<![\w-]))"
+    r"(?P<name>[A-Za-z_]\w*)(?(command)[ =]+|:?=)"
+)
+_VALUE = re.compile(_SHELL_WORD, re.DOTALL)
+_QUOTED_REST = {'"': re.compile(r'(?:\\.|[^"\\])*'), "'": re.compile(r"[^']*")}
+_REFERENCE = re.compile(r'"?\$\{?(\w+)\}?"?')
+_SETTING = re.compile(r"""^(?P<start>[\s#;-]*["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*)(?P<value>\S.*)$""", re.M)
+_ENVIRON = re.compile(r"""(os\.environ(?:\[|\.setdefault\()(["'])(\w+)\2(?:\]\s*=|,)\s*)(["']).+?\4""")
+_SWITCH = re.compile(r"true|false|none|null|[{\[]", re.IGNORECASE)
+
+
+def without_secrets(path: str, text: str, secrets: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The cleaned text, and the names that lost their values. `secrets` are variables known to be secret."""
+    names: list[str] = []
+    if path.endswith((".py", ".pth")):
+        return _clean_python(text, names), names
+    if _VARIABLES_AS_JSON.fullmatch(path):
+        text = _clean_json(text, secrets, names)
+    elif _SCRIPT.fullmatch(path):
+        text = _clean_script(text, secrets, names)
+    else:
+        text = _clean_settings(text)
+    for value in telling_values(secrets):
+        text = text.replace(value, "")
+    return without_credentials(text), names
+
+
+def _clean_json(text: str, secrets: Mapping[str, str], names: list[str]) -> str:
+    def public(members: dict[str, object]) -> dict[str, object]:
+        names.extend(name for name in members if name in secrets or looks_secret(name))
+        return {name: value for name, value in members.items() if name not in names}
+
+    try:
+        content = json.loads(text, object_hook=public)
+    except ValueError:
+        return _clean_settings(text)
+    return json.dumps(content) if names else text
+
+
+def _clean_script(text: str, secrets: Mapping[str, str], names: list[str]) -> str:
+    """Each secret keeps the value that it has already, so a job that sources the script does not lose it."""
+    values = {}  # where each lies -> whose it is
+    for match in _ASSIGNMENT.finditer(text):
+        quoted = _QUOTED_REST.get(text[match.start() - 1 : match.start()])  # export "NAME=value"
+        if (value := (quoted or _VALUE).match(text, match.end())) and value[0]:
+            values[value.span()] = match["name"]
+    wanted = {name for name in values.values() if name in secrets or looks_secret(name)}
+    wanted |= {name for (start, end), name in values.items() if without_credentials(text[start:end]) != text[start:end]}
+    references = [(name, found[1]) for span, name in values.items() if (found := _REFERENCE.fullmatch(text, *span))]
+    while more := {source for name, source in references if name in wanted} - wanted:
+        wanted |= more
+
+    pieces, position = [], 0
+    for (start, end), name in values.items():
+        if name in wanted and start >= position:
+            names.append(name)
+            if not _REFERENCE.fullmatch(text, start, end):
+                pieces += [text[position:start], f'"${{{name}-}}"']
+                position = end
+    return "".join([*pieces, text[position:]])
+
+
+def _clean_python(text: str, names: list[str]) -> str:
+    def kept(match: re.Match[str]) -> str:
+        if not looks_secret(name := match[3]):
+            return match[0]
+        names.append(name)
+        return f'{match[1]}os.environ.get("{name}", "")'
+
+    return _ENVIRON.sub(kept, text)
+
+
+def _clean_settings(text: str) -> str:
+    def emptied(match: re.Match[str]) -> str:
+        if not is_secret_name(match["name"]) or _SWITCH.fullmatch(match["value"].strip()):
+            return match[0]
+        return match["start"] + '""' + "," * match["value"].rstrip().endswith(",")
+
+    return _SETTING.sub(emptied, text)

@@ -1,0 +1,79 @@
+"""What every image source is given, and what it hands back."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from runpack import __version__
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.bundle.blob import Blob
+from runpack.bundle.image import Image
+from runpack.bundle.store import Store
+from runpack.recipe.image_source import ImageSource
+from runpack.runtimes.apptainer import Apptainer
+
+SCRIPTS = Path(__file__).parent / "scripts"
+
+
+@dataclass(frozen=True)
+class Request:
+    wanted: ImageSource
+    base_dir: Path  # where its relative paths start
+    code_roots: tuple[Path, ...]
+    store: Store
+    runtime: Apptainer
+    reporter: Reporter
+
+    @property
+    def source(self) -> str:
+        return self.wanted.source
+
+    def path(self, text: str) -> Path:
+        return hostpath.expand(text, self.base_dir, "image")
+
+    def file(self, text: str, what: str = "image") -> Path:
+        file = self.path(text)
+        if not (file.is_file() and os.access(file, os.R_OK)):
+            raise RunpackError(f"the {what} {file} is not a file that you can read", "Check its path.")
+        return file
+
+    def context(self, build_file: Path) -> Path:
+        folder = self.path(self.wanted.context) if self.wanted.context else build_file.parent
+        if not folder.is_dir():
+            raise RunpackError(f"the image's context {folder} is not a folder", "Check its path.")
+        return folder
+
+    def once(self, topic: str, inputs: Any, make: Callable[[], Blob]) -> Blob:
+        """The blob that `make` gave for the same inputs before, or else the one that it gives now."""
+        key = json.dumps([__version__, inputs])
+        memo = self.store.recall(topic, key)
+        if not (memo and self.store.has(blob := Blob.model_validate(memo))):
+            blob = make()
+            self.store.remember(topic, key, blob.model_dump())
+        return blob
+
+
+@dataclass(frozen=True)
+class Base:
+    """A SIF in the store."""
+
+    blob: Blob
+    resolved: str | None = None
+    is_converted: bool = False  # from a Docker or OCI image, with nothing added
+
+
+@dataclass(frozen=True)
+class FrozenImage:
+    image: Image
+    requirements: str  # as `pip freeze` would print it
+    conda_list: str | None = None
+    settings_files: tuple[Path, ...] = ()  # packed host files in which people leave credentials
+    private: tuple[Path, ...] = ()  # empty in the layers; the owner's run mounts the real ones
+    permissions: int = 0o444  # the read bits that all packed host files have

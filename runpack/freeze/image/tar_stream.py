@@ -1,0 +1,55 @@
+"""Writes entries as a tar stream, and refuses a file that changes meanwhile."""
+
+from __future__ import annotations
+
+import os
+from tarfile import DIRTYPE, REGTYPE, SYMTYPE
+from typing import IO
+
+from runpack.base.errors import RunpackError
+from runpack.base.files import CHUNK
+from runpack.base.gnu_tar import END, header, padding
+from runpack.base.report import Advance
+from runpack.freeze.image.entries import Entries, Entry, Generated, HostFile, Link
+from runpack.freeze.image.survey import stamp_of, unreadable
+
+
+def write(stream: IO[bytes], entries: Entries, advance: Advance) -> None:
+    for path in sorted(entries):
+        _write_entry(stream, os.fsencode(path), entries[path], advance)
+    stream.write(END)
+
+
+def _write_entry(stream: IO[bytes], name: bytes, entry: Entry, advance: Advance) -> None:
+    # Everything belongs to root in the image, so everything must be readable by all.
+    if isinstance(entry, HostFile):
+        mode = 0o755 if entry.stamp.mode & 0o111 else 0o644
+        stream.write(header(name, REGTYPE, mode, entry.stamp.size, entry.time))
+        _copy(entry, stream, advance)
+        stream.write(padding(entry.stamp.size))
+    elif isinstance(entry, Generated):
+        size = len(entry.content)
+        stream.write(header(name, REGTYPE, 0o755 if entry.executable else 0o644, size) + entry.content + padding(size))
+    elif isinstance(entry, Link):
+        stream.write(header(name, SYMTYPE, 0o777, target=os.fsencode(entry.target)))
+    else:
+        stream.write(header(name, DIRTYPE, 0o755))
+
+
+def _copy(file: HostFile, stream: IO[bytes], advance: Advance) -> None:
+    left = file.stamp.size
+    try:
+        with open(file.source, "rb", buffering=0) as source:
+            while left and (chunk := source.read(min(left, CHUNK))):
+                stream.write(chunk)
+                advance(len(chunk))
+                left -= len(chunk)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise unreadable(file.source, error) from None
+    if left or stamp_of(file.source) != file.stamp:
+        raise RunpackError(
+            f"{file.source} changed while it was being packed",
+            "Let whatever writes to the environment finish, then build again.",
+        )

@@ -1,0 +1,83 @@
+"""The paths that a recipe declares, and those that it only mentions."""
+
+from __future__ import annotations
+
+import glob
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError
+from runpack.bundle.paths import HostPath, Kind
+from runpack.job.plan.params import sweep_points
+from runpack.job.plan.render import Facts, render
+from runpack.paths import classify, discover
+from runpack.recipe import launch_line
+from runpack.recipe.draft import Draft
+from runpack.recipe.frozen import Recipe
+from runpack.runs.record import Shape
+
+_DECLARING_KEYS: dict[str, Kind] = {"inputs": "input", "outputs": "output", "mounts": "mount"}
+
+
+@dataclass(frozen=True)
+class Mentions:
+    """What a recipe names, over all of its steps and points."""
+
+    paths: list[Path]
+    scripts: list[Path]
+    import_folders: list[Path]
+
+
+def declared_paths(draft: Draft) -> list[HostPath]:
+    found = []
+    for key, kind in _DECLARING_KEYS.items():
+        for name, text in getattr(draft.written, key).items():
+            path, where = draft.path(text, key, name), draft.document.where(key, name)
+            if kind == "input" and not os.path.exists(path):
+                raise RunpackError(f"{where}: {path} does not exist", "Correct the path, or fetch the data first.")
+            if kind == "output" and os.path.isfile(path):
+                raise RunpackError(f"{where}: {path} is a file", "An output is a folder; name the one that holds it.")
+            if classify.is_system(path):
+                raise RunpackError(f"{where}: {path} belongs to the image, so nothing can be mounted there")
+            found.append(classify.describe(path, name, kind))
+    for first in found:
+        if twin := next((other for other in found if other.source == first.source and other is not first), None):
+            raise RunpackError(f'"{first.name}" and "{twin.name}" are both {first.path}', "Declare it once.")
+    return found
+
+
+def find_mentions(recipe: Recipe, declared: Sequence[HostPath]) -> Mentions:
+    """Renders the recipe as a run would, which also finds mistakes in its templates."""
+    workdir, wish = Path(recipe.workdir), recipe.resources
+    words: dict[str, None] = {}
+    texts: dict[str, None] = {}
+    scripts: dict[str, None] = {}
+    imports: dict[str, None] = {}
+
+    def noting_glob(pattern: str) -> list[str]:
+        words[discover.fixed_part(pattern)] = None
+        return sorted(glob.glob(pattern, root_dir=workdir, recursive=True)) or [pattern]
+
+    gpus = wish.gpus_per_node or 0
+    shape = Shape(nodes=wish.nodes or 1, gpus_per_node=gpus, procs_per_node=wish.procs_per_node or gpus or 1)
+    facts = Facts("00000000", shape, 86400, {path.name: path.path for path in declared}, noting_glob)
+    # A step that is skipped by default may be asked for later.
+    steps = [*recipe.steps, *(step.model_copy(update={"when": None}) for step in recipe.steps if step.when)]
+    for point in sweep_points(recipe, {}):
+        rendered = render(recipe, steps, facts, point, {})
+        texts.update(dict.fromkeys(rendered.configs.values()))
+        for step in rendered.steps:
+            env = dict(step.env)
+            imports.update(dict.fromkeys(filter(None, env.pop("PYTHONPATH", "").split(":"))))
+            words.update(dict.fromkeys([*step.command, *step.launcher_options, *env.values()]))
+            if script := launch_line.script_of(step.command):
+                scripts[script] = None
+    named = [*discover.in_words(words, workdir), *(p for t in texts for p in discover.in_config(t, workdir))]
+    return Mentions(
+        paths=discover.through_configs(named, workdir),
+        scripts=[hostpath.absolute(script, workdir) for script in scripts if "\0" not in script],
+        import_folders=[hostpath.absolute(folder, workdir) for folder in imports if "\0" not in folder],
+    )

@@ -1,0 +1,128 @@
+"""What a run asks of Slurm: the #SBATCH lines, and the options of each srun."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runpack.base.errors import RunpackError
+from runpack.job.plan.shape import merge, tasks_per_node, widest
+from runpack.recipe import sbatch
+from runpack.recipe.frozen import Recipe
+from runpack.recipe.resources import Resources
+from runpack.recipe.sbatch import Options
+from runpack.recipe.site import Site
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Executor, Flags, Shape
+
+# Slurm takes one of each group, so a later layer's choice replaces an earlier layer's other one.
+_RIVALS = (
+    {"mem", "mem-per-cpu", "mem-per-gpu"},
+    {"requeue", "no-requeue"},
+    {"exclusive", "oversubscribe"},
+    {"cpus-per-node", "cpus-per-task", "cpus-per-gpu"},
+)
+
+
+@dataclass(frozen=True)
+class Demand:
+    site: Site
+    recipe: Recipe
+    flags: Flags
+    shape: Shape
+    launchers: Sequence[str]  # of the steps that may run
+
+    @functools.cached_property
+    def time_limit_seconds(self) -> int | None:
+        limit = self._options.get("time")
+        return sbatch.seconds_in(limit) if limit else None
+
+    def header(self, folder: RunFolder, more: Options) -> Options:
+        header = self._wishes
+        if "dependency" in header and "dependency" in more:
+            more = more | {"dependency": f"{header['dependency']},{more['dependency']}"}
+        log = str(folder.log).replace("%", "%%")
+        return header | more | {"chdir": str(folder.path), "output": log, "open-mode": "append", "export": "ALL"}
+
+    def srun(self, launcher: str, executor: Executor) -> list[str]:
+        nodes = 1 if launcher == "single" else self.shape.nodes
+        tasks = tasks_per_node(launcher, self.shape)
+        words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
+        if executor == "allocation":  # the user's own shell may be a step that holds every CPU
+            words += ["--overlap", *(f"--{name}={value}" for name, value in self._gpu_request(None).items())]
+        elif cpus := self._cpus_per_node(self._options):
+            words.append(f"--cpus-per-task={max(cpus // tasks, 1)}")  # Slurm 22.05 does not pass sbatch's on
+        return [*words, "--kill-on-bad-exit=1", "--export=ALL", *self.site.srun]
+
+    @functools.cached_property
+    def _wishes(self) -> Options:
+        wishes = dict(self._options)
+        tasks = widest(self.launchers, self.shape)
+        header: Options = {"job-name": self.recipe.name, "nodes": str(self.shape.nodes)}
+        header["ntasks-per-node"] = str(tasks)
+        if cpus := self._cpus_per_node(wishes):
+            header["cpus-per-task"] = str(-(-cpus // tasks))
+        header |= self._gpu_request(wishes.pop("gres", None))
+        header |= {name: value for name, value in wishes.items() if name not in ("cpus-per-node", "cpus-per-task")}
+        if requeue := self.recipe.requeue:
+            self._check_warning_time(requeue.before)
+            header.pop("no-requeue", None)
+            header |= {"requeue": None, "signal": f"B:USR1@{requeue.before}"}
+        elif "requeue" not in header:
+            header["no-requeue"] = None  # a program that cannot resume must not start over unasked
+        return header
+
+    def _layers(self) -> tuple[Resources, ...]:
+        return (self.site.resources, self.recipe.resources, self.flags.resources)
+
+    @functools.cached_property
+    def _options(self) -> Options:
+        merged: Options = {}
+        for layer in self._layers():
+            options = layer.options()
+            if layer.cpus_per_node:
+                options["cpus-per-node"] = str(layer.cpus_per_node)
+            replaced = {name for group in _RIVALS if group & options.keys() for name in group}
+            merged = {name: value for name, value in merged.items() if name not in replaced} | options
+        return merged
+
+    def _cpus_per_node(self, options: Options) -> int | None:
+        if per_task := options.get("cpus-per-task"):
+            if not per_task.isdecimal():
+                raise RunpackError(f"--cpus-per-task={per_task} is not a number")
+            return int(per_task) * widest(self.launchers, self.shape)
+        if per_node := options.get("cpus-per-node"):
+            return int(per_node)
+        # Slurm would give a launcher one CPU for all of its processes. With GPUs, sites have their own default.
+        crowded = self.shape.procs_per_node > 1 and not self.shape.gpus_per_node
+        return self.shape.procs_per_node if crowded and "exclusive" not in options else None
+
+    def _gpu_request(self, other_gres: str | None) -> Options:
+        """Always by the node: a request by the task hides the node's other GPUs, which breaks NCCL."""
+        count = self.shape.gpus_per_node
+        gpus = ":".join(filter(None, [merge(*self._layers()).gpu_type, str(count)]))
+        by_gres = count and self.site.gpu_request == "gres"
+        gres = ",".join(filter(None, [f"gpu:{gpus}" if by_gres else None, other_gres]))
+        request = {"gres": gres, "gpus-per-node": gpus if count and not by_gres else ""}
+        return {name: value for name, value in request.items() if value}
+
+    def _check_warning_time(self, before: int) -> None:
+        if (limit := self.time_limit_seconds) and before >= limit:
+            raise RunpackError(
+                f"requeue.before is {before} s, but the time limit is only {limit} s",
+                "The program would be told to stop as it starts. Raise --time, or lower requeue.before.",
+            )
+
+
+def header_lines(options: Options) -> list[str]:
+    return [f"#SBATCH --{name}" + ("" if value is None else f"={_quote(value)}") for name, value in options.items()]
+
+
+def _quote(value: str) -> str:
+    try:
+        sbatch.one_line(value)
+    except ValueError as error:
+        raise RunpackError(str(error)) from None
+    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"' if re.search(r"""[\s#"'\\]""", value) else value

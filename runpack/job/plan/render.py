@@ -1,0 +1,130 @@
+"""Fills in a recipe's templates for one run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from runpack.agent import layout
+from runpack.base.errors import RunpackError
+from runpack.recipe import template
+from runpack.recipe.frozen import Config, Recipe, Step
+from runpack.recipe.late import LATE_NAMES, Late, Nothing
+from runpack.recipe.template import Names, restore_marks
+from runpack.recipe.values import SWITCHES, Bare, plain
+from runpack.runs.record import Shape
+
+
+@dataclass(frozen=True)
+class Facts:
+    """The built-in names that differ from run to run."""
+
+    run_id: str
+    shape: Shape
+    time_limit_seconds: int | None
+    paths: Mapping[str, str]
+    glob: Callable[[str], list[str]]
+
+
+@dataclass(frozen=True)
+class Rendered:
+    steps: tuple[Step, ...]  # without those whose `when` is false; each with the whole of its env
+    configs: dict[str, str]
+    config_folder: str
+    params: dict[str, Any]
+
+    @property
+    def has_late_configs(self) -> bool:
+        return self.config_folder != layout.CONFIG
+
+
+def render(
+    recipe: Recipe, steps: Sequence[Step], facts: Facts, fixed: Mapping[str, Any], site_env: Mapping[str, str]
+) -> Rendered:
+    """`fixed` holds the `--set` values and the point of the sweep."""
+    config_folder = layout.CONFIG
+    names = _names(recipe, facts, fixed, config_folder)
+    configs = _configs(recipe, names)
+    if any(Late.MARK.search(text) for text in configs.values()):
+        config_folder = f"{Late('tmp')}/config"  # each node needs its own
+        names = _names(recipe, facts, fixed, config_folder)
+        configs = _configs(recipe, names)
+    due = [step for step in steps if step.when is None or _holds(step, names)]
+    _refuse_rank_in(configs.values(), "a config, which the ranks of a node share")
+    return Rendered(
+        steps=tuple(_step(step, recipe.env | step.env | dict(site_env), names) for step in due),
+        configs=configs,
+        config_folder=config_folder,
+        params={name: names[name] for name in (*recipe.params, *recipe.sweep)},
+    )
+
+
+def _names(recipe: Recipe, facts: Facts, fixed: Mapping[str, Any], config_folder: str) -> dict[str, Any]:
+    names: dict[str, Any] = {name: Late(name) for name in LATE_NAMES}
+    names.update(facts.shape, world_size=facts.shape.world_size, run_id=facts.run_id, glob=facts.glob)
+    names.update(output=layout.OUTPUT, config=config_folder)
+    names["time_limit_seconds"] = facts.time_limit_seconds or RunpackError(
+        "the run has no time limit", "Pass --time, or set resources.time."
+    )
+    names.update(facts.paths)
+    names.update(fixed)
+    for name, default in recipe.params.items():  # in order, so that one can build on those before it
+        if name not in fixed:
+            names[name] = template.evaluate(default, names)
+    return names
+
+
+def _step(step: Step, env: Mapping[str, str], names: Names) -> Step:
+    command = template.render_words(step.command, names)
+    if not command:
+        raise RunpackError(f'the command of step "{step.name}" comes out empty')
+    options = template.render_words(step.launcher_options, names)
+    env = {name: template.render(value, names) for name, value in env.items()}
+    if step.launcher not in ("single", "srun"):
+        once_a_node = [*options, *env.values(), *(command if step.launcher == "node" else [])]
+        _refuse_rank_in(once_a_node, f"what the launcher {step.launcher} gets once for each node")
+    return step.model_copy(update={"command": tuple(command), "launcher_options": tuple(options), "env": env})
+
+
+def _refuse_rank_in(texts: Iterable[str], place: str) -> None:
+    for text in texts:
+        if name := next((name for name in ("rank", "local_rank") if str(Late(name)) in text), None):
+            raise RunpackError(f"{name} cannot be used in {place}", f"Let the program read ${name.upper()}.")
+
+
+def _holds(step: Step, names: Names) -> bool:
+    assert step.when is not None
+    value = template.evaluate(template.as_condition(step.when), names)
+    if isinstance(value, str) and Late.MARK.search(value):
+        raise RunpackError(f'the `when` of step "{step.name}" uses a value that is known only inside the job')
+    return SWITCHES.get(value.lower(), bool(value)) if isinstance(value, str) else bool(value)
+
+
+def _configs(recipe: Recipe, names: Names) -> dict[str, str]:
+    return {name: _config_text(name, config, names) for name, config in recipe.configs.items()}
+
+
+def _config_text(name: str, config: Config, names: Names) -> str:
+    if config.text is not None:
+        return template.render(config.text, names)
+    data = template.evaluate(config.data, names)
+    if name.endswith((".yaml", ".yml")):
+        text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+    else:
+        text = json.dumps(plain(data), indent=2, ensure_ascii=False) + "\n"
+    text = restore_marks(text)
+    if str(Late("hostnames")) in text:
+        raise RunpackError(f"{name}: hostnames has several lines", "It fits only a config that is written as a text.")
+    return text
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_data(self, data: Any) -> yaml.Node:
+        if isinstance(data, Bare) and isinstance(data, str):  # `no` is for the file's own reader to judge
+            return yaml.ScalarNode(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))  # type: ignore[no-untyped-call]
+        data = str(data) if isinstance(data, Nothing) else data
+        return super().represent_data(plain(data) if isinstance(data, Bare) else data)

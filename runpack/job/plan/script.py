@@ -1,0 +1,162 @@
+"""Renders a plan as the job script."""
+
+from __future__ import annotations
+
+import functools
+import posixpath
+from collections.abc import Iterator, Sequence
+
+from runpack import __version__
+from runpack.base.files import is_within
+from runpack.base.shell import Code, Place, array, library, line, quote, with_variables
+from runpack.bundle.frozen_files import as_seconds
+from runpack.job.plan.header import header_lines
+from runpack.job.plan.plan import Plan, PlannedStep, Request, Stage
+from runpack.paths.mounts import FILES_FOLDER, Mount, nested_points
+from runpack.recipe.sbatch import Options
+from runpack.runs.folder import RunFolder
+
+_DEFAULT_TMP = "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
+
+
+def job_script(plan: Plan, *, interactive: bool = False) -> str:
+    request, point = plan.request, plan.point
+    header = header_lines(request.header(point.folder)) if request.executor == "slurm" else []
+    return "\n".join(
+        [
+            *("#!/bin/bash", *header, ""),
+            _signature(request, point.run_id),
+            "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
+            *("", "main() {", "set -e", *_settings(plan), "begin_job"),
+            *_site_setup(request.site.setup),
+            f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
+            *("", *_own_places(plan), *_work(plan), "", _container(plan.stage)),
+            array("steps", [step.name for step in plan.steps]),
+            *(text for step in plan.steps for text in _step(step, plan, interactive)),
+            *("}", "", *map(_library, _libraries(plan))),
+        ]
+    )
+
+
+def array_script(request: Request, run_id: str, folder: RunFolder, array_option: Options) -> str:
+    header = header_lines(request.header(folder, array_option))
+    head = ["#!/bin/bash", *header, "", _signature(request, run_id), "", f"run={quote(str(folder.path))}"]
+    return "\n".join([*head, "", _library("array.sh")])
+
+
+def _library(name: str) -> str:
+    return library("runpack.job.plan", name)
+
+
+def _signature(request: Request, run_id: str) -> str:
+    return f"# Run {run_id} of bundle {request.bundle_id[:12]}, written by runpack {__version__}."
+
+
+def _settings(plan: Plan) -> Iterator[str]:
+    request, requeue = plan.request, plan.request.recipe.requeue
+    values = {
+        "run": plan.point.folder.path,
+        "store": request.store,
+        "executor": request.executor,
+        "nodes": request.shape.nodes,
+        "requeue_limit": requeue.limit if requeue else "",
+        "warning_seconds": requeue.before if requeue else "",
+        "stall_seconds": plan.stall_seconds or "",
+    }
+    for name, value in values.items():
+        yield f"{name}={quote(str(value))}"
+
+
+def _site_setup(lines: Sequence[str]) -> list[str]:
+    return ["", "begin_site_setup", *map(str.rstrip, lines), "end_site_setup", ""] if lines else []
+
+
+def _libraries(plan: Plan) -> list[str]:
+    inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
+    return ["log.sh", "work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh", "job.sh"]
+
+
+def _own_places(plan: Plan) -> Iterator[str]:
+    """Where the program's links are looked for, which mounts they are followed through, and where it can save."""
+    run, mounts = plan.point.folder.path, plan.stage.mounts
+    outputs = (Place.of(b.source, run=run) for b in plan.point.bindings if b.kind == "output" and not b.read_only)
+    folders = [Place("run", "output"), Place("run", "work"), Place("run", "home")]
+    folders += [place for place in outputs if not place.variable]
+
+    def is_own(mount: Mount) -> bool:
+        return any(mount.source.variable == f.variable and is_within(mount.source.rest, f.rest) for f in folders)
+
+    own = [mount.target for mount in mounts if is_own(mount)]
+    inside = [mount for mount in reversed(mounts) if any(is_within(mount.target, target) for target in own)]
+    yield array("own_folders", [folder.word for folder in folders])
+    pairs = (Code(line([mount.target, mount.source.word if is_own(mount) else ""])) for mount in inside)
+    yield array("own_mounts", pairs, one_per_line=True)
+    if plan.request.recipe.requeue:
+        others = (mount.source for mount in mounts if not mount.read_only and not mount.source.variable)
+        yield array("writable", [place.word for place in dict.fromkeys([*folders, *others])])
+
+
+def _work(plan: Plan) -> Iterator[str]:
+    files = enumerate(plan.request.manifest.files)
+    pairs = (Code(line([f"{FILES_FOLDER}/{index}", file.mount_points[0]])) for index, file in files)
+    yield array("loose_files", pairs, one_per_line=True)
+    yield f"writes_back={'yes' if plan.request.writes_back else ''}"
+    yield "fill_work() {"
+    yield from ("    " + line(words) for words in (*_unpacking(plan), ["end_unpacking"], *_inheriting(plan)))
+    yield from ("}", "unpack_work fill_work")
+
+
+def _unpacking(plan: Plan) -> Iterator[list[str]]:
+    manifest = plan.request.manifest
+    for root in manifest.code:
+        undated = [Place("store", root.tar.member).word, "--touch"]
+        yield ["unpack_code", root.name, *([_in_code_folder(plan, f"{root.name}.tar")] if root.times else undated)]
+    for index, file in enumerate(manifest.files):
+        mode, blob = "755" if file.executable else "644", Place("store", file.blob.member)
+        time = [] if file.modified is None else [as_seconds(file.modified)]
+        yield ["unpack_file", f"{FILES_FOLDER}/{index}", mode, blob.word, *time]
+
+
+def _inheriting(plan: Plan) -> Iterator[list[str]]:
+    inheritance, ancestry = plan.point.inheritance, plan.request.ancestry
+    parent = inheritance.work and posixpath.dirname(inheritance.work)
+    if parent:
+        for theirs, ours in ancestry.roots:
+            yield ["inherit_work", parent, theirs, ours, _in_code_folder(plan, f"{ours}.versions")]
+        for file in ancestry.files:
+            yield ["inherit_file", f"{inheritance.work}/{file.theirs}", file.ours, file.old, file.new]
+        yield ["inherit_links", parent]
+    for source, target in inheritance.outputs:
+        copy = Place.of(target, run=plan.point.folder.path).word
+        yield ["copy_output", source, copy]
+        if not parent:
+            yield ["copy_linked_work", source, copy]
+
+
+def _in_code_folder(plan: Plan, name: str) -> Code:
+    return Place("run", f"{'../../' * plan.point.is_in_sweep}.runpack/code/{name}").word
+
+
+@functools.lru_cache(maxsize=1)
+def _container(stage: Stage) -> str:
+    rows = list(stage.invocation.preparation)
+    for outer, below, mount in nested_points(stage.mounts):
+        is_folder = mount.is_layer or mount.source.variable in ("tmp", "attempt")
+        rows.append(line(["mount_point", outer.word, below, *([] if is_folder else [mount.source.word])]))
+    return "\n".join([*rows, "prepare_tasks", array("container", stage.invocation.arguments)])
+
+
+def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
+    yield from ("", f"# Step {step.name}. Each task fills in the @{{...}} values as it starts.")
+    yield array("shape", map(str, step.shape)) + " # nodes, tasks a node, processes a node"
+    yield array("launcher", step.launcher)
+    yield array("command", step.command)
+    yield array("variables", step.variables, one_per_line=True)
+    folder = plan.point.folder
+    for binding in plan.point.bindings:
+        if is_within(binding.source, folder.output) and binding.source != str(folder.output):
+            yield line(["own_output", Place.of(binding.source, run=folder.path).word])
+    container = [Code('"${task[@]}"'), *plan.stage.invocation.program, Code('"${container[@]}"')]
+    yield line(
+        ["run_shell", step.name, *container] if interactive else ["run_step", step.name, *step.starter, *container]
+    )

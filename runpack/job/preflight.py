@@ -1,0 +1,128 @@
+"""Checks before the queue, each of which could save someone hours in it."""
+
+from __future__ import annotations
+
+import glob
+import os
+import re
+from pathlib import Path
+
+from runpack.base.errors import RunpackError, suggest
+from runpack.base.files import is_within
+from runpack.base.report import Reporter, counted
+from runpack.bundle.image import Image, Torch
+from runpack.job.plan.plan import Plan
+from runpack.job.plan.shape import Room, merge
+from runpack.paths.aliases import file_system_of
+from runpack.paths.view import HostView
+from runpack.recipe import launch_line
+from runpack.recipe.frozen import Step
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Executor
+
+_NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/local", "/lscratch", "/localscratch")
+_NODE_LOCAL_TYPES = ("tmpfs", "ramfs")
+_ARCHITECTURES = {
+    "p100": "sm_60", "v100": "sm_70", "t4": "sm_75", "a100": "sm_80", "a30": "sm_80", "a10": "sm_86",
+    "a40": "sm_86", "a6000": "sm_86", "l4": "sm_89", "l40": "sm_89", "l40s": "sm_89", "h100": "sm_90",
+    "h200": "sm_90", "gh200": "sm_90", "b200": "sm_100", "gb200": "sm_100",
+    "mi210": "gfx90a", "mi250": "gfx90a", "mi250x": "gfx90a", "mi300": "gfx942", "mi300x": "gfx942",
+}  # fmt: skip
+
+
+def check_places(folder: RunFolder, store: Path, executor: Executor, reporter: Reporter) -> None:
+    for what, path in (("run folder", folder.path), ("store", store)):
+        if re.search(r'[,"\\]', str(path)) or not str(path).isprintable():
+            raise RunpackError(
+                f"the {what} {str(path)!r} has a comma, a quote, a backslash or a control character in its path",
+                "Slurm or the container runtime would misread it. Choose another with --run-dir or RUNPACK_HOME.",
+            )
+        if executor != "local" and is_node_local(path):
+            reporter.warn(
+                f"compute nodes probably cannot see the {what} {path}. "
+                "Set RUNPACK_HOME, or `store` and `runs` in a site file, to a shared file system."
+            )
+
+
+def check_plan(plan: Plan, view: HostView, room: Room, reporter: Reporter) -> None:
+    request = plan.request
+    image, shape = request.manifest.image, request.shape
+    _check_program(plan.rendered.steps[0], image, view)  # a later step's may be made by an earlier one
+    if room.executor == "local":
+        if shape.nodes > 1:
+            reporter.note(f"This is a rehearsal: {shape.nodes} containers on this machine stand for the nodes.")
+        if (needed := shape.nodes * shape.gpus_per_node) > room.gpus_per_node:
+            reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {room.gpus_per_node}.")
+    for step in plan.steps:
+        has_strategy = step.launcher[:1] == ["accelerate"] and "--multi_gpu" not in step.launcher
+        if has_strategy and shape.world_size > 1 and "ACCELERATE_USE_CPU=true" in step.variables:
+            reporter.warn("on CPUs, accelerate ignores DeepSpeed and FSDP settings, and trains with plain DDP.")
+    if not shape.gpus_per_node:
+        return
+    if shape.procs_per_node < shape.gpus_per_node and any(step.launcher != "single" for step in plan.rendered.steps):
+        reporter.warn(
+            f"each node has {shape.gpus_per_node} GPUs, but {counted(shape.procs_per_node, 'rank')}. "
+            f"For one a GPU, add --procs-per-node {shape.gpus_per_node}."
+        )
+    if shape.procs_per_node > shape.gpus_per_node:
+        reporter.warn(f"{shape.procs_per_node} processes a node will share {counted(shape.gpus_per_node, 'GPU')}.")
+    wish = merge(request.site.resources, request.recipe.resources, request.flags.resources)
+    kind = request.site.gpu_architecture or _architecture_of(f"{wish.gpu_type} {wish.constraint}")
+    if image.torch and (problem := _torch_mismatch(image.torch, kind)):
+        reporter.warn(f"the image's torch {image.torch.version} {problem}.")
+    infiniband = (
+        bool(glob.glob("/sys/class/infiniband/*")) if request.site.infiniband is None else request.site.infiniband
+    )
+    if shape.nodes > 1 and infiniband and not image.has_verbs and room.executor != "local":
+        reporter.warn(
+            "the image has no libibverbs, so NCCL will use TCP in place of InfiniBand, many times slower. "
+            "Build on a node that has rdma-core, or add it to the image."
+        )
+
+
+def is_node_local(path: Path) -> bool:
+    real = os.path.realpath(path)
+    return any(is_within(real, folder) for folder in _NODE_LOCAL_FOLDERS) or file_system_of(real) in _NODE_LOCAL_TYPES
+
+
+def _check_program(step: Step, image: Image, view: HostView) -> None:
+    program = step.command[0]
+    if "/" not in program and image.programs and program not in image.programs and "PATH" not in step.env:
+        in_workdir = not view.is_missing_from_code(program)
+        hint = f"For the file of that name, write ./{program}" if in_workdir else suggest(program, image.programs)
+        raise RunpackError(
+            f'the image has no program "{program}"',
+            "Install it and build again." if "Choose" in hint else hint,
+        )
+    script = launch_line.script_of(step.command) or (program if "/" in program else None)
+    if script and "\0" not in script and view.is_missing_from_code(script):
+        raise RunpackError(
+            f"{script} is not in the bundle",
+            f"Relative paths start at {view.bundle.recipe.workdir}. Correct the command, and build again.",
+        )
+
+
+def _architecture_of(text: str) -> str | None:
+    return next(
+        (_ARCHITECTURES[word] for word in re.findall(r"[a-z]+\d+[a-z]?", text.lower()) if word in _ARCHITECTURES),
+        None,
+    )
+
+
+def _torch_mismatch(torch: Torch, kind: str | None) -> str | None:
+    if not torch.cuda and not torch.rocm:
+        return "is a CPU build, so it will not use the GPUs"
+    if kind and kind.startswith("gfx") != bool(torch.rocm):
+        return f"is built for {'ROCm' if torch.rocm else 'CUDA'}, but the site's GPUs are {kind}"
+    if kind and torch.gpu_architectures and not any(_runs_on(built, kind) for built in torch.gpu_architectures):
+        return f"is built for {' '.join(torch.gpu_architectures)}, but the site's GPUs are {kind}"
+    return None
+
+
+def _runs_on(built: str, gpu: str) -> bool:
+    """Machine code runs on later GPUs of its own generation, and PTX on all later ones."""
+    code, device = re.fullmatch(r"(sm|compute)_(\d+)[a-z]?", built), re.fullmatch(r"sm_(\d+)", gpu)
+    if not code or not device:
+        return built == gpu
+    same_generation = int(code[2]) // 10 == int(device[1]) // 10
+    return int(code[2]) <= int(device[1]) and (same_generation or code[1] == "compute")

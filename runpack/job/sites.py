@@ -1,0 +1,11 @@
+"""Finds the site that a command works under, and with it the store and the runs."""
+
+from __future__ import annotations
+
+from runpack.recipe import site
+from runpack.runs.home import Home
+from runpack.schedulers import slurm
+
+
+def find_home(site_choice: str | None = None) -> Home:
+    return Home(site.choose(site_choice, slurm.cluster_name))

@@ -1,0 +1,263 @@
+"""Writes a prepared run to disk, and starts it in the queue or right here."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import signal
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+
+from runpack.base import signals
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter, counted, human_size
+from runpack.bundle import leases
+from runpack.bundle.bundle import Bundle
+from runpack.bundle.code_tar import check_code_tar
+from runpack.job import agent_copy, custody, dated_code, follow, secrets
+from runpack.job.follow import Echo
+from runpack.job.observe import Observer
+from runpack.job.plan.plan import Plan
+from runpack.job.plan.script import array_script, job_script
+from runpack.job.prepare import Prepared
+from runpack.paths import claims
+from runpack.paths.resolve import Layout
+from runpack.runs import catalog, events
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import LIVE_STATES
+from runpack.schedulers import local, slurm
+
+_LISTED = 10  # of the mounted paths in one folder
+
+
+def script_of(prepared: Prepared) -> str:
+    """What is submitted. For a sweep, the array's script."""
+    run, request = prepared.run, prepared.request
+    if not run.record.points:
+        return job_script(prepared.plans[0][1])
+    size = min(run.record.points, request.site.max_array_size or run.record.points)
+    return array_script(request, run.record.id, run.folder, {"array": _array(range(size), prepared)})
+
+
+def admit(bundle: Bundle, reporter: Reporter) -> None:
+    """Bring a bundle into the store. A job unpacks its code on the host, so that is checked first."""
+    with leases.using(bundle.store, reporter):
+        bundle.unpack(reporter)
+    for root in bundle.manifest.code:
+        if not bundle.store.recall("safe-code", root.tar.sha256):
+            check_code_tar(bundle.store.path(root.tar))
+            bundle.store.remember("safe-code", root.tar.sha256, True)
+
+
+def start(prepared: Prepared, lease: ExitStack, echo: Echo | None, reporter: Reporter) -> Run:
+    """Create the run folder, then submit the run or run it to its end.
+
+    `lease` holds the store until the run's record does, and not for the days that the run may take.
+    """
+    run = prepared.run
+    with _new_folder(prepared):
+        custody.take(prepared)
+        write(prepared)
+        catalog.enlist(run.record.id, run.folder, prepared.home.runs)
+        lease.close()
+        claim_outputs(prepared)
+        _announce(prepared, reporter)
+        if run.record.executor == "slurm":
+            submit(prepared, range(len(prepared.plans)), reporter)
+            return run if run.record.points else Observer(ask_slurm=False).refresh(run)
+    return run_here(prepared, range(len(prepared.plans)), echo, reporter)
+
+
+def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
+    agent_copy.install(prepared.home.store)
+    indexes = range(len(prepared.plans)) if only is None else only
+    if not all(prepared.plans[index][0].folder.work.exists() for index in indexes):
+        dated_code.write(prepared.bundle, prepared.run.folder.code)
+        if prepared.parent_code:
+            prepared.parent_code.write(prepared.run.folder.code)
+    for index in indexes:
+        run, plan = prepared.plans[index]
+        write_files(plan, job_script(plan))
+        if run.record.point and only is None:  # nobody can see a point before its sweep has a record
+            run.folder.record.write_bytes(run.record.to_json(indent=None))
+        else:
+            run.save()
+    whole = prepared.run
+    whole.folder.log.parent.mkdir(exist_ok=True)  # or Slurm kills the job without a word
+    if whole.record.points:
+        whole.folder.script.write_bytes(os.fsencode(script_of(prepared)))
+        whole.save()
+    prepared.layout.make_folders()
+
+
+def write_files(plan: Plan, script: str) -> None:
+    folder = plan.point.folder
+    for needed in (folder.path, folder.private, *([folder.config] if len(plan.files) > 1 else [])):
+        needed.mkdir(parents=True, exist_ok=True)
+    for path, text in (*plan.files.items(), (folder.script, script)):
+        path.write_bytes(os.fsencode(text))
+
+
+def claim_outputs(prepared: Prepared) -> None:
+    awaited = [run.folder for run in prepared.waits_for]
+
+    def is_rival(folder: RunFolder) -> bool:
+        return folder not in awaited and Observer().refresh(catalog.load(folder)).record.state in LIVE_STATES
+
+    for binding in prepared.layout.written_in_place:
+        if rival := claims.claim(binding.source, prepared.run.folder, prepared.home.runs, is_rival):
+            other = catalog.load(rival).record.id
+            raise RunpackError(
+                f"run {other} is writing to {binding.source}",
+                f"Choose another folder, queue behind it with --after {other}, or stop it: runpack cancel {other}",
+            )
+
+
+def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> None:
+    run = prepared.run
+    env = secrets.into(slurm.environment_for("slurm"), prepared.secret_values)
+    for option in prepared.request.header(run.folder):  # a variable would beat the script's own line
+        env.pop(f"SBATCH_{option.upper()}", None)
+        env.pop(f"SLURM_{option.upper()}", None)
+    events.append(run.folder, "submitting")
+    if not run.record.points:
+        job = slurm.submit(run.folder.script, [], [], env)
+        events.append(run.folder, "submitted", job)
+        reporter.note(f"Submitted as job {job}.")
+        return
+    limit = prepared.request.site.max_array_size or slurm.max_array_size()
+    jobs: list[str] = []
+    try:
+        for first in sorted({index - index % limit for index in indexes}):
+            tasks = [index - first for index in indexes if first <= index < first + limit]
+            options = [f"--array={_array(tasks, prepared)}"]
+            if jobs and prepared.request.recipe.max_parallel:  # or each array would run that many at once
+                after = prepared.request.header(run.folder).get("dependency")
+                options.append("--dependency=" + ",".join(filter(None, [after, f"afterany:{jobs[-1]}"])))
+            jobs.append(slurm.submit(run.folder.script, options, [str(first)], env))
+            for task in tasks:
+                events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{task}")
+    except RunpackError as error:
+        try:
+            if jobs:
+                slurm.cancel(jobs)
+        except RunpackError:
+            raise slurm.Unanswered(f"{error.message}; a part is queued", f"runpack cancel {run.record.id}") from None
+        raise
+    reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {', '.join(jobs)}.")
+
+
+def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
+    """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
+    env = secrets.into(slurm.environment_for(prepared.run.record.executor), prepared.secret_values)
+    waiting = [prepared.plans[index][0] for index in indexes]
+    local.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
+    try:
+        with signals.handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
+            for earlier in prepared.waits_for:
+                if (state := follow.wait(earlier, None, reporter).record.state) != "completed":
+                    raise RunpackError(f"--after {earlier.record.id}: that run's state is {state}")
+            while waiting:
+                run = waiting.pop(0)
+                if prepared.run.record.points:
+                    reporter.note(f"Point {run.record.id}")
+                if not events.read(run.folder).is_cancelled:
+                    _run_one(run, env, echo, reporter)
+    finally:
+        for run in waiting:
+            events.append(run.folder, "cancelled")
+        finished = Observer().refresh(catalog.load(prepared.run.folder))
+    return finished
+
+
+def _run_one(run: Run, env: dict[str, str], echo: Echo | None, reporter: Reporter) -> None:
+    tail = follow.new_output(run)
+    child = local.start(run.folder, env)
+    local.announce([run.folder], child.pid)
+    try:
+        while child.poll() is None:
+            time.sleep(0.05)
+            follow.relay(tail, echo)
+        follow.relay(tail, echo)
+    except BaseException:
+        reporter.note(f"Stopping run {run.record.id}.")
+        events.append(run.folder, "cancelled")
+        child.terminate()
+        with signals.handling(signals.do_nothing, signal.SIGINT):  # the agents kill whatever lingers, within seconds
+            child.wait()
+        raise
+
+
+@contextmanager
+def _new_folder(prepared: Prepared) -> Iterator[None]:
+    """Takes the run's folder, and removes it again if the run is refused."""
+    folder = prepared.run.folder
+    existed = folder.path.exists()
+    if _is_abandoned(folder):
+        shutil.rmtree(folder.path)
+    try:
+        if folder.path.exists() and any(folder.path.iterdir()):
+            raise FileExistsError
+        folder.private.mkdir(parents=True)  # of two runs that race for one folder, this stops one
+    except (FileExistsError, NotADirectoryError):
+        hint = f"Continue it with `runpack resume {folder.path}`, or" if folder.record.exists() else "Empty it, or"
+        raise RunpackError(f"the run folder {folder.path} is not empty", f"{hint} choose another --run-dir.") from None
+    try:
+        local.announce([folder], os.getpid(), "created")
+        yield
+    except (RunpackError, OSError) as error:
+        if not (events.read(folder).job_id or isinstance(error, slurm.Unanswered)):  # a queued job needs its folder
+            shutil.rmtree(folder.path, ignore_errors=True)
+            if existed:
+                folder.path.mkdir(exist_ok=True)
+            if (link := prepared.home.runs / prepared.run.record.id).is_symlink():
+                link.unlink()
+        raise
+
+
+def _is_abandoned(folder: RunFolder) -> bool:
+    """Whether a runpack was killed while it wrote this folder, before there could be a job."""
+    if not folder.private.is_dir():
+        return False
+    history = events.read(folder)
+    if not history.creator:
+        return list(folder.path.iterdir()) == [folder.private] and time.time() - folder.private.stat().st_mtime > 1
+    return local.is_alive(history.creator) is False and not history.has_left_home
+
+
+def _announce(prepared: Prepared, reporter: Reporter) -> None:
+    record, manifest = prepared.run.record, prepared.bundle.manifest
+    code = human_size(sum(root.tar.size for root in manifest.code))
+    gpus = f", {counted(record.shape.gpus_per_node, 'GPU')} a node" if record.shape.gpus_per_node else ""
+    reporter.note(f"Run {record.id}: {record.name}, {record.shape} processes{gpus}")
+    reporter.note(f"folder: {prepared.run.folder.path} ({code} of code, then logs and outputs)")
+    show_access(prepared.layout, record.secrets, reporter)
+
+
+def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:
+    """All that a bundle gets of the host."""
+    for verb, read_only in (("reads", True), ("may write", False)):
+        sources = list(dict.fromkeys(binding.source for binding in layout.shared if binding.read_only == read_only))
+        folders = Counter(map(os.path.dirname, sources))
+        for text in dict.fromkeys(
+            source if (count := folders[folder := os.path.dirname(source)]) <= _LISTED else f"{count} paths in {folder}"
+            for source in sources
+        ):
+            reporter.note(f"{verb}: {text}")
+    if secret_names:
+        reporter.note(f"secrets: {', '.join(secret_names)}")
+
+
+def _array(tasks: Sequence[int], prepared: Prepared) -> str:
+    """Such as `0-3,7%2`."""
+    ranges: list[list[int]] = []
+    for task in tasks:
+        if ranges and ranges[-1][1] == task - 1:
+            ranges[-1][1] = task
+        else:
+            ranges.append([task, task])
+    limit = prepared.request.recipe.max_parallel
+    return ",".join(f"{a}-{b}" if a != b else str(a) for a, b in ranges) + (f"%{limit}" if limit else "")

@@ -1,0 +1,1 @@
+"""The host paths that a run needs: finding, classifying, mounting and fingerprinting them."""

@@ -1,0 +1,102 @@
+"""Everything that is mounted in the container, in an order that hides nothing."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runpack.agent import layout
+from runpack.base.files import is_within
+from runpack.base.shell import Place
+from runpack.bundle.manifest import Manifest
+from runpack.recipe.site import Bind
+from runpack.runs.record import Binding
+
+FILES_FOLDER = ".files"  # below work/, for frozen files that lie outside every code root
+
+
+@dataclass(frozen=True)
+class Mount:
+    source: Place
+    target: str
+    read_only: bool = False
+    is_layer: bool = False
+
+
+def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[Bind], agent: Place) -> list[Mount]:
+    """Outer mounts first. Of two for one target, the one yielded first here wins."""
+    wanted = [
+        *_own(agent),
+        *frozen_mounts(manifest),
+        *bound,
+        *(Mount(Place.of(bind.source), posixpath.normpath(bind.target), bind.read_only) for bind in site_binds),
+        # The host's own would show live files wherever a checkout or a venv lies below them.
+        Mount(Place("tmp", "tmp"), "/tmp"),
+        Mount(Place("tmp", "var-tmp"), "/var/tmp"),
+    ]
+    return arrange(manifest, wanted)
+
+
+def bound_mounts(bindings: Sequence[Binding], run: Path) -> Iterator[Mount]:
+    for binding in bindings:
+        for target in binding.mount_points:
+            yield Mount(Place.of(binding.source, run=run), target, binding.read_only)
+
+
+def frozen_mounts(manifest: Manifest) -> Iterator[Mount]:
+    for layer in manifest.image.layers:
+        for target in layer.mount_points:
+            yield Mount(Place("store", layer.blob.member), target, read_only=True, is_layer=True)
+    for root in manifest.code:
+        for target in root.mount_points:
+            yield Mount(Place("run", f"work/{root.name}"), target)
+    for index, file in enumerate(manifest.files):
+        for target in file.mount_points:
+            yield Mount(Place("run", f"work/{FILES_FOLDER}/{index}"), target)
+
+
+def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
+    """What is mounted inside a frozen folder must be there under each of that folder's names."""
+    name_groups = [root.mount_points for root in manifest.code] + [
+        layer.mount_points for layer in manifest.image.layers
+    ]
+    by_target: dict[str, Mount] = {}
+    for mount in wanted:
+        for target in _all_names(mount.target, name_groups):
+            by_target.setdefault(target, replace(mount, target=target))
+    return sorted(by_target.values(), key=lambda mount: mount.target.count("/"))
+
+
+def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Place, str, Mount]]:
+    """Each mount point that lies inside a bind: that bind's source, the path below it, and the mount.
+
+    A runtime makes only some of these, and tasks that start together race to make them.
+    """
+    for index, mount in enumerate(mounts):
+        around = [outer for outer in mounts[:index] if is_within(mount.target, outer.target)]
+        for outer in around:
+            below = posixpath.relpath(mount.target, outer.target)
+            is_itself = mount.source == replace(outer.source, rest=posixpath.join(outer.source.rest, below))
+            if not outer.is_layer and not is_itself and (outer is around[-1] or outer.source.variable == "tmp"):
+                yield outer.source, below, mount
+
+
+def _own(agent: Place) -> Iterator[Mount]:
+    # Never the run folder itself: the host runs job.sh and trusts run.json.
+    yield Mount(agent, layout.AGENT, read_only=True)
+    yield Mount(Place("attempt"), layout.ATTEMPT, read_only=True)
+    yield Mount(Place("attempt", "reports"), layout.REPORTS)
+    yield Mount(Place("run", "config"), layout.CONFIG, read_only=True)
+    yield Mount(Place("run", "work"), layout.WORK, read_only=True)
+    yield Mount(Place("run", "logs/ranks"), layout.LOGS)
+    yield Mount(Place("run", "home"), layout.HOME)
+    yield Mount(Place("tmp", "nodes"), layout.TMP)
+
+
+def _all_names(target: str, name_groups: Sequence[Sequence[str]]) -> Iterator[str]:
+    yield target
+    for names in name_groups:
+        if holder := next((name for name in names if is_within(target, name) and target != name), None):
+            yield from (posixpath.join(name, posixpath.relpath(target, holder)) for name in names)

@@ -1,0 +1,149 @@
+"""Finds each of a bundle's paths on this host: where it was, or where the site or a flag has moved it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.agent import layout
+from runpack.base import hostpath
+from runpack.base.errors import RunpackError, suggest
+from runpack.base.files import is_within
+from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
+from runpack.bundle.paths import DECLARED_KINDS, HostPath
+from runpack.paths import classify, undeclared
+from runpack.recipe.site import Site
+from runpack.runs import catalog
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.record import Binding, Flags
+
+OUTPUT = "."  # the name of output/ itself; `--path output=` means it unless the recipe has taken that name
+_OWN_OUTPUT = HostPath.model_construct(
+    name=OUTPUT, kind="output", path=layout.OUTPUT, source=layout.OUTPUT, mount_points=(layout.OUTPUT,)
+)
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    """What a run starts with, from the run that `--from` named."""
+
+    outputs: tuple[tuple[str, str], ...] = ()  # folder to copy, and where to
+    work: str | None = None
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A run's paths, before it has a folder."""
+
+    shared: tuple[Binding, ...]
+    own_outputs: tuple[HostPath, ...]
+    starting_from: Mapping[str, Path]  # what to copy into an own output first
+
+    @property
+    def written_in_place(self) -> list[Binding]:
+        return [binding for binding in self.shared if binding.kind == "output" and not binding.read_only]
+
+    def make_folders(self) -> None:
+        """Only declared ones. A path that nobody declared is never created."""
+        for binding in self.shared:
+            if binding.kind in ("output", "mount") and not binding.read_only and not os.path.exists(binding.source):
+                os.makedirs(binding.source)
+
+    def bindings(self, folder: RunFolder) -> tuple[Binding, ...]:
+        own = (Binding.of(path, folder.output / path.name) for path in self.own_outputs)
+        return (*own, *self.shared)
+
+    def inheritance(self, folder: RunFolder, parent: Run | None) -> Inheritance:
+        sources = dict(self.starting_from)
+        if parent:
+            # Its own outputs all lie below output/. Those that it wrote in place are elsewhere.
+            theirs = {b.name: b.source for b in parent.record.bindings if b.kind == "output"}
+            own = {path.name for path in self.own_outputs}
+            apart = {n: s for n, s in theirs.items() if n in own and not is_within(s, parent.folder.output)}
+            sources = {OUTPUT: parent.folder.output, **{n: Path(s) for n, s in apart.items()}, **sources}
+        copies = tuple((str(source), str(folder.output / name)) for name, source in sources.items())
+        return Inheritance(copies, str(parent.folder.work) if parent else None)
+
+
+def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
+    """`--path` values as absolute paths, which mean the same when the run is repeated elsewhere."""
+    pinned = {}
+    for name, text in typed.items():
+        path = hostpath.typed(text, f"--path {name}")
+        run = None if path.exists() or "/" in text else catalog.search(text, runs)
+        pinned[name] = str(run.path if run else path)
+    return pinned
+
+
+def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:
+    """If `lenient`, a path that is gone costs only a warning."""
+    listed = [_OWN_OUTPUT, *(p.model_copy(update={"required": False}) if lenient else p for p in bundle.manifest.paths)]
+    known = {"output": _OWN_OUTPUT} | {key: path for path in listed for key in (path.path, path.name)}
+    for name in flags.paths.keys() - known.keys():
+        raise RunpackError(
+            f"--path {name}: the bundle has no such path",
+            suggest(name, [key for key in known if key.isidentifier()]),
+        )
+    # A site speaks for every bundle, so it cannot know which of a bundle's outputs may be shared.
+    moved = {known[n].name: to for n, to in site.paths.items() if n in known and known[n].kind != "output"}
+    moved |= {known[name].name: to for name, to in flags.paths.items()}
+
+    shared: list[Binding] = []
+    own, starting_from = [], {}
+    for path in listed:
+        target = Path(moved[path.name]) if path.name in moved else None
+        if target and RunFolder(target).record.is_file():
+            source = _output_of(catalog.load(RunFolder(target)), path.name)
+            if path is _OWN_OUTPUT:  # a step must be able to write there
+                starting_from[OUTPUT] = source
+                own.append(path)
+            else:
+                shared.append(Binding.of(path, source, read_only=True))
+        elif path.kind == "output" and not target:
+            own.append(path)
+        elif binding := _found(path, target, bundle.label, reporter):
+            shared.append(binding)
+
+    taken = [*shared, *(Binding.of(path, Path("/")) for path in own)]
+    shared += undeclared.named_by_flags(bundle, site, flags, taken, reporter)
+    shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
+    return Layout(tuple(shared), tuple(own), starting_from)
+
+
+def _output_of(run: Run, name: str) -> Path:
+    if run.record.points:
+        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
+    outputs = {binding.name: binding.source for binding in run.record.bindings if binding.kind == "output"}
+    if name in outputs and not is_within(outputs[name], run.folder.output):
+        return Path(outputs[name])
+    return run.folder.output / (name if name in outputs else OUTPUT)
+
+
+def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -> Binding | None:
+    source = moved or Path(path.source if os.path.exists(path.source) else path.mount_points[-1])
+    if moved and path.prefix and not moved.is_dir():
+        source = moved.parent if moved.name == path.prefix else moved
+    if moved and path.kind == "missing":  # the flag names the path itself, not the folder above it
+        path = path.model_copy(update={"mount_points": (path.path,), "kind": "existing"})
+    present = bool(classify.files_of_prefix(source / path.prefix)) if path.prefix else source.exists()
+    if present or (path.kind in ("output", "mount") and source.parent.is_dir()):
+        if path.kind in ("output", "mount") and not os.access(source if present else source.parent, os.W_OK):
+            raise RunpackError(f'{path.kind} "{path.name}" is not writable: {source}', _move_hint(path, label))
+        if present and not os.access(source, os.R_OK) and path.kind != "missing":
+            raise RunpackError(f'"{path.name}" cannot be read: {source}', _move_hint(path, label))
+        return Binding.of(path, Path(os.path.realpath(source)))
+    if path.required or moved:
+        kind = path.kind if path.kind in DECLARED_KINDS else "path"
+        what = f"the folder for {path.path}" if path.kind == "missing" else f'{kind} "{path.name}"'
+        held = f"At build time it held {path.fingerprint}. " if path.fingerprint and path.kind != "missing" else ""
+        raise RunpackError(f"{what} is missing: {source / (path.prefix or '')}", held + _move_hint(path, label))
+    reporter.warn(f"{path.path} is not on this machine, so the run will not see it. {_move_hint(path, label)}")
+    return None
+
+
+def _move_hint(path: HostPath, label: str) -> str:
+    return f"If it is elsewhere: runpack run {label} --path {path.name}=NEW_PATH"

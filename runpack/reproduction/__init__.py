@@ -1,0 +1,1 @@
+"""Repeats, compares and shares runs: `reproduce`, `diff`, `export` and `checkout`."""

@@ -1,0 +1,160 @@
+"""Opens whatever a reference names: a run, an exported archive or a bundle."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.report import Reporter
+from runpack.bundle import attachments, pins
+from runpack.bundle.archive import Member
+from runpack.bundle.bundle import Bundle, open_bundle
+from runpack.bundle.fingerprint import Fingerprint, Item, read_listing
+from runpack.bundle.manifest import parse_saved
+from runpack.bundle.store import Store
+from runpack.job import results
+from runpack.job.observe import Observer, retake_results
+from runpack.reproduction.file_results import Outcome
+from runpack.runs import catalog
+from runpack.runs.catalog import Run
+from runpack.runs.folder import RunFolder
+from runpack.runs.home import Home
+from runpack.runs.record import LIVE_STATES, Record
+from runpack.runs.results import metrics
+from runpack.runs.results.clocks import Occasion
+from runpack.runs.results.curves import Curves, read_saved
+from runpack.runs.results.metrics import Log
+from runpack.runs.results.outputs import OUTPUTS_FILE, Outputs
+
+RECORD = "run/run.json"
+CURVES = "run/curves.json"
+OUTPUTS = f"run/{OUTPUTS_FILE}"
+_RANK_LOG = re.compile(r"run/logs/ranks/(.+)\.(\d{1,9})\.log")
+
+
+@dataclass(frozen=True)
+class Experiment:
+    label: str
+    bundle: Bundle
+    outcome: Outcome | None = None  # None for a bare bundle
+    run: Run | None = None  # None for an archive too
+    is_own: bool = False  # the user started this run here, so its flags are the user's own
+
+    def ended(self) -> Outcome:
+        if not self.outcome:
+            raise RunpackError(
+                f"{self.label} is a bundle, so it has no results",
+                f"Name a run or an exported archive. To make a run: runpack run {self.label}",
+            )
+        self.refuse_sweep()
+        record = self.outcome.record
+        if record.state in LIVE_STATES:
+            raise RunpackError(f"run {record.id} is still {record.state}", f"Follow it: runpack logs -f {record.id}")
+        return self.outcome
+
+    def refuse_sweep(self) -> None:
+        """Only its points have results."""
+        if self.outcome and (record := self.outcome.record).points:
+            raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
+
+    def listing(self, found: Fingerprint) -> Member:
+        blob, store = found.listing, self.bundle.store
+        member = self.bundle.members.get(blob.member) or (store.has(blob) and Member(store.path(blob), 0, blob.size))
+        if not member or not member.matches(blob):
+            raise DamagedError(f"{self.label} is damaged: the listing {blob.member} is missing or has changed")
+        return member
+
+    def listed(self, found: Fingerprint) -> Iterator[Item]:
+        return read_listing(self.listing(found).chunks())
+
+    def bundle_for(self, store: Store) -> Bundle:
+        """The bundle, ready to be unpacked into `store`, which need not be the one that holds it."""
+        bundle = self.bundle
+        if bundle.store == store:
+            return bundle
+        members = {name: bundle.locate(name) for name in bundle.manifest.members}
+        return replace(bundle, store=store, members=members)
+
+
+def find(reference: str | os.PathLike[str], home: Home, reporter: Reporter | None = None) -> Experiment:
+    text = os.fspath(reference)
+    if names_run(text, home):
+        return of_run(catalog.find(text, home.runs), home, reporter)
+    return _of_bundle(open_bundle(text, home.store))
+
+
+def names_run(text: str, home: Home) -> bool:
+    """False if it names a bundle or an archive."""
+    if os.path.isfile(text):
+        return False
+    is_run = RunFolder(Path(text)).record.is_file() or catalog.search(text, home.runs)
+    is_bundle = len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
+    if is_run and is_bundle:
+        raise RunpackError(f"{text} is the start of both a run's id and a bundle's", "Give more of the id.")
+    if not (is_run or is_bundle):
+        raise RunpackError(
+            f"no such run or bundle: {text} is not a file, a run folder, or an id in {home.runs} or {home.store.root}",
+            "`runpack ls` lists the runs.",
+        )
+    return bool(is_run)
+
+
+def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment:
+    run = Observer().refresh(run)
+    record = run.record
+    holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in store.bundle_ids()]
+    if not holders:
+        raise RunpackError(
+            f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
+            "If you have its file, this puts it back: runpack verify FILE --restore",
+        )
+    bundle = open_bundle(record.bundle, holders[0])
+    if record.results_error:
+        run = retake_results(run, bundle.store)
+    run = results.complete(run, bundle.store, reporter or Reporter())
+    record = run.record
+    curves = None if record.state in LIVE_STATES else metrics.saved_curves(run.folder)
+    if curves is None:
+        curves = Curves() if record.results_error else metrics.read_curves(run, bundle.recipe)
+    curves = _with_printed(curves, metrics.logs_of(run.folder, bundle.recipe), bundle, record)
+    listing = run.folder.path / OUTPUTS_FILE
+    is_listed_apart = record.has_more_outputs and listing.is_file()
+    listed = parse_saved(Outputs, listing.read_bytes(), str(listing)) if is_listed_apart else None
+    whole = run.whole_folder.path
+    is_listed = (home.runs / record.whole_id).resolve() == whole.resolve() or pins.has(home.store, whole)
+    is_own = is_listed and run.folder.record.stat().st_uid == os.getuid()
+    return Experiment(record.id, bundle, Outcome(record, curves, listed, run.output), run, is_own)
+
+
+def _of_bundle(bundle: Bundle) -> Experiment:
+    if not (attached := attachments.listed(bundle)):
+        return Experiment(bundle.label, bundle)
+    record = parse_saved(Record, attachments.read(bundle, RECORD), f"the record in {bundle.label}")
+    if record.bundle != bundle.id:
+        raise DamagedError(f"{bundle.label} is damaged: its record is that of another bundle's run")
+    curves = read_saved(_attachment(bundle, CURVES), f"{CURVES} in {bundle.label}")
+    ranks = {(log[1], int(log[2])): log[0] for log in map(_RANK_LOG.fullmatch, attached) if log}
+    in_order = (key for step in bundle.recipe.steps for key in sorted(ranks) if key[0] == step.name)
+    logs = (Log(step, _attachment(bundle, ranks[step, rank])) for step, rank in in_order)
+    listed = parse_saved(Outputs, attachments.read(bundle, OUTPUTS), OUTPUTS) if OUTPUTS in attached else None
+    return Experiment(bundle.label, bundle, Outcome(record, _with_printed(curves, logs, bundle, record), listed))
+
+
+def _attachment(bundle: Bundle, name: str) -> Member:
+    """Checked as a stream, since it may be large."""
+    blob, member = attachments.listed(bundle).get(name), bundle.members.get(name)
+    if not (blob and member and member.matches(blob)):
+        raise bundle.damaged(name)
+    return member
+
+
+def _with_printed(curves: Curves, logs: Iterable[Log], bundle: Bundle, record: Record) -> Curves:
+    """Saved curves that lack the printed numbers get them from the logs."""
+    if curves.printed is not None or not (present := list(logs)):
+        return curves
+    found = metrics.from_logs(present, bundle.recipe, Occasion.of(record))
+    return replace(found, declared={**curves.declared, **found.declared})

@@ -1,0 +1,133 @@
+"""Compares the files of two runs."""
+
+from __future__ import annotations
+
+import hashlib
+import posixpath
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from runpack.bundle.fingerprint import is_complete
+from runpack.recipe.frozen import Recipe
+from runpack.runs.record import Record
+from runpack.runs.results.clocks import is_clock
+from runpack.runs.results.compared import Selection, timeless
+from runpack.runs.results.curves import Curves
+from runpack.runs.results.metrics import METRICS_FILE
+from runpack.runs.results.outputs import Outputs
+from runpack.runs.results.values import TOO_LARGE, is_read_by_value
+
+FileVerdict = Literal["same", "changed", "missing", "extra", "unknown"]
+METRICS_OUTPUT = f"output/{METRICS_FILE}"
+_UNLISTED = "(the other files)"  # one digest for all but the first, in records that lack `compares_values`
+_JSON_NUMBER = re.compile(r'("([^"\\]*)"\s*:\s*)(-?\d[\d.eE+-]*)')
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What a run came to."""
+
+    record: Record
+    curves: Curves = field(default_factory=Curves)
+    listed: Outputs | None = None  # if there are more than the record holds
+    output: Path | None = None  # its output folder, if that is here
+
+    @cached_property
+    def files(self) -> Outputs:
+        return self.listed or Outputs.of(self.record)
+
+    @cached_property
+    def edited_later(self) -> frozenset[str]:
+        return frozenset(self.files.edited_later)
+
+
+class FileResult(NamedTuple):
+    name: str
+    verdict: FileVerdict
+    doubt: str = ""  # why it is unknown
+
+
+def compare_files(old: Outcome, new: Outcome, recipe: Recipe) -> Iterator[FileResult]:
+    selection, sides = Selection(recipe), [_by_timeless_name(run) for run in (old, new)]
+    for key in sides[0] | sides[1]:
+        before, after = (side.get(key) for side in sides)
+        if not selection.excludes(name := before or after or key):
+            verdict, doubt = _both(old, before, new, after) if before and after else _one(name, old, new, selection)
+            if verdict in ("changed", "missing", "extra") and (editor := _editor(old, before, new, after)):
+                verdict, doubt = "unknown", f"it was changed after run {editor} had ended, before it was recorded"
+            yield FileResult(name, verdict, doubt)
+
+
+def _both(old: Outcome, before: str, new: Outcome, after: str) -> tuple[FileVerdict, str]:
+    digests = old.files.outputs[before], new.files.outputs[after]
+    values = old.files.output_values.get(before), new.files.output_values.get(after)
+    if not all(map(is_complete, digests)):
+        return "unknown", "it was unreadable, or one of the runs did not read it in full"
+    if digests[0] == digests[1] or (values[0] == values[1] and values[0] not in (None, TOO_LARGE)):
+        return "same", ""
+    if TOO_LARGE in values:
+        return "unknown", "its bytes differ, and it is too large to compare by value"
+    if is_read_by_value(before) and not (old.record.compares_values and new.record.compares_values):
+        if before == METRICS_OUTPUT and (_is_same_but_for_clocks(old, new) or _is_same_but_for_clocks(new, old)):
+            return "same", ""
+        return "unknown", "its bytes differ, and its values were not recorded"
+    return "changed", ""
+
+
+def _one(name: str, old: Outcome, new: Outcome, selection: Selection) -> tuple[FileVerdict, str]:
+    """For a file that only one of the runs has."""
+    holder, other = (old, new) if name in old.files.outputs else (new, old)
+    place, _, rest = name.partition("/")
+    is_shared = place == "paths" and any(
+        b.kind == "mount" and b.name == rest.split("/")[0] for b in old.record.bindings
+    )
+    if is_shared:
+        return "unknown", f"only run {holder.record.id} has it, and other jobs may write to that mount"
+    is_unlisted = name == _UNLISTED or _UNLISTED in other.files.outputs
+    was_not_looked_at = not other.record.compares_values and (place in ("home", "files") or selection.is_log(name))
+    if is_unlisted or was_not_looked_at or (other.record.has_more_outputs and not other.listed):
+        return "unknown", f"the record of run {other.record.id} does not list such files"
+    return "missing" if holder is old else "extra", ""
+
+
+def _is_same_but_for_clocks(recorded: Outcome, present: Outcome) -> bool:
+    """Whether the metrics.json that is here, with the clocks of the recorded one put in, has that one's hash."""
+    if not present.output or not (file := present.output / METRICS_FILE).is_file():
+        return False
+    if hashlib.sha256(content := file.read_bytes()).hexdigest() != present.files.outputs[METRICS_OUTPUT]:
+        return False
+    clocks = {name.rpartition(".")[2]: iter(curve) for name, curve in recorded.curves.declared.items()}
+
+    def as_recorded(entry: re.Match[str]) -> str:
+        value = next(clocks[entry[2]], None) if entry[2] in clocks and is_clock(entry[2]) else None
+        return entry[0] if value is None else f"{entry[1]}{int(value) if entry[3].isdecimal() else value!r}"
+
+    text = _JSON_NUMBER.sub(as_recorded, content.decode(errors="replace"))
+    return hashlib.sha256(text.encode()).hexdigest() == recorded.files.outputs[METRICS_OUTPUT]
+
+
+def _by_timeless_name(run: Outcome) -> dict[str, str]:
+    """Names that come out alike, such as those of checkpoints that bear their time, pair up in their order."""
+    keys = {name: timeless(name, run.record.id) for name in sorted(run.files.outputs)}
+    uses, seen = Counter(keys.values()), Counter[str]()
+    numbered = {}
+    for name, key in keys.items():
+        seen[key] += 1
+        numbered[key if uses[key] == 1 else f"{key}\0{seen[key]}"] = name
+    return numbered
+
+
+def _editor(old: Outcome, before: str | None, new: Outcome, after: str | None) -> str | None:
+    """The id of the run whose file was written after it had ended, or may have been removed then."""
+    for run, name, other_name in ((old, before, after), (new, after, before)):
+        path = name or other_name or ""
+        while not name and path and path not in run.edited_later:
+            path = posixpath.dirname(path)
+        if path in run.edited_later:
+            return run.record.id
+    return None

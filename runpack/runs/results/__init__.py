@@ -1,0 +1,1 @@
+"""Reads what a run produced: its metrics, and the values in its files."""

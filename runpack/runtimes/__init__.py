@@ -1,0 +1,1 @@
+"""The container runtimes: Apptainer or Singularity, and Docker."""

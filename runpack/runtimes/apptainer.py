@@ -1,0 +1,118 @@
+"""Finds Apptainer or Singularity, and installs one where there is none."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import platformdirs
+
+from runpack.base import process
+from runpack.base.errors import RunpackError
+
+# Variables by which a shell adds mounts or variables to every container that it starts.
+INJECTING_VARIABLES = re.compile(
+    r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH|MOUNT|OVERLAY|OVERLAYIMAGE|HOME|ENV_FILE|PWD|CWD"
+    r"|CONTAIN|CONTAINALL|COMPAT|FAKEROOT|NV|ROCM|WRITABLE|WRITABLE_TMPFS))"
+)
+# Of the host, a container gets only what is mounted by name.
+ISOLATION = ("--cleanenv", "--no-home", "--no-mount", "tmp,cwd", "--pwd", "/")
+_ALL_CAPABILITIES = (1 << 38) - 1
+NEWER_HINT = "To install one without root: runpack setup --prefix DIR, and put DIR/bin first on PATH."
+SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
+
+
+@dataclass(frozen=True)
+class Apptainer:
+    program: Path
+
+    @property
+    def exec_options(self) -> tuple[str, ...]:
+        """What `exec` needs on this host, whatever it runs."""
+        return ("--userns",) if is_limited_root() else ()
+
+    def environment(self) -> dict[str, str]:
+        """For running it: its own helpers in reach, and nothing that would leak into a container."""
+        env = {name: value for name, value in os.environ.items() if not INJECTING_VARIABLES.fullmatch(name)}
+        return env | {"PATH": f"{self.program.parent}:{env.get('PATH', os.defpath)}"}
+
+    @property
+    def prefix(self) -> Path:
+        return self.program.resolve().parent.parent
+
+    @property
+    def is_apptainer(self) -> bool:
+        return self.version().startswith("apptainer")
+
+    def version(self) -> str:
+        """Such as "apptainer version 1.4.5"."""
+        return process.run([self.program, "--version"], env=self.environment()).text.strip()
+
+    def offers(self, command: str, option: str) -> bool:
+        usage = process.run([self.program, command, "--help"], env=self.environment()).text
+        return f" {option} " in usage
+
+
+def default_prefix() -> Path:
+    """Outside RUNPACK_HOME, so that clearing or moving the store does not take the runtime along."""
+    return platformdirs.user_data_path("runpack-apptainer")
+
+
+def find(name: str | None = None) -> Apptainer | None:
+    """The runtime called `name`, or else the first on PATH, or else the one that `setup` installed."""
+    name = None if name == "singularity" else name  # it names the family, as Apptainer answers to it too
+    for search in (None, str(default_prefix() / "bin")):
+        for candidate in [name] if name else ["singularity", "apptainer"]:
+            if found := shutil.which(candidate, path=search):
+                return Apptainer(Path(found).absolute())
+    return None
+
+
+def require(name: str | None = None) -> Apptainer:
+    if runtime := find(name):
+        return runtime
+    raise missing(name)
+
+
+def missing(name: str | None) -> RunpackError:
+    return RunpackError(f"no container runtime: {name or 'apptainer or singularity'} is not on PATH", SETUP_HINT)
+
+
+def best_for_building(runtime: Apptainer) -> Apptainer:
+    """The one that `setup` installed, if `runtime` is a Singularity: that needs root's help for more."""
+    installed = default_prefix() / "bin/singularity"
+    return Apptainer(installed) if installed.exists() and not runtime.is_apptainer else runtime
+
+
+def install(prefix: Path) -> Apptainer:
+    """Install Apptainer with squashfs-tools and squashfuse from conda-forge. Needs no root."""
+    import asyncio
+
+    import rattler
+
+    async def fetch() -> None:
+        virtual = rattler.VirtualPackage.detect()
+        records = await rattler.solve(["conda-forge"], ["apptainer>=1.4"], virtual_packages=virtual)
+        await rattler.install(records, prefix, show_progress=False)
+
+    try:
+        asyncio.run(fetch())
+    except Exception as error:  # rattler's errors share no base class
+        raise RunpackError(
+            f"could not install Apptainer into {prefix}: {error}",
+            "It comes from conda-forge: run this on a node that reaches the internet.",
+        ) from None
+    runtime = Apptainer(prefix.absolute() / "bin/singularity")
+    process.run([runtime.program, "--version"], env=runtime.environment())
+    return runtime
+
+
+def is_limited_root() -> bool:
+    """Root in a VM or a pod often lacks a capability that the runtime insists on passing along."""
+    if os.geteuid():
+        return False
+    bounding = re.search(r"CapBnd:\s*(\w+)", Path("/proc/self/status").read_text())
+    return bounding is not None and int(bounding[1], 16) & _ALL_CAPABILITIES != _ALL_CAPABILITIES

@@ -1,0 +1,81 @@
+"""Puts an image into the store in a form that a runtime can mount. Each blob is converted once."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runpack.base.files import is_within
+from runpack.base.report import Reporter, human_size
+from runpack.bundle import readers, sif_format
+from runpack.bundle.blob import Blob
+from runpack.bundle.image import Image
+from runpack.bundle.store import Store
+from runpack.runtimes import copies, squashfs
+from runpack.runtimes.abilities import Abilities
+from runpack.runtimes.apptainer import Apptainer
+from runpack.runtimes.container import Form, converted
+
+_FORM_NAMES = {"gzip": "gzip images", "folder": "plain folders"}
+
+
+def forms_needed(image: Image, abilities: Abilities, bound: Sequence[str]) -> dict[str, Form]:
+    """By sha256, for each blob that will not do as it is. `bound` has the mount points of host folders."""
+    forms: dict[str, Form] = {}
+    # Only zstd is news to old kernels and runtimes, so gzip speaks for the other compressions.
+    if image.base_compression and ("zstd" if image.base_compression == "zstd" else "gzip") not in abilities.bases:
+        forms[image.base.sha256] = "gzip" if "gzip" in abilities.bases else "folder"
+    if "zstd" not in abilities.layers:
+        forms |= {layer.blob.sha256: "gzip" if "gzip" in abilities.layers else "folder" for layer in image.layers}
+    if not abilities.nests:
+        points = {point: layer.blob.sha256 for layer in image.layers for point in layer.mount_points}
+        for point in sorted(points):  # a layer that becomes a folder hides those inside it in turn
+            folders = [*bound, *(other for other in points if forms.get(points[other]) == "folder")]
+            if any(is_within(point, folder) for folder in folders):
+                forms[points[point]] = "folder"
+    return forms
+
+
+def convert(
+    image: Image, forms: Mapping[str, Form], store: Store, runtime: Apptainer | None, who: str, reporter: Reporter
+) -> None:
+    """`who` names the runtime that needs it."""
+    blobs = [blob for blob in image.blobs if blob.sha256 in forms]
+    targets = {blob: store.root / converted(blob.sha256, forms[blob.sha256]) for blob in blobs}
+    shown_to = {blob: readers.by_mode(store.path(blob)) for blob in blobs}
+    # A .pyc file is valid only while its source keeps its mtime.
+    missing = {
+        blob: target
+        for blob, target in targets.items()
+        if not copies.reuse(store, target, shown_to[blob], keep_mtimes=forms[blob.sha256] == "folder")
+    }
+    if not missing:
+        return
+    into = " and ".join(sorted({_FORM_NAMES[forms[blob.sha256]] for blob in missing}))
+    size = sum(blob.size for blob in missing)
+    reporter.note(
+        f"{who} cannot mount this image here. Converting {human_size(size)} of it, once, "
+        f"into {into} in {store.root / 'converted'}."
+    )
+    with reporter.task("Converting the image", size) as advance:
+        for blob, target in missing.items():
+            with store.scratch() as scratch:
+                result = unpack(image, blob, store, runtime, scratch / "folder")
+                if forms[blob.sha256] == "gzip":
+                    result = _pack_as_gzip(result, image.architecture if blob == image.base else None, runtime)
+                copies.put(store, result, target, shown_to[blob], keep_mtimes=result.is_dir())
+            advance(blob.size)
+
+
+def unpack(image: Image, blob: Blob, store: Store, runtime: Apptainer | None, folder: Path) -> Path:
+    offset = sif_format.require_root(store.path(blob)).offset if blob == image.base else 0
+    squashfs.unpack(squashfs.find_tool("unsquashfs", runtime), store.path(blob), folder, offset=offset)
+    return folder
+
+
+def _pack_as_gzip(folder: Path, sif_architecture: str | None, runtime: Apptainer | None) -> Path:
+    file, offset = folder.with_name("gzip"), sif_format.DATA_OFFSET if sif_architecture else 0
+    squashfs.pack_folder(squashfs.find_tool("mksquashfs", runtime), folder, file, "gzip", offset=offset)
+    if sif_architecture:
+        sif_format.write_header(file, sif_architecture)
+    return file

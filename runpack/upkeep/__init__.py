@@ -1,0 +1,1 @@
+"""Looks after the store and the machine: `gc`, `rm`, `verify` and `doctor`."""

@@ -1,1 +1,0 @@
-"""What the commands do, free of parsing and printing."""
