@@ -6,7 +6,7 @@ import functools
 import json
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -97,7 +97,7 @@ class Point:
     folder: RunFolder
     fixed: Mapping[str, Any]  # the --set values, and the place in the sweep
     bindings: tuple[Binding, ...]
-    inheritance: Inheritance
+    inheritance: Inheritance = field(default_factory=Inheritance)
     is_in_sweep: bool = False
 
 

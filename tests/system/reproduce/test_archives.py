@@ -1,0 +1,117 @@
+"""Bundles and archives in other hands: export, diff, checkout, README.txt and thin bundles."""
+
+import subprocess
+import tarfile
+from pathlib import Path
+
+from tests.stack.workspace import delete_tree
+from tests.support.experiments import RECIPE, TRAIN, drift
+
+
+def test_a_colleague_reproduces_an_archive_with_moved_data(lab):
+    lab.build_training("--thin")
+    lab.user.write("data/c.txt", "7")  # so the record's listing is not the bundle's
+    original = lab.run("--set", "rate=0.1")
+    lab.user.runpack("export", original["id"], "-o", "paper.tar")
+    lab.user.run("cp", "-R", "data", "moved")
+    for name in ("data", "project", "runpack-home/runs"):
+        delete_tree(lab.dir / name)
+    lab.become_a_colleague()
+
+    assert "runpack reproduce paper.tar --path data=" in lab.refusal("reproduce", "paper.tar")
+    result = lab.ask("reproduce", "paper.tar", "--path", "data=moved")
+
+    assert (result["verdict"], result["drift"]) == ("identical", [])
+    assert lab.ask("verify", "paper.tar")["sound"]
+    assert lab.ask("diff", "paper.tar", result["id"])["same"]
+
+
+def test_a_thin_bundle_names_the_missing_blobs_and_the_way_to_a_full_one(lab):
+    lab.build_training("--thin")
+    facts, builder = lab.ask("inspect", lab.bundle), dict(lab.user.env)
+    lab.become_a_colleague()
+
+    message = lab.refusal("run", lab.bundle)
+
+    assert facts["thin"] and facts["image"]["base"]["sha256"] in message
+    assert facts["image"]["base"]["sha256"] in lab.ask("verify", lab.bundle, code=1)["problems"][0]
+    lab.user.run(*message[message.index("runpack export") :].split(), env=builder)
+    assert lab.ask("run", "full.tar")["bundle"] == facts["id"]
+
+
+def test_the_readme_runs_a_bundle_with_tar_and_singularity_alone(lab):
+    lab.build_training()
+    expected = Path(lab.run()["folder"], "output/model.bin").read_text()
+    delete_tree(lab.project)
+    with tarfile.open(lab.bundle) as tar:
+        readme = tar.extractfile("README.txt").read().decode()
+    instruction = next(line for line in readme.splitlines() if "tar -xf BUNDLE.tar" in line).lstrip("# ")
+    path = ":".join(folder for folder in lab.user.env["PATH"].split(":") if not Path(folder, "runpack").exists())
+
+    done = lab.user.run("bash", "-c", instruction.replace("BUNDLE", "bundle"), env={"PATH": path})
+
+    assert "step=60" in done.stdout
+    assert (lab.dir / "unpacked/run/output/model.bin").read_text() == expected
+
+
+def test_diff_sums_up_first_and_ends_with_a_patch_that_applies(lab):
+    config = "configs: {ds.json: {stage: 2}}\nenv: {MODE: a}\n"
+    lab.build_training("--thin", more=config)
+    old = lab.run()
+    assert lab.user.runpack("diff", lab.bundle, old["bundle"][:8]).stdout == "No differences.\n"
+    lab.user.run("cp", "-R", "project", "before")
+    lab.user.write("project/train.py", TRAIN.replace("1 - rate", "1 - rate / 2"))
+    lab.user.write("project/new file.txt", "no newline")
+    lab.user.write(
+        "project/runpack.yaml", RECIPE.replace("0.5", "0.4") + config.replace("2", "3").replace(": a", ": b")
+    )
+    lab.user.write("data/a.txt", "4")
+    lab.rebuild("--thin")
+    new = lab.run()
+
+    found = drift(lab.ask("diff", old["id"], new["id"], code=1))
+    text = lab.user.runpack("diff", old["bundle"][:8], lab.bundle, check=False)
+
+    assert set(found) == {"code", "git", "config", "params", "env", "data", "metrics", "outputs"}
+    assert "rate: 0.5 -> 0.4" in found["params"] and "MODE: a -> b" in found["env"]
+    assert '+  "stage": 3' in found["config"] and "changed: a.txt" in found["data"]
+    assert "loss: 4.0 -> 7.2" in found["metrics"]
+    assert text.returncode == 1 and text.stdout.index("rate: 0.5 -> 0.4") < text.stdout.index("diff --git")
+    lab.user.run("git", "apply", "--exclude=config/*", cwd="before", input=text.stdout)
+    subprocess.run(["diff", "-r", "--exclude=.git", lab.dir / "before", lab.project], check=True)
+
+
+def test_diff_names_a_changed_package(lab):
+    lab.user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "venv")
+    lab.user.activate(lab.dir / "venv")
+    lab.build({}, "--thin", "--", "true")
+    old = lab.ask("inspect", lab.bundle)["id"]
+    packages = next((lab.dir / "venv").glob("lib/*/site-packages"))
+    lab.user.write(packages / "extra-1.2.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1.2\n")
+    lab.rebuild("--thin", "--", "true")
+    found = drift(lab.ask("diff", old, lab.bundle, code=1))
+    assert set(found) == {"packages", "image"} and "extra: (none) -> 1.2" in found["packages"]
+
+
+def test_checkout_gives_the_same_head_and_status_after_the_original_is_gone(lab):
+    user, library = lab.user, lab.user.project({"util.py": "one\n"}, "library")
+    project = lab.project = user.project({"train.py": "one\n"})
+    user.run("git", "-c", "protocol.file.allow=always", "submodule", "add", library, "lib", cwd=project)
+    user.run("git", "commit", "-m", "Add the library", cwd=project)
+    for name in ("train.py", "lib/util.py", "untracked.py"):
+        user.write(project / name, "two\n")
+
+    def state(top):
+        script = "git rev-parse HEAD; git status --porcelain"
+        return [user.run("sh", "-c", script, cwd=folder).stdout for folder in (top, top / "lib")]
+
+    expected = state(project)
+    lab.rebuild("--thin", "--", "python", "train.py")
+    for folder in (project, library):
+        delete_tree(folder)
+    lab.become_a_colleague()
+
+    user.runpack("checkout", lab.bundle, "again")
+
+    assert state(lab.dir / "again") == expected
+    assert "already exists" in lab.refusal("checkout", lab.bundle, "again")

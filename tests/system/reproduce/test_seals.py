@@ -1,0 +1,36 @@
+"""The store notices every write, and a scratch purge finds nothing in it that is in use."""
+
+import os
+import time
+
+from tests.support.experiments import flip
+
+LONG_AGO = time.time() - 40 * 86400
+
+
+def write_unseen(file):
+    """Keeps the size and the mtime."""
+    before = file.stat()
+    flip(file, 0)
+    os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def old_files(folder):
+    statuses = {path: path.lstat() for path in folder.rglob("*") if not path.is_dir()}
+    return [path for path, s in statuses.items() if min(s.st_atime, s.st_mtime, s.st_ctime) < time.time() - 600]
+
+
+def test_nothing_that_a_build_or_a_run_writes_or_reuses_looks_old(lab):
+    lab.user.use_own_store()
+    lab.build_training("--thin")
+    lab.run()
+    assert not old_files(lab.store)
+    for use in (lambda: lab.rebuild("--thin"), lab.run):
+        for file in (*lab.store.glob("blobs/*/*"), *lab.store.glob("bundles/*")):
+            os.utime(file, (LONG_AGO, 1_000_000_000))
+        use()
+        assert not old_files(lab.store)
+
+    base = lab.store / "blobs/sha256" / lab.ask("inspect", lab.bundle)["image"]["base"]["sha256"]
+    write_unseen(base)
+    assert base.name in lab.refusal("run", lab.bundle)

@@ -1,0 +1,158 @@
+import os
+import signal
+import time
+from pathlib import Path
+
+from runpack.base.report import Reporter
+from runpack.bundle import archive, leases
+from runpack.bundle.store import Store
+from tests.stack import wait_for
+from tests.support.experiments import flip
+
+
+def in_own_store(lab):
+    """The training bundle, with a store that holds nothing else. Returns its facts."""
+    lab.build_training()
+    lab.user.use_own_store()
+    lab.user.runpack("verify", lab.bundle, "--restore")
+    return lab.ask("inspect", lab.bundle)
+
+
+def blobs(lab):
+    return set(os.listdir(lab.store / "blobs/sha256"))
+
+
+def test_a_flipped_byte_is_named_and_the_store_heals_from_the_bundle(lab):
+    facts = in_own_store(lab)
+    code = "blobs/sha256/" + facts["code"][0]["tar"]["sha256"]
+    stored, sound = lab.store / code, (lab.store / code).read_bytes()
+
+    flip(stored, 600)
+    lab.run()
+    assert stored.read_bytes() == sound
+
+    before = stored.stat()
+    flip(stored, 600)
+    os.utime(stored, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "lacks 1 blob" in lab.refusal("export", facts["id"], "-o", "copy.tar")
+    assert "the code of project" in lab.ask("verify", facts["id"], code=1)["problems"][0]
+    assert lab.ask("verify", lab.bundle)["mended"] == [f"{code} (the code of project)"]
+    assert stored.read_bytes() == sound
+
+    flip(lab.bundle, archive.index(lab.bundle)[code].offset + 600)
+    assert lab.ask("verify", lab.bundle, code=1)["problems"] == [
+        f"{code} (the code of project) does not match its hash"
+    ]
+    assert "damaged" in lab.refusal("run", lab.bundle)
+
+
+def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
+    facts = in_own_store(lab)
+    site = lab.user.write("other.yaml", f"runs: {lab.dir}/other-runs")
+    run, everything = lab.run("--site", site), blobs(lab)
+    converted = lab.user.write(lab.store / f"converted/{facts['image']['base']['sha256']}.folder/file", "x")
+    lab.user.run("chmod", "a-w", Path(run["folder"], "output"))
+
+    assert "nothing was removed" in lab.refusal("rm", lab.bundle)
+    assert lab.ask("gc", "--yes")["freed"] == 0
+    assert run["id"] in lab.user.runpack("rm", facts["id"][:8], input="y\n").stdout
+    assert lab.ask("gc", "--yes")["freed"] == 0
+    assert lab.ask("reproduce", run["folder"], "--run-dir", "again")["verdict"] == "identical"
+
+    assert "nothing was removed" in lab.refusal("rm", run["folder"], input="n\n")
+    lab.user.runpack("rm", "--yes", run["folder"], "again")
+    assert not Path(run["folder"]).exists() and not list(lab.dir.glob("*/runs/*"))
+    assert lab.ask("gc")["size"] > facts["image"]["base"]["size"] and blobs(lab) == everything
+    assert converted.exists()
+    assert lab.ask("gc", "--yes")["freed"] > facts["image"]["base"]["size"] and not blobs(lab)
+    assert lab.bundle.exists() and not converted.exists()
+
+
+def test_a_queued_run_survives_rm_of_its_bundle_and_gc(slurm_lab):
+    lab = slurm_lab
+    facts = in_own_store(lab)
+    queued = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    assert "still pending" in lab.refusal("rm", "--yes", queued["id"])
+    lab.user.runpack("rm", "--yes", facts["id"])
+    lab.user.runpack("gc", "--yes")
+    lab.user.run("scontrol", "release", queued["job_id"])
+    lab.user.runpack("logs", "-f", queued["id"])
+    assert lab.ask("status", queued["id"])["state"] == "completed"
+
+
+def test_gc_removes_no_blob_while_a_record_is_unreadable_or_the_store_is_in_use(lab):
+    facts = in_own_store(lab)
+    record, everything = Path(lab.run()["folder"], "run.json"), blobs(lab)
+    lab.user.runpack("rm", "--yes", facts["id"])
+    record.write_text('{"format": 2}')
+    assert "format 2" in lab.ask("gc", "--yes")["obstacle"]
+    record.unlink()
+    lease = lab.user.write(lab.store / "tmp/use.another-host/x", "").parent
+    assert "using the store" in lab.ask("gc", "--yes")["obstacle"]
+    assert blobs(lab) == everything
+
+    os.utime(lease, (time.time() - leases.LIFETIME - 1,) * 2)
+    assert lab.ask("gc", "--yes")["obstacle"] is None and not blobs(lab)
+
+
+def test_a_command_waits_for_gc(lab):
+    in_own_store(lab)
+    with leases.collecting(Store(lab.store)) as is_free:
+        waiting = lab.user.start("runpack", "run", lab.bundle)
+        assert is_free and "Waiting for `runpack gc`" in waiting.stderr.readline()
+        assert not (lab.dir / "runpack-home/runs").exists()
+    assert waiting.wait(60) == 0
+    with leases.using(Store(lab.store), Reporter()), leases.collecting(Store(lab.store)) as is_free:
+        assert not is_free
+
+
+def test_builds_and_runs_beside_gc_lose_nothing(lab):
+    in_own_store(lab)
+    # Each round makes its own blobs garbage, so the next one reuses blobs that gc is after.
+    rounds = """set -e; for round in 1 2; do
+        runpack build --thin --env N=$0 -o ../$0.tar; runpack run ../$0.tar --run-dir ../run-$0
+        runpack verify ../$0.tar; runpack rm --yes ../run-$0 ../$0.tar; done"""
+    lab.rebuild()
+    workers = [lab.user.start("bash", "-c", rounds, name, cwd=lab.project) for name in "ab"]
+    freed = 0
+    while any(worker.poll() is None for worker in workers):
+        freed += lab.ask("gc", "--yes")["freed"]
+    assert [worker.returncode for worker in workers] == [0, 0], [worker.stderr.read() for worker in workers]
+    assert freed + lab.ask("gc", "--yes")["freed"] > 0
+
+
+def test_a_killed_export_leaves_the_old_file_whole_and_no_litter(lab):
+    facts = in_own_store(lab)
+    lab.user.runpack("export", facts["id"], "-o", "full.tar")
+    whole = (lab.dir / "full.tar").read_bytes()
+
+    def is_killed_while_writing():
+        export = lab.user.start("runpack", "export", facts["id"], "-o", "full.tar")
+        while export.poll() is None and not list(lab.dir.glob(".full.tar.*")):
+            pass
+        export.send_signal(signal.SIGKILL)
+        export.wait()
+        return list(lab.dir.glob(".full.tar.*"))
+
+    wait_for(is_killed_while_writing, 60, "a kill in the middle of the write")
+    assert (lab.dir / "full.tar").read_bytes() == whole and os.listdir(lab.store / "tmp")
+    lab.user.runpack("export", facts["id"], "-o", "full.tar")
+    assert not list(lab.dir.glob(".full.tar.*")) and not os.listdir(lab.store / "tmp")
+
+
+def test_a_killed_gc_blocks_nothing_and_the_next_one_finishes(lab):
+    in_own_store(lab)
+    needed = blobs(lab)
+    for number in range(3000):
+        (lab.store / f"blobs/sha256/{number:064x}").touch()
+    partial = lab.user.write(lab.store / "bundles/.x.json.0.partial", "half")
+    gc = lab.user.start("runpack", "gc", "--yes")
+    while gc.poll() is None and (lab.store / f"blobs/sha256/{0:064x}").exists():
+        pass
+    gc.send_signal(signal.SIGKILL)
+    assert gc.wait() == -signal.SIGKILL
+
+    assert lab.run()["state"] == "completed"
+    os.utime(partial, (1, 1))
+    lab.ask("gc", "--yes")
+    assert blobs(lab) == needed and not os.listdir(lab.store / "tmp") and not partial.exists()

@@ -1,0 +1,155 @@
+"""`identical` covers all that a run produced, wherever it put it and however much it is."""
+
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.stack import wait_for
+from tests.support.experiments import snapshot
+from tests.support.jobs import PROGRAMS
+
+START = """\
+import json, os, random, sys, time
+x = float(os.environ.get("X") or random.random())
+out = os.environ["RUNPACK_OUTPUT"]
+def write(path, content):
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    open(path, "w").write(content if isinstance(content, str) else json.dumps(content))
+write(out + "/args.json", {"lr": 0.1})
+"""
+PROGRAMS_WITH_A_CHANCE = {
+    "printed": "print('final accuracy', x)",
+    "on stderr": "print({'loss': x}, file=sys.stderr)",
+    "in a log file": "write('logs/train.log', f'{time.time()} loss={x}')",
+    "in a mount": "write(sys.argv[1] + '/model.bin', repr(x))",
+    "at home": "write(os.path.expanduser('~/results/model.bin'), repr(x))",
+    "as text beside a clock": "write(out + '/metrics.json', {'train_runtime': random.random(), 'best': f'is {x}'})",
+    "named like a clock": "write(out + '/metrics.json', {'mae_trip_duration': x})",
+    "over an old file": "write(sys.argv[2], {'score': x})",
+    "over a frozen file, with its time": "s = os.stat('job.py'); write('./job.py', repr(x)[:9].ljust(s.st_size)); "
+    "os.utime('job.py', ns=(s.st_atime_ns, s.st_mtime_ns))",
+}
+RECIPE = "command: python job.py ${{ shared }} ../res/scores.json\nmounts: {shared: ../shared}\n"
+
+
+def build(lab, program, more=""):
+    lab.user.write("res/scores.json", '{"score": "old"}')
+    lab.build({"job.py": START + program, "runpack.yaml": RECIPE + more}, "--thin")
+
+
+@pytest.mark.parametrize("where", PROGRAMS_WITH_A_CHANCE)
+def test_a_result_that_is_left_to_chance_is_different_and_a_fixed_one_identical(lab, where):
+    build(lab, PROGRAMS_WITH_A_CHANCE[where])
+
+    for options, code, verdict in (((), 1, "different"), (("--env", "X=0.25"), 0, "identical")):
+        original = lab.run(*options)
+        before = snapshot(lab.dir / "shared") | snapshot(lab.dir / "res")
+        result = lab.ask("reproduce", original["id"], code=code)
+        assert (result["verdict"], result["drift"]) == (verdict, [])
+        assert snapshot(lab.dir / "shared") | snapshot(lab.dir / "res") == before
+
+
+def test_a_result_written_over_an_old_file_reaches_it_and_what_it_replaces_is_kept(lab):
+    build(lab, PROGRAMS_WITH_A_CHANCE["over an old file"])
+    lab.user.write("res/scores.json", "edited since")
+
+    folder = Path(lab.run("--env", "X=0.25")["folder"])
+
+    assert json.loads((lab.dir / "res/scores.json").read_text()) == {"score": 0.25}
+    assert [file.read_text() for file in folder.rglob("scores.json")] == ["edited since"]
+
+
+def test_text_that_differs_is_never_identical_and_a_seed_is_blamed_only_for_metrics_and_weights(lab):
+    program = "print('says', *random.choices('abcdefghijklmnopqrstuvwxyz', k=30))\n"
+    build(lab, program + "x > 1 and write(out + '/id', os.urandom(8).hex())")
+    original = lab.run()
+
+    result = lab.ask("reproduce", original["id"], code=1)
+    assert result["verdict"] == "inconclusive" and any("has: says " in note for note in result["notes"])
+    assert lab.ask("reproduce", original["id"], "--ignore", "log-text")["verdict"] == "identical"
+
+    result = lab.ask("reproduce", lab.run("--env", "X=2")["id"], code=1)
+    assert result["verdict"] == "different" and "seed" not in result["cause"]
+
+
+def test_a_declared_metric_with_no_values_is_named_and_never_identical(lab):
+    build(lab, "print(f'loss=tensor({x})')", "metrics: {loss: 'loss=(\\S+)', f1: 'f1=(\\S+)'}")
+
+    told = lab.user.runpack("run", lab.bundle, "--run-dir", "first", "--env", "X=0.25").stderr
+    result = lab.ask("reproduce", "first", code=1)
+
+    assert "gave no value for f1." in told
+    assert (result["verdict"], result["metrics"]["loss"]["compared"]) == ("inconclusive", 1)
+
+
+def test_a_tolerance_on_one_metric_forgives_the_other_printed_numbers(lab):
+    build(lab, "print(f'loss={1 + x / 1e6} grad_norm={x}')", "metrics: {loss: {rtol: 1e-3}}")
+
+    assert lab.ask("reproduce", lab.run()["id"])["verdict"] == "within_tolerance"
+
+
+def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
+    lab = slurm_lab
+    build(
+        lab, "f = open(out + '/model.bin', 'wb'); f.truncate(2_100_000_000); f.seek(10**8); f.write(repr(x).encode())"
+    )
+    original = lab.ask("run", lab.bundle)
+    wait_for(lambda: lab.ask("ls")[0]["state"] == "completed", 120, "the job to end")
+    assert json.loads(Path(original["folder"], "run.json").read_text())["results_due"]
+
+    status = lab.user.runpack("status", "--json", original["id"])
+
+    assert "Hashing the results" in status.stderr
+    with Path(original["folder"], "output/model.bin").open("rb") as model:
+        digest = hashlib.file_digest(model, "sha256").hexdigest()
+    assert json.loads(status.stdout)["outputs"]["output/model.bin"] == digest
+    assert lab.ask("reproduce", original["id"], code=1)["files"]["output/model.bin"] == "changed"
+
+
+def test_each_of_many_outputs_is_compared_by_name_also_from_an_archive(lab):
+    build(lab, "for n in range(12_000): write(f'{out}/{n:05}.txt', repr(x * (n == 11_000)))")
+    lab.user.runpack("export", lab.run()["id"], "-o", "paper.tar")
+
+    result = lab.ask("reproduce", "paper.tar", code=1)
+
+    assert [name for name, how in result["files"].items() if how != "same"] == ["output/11000.txt"]
+    assert lab.ask("reproduce", "paper.tar", "--ignore", "11000.txt")["verdict"] == "identical"
+
+
+def test_a_large_metrics_file_keeps_its_metrics(lab):
+    build(lab, "write(out + '/metrics.json', {'accuracy': x, 'texts': ['a' * 1000] * 19_000})")
+
+    assert lab.run("--env", "X=0.25")["metrics"] == {"accuracy": 0.25}
+
+
+def test_a_long_log_is_streamed_by_every_command(lab):
+    """A fifth of the size that `make bench` measures, in half of the memory that is allowed there."""
+    build(
+        lab,
+        "for n in range(200): print(''.join(f'step={n * 5000 + k} loss={k / 7} {\"-\" * 60}\\n' for k in range(5000)))",
+    )
+    peak = "import resource, sys; from runpack.cli import main\ntry: main()\nfinally: "
+    peak += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    python = Path(lab.user.run("which", "runpack").stdout.strip()).read_text().splitlines()[0].removeprefix("#!")
+
+    for command in (f"run {lab.bundle} --run-dir run", "status run", "reproduce run", "export run -o paper.tar"):
+        last = lab.user.run("bash", "-c", f'set -o pipefail; "$0" -c "$1" {command} 2>&1 | tail -n 1', python, peak)
+        assert int(last.stdout) < 100_000, command
+    assert lab.ask("diff", "run", "paper.tar")["verdict"] == "identical"
+
+
+@pytest.mark.parametrize("program", ["stock_trainer.py", "stock_lightning.py"])
+def test_a_stock_training_is_identical_if_it_is_seeded_and_different_if_not(slurm_lab, train_venv, program):
+    lab = slurm_lab
+    lab.user.activate(train_venv)
+    lab.build({"job.py": (PROGRAMS / program).read_text()}, "--thin", "--", "python", "job.py")
+    original = lab.run("--gpus-per-node", "0", "--env", "SEED=1")
+
+    seeded = lab.ask("reproduce", original["id"])
+    unseeded = lab.ask("reproduce", original["id"], "--env", "SEED=", code=1)
+
+    assert (seeded["verdict"], unseeded["verdict"]) == ("identical", "different")
+    assert any("loss" in name and found["verdict"] == "different" for name, found in unseeded["metrics"].items())
+    assert any(name.endswith((".safetensors", ".ckpt")) for name in seeded["files"])

@@ -1,0 +1,81 @@
+"""A log holds all that the program printed, less its secrets, or the run says that it does not."""
+
+import json
+
+import pytest
+
+from tests.stack import account, wait_for
+from tests.support.jobs import Run
+
+VALUE = "s3cr3t-" + "v4lu3/0f-7h3-k3y"
+FILLS_THE_DISK = """
+import os, sys, time
+if not os.path.exists("tried"):
+    open("tried", "w").close()
+    with open("filler", "wb", buffering=0) as filler:
+        try:
+            while True:
+                filler.write(b"x" * 4096)
+        except OSError:
+            pass
+    print("lost\\n" * 100_000)
+    while not os.path.exists("/runpack/reports/not-written"):
+        time.sleep(0.05)
+    if sys.argv[1] == "for-a-while":
+        os.unlink("filler")
+print("the end")
+"""
+
+
+@pytest.mark.parametrize("how_long", ["for-a-while", "to-the-end"])
+def test_a_run_whose_disk_filled_is_not_completed_and_says_so_once_there_is_room(lab, how_long):
+    user = lab.user
+    lab.project(main=FILLS_THE_DISK).build("--", "main.py", how_long)
+    disk = account.make_folder(user.dir / "small-disk")
+    with user.mounted(disk, "-t", "tmpfs", "-o", f"size=1m,uid={account.UID}", "tmpfs"):
+        run = Run(user, disk / "run")
+
+        done = user.runpack("run", lab.bundle, "--run-dir", run.folder, check=False)
+
+        user.run("rm", "-f", run.folder / "work/project/filler")
+        assert done.returncode == 1 and "disk full" in done.stderr
+        assert (run.status()["state"], run.status()["cause"]) == ("failed", "disk_full")
+        user.runpack("resume", run.folder)
+        assert "logs of attempt 1 is missing" in user.runpack("status", run.folder).stdout
+
+
+def test_a_job_log_that_alone_could_not_be_written_fails_the_run(slurm_lab):
+    slurm_lab.project().build("--", "echo", "hello")
+    run = slurm_lab.submit("--sbatch=--hold")
+    slurm_lab.user.run("ln", "-s", "/dev/full", run.folder / "logs/job.log")
+
+    slurm_lab.user.run("scontrol", "release", run.status()["job_id"])
+
+    wait_for(lambda: run.status()["state"] not in ("pending", "running"), 60, "the end of the job")
+    assert run.status()["cause"] == "disk_full"
+
+
+def test_no_log_or_report_holds_a_secret_that_the_program_or_the_site_prints(lab):
+    program = """
+    import os, sys, time, urllib.parse
+    key = os.environ["MY_KEY"]
+    print("whole", key, urllib.parse.quote(key, safe=""), "step 1")
+    sys.stdout.write("parts " + key[:9])
+    while "parts" not in open("/runpack/logs/main.0.log").read():
+        time.sleep(0.05)
+    print(key[9:])
+    raise ValueError(key)
+    """
+    lab.project("command: main.py\nsecrets: [MY_KEY]", main=program).build()
+
+    run = lab.run("--site", lab.site("setup: [env]"), env={"MY_KEY": VALUE}, check=False)
+
+    assert "whole *** *** step 1\n" in run.log and "parts ***\n" in run.log
+    assert "ValueError: ***" in run.status()["failure"]["output"] and run.status()["masks_secrets"]
+    assert not [path for path in run.folder.rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
+
+    record = json.loads((run.folder / "run.json").read_text())
+    del record["masks_secrets"]  # as before there was masking
+    (run.folder / "run.json").write_text(json.dumps(record))
+    lab.user.runpack("resume", run.folder, env={"MY_KEY": VALUE}, check=False)
+    assert not run.status()["masks_secrets"]

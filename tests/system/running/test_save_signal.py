@@ -1,0 +1,87 @@
+"""After the save signal, a program that finished completes, one that saved is requeued, and none loops."""
+
+from tests.support.jobs import Run
+
+PROGRAM = """
+import os, signal, sys, threading, time
+kind, stop, told = sys.argv[1], threading.Event(), []
+def wait_for_the_warning():
+    print("is running")
+    while not os.path.exists("/runpack/reports/warned"):
+        time.sleep(0.05)
+def wait_until(condition):
+    while not condition():
+        time.sleep(0.05)
+
+if kind == "ignores":
+    signal.signal(signal.SIGUSR1, signal.SIG_IGN)
+if kind == "notes":
+    signal.signal(signal.SIGUSR1, lambda *_: print("noted"))
+if kind == "stops":
+    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
+if kind == "says":
+    signal.signal(signal.SIGUSR1, lambda *_: told.append(1))
+if kind in ("dies", "checkpoints"):
+    open("train.log" if kind == "dies" else "last.ckpt", "w").write("x")
+wait_for_the_warning()
+if kind == "late":
+    time.sleep(0.5)
+    signal.signal(signal.SIGUSR1, lambda *_: stop.set())
+if kind == "notes":
+    wait_until(lambda: "noted" in open("/runpack/logs/main.0.log").read())
+if kind in ("stops", "late", "dies", "checkpoints"):
+    wait_until(stop.is_set)
+if kind == "says":
+    wait_until(lambda: told)
+    open(os.environ["RUNPACK_FINISHED"], "w").close()
+time.sleep(0.5)
+sys.exit(3 if kind == "fails" else 0)
+"""
+# With `limit: 0`, a run that would be requeued ends as `timeout`.
+ENDINGS = {
+    "ignores": ("completed", None),
+    "unaware": ("completed", None),
+    "notes": ("completed", None),
+    "says": ("completed", None),
+    "stops": ("timeout", "timeout"),
+    "late": ("timeout", "timeout"),
+    "checkpoints": ("timeout", "timeout"),
+    "dies": ("failed", "not_saved"),
+    "fails": ("failed", None),
+}
+
+
+def warn_when_running(run, count=1):
+    run.await_log("is running", count=count)
+    run.user.run("scancel", "--batch", "--signal=USR1", run.status()["job_id"])
+
+
+def test_each_way_to_meet_the_signal_gets_its_own_ending(slurm_lab):
+    recipe = "command: main.py ${{ kind }}\nrequeue: {before: 12, limit: 0}\nresources: {time: 1h, mem: 1G}\n"
+    slurm_lab.project(recipe + f"sweep: {{kind: [{', '.join(ENDINGS)}]}}", main=PROGRAM).build()
+    sweep = slurm_lab.submit()
+    points = [Run(sweep.user, sweep.folder / f"points/{index}") for index in range(len(ENDINGS))]
+
+    for point in points:
+        warn_when_running(point)
+
+    ended = {kind: point.await_end() for kind, point in zip(ENDINGS, points, strict=True)}
+    assert {kind: (run["state"], run["cause"]) for kind, run in ended.items()} == ENDINGS
+    assert "--time MORE" in ended["dies"]["advice"] and ended["fails"]["exit_code"] == 3
+
+
+def test_a_program_that_writes_checkpoints_but_starts_over_is_requeued_only_once(slurm_lab):
+    program = """
+    import time
+    open("last.ckpt", "w").write("x")
+    print(*(f"step {step}" for step in range(9)), "is running", sep="\\n")
+    time.sleep(1000)
+    """
+    recipe = "command: sh -c 'python main.py; true'\nrequeue: {before: 6}\nresources: {time: 1h}"
+    slurm_lab.project(recipe, main=program).build()
+    run = slurm_lab.submit()
+
+    warn_when_running(run)
+    warn_when_running(run, count=2)
+
+    assert [attempt["outcome"] for attempt in run.await_end()["attempts"]] == ["requeued", "not_saved"]

@@ -1,0 +1,139 @@
+import json
+
+import pytest
+
+from tests.support.jobs import header
+
+
+def test_a_site_gives_a_job_its_modules_binds_variables_paths_and_places(slurm_lab):
+    user = slurm_lab.user
+    for name in ("data/rows", "lustre/rows", "cray/lib", "by-module/lib"):
+        user.write(name, name)
+    slurm_lab.project(
+        """
+        command: [bash, -c, 'cat $0/rows /opt/cray/lib /opt/module/lib; python probe.py', '${{ qa }}']
+        inputs: {qa: ../data}
+        env: {NCCL_SOCKET_IFNAME: eth9}
+        """
+    )
+    user.runpack("build", "-o", slurm_lab.bundle, cwd=slurm_lab.root)
+    site = slurm_lab.site(
+        f"""
+        store: $SCRATCH/store
+        runs: $SCRATCH/runs
+        setup:
+          - export SINGULARITY_BIND={user.dir}/by-module:/opt/module
+          - export SINGULARITYENV_BY_MODULE=yes HOST_ONLY=yes
+        srun: --label
+        binds: [cray:/opt/cray:ro]
+        env: {{NCCL_SOCKET_IFNAME: hsn}}
+        paths: {{qa: lustre, unused: /nowhere}}
+        install_image: cd {user.dir} && install -D "$image" allowed/x.sif && echo "$PWD/allowed/x.sif"
+        """
+    )
+    env = {"SCRATCH": user.dir / "scratch", "RUNPACK_SITE": site}
+
+    done = user.runpack("run", slurm_lab.bundle, "--wait", "--json", env=env)
+
+    folder = user.dir / "scratch/runs" / json.loads(done.stdout)["id"]
+    assert "0: lustre/rowscray/libby-module/lib" in done.stderr
+    seen = json.loads((folder / "output/probe-main-0.json").read_text())["env"]
+    assert (seen["NCCL_SOCKET_IFNAME"], seen["BY_MODULE"], seen.get("HOST_ONLY")) == ("hsn", "yes", None)
+    assert seen["SINGULARITY_CONTAINER"] == f"{user.dir}/allowed/x.sif"
+    assert any((user.dir / "scratch/store/blobs/sha256").iterdir())
+    assert folder.name in user.runpack("ls", env=env).stdout
+
+
+def test_an_overlay_that_the_setup_names_is_mounted(lab):
+    lab.user.write("packed/dataset/rows", "from the overlay")
+    lab.user.run("mksquashfs", "packed", "data.sqf")
+    lab.project(main="print(open('/data' + 'set/rows').read())").build("--", "main.py")
+
+    run = lab.run("--site", lab.site(f"setup: export SINGULARITY_OVERLAY={lab.user.dir}/data.sqf:ro"))
+
+    assert "from the overlay" in run.log
+
+
+def test_a_failing_setup_line_fails_the_job(lab):
+    lab.project("command: probe.py").build()
+
+    run = lab.run("--site", lab.site("setup: [module load nothing]"), check=False)
+
+    assert (run.result.returncode, run.probes()) == (127, [])
+    assert "module: command not found" in run.result.stderr
+
+
+@pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("false", "failed")])
+def test_the_setup_may_use_the_names_of_the_scripts_own_variables(lab, last_line, state):
+    kept = lab.user.write("mine/file", "kept")
+    lab.project("command: probe.py").build()
+    names = " ".join(f"{name}={kept.parent}" for name in ("tmp", "run", "store", "nodes", "job", "attempt"))
+    setup = [names, "export ON_THE_NODE=$tmp/local", f"'{last_line}'"]
+
+    run = lab.run("--site", lab.site(f"setup: [{', '.join(setup)}]\ntmp: $ON_THE_NODE"), check=False)
+
+    assert run.status()["state"] == state
+    assert sorted(path.name for path in kept.parent.rglob("*")) == ["file", "local"][: 1 + (state == "completed")]
+
+
+def test_a_signal_during_the_setup_leaves_its_variables_alone(lab):
+    lab.project("command: probe.py").build()
+    site = lab.site("""setup: [tmp=mine run=mine, kill -USR1 $$, kill -TERM $$, 'echo "then: $tmp $run"']""")
+
+    run = lab.run("--site", site, check=False)
+
+    assert "then: mine mine" in run.log
+    assert (run.status()["state"], run.probes()) == ("cancelled", [])
+
+
+def test_a_path_below_the_source_of_a_renamed_bind_is_mounted(lab):
+    rows = lab.user.write("lustre/rows", "the rows")
+    lab.project("command: [cat, '${{ data }}']\nparams: {data: none}").build()
+
+    run = lab.run("--site", lab.site(f"binds: {rows.parent}:/opt/p"), "--set", f"data={rows}")
+
+    assert "the rows" in run.log
+
+
+def test_flags_beat_the_recipe_which_beats_the_site(lab):
+    lab.project("launcher: srun\ncommand: probe.py\nresources: {time: 2h, mem: 8 GB, sbatch: [-C big]}").build()
+    site = lab.site(
+        """
+        resources: {gpus_per_node: 4, gpu_type: a100, account: abc, qos: low, time: 1:00:00, constraint: small,
+                    sbatch: [--partition gpu, --mem-per-cpu=1G, --gres=lscratch:10]}
+        gpu_request: gpus-per-node
+        gpu_flag: --rocm
+        """
+    )
+
+    script = lab.script("--site", site, "--sbatch=-qhigh", "--gpus-per-node", "2")
+
+    asked = {"--account=abc", "--partition=gpu", "--time=02:00:00", "--mem=8G", "--constraint=big", "--qos=high"}
+    assert asked | {"--gpus-per-node=a100:2", "--ntasks-per-node=2", "--gres=lscratch:10"} <= set(header(script))
+    assert "mem-per-cpu" not in script and "singularity exec --rocm" in script
+
+
+def test_a_site_is_chosen_by_flag_then_variable_then_the_clusters_name(slurm_lab):
+    user = slurm_lab.user
+    slurm_lab.project("command: probe.py").build()
+    config = user.run("scontrol", "show", "config").stdout
+    cluster_name = next(line.split()[-1] for line in config.splitlines() if line.startswith("ClusterName"))
+
+    def account(*flags, **env):
+        return [line for line in header(slurm_lab.script(*flags, env=env)) if line.startswith("--account")]
+
+    for name in ("default", "first", "second"):
+        user.write(f"home/.config/runpack/sites/{name}.yaml", f"resources: {{account: {name}}}")
+    assert account() == ["--account=default"]
+    user.write(f"home/.config/runpack/sites/{cluster_name}.yaml", "resources: {account: ours}")
+    assert account() == ["--account=ours"]
+    assert account(RUNPACK_SITE="first") == ["--account=first"]
+    assert account("--site", "second", RUNPACK_SITE="first") == ["--account=second"]
+
+
+def test_a_misspelt_site_key_is_refused_with_its_line(lab):
+    lab.project("command: probe.py").build()
+
+    message = lab.refusal("--site", lab.site("env: {A: b}\nresources:\n  partiton: gpu"))
+
+    assert "site.yaml:3: resources.partiton: unknown key" in message and 'Did you mean "partition"' in message

@@ -1,0 +1,198 @@
+import json
+
+from tests.support.jobs import Run, header
+
+NOTE = """
+import os, sys
+with open(os.environ["RUNPACK_OUTPUT"] + "/notes", "a") as file:
+    print(*sys.argv[1:], file=file)
+print("noted", *sys.argv[1:])
+sys.exit(5 if os.environ.get("FAIL") == sys.argv[1] and not os.path.exists("mended") else 0)
+"""
+PIPELINE = """
+params: {evaluate: yes}
+resources: {nodes: 2, procs_per_node: 2}
+steps:
+  - {name: prepare, command: note.py prepare}
+  - {name: train, command: probe.py, launcher: srun}
+  - {name: evaluate, command: note.py evaluate, when: '${{ evaluate }}'}
+  - {name: never, command: note.py never, when: nodes > 100}
+"""
+GRID = """
+command: note.py ${{ model.name }}-${{ size }} ${{ model.batch }}
+sweep:
+  model: [{name: t5, batch: 8}, {name: llama, batch: 4}]
+  size: [1k, 10k]
+max_parallel: 2
+"""
+
+
+def notes(folder):
+    return (folder / "output/notes").read_text().splitlines()
+
+
+def points(run):
+    return [notes(folder) for folder in sorted((run.folder / "points").iterdir())]
+
+
+def test_steps_run_in_order_in_one_allocation_each_with_its_launcher_and_log(slurm_lab):
+    slurm_lab.project(PIPELINE, note=NOTE).build()
+
+    run = slurm_lab.run()
+
+    assert notes(run.folder) == ["prepare", "evaluate"]
+    assert [(p["host"], p["sum"]) for p in run.probes("train")] == [("node1", 10)] * 2 + [("node2", 10)] * 2
+    assert len(run.status()["attempts"]) == 1
+    assert slurm_lab.user.runpack("logs", run.folder, "--step", "evaluate").stdout == "noted evaluate\n"
+    assert notes(slurm_lab.run("--set", "evaluate=no").folder) == ["prepare"]
+    alone = slurm_lab.run("--step", "never")
+    assert (notes(alone.folder), alone.status()["shape"]["nodes"]) == (["never"], 1)
+
+
+def test_a_failed_step_stops_the_rest_and_resume_skips_what_has_finished(slurm_lab):
+    user = slurm_lab.user
+    slurm_lab.project(PIPELINE.replace("never, when: nodes > 100", "last"), note=NOTE).build()
+
+    run = slurm_lab.run("--env", "FAIL=evaluate", check=False)
+    assert (run.result.returncode, notes(run.folder)) == (5, ["prepare", "evaluate"])
+    assert 'of step "evaluate" on node1 failed first' in run.result.stderr
+
+    user.write(run.folder / "work/project/mended", "")
+    assert "does not exist" in user.runpack("resume", run.folder, "--sbatch=-pnope", check=False).stderr
+    assert run.status()["state"] == "failed"
+    resumed = user.runpack("resume", run.folder, "--time", "7", "--wait")
+    assert notes(run.folder) == ["prepare", "evaluate", "evaluate", "last"]
+    assert "noted prepare" in run.log and "noted prepare" not in resumed.stdout
+    assert "--time=7" in header((run.folder / "job.sh").read_text())
+
+    assert "--force" in user.runpack("resume", run.folder, check=False).stderr
+    user.runpack("resume", run.folder, "--force", "--wait")
+    assert notes(run.folder)[4:] == ["prepare", "evaluate", "last"]
+
+
+def test_a_checkpoint_is_evaluated_by_a_run_queued_behind_its_training(slurm_lab):
+    slurm_lab.project(
+        """
+        outputs: {ckpt: ckpt}
+        steps:
+          - {name: train, command: [bash, -c, 'echo weights > ckpt/model']}
+          - {name: evaluate, command: [bash, -c, 'echo "score of $(cat ckpt/model)"; ! touch ckpt/changed']}
+        """
+    ).build()
+    training = slurm_lab.submit("--step", "train", "--sbatch=--hold")
+    first = training.status()
+
+    evaluation = slurm_lab.submit("--step", "evaluate", "--path", f"ckpt={first['id']}", "--after", first["id"])
+    assert evaluation.status()["state"] == "pending"
+    slurm_lab.user.run("scontrol", "release", first["job_id"])
+
+    assert evaluation.await_end()["state"] == "completed"
+    assert "score of weights" in evaluation.log
+
+
+def test_a_run_behind_one_that_fails_is_cancelled_and_says_why(slurm_lab):
+    slurm_lab.project("command: note.py x", note=NOTE).build()
+    first = slurm_lab.submit("--env", "FAIL=x", "--sbatch=--hold")
+    second = slurm_lab.submit("--after", first.folder)
+    slurm_lab.user.run("scontrol", "release", first.status()["job_id"])
+
+    ended = second.await_end()
+
+    assert (ended["state"], ended["cause"]) == ("cancelled", "dependency")
+    assert "will never succeed" in slurm_lab.refusal("--after", first.folder)
+
+
+def test_a_sweep_is_one_job_array_whose_points_are_full_runs(slurm_lab):
+    user = slurm_lab.user
+    slurm_lab.project(GRID, note=NOTE).build()
+
+    run = slurm_lab.run("--env", "FAIL=llama-1k", check=False)
+
+    assert run.result.returncode == 5
+    assert points(run) == [["t5-1k 8"], ["t5-10k 8"], ["llama-1k 4"], ["llama-10k 4"]]
+    assert "--array=0-3%2" in header((run.folder / "job.sh").read_text())
+    sweep = run.status()
+    assert [point["job_id"] for point in sweep["runs"]] == [f"{sweep['job_id']}_{index}" for index in range(4)]
+    table = [line.split() for line in user.runpack("status", sweep["id"]).stdout.splitlines()]
+    assert [f"{sweep['id']}.1", "t5", "10k", "completed"] in table
+    assert user.runpack("logs", f"{sweep['id']}.2").stdout.startswith("noted llama-1k 4")
+
+    user.write(run.folder / "points/2/work/project/mended", "")
+    user.runpack("resume", run.folder, "--wait")
+    assert [len(lines) for lines in points(run)] == [1, 1, 2, 1]
+    assert run.status()["state"] == "completed"
+
+
+def test_a_grid_over_the_array_limit_is_split(slurm_lab):
+    slurm_lab.project(GRID, note=NOTE).build()
+
+    run = slurm_lab.run("--site", slurm_lab.site("max_array_size: 3"))
+
+    assert points(run) == [["t5-1k 8"], ["t5-10k 8"], ["llama-1k 4"], ["llama-10k 4"]]
+    assert len({point["job_id"].partition("_")[0] for point in run.status()["runs"]}) == 2
+
+
+def test_locally_points_run_one_after_another_and_set_narrows_an_axis(lab):
+    lab.project(GRID, note=NOTE).build()
+
+    run = lab.run("--set", "model=llama")
+
+    assert run.result.stdout == "noted llama-1k 4\nnoted llama-10k 4\n"
+    assert points(run) == [["llama-1k 4"], ["llama-10k 4"]]
+
+
+def test_a_thousand_points_cost_one_sbatch_call_and_no_copy_and_too_many_are_refused(slurm_lab):
+    user = slurm_lab.user
+    axis = list(range(10))
+    recipe = {"command": "probe.py ${{ a }} ${{ b }} ${{ c }}", "sweep": {"a": axis, "b": axis, "c": axis}}
+    slurm_lab.project(**{"runpack.yaml": json.dumps(recipe), "big.txt": "x" * 1_000_000}).build()
+    user.write("spy/sbatch", f'#!/bin/sh\necho called >> {user.dir}/calls\nexec /usr/bin/sbatch "$@"', 0o755)
+
+    run = slurm_lab.submit("--sbatch=--hold", env={"PATH": f"{user.dir}/spy:{user.env['PATH']}"})
+
+    assert (user.dir / "calls").read_text() == "called\n"
+    job = Run(user, run.folder / "points/999").status()["job_id"].partition("_")[0]
+    assert len(user.run("squeue", "-h", "-r", "-j", job).stdout.splitlines()) == 1000
+    assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) < 1000 * 50_000
+    user.runpack("cancel", run.folder)
+    assert run.status()["state"] == "cancelled"
+    assert "limit is 10,000" in slurm_lab.refusal("--set", f"a={list(range(101))}")
+
+
+def test_glob_is_sorted_kept_in_the_record_and_an_error_without_a_match(lab):
+    user = lab.user
+    for name in ("b/1.bin", "a/2.bin", "a/1.bin"):
+        user.write(f"shards/{name}", "")
+    lab.project(
+        "command: probe.py ${{ glob(data ~ pattern) }} ${{ glob('conf/*.txt') }}\n"
+        "params: {pattern: /*/*.bin}\ninputs: {data: ../shards}",
+        **{"conf/x.txt": ""},
+    ).build()
+    user.run("mv", "shards", "moved")
+    user.write(lab.root / "conf/added-later.txt", "")
+
+    run = lab.run("--path", "data=moved")
+
+    shards = [f"{user.dir}/shards/{name}" for name in ("a/1.bin", "a/2.bin", "b/1.bin")]
+    assert run.probes()[0]["argv"] == [*shards, "conf/x.txt"]
+    assert run.status()["globs"][f"{user.dir}/shards/*/*.bin"] == shards
+    assert "nothing matches" in lab.refusal("--path", "data=moved", "--set", "pattern=/*.arrow")
+
+
+def test_a_glob_that_ends_in_a_slash_finds_only_folders(lab):
+    for name in ("a/1.bin", "notes.txt"):
+        lab.user.write(f"shards/{name}", "")
+    lab.project(
+        "command: probe.py ${{ glob(data ~ '/*/') | map('basename') }} ${{ glob('conf/*/') }}\n"
+        "inputs: {data: ../shards}",
+        **{"conf/x.txt": "", "conf/model/y.txt": ""},
+    ).build()
+
+    assert lab.run().probes()[0]["argv"] == ["a", "conf/model/"]
+
+
+def test_following_the_first_step_prints_it_once(slurm_lab):
+    slurm_lab.project("steps: [{name: a, command: sh -c 'echo first; sleep 3'}, {name: b, command: sleep 1}]").build()
+    run = slurm_lab.submit()
+
+    assert slurm_lab.user.runpack("logs", "-f", "--step", "a", run.folder).stdout.split().count("first") == 1

@@ -1,0 +1,246 @@
+"""A run's work/: the times of frozen files, what --from takes over, links, and edits between attempts."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.stack import tools
+from tests.support.jobs import Lab, Run
+
+LONG = "deep/" + "é \\n" * 40 + ".txt"
+TIMES = {"data.txt": 1_600_000_000_123_456_789, LONG: 1_500_000_000_000_000_001, "../outer.yaml": 86_400_000_000_005}
+SHOW_TIMES = f"""
+import os, time
+print("times", *(os.stat(name).st_mtime_ns for name in {list(TIMES)!r}))
+fresh = [os.stat("deep").st_mtime, os.lstat("link").st_mtime, *(os.stat(name).st_atime for name in {list(TIMES)!r})]
+print("fresh", time.time() - min(fresh) < 3600)
+"""
+COUNTS = """
+import json, os, sys
+state = json.load(open("state.json"))
+print("{} at step", state["step"])
+json.dump({{"step": state["step"] + 1}}, open("state.json", "w"))
+if os.path.exists("todo.txt"):
+    os.rename("todo.txt", "done.txt")
+    print("took the task")
+sys.exit(int(os.environ.get("CODE", 0)))
+"""
+LINKS = """
+import os, sys
+here = os.getcwd()
+for link, target in [("/runpack/output/last", "/runpack/output/a"), ("exp/last", here + "/exp/b"),
+                     ("last", here + "/c"), ("to-output", "/runpack/output/a"),
+                     ("/runpack/output/to-work", here + "/c")]:
+    if os.path.lexists(link):
+        print("found", open(link).read(), os.readlink(link) == target)
+    else:
+        open(target, "w").write(target[-1])
+        os.symlink(target, link)
+"""
+
+
+def counting(lab):
+    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "todo.txt": "", "gone.py": ""})
+    lab.build("--", "main.py")
+
+
+def rebuild(lab, **files):
+    for name, text in files.items():
+        lab.user.write(lab.root / name, text)
+    lab.build("--", "main.py")
+
+
+def test_frozen_files_have_their_times_in_a_run_a_sweep_a_shell_and_by_the_readme(lab):
+    user = lab.user
+    lab.project("command: main.py ../outer.yaml\nparams: {a: 1}", main=SHOW_TIMES, **{"data.txt": "", LONG: ""})
+    user.write("outer.yaml", "a: 1")
+    user.write(lab.root / "sweep.yaml", "command: main.py ../outer.yaml\nsweep: {a: [1, 2]}")
+    user.run("ln", "-s", "data.txt", "link", cwd=lab.root)
+    for name, moment in TIMES.items():
+        os.utime(lab.root / name, ns=(0, moment))
+    expected = f"times {' '.join(map(str, TIMES.values()))}\nfresh True\n"
+    user.runpack("build", "-o", lab.bundle, cwd=lab.root)
+
+    run = lab.run()
+
+    assert run.log == expected
+    assert not (run.folder / ".runpack/code").exists()
+    assert user.runpack("shell", lab.bundle, "--", "python", "main.py").stdout == expected
+    by_hand = "mkdir unpacked && tar -xf bundle.tar -C unpacked && cd unpacked && bash README.txt"
+    assert user.run("bash", "-c", by_hand).stdout == expected
+    lab.build("sweep.yaml")
+    assert lab.run().result.stdout == expected * 2
+
+
+def test_make_and_a_hand_written_check_remake_a_shared_cache_only_after_an_edit(lab):
+    check = """
+    import os, shutil, sys
+    cache = sys.argv[1] + "/by-hand"
+    if not os.path.exists(cache) or os.path.getmtime("train.txt") > os.path.getmtime(cache):
+        shutil.copyfile("train.txt", cache)
+        print("remade")
+    print(open(cache).read())
+    """
+    lab.project("command: main.py ${{ cache }}\nmounts: {cache: ../cache}", main=check, **{"train.txt": "old"})
+    lab.user.write("Makefile", "cache/by-make: $(WORK)/train.txt\n\t@cp $< $@ && echo remade\n")
+
+    def outputs():
+        lab.build()
+        run = lab.run()
+        made = lab.user.run("make", "--quiet", f"WORK={run.folder}/work/project").stdout
+        return run.log.split(), made.split()
+
+    assert outputs() == (["remade", "old"], ["remade"])
+    assert outputs() == (["old"], [])
+    lab.user.write(lab.root / "train.txt", "new")
+    assert outputs() == (["remade", "new"], ["remade"])
+
+
+def test_datasets_reads_the_new_rows_after_an_edit(user):
+    lab = Lab(user, tools.cached_venv("datasets", ["datasets==5.2.0"]))
+    program = """
+    from datasets import load_dataset
+    print("rows", list(load_dataset("json", data_files="train.jsonl")["train"]["x"]))
+    """
+    recipe = "command: main.py\nmounts: {cache: ../cache}\nenv: {HF_HOME: '${{ cache }}', HF_HUB_OFFLINE: 1}"
+    lab.project(recipe, main=program, **{"train.jsonl": '{"x": 1}\n'}).build()
+    assert "rows [1]" in lab.run().log
+    assert list((user.dir / "cache/datasets").rglob("*.arrow"))
+
+    user.write(lab.root / "train.jsonl", '{"x": 2}\n')
+    lab.build()
+
+    assert "rows [2]" in lab.run().log
+
+
+def test_from_takes_what_the_parent_changed_and_never_its_old_code_even_from_a_copy(lab):
+    counting(lab)
+    first = lab.run()
+    lab.user.run("cp", "-R", first.folder, "copy")
+    os.utime(lab.user.dir / "copy/work/project/state.json", (1, 1))
+    (lab.root / "gone.py").unlink()
+    rebuild(lab, **{"main.py": COUNTS.format("new")})
+
+    second = lab.run("--from", "copy")
+
+    work = second.folder / "work/project"
+    assert second.log == "new at step 1\n"
+    assert (work / "done.txt").exists() and not (work / "gone.py").exists()
+    assert (work / "probe.py").stat().st_mtime_ns == (lab.root / "probe.py").stat().st_mtime_ns
+    assert second.status()["code_changes"]["count"] == 0
+
+
+def test_from_gives_its_copies_a_new_access_time(lab):
+    lab.project().build("--", "sh", "-c", "test -e a || touch -d 2001-01-01 a /runpack/output/a")
+
+    second = lab.run("--from", lab.run().folder)
+
+    for copy in ("output/a", "work/project/a"):
+        status = (second.folder / copy).stat()
+        assert status.st_mtime < time.time() - 10**8 < status.st_atime
+
+
+def test_a_file_that_both_changed_is_refused_until_one_is_chosen(lab):
+    counting(lab)
+    first = lab.run()
+    rebuild(lab, **{"state.json": '{"step": 50}'})
+
+    refusal = lab.refusal("--from", first.folder)
+
+    assert f"{first.folder}/work/project/state.json" in refusal and "move that run's out" in refusal
+    (first.folder / "work/project/state.json").unlink()
+    assert lab.run("--from", first.folder).log == "old at step 50\n"
+
+
+def test_from_with_after_continues_or_stops_at_a_conflict_once_the_parent_has_ended(slurm_lab):
+    lab = slurm_lab
+    counting(lab)
+    first = lab.submit("--sbatch=--hold")
+    rebuild(lab, **{"main.py": COUNTS.format("new")})
+    second = lab.submit("--from", first.folder, "--after", first.folder)
+    rebuild(lab, **{"state.json": '{"step": 50}'})
+    third = lab.submit("--from", first.folder, "--after", first.folder)
+
+    lab.user.run("scontrol", "release", first.status()["job_id"])
+
+    assert (second.await_end()["state"], second.log) == ("completed", "new at step 1\n")
+    assert third.await_end()["cause"] == "conflict" and "state.json" in third.log
+
+
+def test_from_copies_nothing_through_a_link_that_took_a_folders_place(lab):
+    user = lab.user
+    lab.project(main="open('sub/new', 'w').write('x')", **{"sub/kept.txt": ""}).build("--", "main.py")
+    first = lab.run()
+    user.run("sh", "-c", "git rm -qr sub && mkdir ../elsewhere && ln -s $PWD/../elsewhere sub", cwd=lab.root)
+    rebuild(lab, **{"main.py": ""})
+
+    second = lab.run("--from", first.folder, check=False)
+
+    assert second.status()["cause"] == "conflict"
+    assert not list((user.dir / "elsewhere").iterdir())
+
+
+def test_absolute_links_resolve_on_the_host_and_in_the_runs_that_come_after(lab):
+    user = lab.user
+    lab.project("command: main.py\noutputs: {exp: exp}", main=LINKS)
+    user.write(lab.root / "c", "the checkout's")
+    lab.build()
+    first = lab.run()
+    user.run("mv", first.folder, "moved")
+    moved = Run(user, user.dir / "moved")
+    names = ["output/last", "output/exp/last", "work/project/last", "work/project/to-output", "output/to-work"]
+    found = [f"found {text} True" for text in "abcac"]
+
+    assert [(moved.folder / name).read_text() for name in names] == list("abcac")
+    second = lab.run("--from", moved.folder)
+    assert second.log.splitlines() == found
+    assert all((second.folder / name).resolve().is_relative_to(second.folder) for name in names)
+    assert user.runpack("resume", moved.folder, "--force").stdout.splitlines() == found
+
+    user.write(lab.root / "read.yaml", "command: cat ${{ given }}/last ${{ given }}/to-work\ninputs: {given: ../in}")
+    user.write("in/empty", "")
+    lab.build("read.yaml")
+    assert lab.run("--path", f"given={moved.folder}").log == "ac"
+    lab.build("--", "cat", "/runpack/output/last", "/runpack/output/to-work")
+    assert lab.run("--path", f"output={moved.folder}").log == "ac"
+
+
+def test_resume_records_an_edit_but_not_the_programs_own_writes_and_puts_back_what_was_purged(lab):
+    user = lab.user
+    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "todo.txt": "", "conf/a.yaml": "a: 1"})
+    lab.build("--", "main.py")
+    run = lab.run("--env", "CODE=1", check=False)
+    work = run.folder / "work/project"
+    (work / "main.py").unlink()
+    shutil.rmtree(work / "conf")
+
+    said = user.runpack("resume", run.folder, check=False)
+
+    assert said.stdout == "old at step 1\n" and "Put back 2 frozen files" in said.stderr
+    assert (work / "main.py").stat().st_mtime_ns == (lab.root / "main.py").stat().st_mtime_ns
+    assert run.status()["code_changes"]["count"] == 0
+
+    user.write(work / "conf/a.yaml", "a: 2")
+    assert "changed: work/project/conf/a.yaml" in user.runpack("resume", run.folder, check=False).stderr
+    assert run.status()["code_changes"] == {"count": 1, "first": {"work/project/conf/a.yaml": "changed"}}
+    assert "work/project/conf/a.yaml" in user.runpack("status", run.folder).stdout
+
+
+@pytest.mark.parametrize("run_dir", [[], ["--run-dir", "apart"]])
+def test_results_are_taken_and_a_run_resumed_after_its_home_was_moved(lab, run_dir):
+    user, home = lab.user, Path(lab.user.env["RUNPACK_HOME"])
+    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}'}).build("--", "main.py")
+    user.runpack("run", lab.bundle, "--env", "CODE=1", *run_dir, check=False)
+    (entry,) = (home / "runs").iterdir()
+    record = entry / "run.json"  # as if nobody had looked since the job ended
+    record.write_text(record.read_text().replace('"state": "failed"', '"state": "running"'))
+    user.run("mv", home, "new-home")
+    user.env["RUNPACK_HOME"] = str(user.dir / "new-home")
+
+    status = Run(user, entry.name).status()
+
+    assert (status["state"], status["results_error"]) == ("failed", None)
+    assert user.runpack("resume", entry.name, check=False).stdout == "old at step 1\n"

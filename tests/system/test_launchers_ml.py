@@ -1,0 +1,160 @@
+"""accelerate, deepspeed and torch.distributed.launch, typed as people type them, on the real libraries."""
+
+import json
+
+import pytest
+
+from tests.support.training import build, printed, record_of, run
+
+# Needs no torch, which would cost each rank seconds.
+SHOW = """
+import os, socket, sys
+names = "RANK LOCAL_RANK WORLD_SIZE CUDA_VISIBLE_DEVICES FSDP_VERSION"
+names += " ACCELERATE_USE_CPU ACCELERATE_DEEPSPEED_ZERO_STAGE"
+facts = {name.lower(): os.environ.get(name, "") for name in names.split()}
+facts.update(host=socket.gethostname(), arguments=",".join(sys.argv[1:]))
+os.write(1, " ".join(f"{name}={value}" for name, value in facts.items()).encode() + b"\\n")
+if "torch" in sys.argv:
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo")
+    total = torch.tensor(dist.get_rank() + 1)
+    dist.all_reduce(total)
+    os.write(1, b"total=%d\\n" % total)
+    dist.destroy_process_group()
+if "accelerate" in sys.argv:
+    import accelerate, torch
+    accelerator = accelerate.Accelerator()
+    os.write(1, b"total=%d\\n" % accelerator.reduce(torch.tensor(accelerator.process_index + 1), "sum"))
+    accelerator.end_training()
+"""
+ELSEWHERE = """
+compute_environment: LOCAL_MACHINE
+num_machines: 4
+num_processes: 32
+machine_rank: 3
+main_process_ip: old-cluster.invalid
+main_process_port: 1
+rdzv_backend: c10d
+gpu_ids: 4,5,6,7
+mixed_precision: 'no'
+use_cpu: false
+"""
+FILES = {
+    "show.py": SHOW,
+    "pkg/__init__.py": "",
+    "pkg/show.py": SHOW,
+    "deepspeed.yaml": ELSEWHERE + "distributed_type: DEEPSPEED\n"
+    "deepspeed_config: {zero_stage: 3, deepspeed_multinode_launcher: pdsh, deepspeed_hostfile: hosts}\n",
+    "fsdp.yaml": ELSEWHERE + "distributed_type: FSDP\nfsdp_config: {fsdp_version: 2}\n",
+}
+
+
+@pytest.fixture
+def built(slurm_user, train_venv):
+    def build_command(command, files=None):
+        slurm_user.activate(train_venv)
+        project = slurm_user.project(FILES | (files or {}))
+        build(slurm_user, project, "--", *command.split())
+        return project
+
+    return build_command
+
+
+def run_at(user, project, nodes, procs, *more, where="slurm"):
+    """Checks each rank's place, and returns the run's folder."""
+    flags = ["--local"] if where == "local" else []
+    inside = ["salloc", f"--nodes={nodes}", f"--ntasks-per-node={procs}"] if where == "salloc" else []
+    folder = run(user, project, *flags, "--nodes", nodes, "--procs-per-node", procs, *more, inside=inside)
+    assert record_of(folder)["executor"] == {"salloc": "allocation"}.get(where, where)
+    ranks = printed(folder, "host")
+    places = [(int(rank["rank"]), int(rank["local_rank"]), int(rank["world_size"])) for rank in ranks]
+    assert places == [(rank, rank % procs, nodes * procs) for rank in range(nodes * procs)]
+    hosts = [rank["host"] for rank in ranks]
+    assert hosts == [host for host in dict.fromkeys(hosts) for _ in range(procs * (nodes if where == "local" else 1))]
+    return folder
+
+
+def column(folder, name):
+    return [line[name] for line in printed(folder, name)]
+
+
+def test_one_accelerate_bundle_runs_at_every_shape(slurm_user, built):
+    project = built("accelerate launch show.py")
+
+    assert column(run_at(slurm_user, project, 1, 1, where="local"), "accelerate_use_cpu") == ["True"]
+    run_at(slurm_user, project, 1, 2, where="salloc")
+    run_at(slurm_user, project, 2, 2, where="local")
+    # This torch cannot use the GPUs. The ranks must still train together.
+    assert column(run_at(slurm_user, project, 2, 1, "--gpus-per-node", 1, "--", "accelerate"), "total") == ["3"] * 2
+
+
+def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm_user, built):
+    project = built("accelerate launch --config_file deepspeed.yaml show.py")
+    folder = run_at(slurm_user, project, 2, 2)
+
+    assert column(folder, "accelerate_deepspeed_zero_stage") == ["3"] * 4
+    assert not list(folder.rglob(".deepspeed_env"))
+    used = json.loads((folder / "config/accelerate-main.json").read_text())  # older releases obey only the file
+    assert used["deepspeed_config"]["deepspeed_multinode_launcher"] == "standard"
+
+
+def test_accelerate_keeps_an_fsdp_config_and_runs_a_module_on_the_gpus_that_slurm_gave(slurm_user, built):
+    project = built("accelerate launch --config_file fsdp.yaml -m pkg.show")
+    folder = run_at(slurm_user, project, 2, 1, "--gpus-per-node", 2)
+
+    assert column(folder, "fsdp_version") == ["2"] * 2
+    assert column(folder, "cuda_visible_devices") == ["0,1"] * 2
+    as_configured = slurm_user.runpack("run", "bundle.tar", "--dry-run", cwd=project).stdout
+    assert "#SBATCH --nodes=4\n" in as_configured
+    assert "--num_processes=32" in as_configured
+
+
+def test_one_deepspeed_bundle_runs_at_every_shape(slurm_user, built):
+    project = built("deepspeed --num_gpus 8 --module pkg.show first")
+
+    run_at(slurm_user, project, 1, 1, where="local")
+    arguments = column(run_at(slurm_user, project, 1, 2, where="local"), "arguments")
+    assert arguments == ["--local_rank=0,first", "--local_rank=1,first"]
+    run_at(slurm_user, project, 2, 1, where="salloc")
+    assert column(run_at(slurm_user, project, 2, 2, "--", "torch"), "total") == ["10"] * 4
+
+
+def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
+    project = built("deepspeed show.py")
+    hold = "echo $CUDA_VISIBLE_DEVICES; exec sleep 900"
+    holder = slurm_user.start("srun", "--nodelist=node2", "--gres=gpu:1", "sh", "-c", hold)
+    taken = holder.stdout.readline().strip()
+    folder = run_at(slurm_user, project, 1, 1, "--gpus-per-node", 1, "--sbatch=--nodelist=node2")
+
+    assert (taken, column(folder, "cuda_visible_devices")) == ("0", ["1"])
+
+
+def test_torch_distributed_launch_passes_its_local_rank_argument(slurm_user, built):
+    project = built("python -m torch.distributed.launch --nproc_per_node 8 --master_port 1 show.py torch")
+    folder = run_at(slurm_user, project, 2, 2)
+
+    assert column(folder, "arguments") == ["--local-rank=0,torch", "--local-rank=1,torch"] * 2
+    assert column(folder, "total") == ["10"] * 4
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "deepspeed show.py --deepspeed_config=ds.json",
+        "torchrun show.py --deepspeed ds.json",
+        "accelerate launch --config_file through.yaml show.py",
+    ],
+)
+def test_batch_sizes_that_cannot_fit_the_run_are_refused_before_the_queue(slurm_user, built, command):
+    sizes = {"train_batch_size": 32, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
+    through = "distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: ds.json}\n"
+    project = built(command, {"ds.json": json.dumps(sizes), "through.yaml": through})
+
+    refused = slurm_user.runpack("run", "bundle.tar", "--nodes", 2, cwd=project, check=False)
+    assert refused.returncode == 2
+    assert (
+        "ds.json: train_batch_size 32 is not train_micro_batch_size_per_gpu 4 x gradient_accumulation_steps 2 "
+        "x world size 2 = 16"
+    ) in " ".join(refused.stderr.split())
+    assert not list(slurm_user.dir.glob("runpack-home/runs/*"))
+    slurm_user.runpack("run", "bundle.tar", "--nodes", 2, "--procs-per-node", 2, "--dry-run", cwd=project)

@@ -1,0 +1,54 @@
+"""accelerate, deepspeed and torch.distributed.launch, typed as people type them, on the real libraries."""
+
+import json
+from contextlib import nullcontext
+
+import pytest
+
+from runpack.base.errors import RunpackError
+from runpack.bundle.image import Image, Torch
+from runpack.launchers import batch_size, launchers
+from runpack.recipe import launch_line
+from runpack.recipe.frozen import Step
+from runpack.runs.record import Shape
+
+
+def step_of(command):
+    line = launch_line.parse(command.split())
+    return Step(name="main", launcher=line.launcher, command=line.command, passes_local_rank=line.passes_local_rank)
+
+
+@pytest.mark.parametrize(
+    ("config", "arguments", "fits"),
+    [
+        ({"train_batch_size": 64}, "", True),
+        ({"train_batch_size": 60}, "", False),
+        ({"train_batch_size": "auto", "train_micro_batch_size_per_gpu": 7}, "", True),
+        ({"train_batch_size": 16, "train_micro_batch_size_per_gpu": 4}, "", False),
+        ({"train_batch_size": 16, "train_micro_batch_size_per_gpu": 4}, "--tensor-model-parallel-size 2", True),
+        ({"train_batch_size": 16, "train_micro_batch_size_per_gpu": 4, "pipeline": {}}, "", True),
+        ({"train_batch_size": 18, "train_micro_batch_size_per_gpu": 4, "pipeline": {}}, "", False),
+    ],
+)
+def test_sizes_that_deepspeed_would_work_out_or_share_among_model_parallel_ranks_fit(config, arguments, fits):
+    with nullcontext() if fits else pytest.raises(RunpackError, match="world size 8"):
+        batch_size.check("ds.json", json.dumps(config), step_of(f"deepspeed train.py {arguments}"), 8)
+
+
+@pytest.mark.parametrize(
+    ("command", "torch", "deepspeed", "start"),
+    [
+        ("python -m torch.distributed.launch", "1.4.0", None, "python -m torch.distributed.launch --use_env"),
+        ("python -m torch.distributed.launch", "1.9.1", None, "python -m torch.distributed.run"),
+        ("deepspeed", "2.1.0", "0.12.6", "python -m torch.distributed.run"),
+    ],
+)
+def test_an_old_image_is_started_by_what_it_has(command, torch, deepspeed, start):
+    image = Image.model_construct(
+        packages={"torch": torch, "deepspeed": deepspeed}, torch=Torch(version=torch, has_torchrun=torch != "1.4.0")
+    )
+    step = step_of(f"{command} train.py")
+    launch = launchers.launch(launchers.Context(step, Shape(nodes=2, gpus_per_node=4, procs_per_node=4), image, "", {}))
+
+    assert " ".join(launch.argv).startswith(f"{start} --nnodes=2 --nproc_per_node=4 --node_rank=")
+    assert launchers.rank_command(step, image)[2].startswith("--local_rank=")
