@@ -230,7 +230,7 @@ on_terminate() {
 why_ended() {
     local facts
     [[ $executor != local ]] || return 0
-    facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return; }
+    facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return 0; }
     case $facts in
     *" JobState=RUNNING "*) ;;
     *" Reason=TimeLimit "* | *" JobState=TIMEOUT "*) echo timeout ;;

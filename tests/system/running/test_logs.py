@@ -31,16 +31,19 @@ print("the end")
 def test_a_run_whose_disk_filled_is_not_completed_and_says_so_once_there_is_room(lab, how_long):
     user = lab.user
     lab.project(main=FILLS_THE_DISK).build("--", "main.py", how_long)
+    # The event of the step then fills a block, so that the last one needs another.
+    site = lab.site("""setup: ['printf "%$((4074 - $(stat -c %s .runpack/events)))s\\n" >>.runpack/events']""")
     disk = account.make_folder(user.dir / "small-disk")
     with user.mounted(disk, "-t", "tmpfs", "-o", f"size=1m,uid={account.UID}", "tmpfs"):
         run = Run(user, disk / "run")
 
-        done = user.runpack("run", lab.bundle, "--run-dir", run.folder, check=False)
+        done = user.runpack("run", lab.bundle, "--run-dir", run.folder, "--site", site, check=False)
 
         user.run("rm", "-f", run.folder / "work/project/filler")
         assert done.returncode == 1 and "disk full" in done.stderr
         assert (run.status()["state"], run.status()["cause"]) == ("failed", "disk_full")
-        user.runpack("resume", run.folder)
+        assert run.status()["attempts"][0]["outcome"] == "disk_full"
+        user.runpack("resume", run.folder, "--site", lab.site("name: plain", "plain"))
         assert "logs of attempt 1 is missing" in user.runpack("status", run.folder).stdout
 
 

@@ -229,6 +229,23 @@ def test_resume_records_an_edit_but_not_the_programs_own_writes_and_puts_back_wh
     assert "work/project/conf/a.yaml" in user.runpack("status", run.folder).stdout
 
 
+def test_a_purge_or_an_edit_while_the_next_attempt_is_queued_is_noticed(slurm_lab):
+    lab, user = slurm_lab, slurm_lab.user
+    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "a.yaml": "a: 1"}).build("--", "main.py")
+    run = lab.run("--env", "CODE=1", check=False)
+    work = run.folder / "work/project"
+
+    def resumed_after(change):
+        user.runpack("resume", run.folder, "--sbatch=--hold")
+        change()
+        user.run("scontrol", "release", run.status()["job_id"])
+        return run.await_end()
+
+    assert resumed_after((work / "a.yaml").unlink)["cause"] == "purged"
+    edited = resumed_after(lambda: user.write(work / "a.yaml", "a: 2"))
+    assert edited["code_changes"]["first"] == {"work/project/a.yaml": "changed"}
+
+
 @pytest.mark.parametrize("run_dir", [[], ["--run-dir", "apart"]])
 def test_results_are_taken_and_a_run_resumed_after_its_home_was_moved(lab, run_dir):
     user, home = lab.user, Path(lab.user.env["RUNPACK_HOME"])
