@@ -38,7 +38,7 @@ class Supervisor:
         self._secrets: list[str] = settings["secrets"]
         name = settings["requeue_signal"]
         self._warning = SaveSignal(getattr(signal, f"SIG{name}"), step) if name else None
-        self._handler_grace = min(_HANDLER_GRACE, settings["requeue_before"] / 2)
+        self._handler_grace = min(_HANDLER_GRACE, settings["requeue_before"] / 3)
         self._poll_interval: float | None = settings["poll_interval"] if is_task else None
         self._handled: set[str] = set()
         self._received: list[int] = []

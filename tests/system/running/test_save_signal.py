@@ -77,11 +77,11 @@ def test_a_program_that_writes_checkpoints_but_starts_over_is_requeued_only_once
     print(*(f"step {step}" for step in range(9)), "is running", sep="\\n")
     time.sleep(1000)
     """
-    recipe = "command: sh -c 'python main.py; true'\nrequeue: {before: 6}\nresources: {time: 1h}"
+    recipe = "command: sh -c 'python main.py; true'\nrequeue: {before: 12, limit: 2}\nresources: {time: 1h}"
     slurm_lab.project(recipe, main=program).build()
     run = slurm_lab.submit()
 
     warn_when_running(run)
     warn_when_running(run, count=2)
 
-    assert [attempt["outcome"] for attempt in run.await_end()["attempts"]] == ["requeued", "not_saved"]
+    assert [attempt["outcome"] for attempt in run.await_end(timeout=60)["attempts"]] == ["requeued", "not_saved"]
