@@ -6,9 +6,13 @@ DEMO := $(CURDIR)/.demo
 # `make test` installs Slurm's commands, so having them does not mean having a cluster.
 DEMO_PLACE = $(shell sinfo >/dev/null 2>&1 || echo --local)
 
-.PHONY: test lint cluster bench demo system-packages
+.PHONY: check test lint cluster bench demo system-packages
 
-# make test ARGS='tests/test_stack.py -x'
+# Needs no root, cluster or container.
+check: lint
+	$(DEV)/pytest --numprocesses auto tests/unit $(ARGS)
+
+# make test ARGS='tests/system/test_stack.py -x'
 test: system-packages .venv/installed
 	$(DEV)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
@@ -16,6 +20,7 @@ lint: .venv/installed
 	$(DEV)/ruff check
 	$(DEV)/ruff format --check
 	$(DEV)/mypy
+	$(DEV)/lint-imports --no-logo
 	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 $(DEV)/shellcheck
 
 cluster: system-packages .venv/installed

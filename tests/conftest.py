@@ -3,12 +3,13 @@
 import os
 import secrets
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import pytest
 
 from tests.stack import account, engine, tools, workspace, workstation
 from tests.stack.cluster import NODES, VARIABLE, attached_or_started, started
-from tests.stack.system import IS_ROOT, area
+from tests.stack.system import CHECKOUT, IS_ROOT, area
 from tests.stack.user import User
 
 
@@ -18,7 +19,8 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.umask(0o022)  # the ordinary user has to read what the tests write
-    if IS_ROOT and config.getoption("numprocesses", None):  # the workers share one cluster
+    is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
+    if IS_ROOT and config.getoption("numprocesses", None) and not is_unit_only:  # the workers share one cluster
         stack = ExitStack()
         config.add_cleanup(stack.close)
         os.environ[VARIABLE] = str(stack.enter_context(attached_or_started()).state)

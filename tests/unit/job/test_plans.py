@@ -47,7 +47,7 @@ def test_the_job_script_is_the_reference_one(tmp_path):
 
     script = job_script(plan(load(tmp_path, RECIPE), site=site))
 
-    own_part = script.partition("\n" + library("log.sh"))[0].replace(runpack.__version__, "VERSION")
+    own_part = script.partition("\n" + library("runpack.job.plan", "log.sh"))[0].replace(runpack.__version__, "VERSION")
     assert own_part == Path(__file__).with_name("reference-job.txt").read_text()
     assert_shellcheck_passes(script)
 
