@@ -8,15 +8,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from runpack.credentials.names import looks_secret
+from runpack.credentials.names import looks_secret, words_of
 from runpack.credentials.scanner import Scanner
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SECRET_WORDS = re.compile(
     r"\b(secrets?|credentials?|creds|passw(or)?ds?|passphrase|apikeys?|service account)\b"
     r"|\b(api|access|auth|oauth|bearer|refresh|private|ssh|deploy|hf|wandb|openai|github|aws) (keys?|tokens?)\b"
     r"|^(token|auth|oauth)( (prod|dev|local|old|bak|backup))?$"
-    r"|(?<!\b(bos|eos|pad|unk|sep|cls|per))(?<!\bto)(?<!\b(mask|stop|next)) token$"
+    r"|\b(my|bot|user|google|gmail|drive|slack|telegram|discord|kaggle|huggingface|hub) token$"
 )
 _SAMPLE_WORDS = re.compile(r"\b(example|sample|template|dist)$")
 
@@ -25,6 +24,7 @@ _ASSIGNMENT = re.compile(
     r"""(?<![\w-])(?P<name>[\w-]{3,80})(?P<closed>["']\]?)?[ \t]*(?::[ \t]*str[ \t]*=|[=:](?!=))[ \t]*"""
     r"""(?=[bru]?"(?P<double>[^"\n]*)"|[bru]?'(?P<single>[^'\n]*)'|(?P<bare>[^\s,;]*))"""
 )
+_AS_DEFAULT = re.compile(r"""\b(?:getenv|environ\.(?:get|setdefault))\(\s*["'](\w+)["'],\s*["']([^"'\n]+)["']""")
 _CONSTANT = re.compile(rb"^\w+(?:: *str)? *= *[\"'].*", re.MULTILINE)
 _NETRC_LOGIN = re.compile(r"^\s*machine\s+\S+\s+login\s+\S+\s+password\s", re.MULTILINE)
 # Where a value is kept, or what stands in for it.
@@ -40,7 +40,7 @@ _OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
 
 def names_credentials(stem: str) -> bool:
     """Whether the words of a file's name say so: client_secret_1 and hfToken, but not tokenizer or tokens."""
-    words = " ".join(_WORD.findall(stem)).lower()
+    words = " ".join(words_of(stem))
     return bool(_SECRET_WORDS.search(words)) and not _SAMPLE_WORDS.search(words)
 
 
@@ -58,17 +58,12 @@ def sets_secret_constant(source: bytes) -> bool:
     return any(_is_secret(*pair) for pair in _assignments(lines, is_python=True))
 
 
-def is_secret_name(name: str) -> bool:
-    """For the key of a setting, in any style: db-password, apiKey, _authToken."""
-    variable = _as_variable(name)
-    return looks_secret(variable) or variable.endswith("_PWD")
-
-
 def _as_variable(name: str) -> str:
-    return "_".join(_WORD.findall(name)).upper()
+    return "_".join(words_of(name)).upper()
 
 
 def _assignments(text: str, is_python: bool) -> Iterator[tuple[str, str]]:
+    yield from _AS_DEFAULT.findall(text)
     for line in text.splitlines():
         lowered = line.lower()
         for match in _ASSIGNMENT.finditer(line) if any(hint in lowered for hint in _HINTS) else ():
@@ -85,6 +80,6 @@ def _is_secret(name: str, value: str) -> bool:
         return False
     if variable == "AUTHORIZATION":
         return value.startswith(("Bearer", "Basic")) and "{" not in value
-    if not is_secret_name(name) or variable.endswith("PAT"):  # as in a sort key, or a pattern
+    if not looks_secret(name) or variable.endswith("PAT"):  # as in a sort key, or a pattern
         return variable.rpartition("_")[2] in ("KEY", "PAT") and bool(_OPAQUE.fullmatch(value))
     return not (_AMBIGUOUS_NAME.search(variable) and _PLAIN_WORDS.fullmatch(value))

@@ -4,11 +4,22 @@ from __future__ import annotations
 
 import re
 
-_SECRET_NAME = re.compile(
-    r"(?:^|_)(?:TOKEN|SECRET|\w*PASSW(?:OR)?D|PASS|PASSPHRASE|CREDENTIALS?|APIKEY|AUTH|PAT|JWT)$"
-    r"|(?:^|_)(?:API|ACCESS|SECRET|PRIVATE|LICENSE|ACCOUNT|AUTH|WANDB|OPENAI|KAGGLE)_KEY(?:_ID)?$"
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+_SERVICES = (
+    "API|ACCESS|ACCOUNT|AUTH|BEARER|ENCRYPTION|LICENSE|MASTER|PRIVATE|REFRESH|SECRET|SESSION|SIGNING|STORAGE|TRACKING"
+    "|ANTHROPIC|AWS|AZURE|COMET|GEMINI|GH|GITHUB|GITLAB|HF|HUB|HUGGINGFACE|KAGGLE|NEPTUNE|OPENAI|SLACK|WANDB"
 )
+_QUALIFIER = r"(?:_(?:ID|READ|WRITE|RO|RW|PROD|DEV|OLD|NEW|BACKUP))*$"
+_SECRET_NAME = re.compile(
+    rf"(?:(?:^|_)(?:SECRET|\w*PASSW(?:OR)?D|PASSPHRASE|CREDENTIALS?|CONNECTION_STRING|WEBHOOK(?:_URL)?)|_PWD"
+    rf"|(?:^|_)(?:{_SERVICES})_?(?:KEYS?|TOKEN)){_QUALIFIER}"
+)
+# These mean other things too, as in `placeholder_token` or `compiler_pass`.
+_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:TOKEN|PASS|AUTH|PAT|JWT)$")
+_KEY_NAME = re.compile(r"(?:^|_)KEYS?$")
 _VOCABULARY_TOKEN = re.compile(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN$")
+_IDENTIFIER = re.compile(r"[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,15}(?:_[A-Z]{1,15})*")
+_OPAQUE = re.compile(r"[A-Za-z0-9+]{20}|[A-Za-z]\d+[A-Za-z]+\d+[A-Za-z]|\d[A-Za-z]+\d+[A-Za-z]+\d")
 _URL = re.compile(r"""\b[a-z][a-z+]{1,15}://[^\s"'<>\\]+""")
 _CONDA_TOKEN = re.compile(r"(://[^/]*(?:/conda)?)/t/[^/]+(?=/)")
 
@@ -23,9 +34,27 @@ def strip_credentials(url: str) -> str:
     return f"{scheme}{user}{place}{fragment}"
 
 
-def looks_secret(variable_name: str) -> bool:
-    name = variable_name.upper()
-    return bool(_SECRET_NAME.search(name)) and not _VOCABULARY_TOKEN.search(name)
+def words_of(name: str) -> list[str]:
+    """`db-password2` and `dbPassword` have db and password."""
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def looks_secret(name: str, value: str | None = None) -> bool:
+    """Whether a variable, an option or a setting holds a secret. Where the name leaves doubt, the value decides."""
+    spelt = "_".join(words_of(name)).upper()
+    is_variable = name.isupper()
+    if _SECRET_NAME.search(spelt):
+        return True
+    if _DOUBTFUL_NAME.search(spelt) and not _VOCABULARY_TOKEN.search(spelt):
+        return value is None or is_variable or "_" not in spelt or not _IDENTIFIER.fullmatch(value)
+    if value and len(value) >= 8 and _KEY_NAME.search(spelt):
+        return bool(_OPAQUE.search(value)) or (is_variable and len(value) >= 12 and not _IDENTIFIER.fullmatch(value))
+    return False
+
+
+def may_be_secret(name: str) -> bool:
+    """Whether any value would look secret under this name."""
+    return looks_secret(name) or bool(_KEY_NAME.search("_".join(words_of(name)).upper()))
 
 
 def without_credentials(text: str) -> str:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from runpack.credentials.names import looks_secret
+from runpack.credentials.names import looks_secret, may_be_secret
 from runpack.credentials.scanner import Scanner
 from runpack.recipe.values import NULLS, SWITCHES, as_text
 
@@ -23,8 +23,9 @@ _NO_SECRET = re.compile(r"\$[{(].*|\$[A-Z_]+|<.*>|\[[\w ]*\]|\{\w*\}|x+|-?\d{1,3
 _OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
 _SETTING = re.compile(r"([-+~]{0,2}[A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
 # For a text read backwards, since `re` is quick only where a pattern starts with a rare character.
-_NAME_BACKWARDS = re.compile(r"""[=:] ?["']?\\?([A-Za-z][\w.-]{0,99})""")
+_NAME_BACKWARDS = re.compile(r"""(?:[=:|][ \t]{0,60}|\.{3,100} ?)["']?\\?([A-Za-z0-9][\w.-]{0,99})""")
 _VALUE = r"""(?:"([^"\n]+)"|'([^'\n]+)'|\\?["']?((?:\$\{\{)?[^\s"'\\,;&)}\]]{1,4096}))"""
+_LINK = r"""\\?["']?[ \t]*(?:[=:|](?!//)|\.{3,})[ \t]*(?:b(?=["']))?"""  # between a name and its value
 _AFTER_OPTION = re.compile(rf"""--([A-Za-z][\w.-]*)(?:["'],)?[ \t]+(?!["']?--){_VALUE}""")
 _BEARER = re.compile(r"""uthorization\W{1,6}(?:Bearer|Basic|[Tt]oken) +([\w.~+/=-]{8,})""")
 _URL_LOGIN = re.compile(
@@ -32,6 +33,8 @@ _URL_LOGIN = re.compile(
 )
 _URL_QUERY = re.compile(r"""://[^\s"'?]*\?(?:[^\s"']*&)?(?i:key|sig|(?:[\w-]+-)?signature)=([^\s"'&]{16,})""")
 _LONG_WORD = re.compile(r"[\w-]{20,}")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_may_be_secret = functools.lru_cache(4096)(may_be_secret)
 
 
 class Secret(NamedTuple):
@@ -43,12 +46,6 @@ class Secret(NamedTuple):
     def is_certain(self) -> bool:
         """Whether it is more than a short word under a name, such as `token`, that has other meanings too."""
         return len(self.value) >= SHORTEST_CERTAIN or bool(_PLAINLY_SECRET.search(self.name))
-
-
-@functools.lru_cache(4096)
-def is_secret_name(name: str) -> bool:
-    """For any spelling: `--api-key`, `db.password`, `hubToken`."""
-    return looks_secret(re.sub(r"\W+|(?<=[a-z])(?=[A-Z])", "_", name).strip("_"))
 
 
 def in_value(name: str, value: Any) -> Iterator[Secret]:
@@ -77,10 +74,11 @@ def in_words(words: Sequence[str]) -> Iterator[Secret]:
 
 
 def in_text(text: str) -> Iterator[Secret]:
+    text = _COLOUR.sub("", text)
     names = (backwards[::-1] for backwards in set(_NAME_BACKWARDS.findall(text[::-1])))
-    for name in sorted(filter(is_secret_name, names)):
+    for name in sorted(filter(_may_be_secret, names)):
         word = re.escape(name)
-        for found in re.finditer(rf"""{word}(?<![\w.-]{word})\\?["']? ?[=:](?!//)[ \t]*{_VALUE}""", text):
+        for found in re.finditer(rf"{word}(?<![\w.-]{word}){_LINK}{_VALUE}", text):
             yield from _named(name, found[1] or found[2] or found[3])
     for found in _AFTER_OPTION.finditer(text):
         yield from _named(f"--{found[1]}", found[2] or found[3] or found[4])
@@ -91,7 +89,7 @@ def in_text(text: str) -> Iterator[Secret]:
 
 
 def _named(name: str, value: str) -> Iterator[Secret]:
-    if is_secret_name(name) and _could_be_secret(value):
+    if _may_be_secret(name) and looks_secret(name, value) and _could_be_secret(value):
         secret = Secret(name, value)
         if secret.is_certain or not value.isdecimal():  # such as --max_token 4096
             yield secret

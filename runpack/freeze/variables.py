@@ -38,7 +38,7 @@ def _verdict(name: str, value: str, env: Mapping[str, str], secrets: Collection[
         return "passed as secrets when the bundle is run"
     if name in env:
         return "frozen" if env[name] == value or name == "PYTHONPATH" else "replaced by the recipe's value"
-    if looks_secret(name):
+    if looks_secret(name, value):
         return "left out; to pass one, use --secret NAME or the recipe's secrets"
     if name in _FINDS_THE_CACHE:
         return "left out; a run mounts the Hugging Face cache of whoever starts it"

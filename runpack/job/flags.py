@@ -61,7 +61,9 @@ def make_flags(
 
 def without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[str, str]]:
     """A secret given by `--env` travels as one, and stays out of the script and the record."""
-    given = {name: value for name, value in flags.env.items() if value and (name in declared or looks_secret(name))}
+    given = {
+        name: value for name, value in flags.env.items() if value and (name in declared or looks_secret(name, value))
+    }
     return flags.model_copy(update={"env": {n: v for n, v in flags.env.items() if n not in given}}), given
 
 

@@ -12,7 +12,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import PathLike, is_within
 from runpack.base.report import Reporter, counted
 from runpack.bundle import leases
-from runpack.credentials.names import looks_secret
+from runpack.credentials.names import may_be_secret
 from runpack.job import follow, input_check, secrets, start
 from runpack.job.cancel import cancel
 from runpack.job.flags import absolute, make_flags, repeated_resources
@@ -169,7 +169,7 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
         )
     parent = old.from_run if old.from_run and os.path.isabs(old.from_run) else record.parent
     # Any other name would reach the program as a plain variable, with no question asked.
-    hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or looks_secret(name)]
+    hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or may_be_secret(name)]
     return Flags(
         resources=repeated_resources(old.resources, record.shape, asked.resources),
         params=old.params | asked.params,

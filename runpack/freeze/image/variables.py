@@ -21,7 +21,7 @@ def of_a_script(env: Mapping[str, str]) -> dict[str, str]:
 
 def secrets_among(env: Mapping[str, str]) -> dict[str, str]:
     """A script may read a token from a file, where no scan of the script would find it."""
-    named = {name: value for name, value in env.items() if looks_secret(name)}
+    named = {name: value for name, value in env.items() if looks_secret(name, value)}
     telling = telling_values(named)
     return {
         name: value

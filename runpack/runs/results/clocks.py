@@ -7,9 +7,9 @@ import re
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from runpack.credentials.names import words_of
 from runpack.runs.record import Record
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 # A result that is about time, such as mae_trip_duration, has one of these.
 _SCORES = frozenset(
     "acc accuracy auc bleu ce correct err error errors f forecast label loss mae mape metric mse nll perplexity ppl "
@@ -43,11 +43,6 @@ _UNIT = re.compile(
     re.IGNORECASE,
 )
 _SLACK = 3600  # seconds, for nodes whose clocks are off
-
-
-def words_of(name: str) -> list[str]:
-    """`evalRuntime_p50` has eval, runtime and p."""
-    return [word.lower() for word in _WORD.findall(name)]
 
 
 @functools.lru_cache(maxsize=4096)

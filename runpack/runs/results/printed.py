@@ -12,7 +12,8 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from runpack.runs.results.clocks import Occasion, is_clock, is_score, unit_at_start, words_of
+from runpack.credentials.names import words_of
+from runpack.runs.results.clocks import Occasion, is_clock, is_score, unit_at_start
 
 _LONGEST_LINE = 1 << 20  # a longer one is read as several
 _LONGEST_REMEMBERED = 1000

@@ -35,6 +35,32 @@ def test_a_secret_is_known_by_its_name_or_its_place(words):
     assert found(*words) == {"s3cr3t-v4lue"}
 
 
+@pytest.mark.parametrize(
+    "name", "AZURE_STORAGE_KEY S3_KEY DB_PWD HF_TOKEN_WRITE WANDB_API_KEY_2 --hf_key --hftoken --api-keys".split()
+)
+def test_a_secret_is_known_under_the_names_that_people_give_it(name):
+    assert found(f"{name}=s3cr3t-v4lue-x7") == {"s3cr3t-v4lue-x7"}
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "  hf_token ....................... s3cr3t-v4lue",
+        "hf_token      : s3cr3t-v4lue",
+        "| hf_token | s3cr3t-v4lue |",
+        "\x1b[36mhf_token\x1b[0m=\x1b[35ms3cr3t-v4lue\x1b[0m",
+        "{'hf_token': b's3cr3t-v4lue'}",
+    ],
+)
+def test_a_secret_is_known_in_the_settings_that_a_program_prints(line):
+    assert {secret.value for secret in secret_values.in_text(line)} == {"s3cr3t-v4lue"}
+
+
+def test_a_word_of_a_vocabulary_is_no_secret():
+    line = "--placeholder_token my_cat_toy --initializer_token painting --pool_token last --compiler-pass constant_fold"
+    assert not found(*line.split())
+
+
 def test_ordinary_settings_are_no_secrets():
     line = "--max_tokens 100000000 --tokenizer meta/llama-3 --pad_token endoftext key=loss --use_auth_token true"
     line += " --image_token <image> --credentials /etc/creds --n_token 50257 --api-key $API_KEY http://host:80/a@b"

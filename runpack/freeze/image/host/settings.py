@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Mapping
 
-from runpack.credentials.in_text import is_secret_name
 from runpack.credentials.names import looks_secret, without_credentials
 from runpack.freeze.image.variables import telling_values
 
@@ -22,7 +21,7 @@ _VALUE = re.compile(_SHELL_WORD, re.DOTALL)
 _QUOTED_REST = {'"': re.compile(r'(?:\\.|[^"\\])*'), "'": re.compile(r"[^']*")}
 _REFERENCE = re.compile(r'"?\$\{?(\w+)\}?"?')
 _SETTING = re.compile(r"""^(?P<start>[\s#;-]*["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*)(?P<value>\S.*)$""", re.M)
-_ENVIRON = re.compile(r"""(os\.environ(?:\[|\.setdefault\()(["'])(\w+)\2(?:\]\s*=|,)\s*)(["']).+?\4""")
+_ENVIRON = re.compile(r"""(os\.environ(?:\[|\.setdefault\()(["'])(\w+)\2(?:\]\s*=|,)\s*)(["'])(.+?)\4""")
 _SWITCH = re.compile(r"true|false|none|null|[{\[]", re.IGNORECASE)
 
 
@@ -44,7 +43,7 @@ def without_secrets(path: str, text: str, secrets: Mapping[str, str]) -> tuple[s
 
 def _clean_json(text: str, secrets: Mapping[str, str], names: list[str]) -> str:
     def public(members: dict[str, object]) -> dict[str, object]:
-        names.extend(name for name in members if name in secrets or looks_secret(name))
+        names.extend(name for name, value in members.items() if name in secrets or looks_secret(name, str(value)))
         return {name: value for name, value in members.items() if name not in names}
 
     try:
@@ -61,7 +60,7 @@ def _clean_script(text: str, secrets: Mapping[str, str], names: list[str]) -> st
         quoted = _QUOTED_REST.get(text[match.start() - 1 : match.start()])  # export "NAME=value"
         if (value := (quoted or _VALUE).match(text, match.end())) and value[0]:
             values[value.span()] = match["name"]
-    wanted = {name for name in values.values() if name in secrets or looks_secret(name)}
+    wanted = {name for span, name in values.items() if name in secrets or looks_secret(name, text[slice(*span)])}
     wanted |= {name for (start, end), name in values.items() if without_credentials(text[start:end]) != text[start:end]}
     references = [(name, found[1]) for span, name in values.items() if (found := _REFERENCE.fullmatch(text, *span))]
     while more := {source for name, source in references if name in wanted} - wanted:
@@ -79,7 +78,7 @@ def _clean_script(text: str, secrets: Mapping[str, str], names: list[str]) -> st
 
 def _clean_python(text: str, names: list[str]) -> str:
     def kept(match: re.Match[str]) -> str:
-        if not looks_secret(name := match[3]):
+        if not looks_secret(name := match[3], match[5]):
             return match[0]
         names.append(name)
         return f'{match[1]}os.environ.get("{name}", "")'
@@ -89,7 +88,7 @@ def _clean_python(text: str, names: list[str]) -> str:
 
 def _clean_settings(text: str) -> str:
     def emptied(match: re.Match[str]) -> str:
-        if not is_secret_name(match["name"]) or _SWITCH.fullmatch(match["value"].strip()):
+        if not looks_secret(match["name"], match["value"].strip()) or _SWITCH.fullmatch(match["value"].strip()):
             return match[0]
         return match["start"] + '""' + "," * match["value"].rstrip().endswith(",")
 
