@@ -6,7 +6,7 @@ import hashlib
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 from runpack.bundle.fingerprint import is_complete
 from runpack.recipe.frozen import Recipe
 from runpack.runs.record import Record
-from runpack.runs.results.clocks import is_clock
+from runpack.runs.results.clocks import Occasion, is_clock
 from runpack.runs.results.compared import Selection, timeless
 from runpack.runs.results.curves import Curves
 from runpack.runs.results.metrics import METRICS_FILE
@@ -24,6 +24,8 @@ from runpack.runs.results.values import TOO_LARGE, is_read_by_value
 
 FileVerdict = Literal["same", "changed", "missing", "extra", "unknown"]
 METRICS_OUTPUT = f"output/{METRICS_FILE}"
+LOG_TEXT = "log-text"  # for --ignore and `compare.exclude`
+OTHER_TEXT = f"{{}} in text, or in numbers with no name. If that is no result: --ignore {LOG_TEXT}"
 _UNLISTED = "(the other files)"  # one digest for all but the first, in records that lack `compares_values`
 _JSON_NUMBER = re.compile(r'("([^"\\]*)"\s*:\s*)(-?\d[\d.eE+-]*)')
 
@@ -53,11 +55,20 @@ class FileResult(NamedTuple):
 
 
 def compare_files(old: Outcome, new: Outcome, recipe: Recipe) -> Iterator[FileResult]:
-    selection, sides = Selection(recipe), [_by_timeless_name(run) for run in (old, new)]
+    selection, occasions = Selection(recipe), [Occasion.of(run.record) for run in (old, new)]
+    sides = [_by_timeless_name(run, occasions) for run in (old, new)]
     for key in sides[0] | sides[1]:
         before, after = (side.get(key) for side in sides)
         if not selection.excludes(name := before or after or key):
             verdict, doubt = _both(old, before, new, after) if before and after else _one(name, old, new, selection)
+            if (
+                verdict != "same"
+                and not doubt
+                and selection.is_log(name)
+                and _has_same_numbers(old, before, new, after)
+            ):
+                is_ignored = selection.excludes(LOG_TEXT)
+                verdict, doubt = ("same", "") if is_ignored else ("unknown", OTHER_TEXT.format("it differs"))
             if verdict in ("changed", "missing", "extra") and (editor := _editor(old, before, new, after)):
                 verdict, doubt = "unknown", f"it was changed after run {editor} had ended, before it was recorded"
             yield FileResult(name, verdict, doubt)
@@ -95,6 +106,16 @@ def _one(name: str, old: Outcome, new: Outcome, selection: Selection) -> tuple[F
     return "missing" if holder is old else "extra", ""
 
 
+def logged_numbers(run: Outcome, name: str | None) -> str:
+    """The digest of the metrics in a log file. Empty if it has none."""
+    return run.files.output_values.get(name or "", "").partition(":")[0]
+
+
+def _has_same_numbers(old: Outcome, before: str | None, new: Outcome, after: str | None) -> bool:
+    is_known = all(run.record.compares_values for run in (old, new))
+    return is_known and logged_numbers(old, before) == logged_numbers(new, after)
+
+
 def _is_same_but_for_clocks(recorded: Outcome, present: Outcome) -> bool:
     """Whether the metrics.json that is here, with the clocks of the recorded one put in, has that one's hash."""
     if not present.output or not (file := present.output / METRICS_FILE).is_file():
@@ -111,9 +132,9 @@ def _is_same_but_for_clocks(recorded: Outcome, present: Outcome) -> bool:
     return hashlib.sha256(text.encode()).hexdigest() == recorded.files.outputs[METRICS_OUTPUT]
 
 
-def _by_timeless_name(run: Outcome) -> dict[str, str]:
+def _by_timeless_name(run: Outcome, occasions: Sequence[Occasion]) -> dict[str, str]:
     """Names that come out alike, such as those of checkpoints that bear their time, pair up in their order."""
-    keys = {name: timeless(name, run.record.id) for name in sorted(run.files.outputs)}
+    keys = {name: timeless(name, occasions) for name in sorted(run.files.outputs)}
     uses, seen = Counter(keys.values()), Counter[str]()
     numbered = {}
     for name, key in keys.items():

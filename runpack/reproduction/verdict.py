@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 
 from runpack.base.model import Model
 from runpack.base.report import counted
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.schema import Metric
-from runpack.reproduction.file_results import METRICS_OUTPUT, FileVerdict, Outcome, compare_files
+from runpack.reproduction.file_results import (
+    LOG_TEXT,
+    METRICS_OUTPUT,
+    OTHER_TEXT,
+    FileResult,
+    FileVerdict,
+    Outcome,
+    compare_files,
+    logged_numbers,
+)
 from runpack.reproduction.metric_results import MetricResult, Pair, Verdict, compare_curves, leading_metric, pairs
+from runpack.runs.results import log_text
+from runpack.runs.results.clocks import may_be_clock
 from runpack.runs.results.compared import Selection
-from runpack.runs.results.metrics import OTHER_NAMES, is_about_the_clock, without_values
-
-LOG_TEXT = "log-text"  # for --ignore and `compare.exclude`
+from runpack.runs.results.metrics import is_about_the_clock, without_values
 
 
 class Comparison(Model):
@@ -47,13 +56,14 @@ def compare(
     doubts = [*_unfinished(old, new, recipe, metrics, first), *(_unmeasured(runs, recipe) if is_whole else ())]
     doubts += [f"{file.name} cannot be compared: {file.doubt}" for file in files if file.doubt]
     doubts += [
-        f"{name} differs, but its source was edited after the run"
-        for name, result in metrics.items()
-        if result.verdict == "inconclusive" and result.compared
+        f"{pair.name} differs, but {_doubt(pair, runs)}"
+        for pair in paired
+        if metrics[pair.name].verdict == "inconclusive" and metrics[pair.name].compared
     ]
     if has_other_text and not (is_tolerant or is_different):
-        doubts.append(f"the logs differ in text, or in numbers with no name. If that is no result: --ignore {LOG_TEXT}")
-    if not (doubts or files or any(result.compared for result in metrics.values())):
+        doubts.append(OTHER_TEXT.format("the logs differ"))
+    has_files = any(not Selection(recipe).is_log(file.name) or logged_numbers(old, file.name) for file in files)
+    if not (doubts or has_files or any(result.compared for result in metrics.values())):
         doubts.append("there is nothing to compare: no metrics, and no output files other than logs")
 
     verdict: Verdict = "identical"
@@ -63,15 +73,14 @@ def compare(
         verdict = "inconclusive"
     elif found & {"changed", "within_tolerance"} or has_other_text:
         verdict = "within_tolerance"
-    notes = (*doubts, *_limits(old, new, recipe, first))
+    notes = (*doubts, *_limits(old, new, recipe, first), *_equal_by_value(files, old, new))
     return Comparison(verdict=verdict, metrics=metrics, files={f.name: f.verdict for f in files}, notes=notes)
 
 
 def other_lines(old: Outcome, new: Outcome) -> set[str]:
-    """The keys of the lines that the second log has in place of the first's. A line that was only added is a notice."""
-    before, after = Counter(old.curves.text), Counter(new.curves.text)
-    is_rest_other = before.pop(OTHER_NAMES, 0) != after.pop(OTHER_NAMES, 0)
-    return {*(after - before if before - after else ()), *[OTHER_NAMES] * is_rest_other}
+    """The keys of the lines in which the logs differ. Empty unless both logs were read."""
+    is_known = old.curves.printed is not None and new.curves.printed is not None
+    return log_text.other_lines(old.curves.text, new.curves.text) if is_known else set()
 
 
 def _judged(
@@ -82,9 +91,17 @@ def _judged(
         return result
     if is_tolerant and pair.is_logged and not pair.rule:
         return result.model_copy(update={"verdict": "within_tolerance", "first_beyond_tolerance": None})
+    return result.model_copy(update={"verdict": "inconclusive"}) if _doubt(pair, runs) else result
+
+
+def _doubt(pair: Pair, runs: tuple[Outcome, ...]) -> str:
+    """Why a difference in a metric would prove nothing."""
     source = "logs/" if pair.is_logged else METRICS_OUTPUT
-    is_edited = any(path.startswith(source) for run in runs for path in run.edited_later)
-    return result.model_copy(update={"verdict": "inconclusive"}) if is_edited else result
+    if any(path.startswith(source) for run in runs for path in run.edited_later):
+        return "its source was edited after the run"
+    if not pair.rule and may_be_clock(pair.name):
+        return f"it may be a clock. If so: --ignore {shlex.quote(pair.name)}. If not, name it under `metrics`"
+    return ""
 
 
 def _has_broken(old: Outcome, new: Outcome) -> bool:
@@ -114,6 +131,12 @@ def _unmeasured(runs: tuple[Outcome, ...], recipe: Recipe) -> Iterator[str]:
     for run, other in (runs, runs[::-1]):
         if run.curves.printed is None and other.curves.printed:
             yield f"the numbers that run {run.record.id} printed were not recorded, and its logs are not here"
+
+
+def _equal_by_value(files: Sequence[FileResult], old: Outcome, new: Outcome) -> Iterator[str]:
+    same = (file.name for file in files if file.verdict == "same" and file.name in new.files.outputs)
+    if names := [name for name in same if old.files.outputs.get(name) != new.files.outputs[name]]:
+        yield f"equal apart from clocks and layout: {counted(len(names), 'file')}, such as {', '.join(names[:3])}"
 
 
 def _limits(old: Outcome, new: Outcome, recipe: Recipe, first: int | None) -> Iterator[str]:

@@ -12,34 +12,41 @@ from runpack.runs.record import Record
 
 # A result that is about time, such as mae_trip_duration, has one of these.
 _SCORES = frozenset(
-    "acc accuracy auc bleu ce correct err error errors f forecast label loss mae mape metric mse nll perplexity ppl "
-    "precision pred predicted preds r recall reward rmse rmsle score target true".split()
+    "acc accuracy auc bleu ce correct dice err error errors f forecast iou label loss mae mape metric mse nll "
+    "perplexity ppl precision pred predicted preds psnr r recall reward rmse rmsle score seed target true wer".split()
 )
 _ALWAYS = frozenset(
-    "elapsed eta fps gflops hfu latency mfu mps qps rss runtime runtimes sps tflop tflops throughput timer timers "
-    "timestamp timing timings took tps utilization vram wall wallclock walltime wps".split()
+    "elapsed fps gflops hfu ips latency mfu mps qps runtime runtimes sps tflop tflops throughput timer timers "
+    "timestamp timing timings took tps ups utilization vram wallclock walltime wps".split()
+)
+_SURELY = re.compile(
+    r"\bETA\b|(?i:(?:score|pred|prediction|evaluator|rollout)[\W_]time|[cg]pu[\W_](?:util|percent|usage)|tok_s\b|s/it\b)"
 )
 # These measure the execution only if every other word of the name is about the execution too.
 _AMBIGUOUS = frozenset(
-    "allocated clock created date datetime dt dur duration durations finished gb gib hours kb mb mem memory mib "
+    "allocated clock created date datetime dt dur duration durations finished gb gib hour hours kb mb mem memory mib "
     "millis milliseconds mins minutes ms ns ram remaining reserved sec secs second seconds speed started time times "
     "ts updated".split()
 )
+# And these not even alone: a learning rate, a sum of squares, a class of pixels.
+_WEAK = frozenset("eta rss wall".split())
 _EXECUTION = frozenset(
     "a active all alloc allreduce and at available average avg backward batch batches begin build bwd bytes cache "
-    "cached checkpoint comm compile complete completed compute cost cpu cuda cum cumulative curr current data "
-    "dataloader dataset decode delta device done during e each encode end epoch epochs est estimated eval evaluate "
-    "exec fetch final finish first fit for forward free from full fwd gen generate global gpu host img in infer "
-    "inference init io is it iter iters job last left load loader local loop max mean median min model net of on op "
-    "opt optim optimizer overall p pass peak peaked per perf predict prefill prep preprocess process query rank read "
-    "real request restore run running s sample samples save search set setup since solve spent stage stamp start "
-    "startup stats std step steps stop sum sync system taken test the this to token tokens total train trial unix "
-    "update usage used user utc val valid validate warmup was write".split()
+    "cached checkpoint comm compile complete completed compute consumed cost cpu cuda cum cumulative curr current "
+    "data dataloader dataset decode delta device done during e each encode end epoch epochs est estimated eval "
+    "evaluate exec fetch final finish first fit for forward free from full fwd gen generate global gpu host image "
+    "images img in infer inference init io is it iter iters job last left load loader local loop max mean median "
+    "min model net of on op opt optim optimizer overall p pass peak peaked per perf predict prefill prep preprocess "
+    "process query rank read real request restore run running s sample samples save search set setup since solve "
+    "spent stage stamp start startup stats std step steps stop sum sync system taken test the this to token tokens "
+    "total train trial unix update usage used user utc val valid validate warmup was write".split()
 )
-_RATE = re.compile(r"(?:(?<![a-z])per[\W_]?|/)(?:s|sec|second|min|minute|h|hr|hour)(?![a-z])|PerSec", re.IGNORECASE)
+_STEMS = tuple(word[:4] for word in _EXECUTION if len(word) > 2)  # for `training` and `evaluation`
+_RATE = re.compile(r"(?:(?<![a-z])per[\W_]?|/)(?:s|sec|second|min|minute)(?![a-z])|PerSec", re.IGNORECASE)
 _UNIT = re.compile(
+    r"(?! (?:min|h|(?-i:S)) +[-\d.]+(?![\d.]| ?(?:s|min)))"  # a name with its number, as in `mean 0.5 min 0.1`
     r"[ ]?(?:(?:[nµum]?s|m?secs?|(?:milli)?seconds?|mins?|minutes?|h|hrs?|hours?|[kmgt]i?b|bytes|fps|[gt]flops?)"
-    r"(?:/\w+)?|(?:\w+ ?)?(?:/|per )(?:s|sec|second|min|minute|hour)|m ?[\d.]+s)(?![\w=:])",
+    r"(?:/\w+)?|(?:\w+ ?)?(?:/|per )(?:s|sec|second|min|minute|hour)|(?:h ?\d+)?m ?[\d.]+s)(?![\w=:]|-[a-z])",
     re.IGNORECASE,
 )
 _SLACK = 3600  # seconds, for nodes whose clocks are off
@@ -51,10 +58,21 @@ def is_clock(*names: str) -> bool:
     return not is_score(*names) and any(map(_measures_execution, names))
 
 
+def may_be_clock(name: str) -> bool:
+    """Whether a name that is not known to be a clock's could be one, as `kmeans_time` and `survival_time` could."""
+    words = words_of(name)
+    return words[-1:] == ["time"] or not (is_score(name) or _AMBIGUOUS.isdisjoint(words[-1:] + words[:1]))
+
+
+def is_moment(name: str) -> bool:
+    """Whether it names a point in time, which may be one in a recording as well as one of the run."""
+    return not {"start", "begin", "end", "stop"}.isdisjoint(words_of(name)[:1])
+
+
 def is_score(*names: str) -> bool:
     """Whether the innermost name that tells either way is that of a result."""
     for name in reversed(names):
-        if not _SCORES.isdisjoint(words_of(name)):
+        if not (_SCORES.isdisjoint(words_of(name)) or _SURELY.search(name)):
             return True
         if _measures_execution(name):
             return False
@@ -68,13 +86,14 @@ def unit_at_start(text: str) -> str:
 
 def _measures_execution(name: str) -> bool:
     words = set(words_of(name))
-    if words & _ALWAYS or _RATE.search(name):
+    if words & _ALWAYS or _RATE.search(name) or _SURELY.search(name):
         return True
     # A folder of TensorBoard's, as in time/collect.
     if (group := name.partition("/")[0]) != name and _measures_execution(group):
         return True
-    others = words - _AMBIGUOUS - _EXECUTION
-    return bool(words & _AMBIGUOUS) and all(word.endswith(("ing", "ation")) for word in others)
+    others = words - _AMBIGUOUS - _WEAK - _EXECUTION
+    is_candidate = bool(words & _AMBIGUOUS or (words & _WEAK and len(words) > 1))
+    return is_candidate and all(word.endswith(("ing", "ation")) and word.startswith(_STEMS) for word in others)
 
 
 @dataclass(frozen=True)
@@ -113,6 +132,8 @@ class Occasion:
     def _mentions(self) -> re.Pattern[str]:
         first, last = (date(1970, 1, 1) + timedelta(seconds=moment) for moment in (self.start, self.end))
         days = [first + timedelta(days) for days in range(-1, min((last - first).days, 3650) + 2)]  # any time zone
-        dates = "|".join(f"{day:%Y[-_/.]?%m[-_/.]?%d|%b ?%d}" for day in days)
-        moment = rf"(?<!\d)(?:{dates})(?:[-_/T ]\d\d[-_:]?\d\d(?:[-_:]?\d\d(?:[.,]\d+)?)?)?(?!\d)"
+        dates = "|".join(f"{day:%Y~%m~%d|%d~%m~%Y|%m~%d~%Y|%b ?%d}" for day in days).replace("~", "[-_/.]?")
+        short = "|".join(f"{day:(?:%y)?%m-?%d}" for day in days)  # a date only if a time follows
+        time = r"[-_/T ]\d\d[-_:]?\d\d(?:[-_:]?\d\d(?:[.,]\d+)?)?"
+        moment = rf"(?<!\d)(?:(?:{dates})(?:{time})?|(?:{short}){time})(?!\d)"
         return re.compile("|".join(filter(None, [re.escape(self.run_id), moment, r"(?<=/version_)\d+"])))

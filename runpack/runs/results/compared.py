@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.patterns import Patterns
+from runpack.runs.results.clocks import Occasion
 
-# Only the numbers in these count.
+# These are read as the program's output is, without their clocks.
 _LOGS = Patterns(
     "*.log *.log.[0-9]* log.txt log_rank*.txt **/logs/**/*.txt **/logs/**/*.out **/logs/**/*.err slurm-*.out nohup.out "
     "events.out.tfevents.*".split()
@@ -19,7 +21,7 @@ _BOOKKEEPING = Patterns(
 # Dates, times, hosts and Slurm's job id, as Hydra, Lightning and TensorBoard put them into names.
 _CLOCK_IN_NAME = re.compile(
     r"(?<=\.tfevents\.).*?(?=(?:\.\d{1,2})?$)|(?<![^/])[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*"
-    r"|(?<!\d)(?:20\d{6}[-_T]?\d{4}(?:\d\d)?|20\d\d([-_])\d\d\1\d\d|\d\d([-:_])\d\d\2\d\d|1[5-9]\d{8})(?!\d)"
+    r"|(?<!\d)(?:20\d{6}[-_T]?\d{4}(?:\d\d)?|20\d\d([-_])\d\d\1\d\d|\d\d([-:_])\d\d\2\d\d|1[5-9]\d{8}(?:\.\d+)?)(?!\d)"
     r"|(?<=/version_)\d+"
 )
 
@@ -40,16 +42,18 @@ class Selection:
         return not (_matches(_BOOKKEEPING, name) or _matches(_LOGS, name))
 
     def is_log(self, name: str) -> bool:
-        """Whether only the numbers in the file count."""
+        """Whether the file counts as a log does."""
         return not (self._include or self.excludes(name) or _matches(_BOOKKEEPING, name)) and _matches(_LOGS, name)
 
     def excludes(self, name: str) -> bool:
         return _matches(self._exclude, name)
 
 
-def timeless(name: str, run_id: str) -> str:
-    """A file's name without what any two runs differ in."""
-    return _CLOCK_IN_NAME.sub("*", name.replace(run_id, "*"))
+def timeless(name: str, occasions: Iterable[Occasion]) -> str:
+    """A file's name without what the runs differ in. All of them count, since a constant may look like one's date."""
+    for occasion in occasions:
+        name = occasion.timeless(name)
+    return re.sub(r"\*(?:[-_/]?\*)+", "*", _CLOCK_IN_NAME.sub("*", name))
 
 
 def _matches(patterns: Patterns, name: str) -> bool:

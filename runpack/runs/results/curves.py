@@ -59,7 +59,7 @@ class Curves:
 
     declared: Mapping[str, Curve] = field(default_factory=dict)  # by the recipe's patterns, and from metrics.json
     printed: Mapping[str, Curve] | None = field(default_factory=dict)  # None where the logs were not read for these
-    text: Mapping[str, int] = field(default_factory=dict)  # how often each line occurs, by a hash of its words
+    text: Mapping[str, int] = field(default_factory=dict)  # a summary by `LogText`
 
     @property
     def named(self) -> dict[str, Curve]:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import json
 import math
 import re
 import signal
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +21,7 @@ from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.results.clocks import Occasion, is_clock
 from runpack.runs.results.curves import Curve, Curves, Recorder, json_safe, read_saved
+from runpack.runs.results.log_text import LogText
 from runpack.runs.results.printed import Form, first_number, form_of, lines_of, number_in
 
 METRICS_FILE = "metrics.json"
@@ -30,7 +29,6 @@ OTHER_RANKS = " (other ranks)"
 IN_BAR = " (progress bar)"
 OTHER_NAMES = "(other names)"
 _MOST_NAMES = 1000  # of printed numbers. The rest share one curve
-_MOST_LINES = 10_000  # of text that differ in their words. The rest share one sum
 _SECONDS_A_LINE = 3
 
 
@@ -67,7 +65,7 @@ def from_logs(sources: Sequence[Log], recipe: Recipe, occasion: Occasion, whole_
     reader, declared, printed = LogReader(recipe, occasion, whole_lines), Recorder(), Recorder()
     for name, value, step, _line, is_declared in reader.readings(sources):
         (declared if is_declared else printed).add(name, value, step)
-    return Curves(declared.curves(), printed.curves(), reader.text)
+    return Curves(declared.curves(), printed.curves(), reader.text.summary)
 
 
 def from_file(path: Path) -> dict[str, Curve]:
@@ -113,7 +111,7 @@ class LogReader:
     """Reads the ranks' logs in order. Of each step, the lowest rank that prints a name speaks for it."""
 
     def __init__(self, recipe: Recipe | None, occasion: Occasion, whole_lines: bool = False) -> None:
-        self.text: Counter[str] = Counter()
+        self.text = LogText()
         self.on_text: Callable[[str, str], None] | None = None  # gets each line's key in `text`, and the line
         declared = recipe.metrics.items() if recipe else ()
         self._patterns = {name: re.compile(metric.pattern) for name, metric in declared if metric.pattern}
@@ -135,15 +133,13 @@ class LogReader:
                     yield reading._replace(name=reading.name + OTHER_RANKS, is_declared=False)
 
     def of_one(self, chunks: Iterable[bytes], label: Path) -> Iterator[Reading]:
-        last_drawn: dict[str, Reading] = {}
+        last_drawn: dict[str, Reading] = {}  # of bars that have not come to their end
         overwritten = ""
         with _patience(label) as allow:
             for line, zeroed in lines_of(chunks, self._occasion, self._whole_lines):
                 form = form_of(zeroed)
-                for start, end, first, last in form.redrawn:
-                    name = line[start:end] + IN_BAR
-                    if name in last_drawn or len(last_drawn) < _MOST_NAMES:
-                        last_drawn[name] = Reading(name, number_in(line[first:last]), math.nan, line, False)
+                if form.redrawn:
+                    yield from _in_bar(line, form, last_drawn)
                 if line[-1] == "\r":
                     overwritten = line
                     continue
@@ -155,6 +151,8 @@ class LogReader:
                     overwritten = ""
                 for start, end, first, last in form.named:
                     value = number_in(line[first:last])
+                    if last_drawn:
+                        last_drawn.pop(line[start:end] + IN_BAR, None)  # this line stands in its place
                     if not (value > 1e9 and self._occasion.is_now(value)) and not _is_among(first, caught):
                         yield Reading(line[start:end], value, step, line, False)
                 if form.words or form.unnamed:
@@ -170,19 +168,28 @@ class LogReader:
                     yield Reading(name, value, step, line, True)
 
     def _count(self, line: str, form: Form, caught: Sequence[range]) -> None:
-        words = form.words
-        for place in form.unnamed:
-            if not (_is_among(place.start, caught) or self._occasion.is_now(number_in(line[place]))):
-                words += f" {line[place]}"
-        if not words:
-            return
-        key = hashlib.blake2b(words.encode(), digest_size=6).hexdigest()
-        if key not in self.text and len(self.text) >= _MOST_LINES:
-            self.text[OTHER_NAMES] += int(key, 16)  # a sum, since the two streams of a rank interleave by chance
-            return
-        self.text[key] += 1
-        if self.on_text:
-            self.on_text(key, line)
+        digits = (line[place] for place in form.unnamed if not _is_among(place.start, caught))
+        kept = (text for text in digits if not (len(text) > 9 and self._is_now(text)))
+        if words := " ".join(filter(None, [form.words, *kept])):
+            key = self.text.add(words, form.is_notice)
+            if self.on_text:
+                self.on_text(key, line)
+
+    def _is_now(self, digits: str) -> bool:
+        return digits.count(".") < 2 and self._occasion.is_now(float(digits))
+
+
+def _in_bar(line: str, form: Form, last_drawn: dict[str, Reading]) -> Iterator[Reading]:
+    """A finished bar counts at once, and any other by the last state that stays on the screen."""
+    for start, end, first, last in form.redrawn:
+        reading = Reading(line[start:end] + IN_BAR, number_in(line[first:last]), math.nan, line, False)
+        last_drawn.pop(reading.name, None)
+        if form.is_fleeting:
+            continue
+        if "100%|" in line:
+            yield reading
+        elif len(last_drawn) < _MOST_NAMES:
+            last_drawn[reading.name] = reading
 
 
 def _is_among(position: int, spans: Sequence[range]) -> bool:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from runpack.credentials.names import words_of
+from runpack.credentials.names import may_be_secret, words_of
 from runpack.runs.results.clocks import Occasion, is_clock, is_score, unit_at_start
 
 _LONGEST_LINE = 1 << 20  # a longer one is read as several
@@ -20,15 +20,25 @@ _LONGEST_REMEMBERED = 1000
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 # What libraries say of the machine and of themselves.
-_CHATTER = re.compile(r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|:0+: \w*Warning: ")
+_CHATTER = re.compile(r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|\] \[c00d\]|:0+: \w*Warning: ")
+# What a program says only when a cache is cold or warm, or a resource is busy.
+_NOTICE = re.compile(
+    r"download|cach(?:e|ing)|extract|compil|warning|\bwarn\b|retry|waiting|already|\block|fetch|resolving|generating"
+    r"|\b(?:building|creating|loading|preparing|reusing|using|found|map|filter)\b",
+    re.IGNORECASE,
+)
 _BAR = re.compile(r"\[0+:00(?::00)?[<,][^\]]*\]?")
 # Where rich wraps the metrics beside a bar depends on how many digits its speed has.
 _WRAPPED_BAR = re.compile(r"━ +\d+/\S+ +\d+:\d\d:\d\d .*(?:\n {20,}\S.*)+")
 _NOISE = re.compile(
-    r"\w+://\S+|(?<![\w)\]])[~.]*/[^\s'\",]+"  # URLs and paths
+    r"\w+://\S+|(?<![\w)\]+%])[~.]*/[^\s'\",]+"  # URLs and paths
+    r"|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b|(?<=:00 )(?:[AP]M\b|[A-Z]{3,4} 0000\b)|\bversion_0+"
+    r"|\b(?:January|February|March|April|June|July|August|September|October|November|December) 00?(?:, 0000)?"
+    r"|(?<!0)(?:0000[-_.]?00[-_.]?00|[A-Z][a-z]{2}00)[-_T/]00[-_:]?00(?:[-_:]?00(?:[.,]0+)?)?(?!0)"
     r"|(?:(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun),? +)?(?:00 )?\b(?:Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec)\b"
     r"(?: +0{1,4},?(?![0:.]))+"
-    r"|(?<![\w.])(?:0000[-/]00[-/]00T?|00[-/]00[-/]0{2,4}|00/00(?= 00:))(?:00:00:00[.,]?0*)?"
+    r"|(?<![\w.])(?:0000[-/]00[-/]00T?|00[-/]00[-/]0{2,4}|00[-/]00(?= 00:))(?:00:00:00[.,]?0*)?"
+    r"|(?<![\w.])00-[A-Z][a-z]{2}-0{2,4}"
     r"|(?<![\w.])[IWEF]0000 00:00:00\.0+(?: +0+)?"  # glog's date and thread
     r"|(?<![\w.])0{1,3}:00(?::00(?:[.,]0+)?)?(?![0.])(?: 0000\b)?"
     r"|(?<![\w.])v?0+(?:\.0+){2,}\S*"  # versions and addresses
@@ -47,18 +57,20 @@ _NAME_BEFORE = re.compile(
 )
 _BARE_TENSOR = re.compile(r"(?:[tT]ensor|[aA]rray)\([\[\s]*$")
 _NAME_AFTER = re.compile(r"%? ([^\W\d_]{2,})\b(?![:=])")
-_OWN_UNIT = re.compile(r"[^\W\d][\w/]*| (?:m?s|secs?|seconds|[kKMG]i?B|\w+/s(?:ec)?)\b(?![:=])")
+_OWN_UNIT = re.compile(r"[^\W\d][\w/]*| (?:m?s|secs?|seconds|[kKMG]i?B|\w+/s(?:ec)?)\b(?![:=-])")
 _AVERAGE = re.compile(r"%? ?\( *")  # as in `loss 1.2 (1.3)`
 _GOES_ON = re.compile(rf"[\s,\[\]()'\"]*{_WRAPPERS}")
 _LINKING = frozenset("a an and at by for from in is of on the to was with".split())
 _STEP_NAMES = ("global_step", "global step", "step", "steps", "iteration", "iter", "it", "epoch")
-_NEVER_METRICS = frozenset("apikey key passphrase passwd password pin secret token version".split())
+_NEVER_METRICS = frozenset("apikey passphrase passwd password pin secret version".split())
 # With a whole number, these tell where the program ran.
 _CIRCUMSTANCES = frozenset(
     "addr address core cores cpus cuda device devices driver gid gpus host id job jobid kernel line node pid pids "
     "port ppid proc process slurm thread threads tid uid version worker workers".split()
 )
-_DROPPED_FROM_TEXT = re.compile(r"\S*/\S*|[^\w\s]|\d")
+_SHORTEST_KEY = 7  # digits. A shorter `token` or `key` is a word's id or the like
+_DIGITS = re.compile(r"(?:(?<![\w.])-)?\.?0+(?:\.0+)*")
+_SET = re.compile(r"\{[^{}]*\}")
 
 
 class Slot(NamedTuple):
@@ -75,9 +87,11 @@ class Form(NamedTuple):
 
     named: tuple[Slot, ...] = ()
     step: slice | None = None
-    unnamed: tuple[slice, ...] = ()
+    unnamed: tuple[slice, ...] = ()  # all digits that are no metric, clock or circumstance
     words: str = ""  # its text, without what differs between any two runs
-    redrawn: tuple[Slot, ...] = ()  # in a progress bar, which is drawn as often as the clock says
+    is_notice: bool = False
+    redrawn: tuple[Slot, ...] = ()  # in a progress bar, or in a line that the next one overwrites
+    is_fleeting: bool = False  # a state of a bar that is shown or skipped as the clock says
 
 
 def lines_of(chunks: Iterable[bytes], occasion: Occasion, whole_lines: bool = False) -> Iterator[tuple[str, str]]:
@@ -98,6 +112,10 @@ def form_of(zeroed: str) -> Form:
     return _remembered(zeroed) if len(zeroed) <= _LONGEST_REMEMBERED else _analyse(zeroed)
 
 
+def is_notice(line: str) -> bool:
+    return bool(_NOTICE.search(line))
+
+
 def number_in(text: str) -> float:
     return float(text.replace(",", ""))
 
@@ -116,7 +134,9 @@ def _zeroed(text: str) -> str:
 
 
 def _with_forms(text: str, occasion: Occasion) -> Iterator[tuple[str, str]]:
-    text = occasion.placeless(_ESCAPE.sub("", text) if "\x1b" in text or "\x08" in text else text)
+    if "\x1b" in text or "\x08" in text:
+        text = _ESCAPE.sub("", text.replace("\x1b[A", "\r\r"))  # an inner bar moves up, and is overwritten later
+    text = occasion.placeless(text)
     if "━" in text:
         text = _WRAPPED_BAR.sub(lambda bar: " ".join(bar[0].split()), text)
     return zip(text.splitlines(keepends=True), _zeroed(text).splitlines(keepends=True), strict=True)
@@ -129,37 +149,54 @@ def _analyse(form: str) -> Form:
     bar_end = len(form) if form.endswith("\r") else max((bar.end() for bar in _BAR.finditer(form)), default=0)
     quiet = _NOISE.sub(lambda noise: "\0" * len(noise[0]), form)
     in_bar = _numbers(quiet[:bar_end])[0]
-    redrawn = tuple(slot for slot in in_bar if not form[slot.start : slot.end].isdecimal())
+    redrawn = tuple(s for s in in_bar if form[s.start - 1] == "=" or not form[s.start : s.end].isdecimal())
 
     text = "\0" * bar_end + quiet[bar_end:]
-    named, unnamed = _numbers(text)
+    named, explained = _numbers(text)
+    rest = _blanked(text, explained)
     step = _step_among(named, form)
     if step and len(named) > 1:
         named.remove(step)
-    return Form(tuple(named), step and slice(step.start, step.end), tuple(unnamed), _words(text), redrawn)
+    is_overwritten = form.endswith("\r") or bool(form[bar_end:].strip())
+    return Form(
+        named=tuple(named),
+        step=step and slice(step.start, step.end),
+        unnamed=tuple(slice(*digits.span()) for digits in _DIGITS.finditer(rest)),
+        words=_words(rest),
+        is_notice=is_notice(rest),
+        redrawn=redrawn,
+        is_fleeting=is_overwritten and bool(_BAR.search(form) or "━" in form or "ETA" in form),
+    )
 
 
 _remembered = functools.lru_cache(maxsize=20_000)(_analyse)
 
 
+def _blanked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    pieces, position = [], 0
+    for start, end in spans:
+        start = max(start, position)
+        pieces += [text[position:start], "\0" * (end - start)]
+        position = max(end, position)
+    return "".join([*pieces, text[position:]])
+
+
 def _words(text: str) -> str:
-    """Sorted, since a set prints in any order. A unit goes with its number, since 900 ms become 1.1 s."""
-    first, *rest = _NUMBER.split(text)
-    prose = " ".join([first, *(after[len(unit_at_start(after)) :] for after in rest)])
-    return " ".join(sorted(_DROPPED_FROM_TEXT.sub(" ", prose).split()))
+    """Sorted within braces, since a set prints in any order."""
+    ordered = _SET.sub(lambda members: " ".join(sorted(re.findall(r"[^\W\d]+", members[0]))), text)
+    return " ".join(re.findall(r"[^\W\d]+", ordered))
 
 
-def _numbers(text: str) -> tuple[list[Slot], list[slice]]:
-    """Those with a name, and those without. Clocks and circumstances are in neither."""
+def _numbers(text: str) -> tuple[list[Slot], list[tuple[int, int]]]:
+    """The metrics, and where they lie along with the clocks and circumstances."""
     named: list[Slot] = []
-    unnamed: list[slice] = []
-    has_words = bool(re.search(r"[^\W\d_]{2}", text))
+    explained: list[tuple[int, int]] = []
     position, name, label, is_list, was_clock = 0, (0, 0), "", False, False
     for number in _NUMBER.finditer(text):
         before_at = max(position, number.start() - 200)
         before, after = text[before_at : number.start()], text[number.end() : number.end() + 40]
-        if position and (unit := _OWN_UNIT.match(before)):
-            before_at, before = before_at + unit.end(), before[unit.end() :]
+        if position and (own := _OWN_UNIT.match(before)):
+            before_at, before = before_at + own.end(), before[own.end() :]
         position = number.end()
         if (is_list and _GOES_ON.fullmatch(before)) or (label and _AVERAGE.fullmatch(before)):
             pass  # it has the name of the number before it
@@ -171,15 +208,15 @@ def _numbers(text: str) -> tuple[list[Slot], list[slice]]:
         else:
             name, label, is_list = (0, 0), "", False
 
-        has_unit = bool(unit_at_start(after)) and not is_score(label)
-        was_clock = is_clock(label) or has_unit or (was_clock and label.lower() == "data")  # `time: 0.5 data: 0.1`
+        # `mae 3.4 s` is a result, and `accuracy in 3.4 s` is not.
+        unit = unit_at_start(after) if before.endswith(("(", " in ")) or not is_score(label) else ""
+        was_clock = is_clock(label) or bool(unit) or (was_clock and label.lower() == "data")  # `time: 0.5 data: 0.1`
         if was_clock or _is_circumstance(label, number[0]):
-            continue
-        if name[0] < name[1]:
+            explained.append((number.start(), number.end() + len(unit)))  # 900 ms become 1.1 s
+        elif name[0] < name[1]:
             named.append(Slot(*name, *number.span()))
-        elif not (has_words and number[0].isdecimal()):  # which may be a process id
-            unnamed.append(slice(*number.span()))
-    return named, unnamed
+            explained.append(number.span())
+    return named, explained
 
 
 def _name_before(before: str) -> tuple[int, int, str, bool] | None:
@@ -210,7 +247,10 @@ def _is_circumstance(label: str, number: str) -> bool:
     words = words_of(label)
     if label == "v_num" or (words and words[-1] in _NEVER_METRICS and not is_score(label)):
         return True
-    return number.isdecimal() and not _CIRCUMSTANCES.isdisjoint(words) and not is_score(label)
+    if not number.isdecimal() or is_score(label):
+        return False
+    is_key = len(number) >= _SHORTEST_KEY and may_be_secret(label)
+    return is_key or label in ("wall", "eta") or not _CIRCUMSTANCES.isdisjoint(words)
 
 
 def _step_among(named: list[Slot], form: str) -> Slot | None:

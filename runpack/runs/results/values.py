@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import hashlib
+import io
 import json
 import os
 import pickletools
@@ -15,13 +16,20 @@ from pathlib import Path
 from typing import Any
 
 from runpack.base.files import chunks
+from runpack.credentials.names import words_of
 from runpack.runs.results import tensorboard
-from runpack.runs.results.clocks import Occasion, is_clock
+from runpack.runs.results.clocks import Occasion, is_clock, is_moment
 from runpack.runs.results.metrics import LogReader
+from runpack.runs.results.printed import is_notice
 
 TOO_LARGE = "too large"
 _LARGEST_JSON = 128 << 20  # it is read whole
 _MEASUREMENT = re.compile(r".*\d.*|", re.DOTALL)  # "3.2 s" may be a time, but "morning" is a value
+_LARGEST_TEXT = 1 << 20
+_LARGEST_PICKLE = 16 << 20
+_TEXTS = (".txt", ".yaml", ".yml", ".md")
+_SETTING = re.compile(r"^[ \t-]*([^\W\d][\w /()]{0,60}?) *[:=] *\d[\d.:e+-]* ?\w{0,7}$", re.MULTILINE)
+_CIRCUMSTANCES = frozenset("hostname job_id jobid pid slurm_job_id".split())
 _DELIMITERS = ",\t;"
 
 Reader = Callable[[Path, Occasion], str | None]
@@ -32,7 +40,8 @@ def value_digest(path: Path, occasion: Occasion) -> str | None:
     if path.is_symlink():
         return _digest([occasion.timeless(os.readlink(path))])
     try:
-        return _READERS.get(path.suffix.lower(), _of_container)(path, occasion)
+        suffix = path.suffix.lower()
+        return _READERS.get(suffix, _of_text if suffix in _TEXTS else _of_container)(path, occasion)
     except (OSError, ValueError, RecursionError, csv.Error, zipfile.BadZipFile, zlib.error, RuntimeError, EOFError):
         return None
 
@@ -42,21 +51,25 @@ def is_read_by_value(name: str) -> bool:
 
 
 def logged_digest(path: Path, occasion: Occasion) -> str | None:
-    """Of the named decimal numbers in a log file or in TensorBoard's events. None if it has none.
+    """NUMBERS:TEXT, of the decimal metrics in a log file or in TensorBoard's events, and of the rest. None if empty.
 
     Their order does not count, since ranks that share a log write to it in any order.
     """
+    reader, sums = LogReader(None, occasion), [0, 0]
     try:
         with path.open("rb") as file:
             if tensorboard.is_events_file(path.name):
-                found = (scalar for scalar in tensorboard.scalars(file) if not is_clock(scalar[0]))
+                sums[0] = sum(
+                    int(_digest([found]), 16) for found in tensorboard.scalars(file) if not is_clock(found[0])
+                )
             else:
-                readings = LogReader(None, occasion).of_one(chunks(file), path)
-                found = ((r.name, r.step, r.value) for r in readings if not r.value.is_integer())
-            total = sum(int(_digest([scalar]), 16) for scalar in found)
+                for found in reader.of_one(chunks(file), path):
+                    if not (found.value.is_integer() and is_notice(found.line)):
+                        sums[found.value.is_integer()] += int(_digest([found[:3]]), 16)
     except OSError:
         return None
-    return _digest([total]) if total else None
+    numbers, text = sums[0], reader.text.statements
+    return f"{_digest([numbers]) if numbers else ''}:{_digest([sums[1], text])}" if numbers or text else None
 
 
 def _of_json(path: Path, occasion: Occasion) -> str | None:
@@ -77,15 +90,34 @@ def _timeless(value: Any, occasion: Occasion, names: tuple[str, ...] = ()) -> An
     """`names` are the keys that lead to it."""
     match value:
         case dict():
-            return {key: _timeless(item, occasion, (*names, key)) for key, item in value.items()}
+            label = next(filter(_names_a_clock, map(value.get, ("name", "metric", "key"))), "value")
+            return {
+                key: _timeless(item, occasion, (*names, label if key == "value" else key))
+                for key, item in value.items()
+                if key.lower() not in _CIRCUMSTANCES
+            }
         case list():
             return [_timeless(item, occasion, names) for item in value]
         case str():
             return None if is_clock(*names) and _MEASUREMENT.fullmatch(value) else occasion.timeless(value)
         case int() | float() if not isinstance(value, bool):
             is_now = abs(value) < 1e15 and occasion.is_now(value)
-            return None if is_now or is_clock(*names) else int(value) if value % 1 == 0 else value
+            is_measured = is_clock(*names) and not is_moment(names[-1])
+            return None if is_now or is_measured else int(value) if value % 1 == 0 else value
     return value
+
+
+def _names_a_clock(value: Any) -> bool:
+    """For a name that stands where data does. A single word, such as `time`, is more likely data."""
+    return isinstance(value, str) and "_" in value and is_clock(value)
+
+
+def _of_text(path: Path, occasion: Occasion) -> str | None:
+    """Without the lines that give nothing but a clock, such as `time: 1.2 s`."""
+    if path.stat().st_size > _LARGEST_TEXT:
+        return None
+    text = path.read_bytes().decode(errors="surrogateescape")
+    return _digest([occasion.timeless(_SETTING.sub(lambda line: line[1] if is_clock(line[1]) else line[0], text))])
 
 
 def _of_table(path: Path, occasion: Occasion) -> str | None:
@@ -97,12 +129,15 @@ def _of_table(path: Path, occasion: Occasion) -> str | None:
 
 def _timeless_rows(rows: Iterator[list[str]], occasion: Occasion) -> Iterator[Any]:
     header = next(rows, [])
-    clocks = {index for index, name in enumerate(header) if is_clock(name)}
+    clocks = {index for index, name in enumerate(header) if is_clock(name) and not is_moment(name)}
+    if words_of("".join(header[:1]))[-1:] == ["id"] and len(clocks) == len(header) - 1:
+        clocks = set()  # predictions, as in `id,duration`
     yield [_cell(name, False, occasion) for name in header]
     for row in rows:
         # A row such as `train_runtime,3.2` names its own value.
         is_clock_row = len(row) == 2 and is_clock(row[0]) and not is_clock(*header[1:2])
-        yield [_cell(text, i in clocks or (is_clock_row and i == 1), occasion) for i, text in enumerate(row)]
+        label = 0 if is_clock_row else next((i for i, text in enumerate(row[:3]) if _names_a_clock(text)), len(row))
+        yield [_cell(text, i in clocks or i > label, occasion) for i, text in enumerate(row)]
 
 
 def _cell(text: str, is_clock_field: bool, occasion: Occasion) -> Any:
@@ -122,6 +157,9 @@ def _of_container(path: Path, occasion: Occasion) -> str | None:
         start = file.read(8)
         if start[:3] == b"\x1f\x8b\x08":
             return _digest([start[:4].hex(), _sha256(chunks(file))])
+    if start[:1] == b"\x80" and path.stat().st_size <= _LARGEST_PICKLE:
+        stream = io.BytesIO(path.read_bytes())
+        return _digest([list(_timeless_opcodes(_opcodes(stream), occasion)), _sha256(chunks(stream))])
     if start[:4] != b"PK\x03\x04":
         return None
     with zipfile.ZipFile(path) as archive:
@@ -139,7 +177,7 @@ def _of_container(path: Path, occasion: Occasion) -> str | None:
         return _digest([occasion.timeless(member.filename), content(member)] for member in members)
 
 
-def _opcodes(pickled: bytes) -> list[tuple[str, Any]]:
+def _opcodes(pickled: bytes | io.BytesIO) -> list[tuple[str, Any]]:
     """Reading them runs nothing."""
     found = ((code.name, argument) for code, argument, _ in pickletools.genops(pickled))
     return [(name, argument) for name, argument in found if not name.endswith(("FRAME", "PUT", "MEMOIZE"))]

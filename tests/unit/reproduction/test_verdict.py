@@ -1,4 +1,6 @@
 import json
+from dataclasses import replace
+from datetime import datetime
 from math import inf, nan
 
 import pytest
@@ -15,6 +17,7 @@ from runpack.runs.results.clocks import Occasion
 from runpack.runs.results.compared import Selection
 from runpack.runs.results.curves import Curve, Curves, save
 
+NOW = 1_798_563_601  # 2026-12-29 17:00:01 UTC
 LOSS = r"loss=(\S+)"
 
 
@@ -26,7 +29,9 @@ def recipe(**keys):
 def outcome(loss=None, outputs=None, **facts):
     shape = Shape(nodes=1, gpus_per_node=0, procs_per_node=1)
     common = {"id": "0123abcd", "state": "completed", "outputs": outputs or {}, "shape": shape, "compares_values": True}
-    return Outcome(Record.model_construct(**common | facts), Curves({"loss": Curve.of(loss)} if loss else {}))
+    return Outcome(
+        Record.model_construct(**common | {"created": NOW} | facts), Curves({"loss": Curve.of(loss)} if loss else {})
+    )
 
 
 def logs(folder, *ranks):
@@ -74,6 +79,33 @@ def test_dates_and_run_ids_in_file_names_do_not_spoil_a_verdict():
     old = outcome(outputs={"work/p/outputs/2024-01-02/10-11-12/0123abcd/model.pt": "a"})
     new = outcome(outputs={"work/p/outputs/2027-03-04/09-08-07/ffff0000/model.pt": "a"}, id="ffff0000")
     assert compare(old, new, recipe(metrics={})).verdict == "identical"
+
+
+@pytest.mark.parametrize(
+    "stamp",
+    "%Y-%m-%d_%H%M%S %Y-%m-%d_%H-%M %Y.%m.%d/%H%M%S %Y%m%d %y%m%d_%H%M%S %m%d_%H%M %d-%m-%Y_%H-%M %s.%f".split(),
+)
+def test_a_folder_that_is_named_after_its_moment_pairs_up(stamp):
+    old, new = (
+        outcome(outputs={f"output/{datetime.fromtimestamp(t):{stamp}}/data_20261229.pt": "a"}, created=t)
+        for t in (NOW + 0.25, NOW + 40_000_000.5)
+    )
+    assert compare(old, new, recipe(metrics={})).verdict == "identical"
+
+
+def test_a_number_that_may_be_a_clock_proves_neither_sameness_nor_a_difference():
+    old, new = (replace(outcome(), curves=Curves(printed={"KMeans time": Curve.of([t])})) for t in (0.5, 0.6))
+    assert compare(old, new, recipe(metrics={})).verdict == "inconclusive"
+    assert compare(old, new, recipe(metrics={"KMeans time": {"rtol": 0}})).verdict == "different"
+
+
+def test_a_log_file_that_differs_only_in_text_leaves_doubt():
+    old, new, other = (
+        outcome([1], {"output/a.log": value}, output_values={"output/a.log": value}) for value in ("1:1", "1:2", "2:1")
+    )
+    assert compare(old, new, recipe()).verdict == "inconclusive"
+    assert compare(old, new, recipe(compare={"exclude": ["log-text"]})).verdict == "identical"
+    assert compare(old, other, recipe()).verdict == "different"
 
 
 def test_the_recipe_can_say_what_to_compare():

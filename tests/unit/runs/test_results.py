@@ -12,6 +12,7 @@ import pytest
 
 from runpack.bundle.archive import Member
 from runpack.runs.results.clocks import Occasion, is_clock
+from runpack.runs.results.log_text import other_lines
 from runpack.runs.results.metrics import OTHER_NAMES, Log, LogReader, from_logs
 from runpack.runs.results.values import logged_digest, value_digest
 from tests.unit.reproduction.test_verdict import recipe
@@ -22,7 +23,7 @@ OCCASION = Occasion("0123abcd", NOW - 3600, NOW + 3600, ("node1",))
 
 def read(text, rules=None):
     reader = LogReader(rules, OCCASION)
-    return [(found.name, found.value) for found in reader.of_one([text.encode()], Path())], reader.text
+    return [(found.name, found.value) for found in reader.of_one([text.encode()], Path())], reader.text.summary
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,13 @@ def read(text, rules=None):
         ("\x1b[1mmae_trip_duration\x1b[0m=3.2, mae 3.4 s", {"mae_trip_duration": 3.2, "mae": 3.4}),
         (" 10%|█   | 1/10 [00:00<00:01,  5.00it/s]{'loss': 0.5}", {"loss": 0.5}),
         ("━━ 8/8 0:00:00 • 0:00:00 99.9it/s v_num: 7.000 loss:  \n" + " " * 60 + "0.5", {"loss": 0.5}),
+        ("bits/token: 0.3, next token: 31, hub token: 12345678", {"bits/token": 0.3, "next token": 31}),
+        (
+            "mean 0.5 min 0.1 max 0.9 dice 0.7 ms-ssim 0.3",
+            {"mean": 0.5, "min": 0.1, "max": 0.9, "dice": 0.7, "ms-ssim": 0.3},
+        ),
+        ("{'eta': 0.3, 'wall': 0.5}", {"eta": 0.3, "wall": 0.5}),
+        ("loss = 0.5 (0.01s), accuracy in 3.2 seconds, score_time: 0.1, 5 min 3 s", {"loss": 0.5}),
         ("score 1,234 损失: 0.3", {"score": 1234, "损失": 0.3}),
         (f"host=node1 pid=123 port 29500 run 0123abcd at {NOW}.5 db_password=12345678", {}),
         ("throughput: 1200 samples/s, finished in 0.53, saved to /tmp/tmp12/3.pt", {}),
@@ -61,6 +69,13 @@ def test_a_progress_bar_counts_by_its_last_state_however_often_it_was_drawn():
         )
 
     assert read(bar(0.9, 0.5) + "\n")[0] == read(bar(0.9, 0.7, 0.5) + "\n")[0] == [("loss (progress bar)", 0.5)]
+    assert read(bar(0.9, 0.5) + "\r    \r")[0] == read(bar(0.9, 0.7) + "\x1b[A\n")[0] == []  # it was erased
+
+
+def test_each_finished_bar_counts():
+    bars = (f"\r 10%|█| 1/9 [00:00<00:01, acc=0.1]\r100%|█| 9/9 [00:01<00:00, acc={acc}]\n" for acc in (0.25, 0.5))
+
+    assert read("".join(bars))[0] == [("acc (progress bar)", 0.25), ("acc (progress bar)", 0.5)]
 
 
 @pytest.mark.parametrize(
@@ -68,12 +83,24 @@ def test_a_progress_bar_counts_by_its_last_state_however_often_it_was_drawn():
     [
         ("answer: cat", "answer: dog", False),
         ("0.25", "0.26", False),
+        ("P/R/F1: 0.5/0.6/0.7", "P/R/F1: 0.5/0.6/0.8", False),
+        ("acc 0.5+/-0.1", "acc 0.5+/-0.2", False),
+        ("Generated ids: 1 363 274", "Generated ids: 1 363 275", False),
+        ("Prediction: img_6928.png", "Prediction: img_17.png", False),
+        ("ranking ['a', 'b']", "ranking ['b', 'a']", False),
+        ("cat\ndog\ncat", "dog\ncat\ncat", False),
+        ("cat", "cat\nEarly stopping at epoch 7", False),
+        ("Downloading 3 files\ncat", "cat", True),
+        ("using relu", "using gelu", False),
+        ("Tue Dec 29 17:00:01 UTC 2026", "Tue Jan  5 09:00:01 UTC 2027", True),
+        ("12/29/2026 11:00:01 AM - INFO - hello", "01/02/2027 01:00:01 PM - INFO - hello", True),
+        ("to runs/2026-12-29_17-00-01 and logs/version_3", "to runs/2027-01-02_09-00-00 and logs/version_12", True),
         ("done in 900 ms on node1, in /tmp/ab", "done in 1.1 s on node1, in /tmp/cd", True),
         ("{'a', 'b'} at Tue Dec 29 17:00:01 2026", "{'b', 'a'} at Fri Jan  1 09:00:00 2027", True),
     ],
 )
 def test_the_text_of_a_log_counts_without_its_circumstances(first, second, is_same):
-    assert (read(first)[1] == read(second)[1]) == is_same
+    assert (not other_lines(read(first)[1], read(second)[1])) == is_same
 
 
 def test_a_pattern_finds_its_number_inside_a_tensor():
@@ -127,6 +154,14 @@ WRITERS = {
         f"\ufeffid;epoch_time;loss\r\n1234567890123456789{x};{t};0.5{'0' * t}\r\n"
     ),
     "b.csv": lambda path, x, t: path.write_text(f"name,value\ntrain_runtime,{t}\nmae_trip_duration,{x}\n"),
+    "c.csv": lambda path, x, t: path.write_text(f"step,name,value\n1,epoch_time,{t}\n1,loss,{x}\n"),
+    "d.csv": lambda path, x, t: path.write_text(f"id,duration\n1,{x}\n"),
+    "d.json": lambda path, x, t: path.write_text(
+        json.dumps([{"start_time": x, "pid": t}, {"name": "fit_time", "value": t}])
+    ),
+    "a.txt": lambda path, x, t: path.write_text(f"lasts {x} hours\ntime: {t}.5s\n"),
+    "a.pkl": lambda path, x, t: path.write_bytes(pickle.dumps({"train_time": t + 0.5}) + bytes([x])),
+    "count.log": lambda path, x, t: path.write_text(f"[17:00:0{t}] accuracy: {x}/100\nDownloaded {t} files\n"),
     "a.gz": lambda path, x, t: path.write_bytes(gzip.compress(bytes([x]), mtime=t)),
     "a.zip": lambda path, x, t: zipped(path, {"a": bytes([x])}, (2026, 1, t, 0, 0, 0)),
     "a.ckpt": lambda path, x, t: zipped(
