@@ -1,6 +1,6 @@
-"""The command line. Each command is a file that parses, calls a workflow and prints.
+"""The command line. Each command is a file that parses, calls the package below it and prints.
 
-Commands import their workflows when called, so that one command does not pay for the others.
+Commands import what they need when called, so that one command does not pay for the others.
 """
 
 from __future__ import annotations
@@ -13,17 +13,23 @@ import io
 import os
 import pkgutil
 import sys
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from runpack import __version__
 from runpack.base.errors import RunpackError
 from runpack.cli import commands, terminal
 
-_HELP_ORDER = (
-    "init import lint build run shell ls status logs cancel resume inspect verify checkout diff export reproduce "
-    "rm gc setup doctor"
-).split()
+COMMAND_GROUPS = {
+    "Set up this machine": ("setup", "doctor"),
+    "Write a recipe": ("init", "import", "lint"),
+    "Freeze and run": ("build", "inspect", "run", "shell"),
+    "Manage runs": ("ls", "status", "logs", "cancel", "resume"),
+    "Reproduce and share": ("reproduce", "diff", "export", "checkout"),
+    "Look after the store": ("verify", "rm", "gc"),
+}
 _TAKE_A_COMMAND = ("init", "build", "run", "shell", "import", "lint", "reproduce")
 
 
@@ -39,7 +45,7 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="surrogateescape")  # file names are printed as they are
     try:
-        _application(arguments)(arguments, prog_name="runpack", obj=trailing)
+        application(arguments)(arguments, prog_name="runpack", obj=trailing)
     except RunpackError as error:
         terminal.fail(error.message, error.hint)
     except UnicodeEncodeError as error:
@@ -53,8 +59,10 @@ def main() -> None:
         terminal.fail(f"{error.strerror or error}{place}", hint)
 
 
-def _application(arguments: list[str]) -> typer.Typer:
+def application(arguments: list[str]) -> typer.Typer:
+    """Build the parser for `arguments`: with only the command that they begin with, or else with every command."""
     app = typer.Typer(
+        cls=_GroupedCommands,
         help="Freeze an ML training run into one file, and run it on Slurm in a container.",
         no_args_is_help=True,
         add_completion=False,
@@ -64,9 +72,30 @@ def _application(arguments: list[str]) -> typer.Typer:
     )
     app.callback()(_options)
     modules = {found.name.rstrip("_"): found.name for found in pkgutil.iter_modules(commands.__path__)}
-    for name in modules.keys() & arguments[:1] or sorted(modules, key=_HELP_ORDER.index):
+    for name in modules.keys() & arguments[:1] or modules:
         app.command(name)(importlib.import_module(f"{commands.__name__}.{modules[name]}").command)
     return app
+
+
+class _GroupedCommands(TyperGroup):
+    """Lists the commands under headings, each with its whole description."""
+
+    # Typer's own help panels need rich, which is slow to import. Click's types are private in newer Typers.
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for heading, names in COMMAND_GROUPS.items():
+            rows = []
+            for name in names:
+                description, usage = split_help(self.commands[name].help or "")
+                rows += [(name.ljust(width), description), *([("", usage)] if usage else [])]
+            with formatter.section(heading):
+                formatter.write_dl(rows)
+
+
+def split_help(text: str) -> tuple[str, str]:
+    """Split a command's help into its description and its usage line. Only those that take words after -- have one."""
+    description, _, usage = text.partition(": runpack ")
+    return (f"{description}.", f"runpack {usage}") if usage else (text, "")
 
 
 def _show_version(asked: bool) -> None:
