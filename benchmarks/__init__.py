@@ -1,1 +1,1 @@
-"""Speed and scale, measured side by side on the test cluster. docs/performance.md has the figures."""
+"""Speed and scale, measured side by side on the test cluster. docs/reference/performance.md has the figures."""

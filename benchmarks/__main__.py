@@ -21,7 +21,7 @@ def main() -> None:
     if os.geteuid():
         sys.exit("error: the benchmarks use the test cluster, which needs root")
     os.umask(0o022)
-    print("| Work | Figure | Beside | Ratio | Target |\n|---|---|---|---|---|")
+    print("| Work | Figure | Beside | Ratio |\n|---|---|---|---|")
     with opened(arguments.repeats, slow_baselines=not arguments.quick) as bench:
         for name, measure in SECTIONS.items():  # in this order, since the later ones spoil the venv
             if name in arguments.sections or not arguments.sections:

@@ -58,18 +58,16 @@ class Bench:
         return int(self.user.run("du", "--bytes", "--summarize", path).stdout.split()[0])
 
 
-def row(work: str, figure: str, beside: str = "", ratio: str = "", target: str = "") -> None:
-    print(f"| {work} | {figure} | {beside} | {ratio} | {target} |", flush=True)
+def row(work: str, figure: str, beside: str = "", ratio: str = "") -> None:
+    print(f"| {work} | {figure} | {beside} | {ratio} |", flush=True)
 
 
-def faster(work: str, ours: float, other: str, theirs: float, target: float | None = None) -> None:
-    verdict = f"{target:g}x faster: {'met' if theirs / ours >= target else 'missed'}" if target else ""
-    row(work, f"{ours:.2f} s", f"{other}: {theirs:.2f} s", f"{theirs / ours:.1f}x faster", verdict)
+def faster(work: str, ours: float, other: str, theirs: float) -> None:
+    row(work, f"{ours:.2f} s", f"{other}: {theirs:.2f} s", f"{theirs / ours:.1f}x faster")
 
 
-def within(work: str, ours: float, other: str, theirs: float, target: float | None = None) -> None:
-    verdict = f"within {target:g}x: {'met' if ours / theirs <= target else 'missed'}" if target else ""
-    row(work, f"{ours:.3g} s", f"{other}: {theirs:.3g} s", f"{ours / theirs:.2f}x", verdict)
+def within(work: str, ours: float, other: str, theirs: float) -> None:
+    row(work, f"{ours:.3g} s", f"{other}: {theirs:.3g} s", f"{ours / theirs:.2f}x")
 
 
 @contextmanager

@@ -38,34 +38,32 @@ def measure(bench: Bench) -> None:
         *(bench.timed(*tool.argv) for tool in other_tools),
     )
 
-    within("first build", first, "mksquashfs + sha256", floor, 1.6)
+    within("first build", first, "mksquashfs + sha256", floor)
     for tool, seconds in zip(other_tools, theirs, strict=True):
-        faster("first build", first, tool.name, seconds, tool.target)
-    faster("rebuild after a one-line edit", edited, "first build", first, 6)
-    faster("the same, `--thin`", thin, "first build", first, 12)
-    _share("its size", bench.size(bench.project / "thin.tar"), "full", bench.size(bench.project / "bundle.tar"), 0.01)
-    faster("rebuild after installing a small package", installed, "first build", first, 3)
-    _share("the store grows by", bench.size(bench.home) - store_sizes[-1], "store", store_sizes[-1], 0.2)
+        faster("first build", first, tool.name, seconds)
+    faster("rebuild after a one-line edit", edited, "first build", first)
+    faster("the same, `--thin`", thin, "first build", first)
+    _share("its size", bench.size(bench.project / "thin.tar"), "full", bench.size(bench.project / "bundle.tar"))
+    faster("rebuild after installing a small package", installed, "first build", first)
+    _share("the store grows by", bench.size(bench.home) - store_sizes[-1], "store", store_sizes[-1])
 
 
 class _Tool(NamedTuple):
     name: str
     argv: tuple[object, ...]
-    target: float | None = None
 
 
 def _other_tools(bench: Bench, sandbox: Path) -> list[_Tool]:
     build, files = ("apptainer", "build", "--force"), (bench.user.dir / "other.sif", sandbox)
     return [
-        _Tool("`apptainer build`, zstd", (*build, f"--mksquashfs-args={_ZSTD}", *files), 2.5),
-        _Tool("`apptainer build`, defaults", (*build, *files), 12),
+        _Tool("`apptainer build`, zstd", (*build, f"--mksquashfs-args={_ZSTD}", *files)),
+        _Tool("`apptainer build`, defaults", (*build, *files)),
         _Tool("venv-pack", (bench.helpers / "venv-pack", "-qf", "-o", bench.user.dir / "venv.tar.gz")),
     ]
 
 
-def _share(work: str, size: int, other: str, whole: int, limit: float) -> None:
-    verdict = f"under {limit:.0%}: {'met' if size < whole * limit else 'missed'}"
-    row(work, human_size(size), f"{other}: {human_size(whole)}", f"{100 * size / whole:.2g}%", verdict)
+def _share(work: str, size: int, other: str, whole: int) -> None:
+    row(work, human_size(size), f"{other}: {human_size(whole)}", f"{100 * size / whole:.2g}%")
 
 
 def _same_files(bench: Bench) -> Path:

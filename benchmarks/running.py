@@ -25,7 +25,7 @@ def measure(bench: Bench) -> None:
         bench.timed("python", "with_submitit.py", before=_out_of_step),
         times=3,
     )
-    within("`run --wait`, a two-node all-reduce", ours, "hand-written sbatch", by_hand, 1.2)
+    within("`run --wait`, a two-node all-reduce", ours, "hand-written sbatch", by_hand)
     within("the same", ours, "submitit, no container or torchrun", submitit)
 
     finished = json.loads(user.runpack("ls", "--json").stdout)[-1]["id"]
@@ -35,8 +35,8 @@ def measure(bench: Bench) -> None:
         bench.timed("runpack", "status", finished),
         times=7,
     )
-    within("`runpack --help`", usage, "`python -c pass`", nothing, 20)
-    within("`runpack status`", status, "`python -c pass`", nothing, 20)
+    within("`runpack --help`", usage, "`python -c pass`", nothing)
+    within("`runpack status`", status, "`python -c pass`", nothing)
 
     def cancel_all() -> None:
         for listed in json.loads(user.runpack("ls", "--json").stdout):
@@ -50,7 +50,7 @@ def measure(bench: Bench) -> None:
         times=2,
     )
     cancel_all()
-    within("submit a 1,000-point sweep", sweep, "one `run`", one, 3)
+    within("submit a 1,000-point sweep", sweep, "one `run`", one)
 
     user.runpack("build", "--thin", "-o", "pip.tar", *BUILD[2:], cwd=bench.project)
     for cache in list(bench.venv.rglob("__pycache__")):

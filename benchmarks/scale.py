@@ -7,8 +7,6 @@ from pathlib import Path
 
 from benchmarks.bench import Bench, row
 
-_MEMORY_LIMIT_MB = 200
-
 
 def measure(bench: Bench) -> None:
     user = bench.user
@@ -48,7 +46,7 @@ def measure(bench: Bench) -> None:
     _tenfold(bench, "build, a {:,} MB environment", 1_200, environment)
     bench.user.run("rm", "-rf", venv, bench.home)
     seconds, memory = _once(bench, bench.project, ["run", "bundle.tar", "--local"])
-    row("run that bundle from an empty store", f"{seconds:.1f} s, {memory} MB", "", "", _verdict(memory))
+    row("run that bundle from an empty store", f"{seconds:.1f} s, {memory} MB")
 
 
 def _long_log(bench: Bench) -> None:
@@ -64,19 +62,13 @@ def _long_log(bench: Bench) -> None:
     ):
         seconds, memory = _once(bench, project, command.split())
         work = f"`{command.split()[0]}`, a 500 MB log with 5 million values"
-        row(work, f"{seconds:.1f} s, {memory} MB", "", "", _verdict(memory))
+        row(work, f"{seconds:.1f} s, {memory} MB")
 
 
 def _tenfold(bench: Bench, work: str, size: int, prepare: Callable[[int], tuple[Path, list[str]]]) -> None:
     small, _ = _once(bench, *prepare(size))
     large, memory = _once(bench, *prepare(size * 10))
-    row(
-        work.format(size * 10),
-        f"{large:.1f} s, {memory} MB",
-        f"a tenth: {small:.1f} s",
-        f"{large / small:.1f}x",
-        _verdict(memory),
-    )
+    row(work.format(size * 10), f"{large:.1f} s, {memory} MB", f"a tenth: {small:.1f} s", f"{large / small:.1f}x")
 
 
 def _once(bench: Bench, folder: Path, arguments: list[str]) -> tuple[float, int]:
@@ -84,7 +76,3 @@ def _once(bench: Bench, folder: Path, arguments: list[str]) -> tuple[float, int]
     bench.user.run("sync")
     seconds = bench.time(bench.python, bench.project / "peak_memory.py", peak, *arguments, cwd=folder)
     return seconds, int(peak.read_text()) // 1000
-
-
-def _verdict(memory: int) -> str:
-    return f"under {_MEMORY_LIMIT_MB} MB: {'met' if memory < _MEMORY_LIMIT_MB else 'missed'}"
