@@ -6,7 +6,7 @@ DEMO := $(CURDIR)/.demo
 # `make test` installs Slurm's commands, so having them does not mean having a cluster.
 DEMO_PLACE = $(shell sinfo >/dev/null 2>&1 || echo --local)
 
-.PHONY: check test lint cluster bench demo system-packages
+.PHONY: check test lint docs cluster bench demo system-packages
 
 # Needs no root, cluster or container.
 check: lint
@@ -22,6 +22,10 @@ lint: .venv/installed
 	$(DEV)/mypy
 	$(DEV)/lint-imports --no-logo
 	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 $(DEV)/shellcheck
+
+# After a change to a command, a flag or their help.
+docs: .venv/installed
+	$(DEV)/python -m docs.command_reference
 
 cluster: system-packages .venv/installed
 	$(DEV)/python -m tests.stack run
