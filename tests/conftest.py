@@ -1,4 +1,4 @@
-"""Fixtures over tests/stack. docs/development.md describes them."""
+"""Fixtures over tests/stack. docs/design/development.md describes them."""
 
 import os
 import secrets

@@ -17,7 +17,7 @@ _OPTIONS = (
     *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "64M"),
     *("-all-root", "-no-xattrs", "-root-mode", "755", "-root-time", "0", "-mkfs-time", "0"),
 )
-LEVEL = 2  # of compression; docs/performance.md says what other levels cost
+LEVEL = 2  # of compression; docs/reference/performance.md says what other levels cost
 _QUICK = ("-Xcompression-level", str(LEVEL))
 
 

@@ -1,4 +1,4 @@
-"""A rule of docs/design.md that import-linter cannot check."""
+"""A rule of docs/design/design.md that import-linter cannot check."""
 
 import ast
 import sys

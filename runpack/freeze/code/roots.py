@@ -67,7 +67,7 @@ def freeze_code(
     scanner: Scanner,
     reporter: Reporter,
 ) -> FrozenCode:
-    """Freeze `roots` into `store`, and show `scanner` all that was frozen. docs/code.md has the rules."""
+    """Freeze `roots` into `store`, and show `scanner` all that was frozen. docs/reference/code.md has the rules."""
     names = _names_by_root(roots)
     rules = Rules(
         include=Patterns(include),

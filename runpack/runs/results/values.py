@@ -90,7 +90,7 @@ def _timeless(value: Any, occasion: Occasion, names: tuple[str, ...] = ()) -> An
     """`names` are the keys that lead to it."""
     match value:
         case dict():
-            label = next(filter(_names_a_clock, map(value.get, ("name", "metric", "key"))), "value")
+            label = next((value[key] for key in ("name", "metric", "key") if _names_a_clock(value.get(key))), "value")
             return {
                 key: _timeless(item, occasion, (*names, label if key == "value" else key))
                 for key, item in value.items()
