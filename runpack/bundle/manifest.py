@@ -15,7 +15,8 @@ from runpack.base.model import Model, ModelT
 from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image
-from runpack.bundle.paths import DECLARED_KINDS, FrozenFile, HostPath
+from runpack.bundle.path_kinds import kind_of
+from runpack.bundle.paths import FrozenFile, HostPath
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -38,7 +39,7 @@ class Manifest(Model):
 
     @property
     def blobs(self) -> list[Blob]:
-        """Small ones first."""
+        """Every blob that it refers to, the small ones first."""
         listings = [path.fingerprint.listing for path in self.paths if path.fingerprint]
         code = [blob for root in self.code for blob in root.blobs]
         return [*(file.blob for file in self.files), *listings, *code, *self.image.blobs]
@@ -49,8 +50,8 @@ class Manifest(Model):
 
     @property
     def declared_paths(self) -> dict[str, str]:
-        """By the names that templates know them by."""
-        return {path.name: path.path for path in self.paths if path.kind in DECLARED_KINDS}
+        """The inputs, outputs and mounts, by the names that templates know them by."""
+        return {path.name: path.path for path in self.paths if kind_of(path).is_declared}
 
     @property
     def frozen_points(self) -> list[str]:

@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import posixpath
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field
 
 from runpack.base.model import AbsolutePath, FileName, Model
 from runpack.bundle.blob import Blob
 from runpack.bundle.fingerprint import Fingerprint
-
-Kind = Literal[
-    "input",  # declared, read-only
-    "output",  # declared; each run has its own
-    "mount",  # declared, shared and writable
-    "existing",  # undeclared: in place and writable
-    "prefix",  # `corpus` for corpus.bin and corpus.idx; reached through their folder
-    "missing",  # reached through the nearest folder above it that exists
-    "absent",  # neither it nor a usable parent existed; it may be a path in the image, or no path at all
-]
-DECLARED_KINDS = ("input", "output", "mount")
-UNDECLARED_KINDS = ("existing", "prefix", "missing", "absent")
+from runpack.bundle.path_kinds import ManifestKind, kind_of
 
 
 class HostPath(Model):
+    """A path that stays on the host, and how a container reaches it."""
+
     name: FileName  # for `--path NAME=...`
-    kind: Kind
+    kind: ManifestKind
     path: AbsolutePath  # as the program names it
     source: AbsolutePath  # what to mount: the real path, or for a prefix or missing path the real folder
     mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
@@ -37,7 +28,7 @@ class HostPath(Model):
 
     @property
     def prefix(self) -> str | None:
-        return posixpath.basename(self.path) if self.kind == "prefix" else None
+        return posixpath.basename(self.path) if kind_of(self).is_prefix else None
 
 
 class FrozenFile(Model):

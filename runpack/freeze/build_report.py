@@ -11,6 +11,7 @@ from runpack.base.hostpath import holds_home, unfollowed
 from runpack.base.report import Reporter, counted
 from runpack.bundle.code import GitState
 from runpack.bundle.manifest import Manifest
+from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
 from runpack.freeze import variables
 from runpack.freeze.survey import Survey
@@ -19,22 +20,16 @@ from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.recipe.frozen import Recipe
 
 _LISTED = 20
-_FATES = {
-    "input": "input, read-only",
-    "output": "output; each run gets its own",
-    "mount": "shared and writable",
-    "existing": "in place and writable",
-    "prefix": "a prefix of files, in place and writable",
-    "missing": "missing; reached through {source}",
-    "absent": "not on this machine; mounted if it exists when the bundle is run",
-}
 
 
 def fate(path: HostPath) -> str:
-    return _FATES[path.kind].format(source=path.source)
+    """What a run does with `path`, in words."""
+    return kind_of(path).wording.format(source=path.source)
 
 
 def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Reporter) -> None:
+    """Report the code, paths and variables of a build, and warn of what may surprise."""
+
     def listing(found: Iterable[Path]) -> str:
         names = [os.path.relpath(p, recipe.workdir) if is_within(p, recipe.workdir) else str(p) for p in found]
         return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
@@ -46,12 +41,13 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
     private = set(survey.code.private)
     said_below = private & {left.path for left in survey.code.left_out}
     paths = [path for path in manifest.paths if Path(path.path) not in said_below]
-    crowd = [path.path for path in paths if path.kind == "existing" and not path.required][_LISTED:]
+    crowd = [path for path in paths if _is_whole_in_place(path) and not path.required][_LISTED:]
+    in_crowd = {path.path for path in crowd}
     for path in paths:
-        if path.path not in crowd:
+        if path.path not in in_crowd:
             reporter.note(f"path {path.name}: {path.path} ({fate(path)})")
     if crowd:
-        reporter.note(f"also {_FATES['existing']}: {listing(map(Path, crowd))}")
+        reporter.note(f"also {fate(crowd[0])}: {listing(Path(path.path) for path in crowd)}")
     for reason in dict.fromkeys(left.reason for left in survey.code.left_out):
         left_out = [left.path for left in survey.code.left_out if left.reason == reason]
         in_place = "; used in place" if private.intersection(left_out) else ""
@@ -65,14 +61,14 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
 def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[str]:
     """Where a run will not see what its author may expect."""
     for path in manifest.paths:
-        if path.kind in ("missing", "existing", "prefix"):
+        if kind_of(path).is_discovered and not kind_of(path).is_optional:
             holds_code = any(is_within(root.mount_points[0], path.source) for root in manifest.code)
             if holds_code or holds_home(Path(path.source)):
                 yield (
                     f"to reach {path.path}, a run sees all of {path.source}, and only the frozen folders in it are "
                     f"frozen. To show it less, declare the path: --output {path.name}={path.path}, or --input."
                 )
-            elif path.kind == "existing" and _holds_live_code(path.source, survey):
+            elif _is_whole_in_place(path) and _holds_live_code(path.source, survey):
                 yield f"{path.path} holds Python code, which is not frozen. If the run imports it, add it to `code`."
     left_out = {left.path for left in survey.code.left_out}.difference(survey.code.in_place)
     for named in survey.named:
@@ -89,6 +85,10 @@ def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[s
                 f"{name} is set to the text {value}, as no shell expands it. "
                 "Declare the folder under `mounts`, and write ${{ its_name }}."
             )
+
+
+def _is_whole_in_place(path: HostPath) -> bool:
+    return kind_of(path).is_discovered and kind_of(path).is_whole
 
 
 def _holds_live_code(folder: str, survey: Survey) -> bool:

@@ -10,16 +10,16 @@ from pathlib import Path
 
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
-from runpack.bundle.paths import HostPath, Kind
 from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
 from runpack.paths import classify, discover
+from runpack.paths.need import RECIPE, Access, Need
 from runpack.recipe import launch_line
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.runs.record import Shape
 
-_DECLARING_KEYS: dict[str, Kind] = {"inputs": "input", "outputs": "output", "mounts": "mount"}
+_DECLARING_KEYS = {"inputs": Access.READ, "outputs": Access.WRITE_OWN, "mounts": Access.WRITE_SHARED}
 
 
 @dataclass(frozen=True)
@@ -31,26 +31,27 @@ class Mentions:
     import_folders: list[Path]
 
 
-def declared_paths(draft: Draft) -> list[HostPath]:
+def declared_paths(draft: Draft) -> list[Need]:
+    """The recipe's inputs, outputs and mounts, each checked against the host."""
     found = []
-    for key, kind in _DECLARING_KEYS.items():
+    for key, access in _DECLARING_KEYS.items():
         for name, text in getattr(draft.written, key).items():
             path, where = draft.path(text, key, name), draft.document.where(key, name)
-            if kind == "input" and not os.path.exists(path):
+            if access is Access.READ and not os.path.exists(path):
                 raise RunpackError(f"{where}: {path} does not exist", "Correct the path, or fetch the data first.")
-            if kind == "output" and os.path.isfile(path):
+            if access is Access.WRITE_OWN and os.path.isfile(path):
                 raise RunpackError(f"{where}: {path} is a file", "An output is a folder; name the one that holds it.")
             if classify.is_system(path):
                 raise RunpackError(f"{where}: {path} belongs to the image, so nothing can be mounted there")
-            found.append(classify.describe(path, name, kind))
+            found.append(Need(path, RECIPE, access, name))
     for first in found:
-        if twin := next((other for other in found if other.source == first.source and other is not first), None):
+        if twin := next((need for need in found if need.real_path == first.real_path and need is not first), None):
             raise RunpackError(f'"{first.name}" and "{twin.name}" are both {first.path}', "Declare it once.")
     return found
 
 
-def find_mentions(recipe: Recipe, declared: Sequence[HostPath]) -> Mentions:
-    """Renders the recipe as a run would, which also finds mistakes in its templates."""
+def find_mentions(recipe: Recipe, declared: Sequence[Need]) -> Mentions:
+    """Find what the recipe names by rendering it as a run would, which also finds mistakes in its templates."""
     workdir, wish = Path(recipe.workdir), recipe.resources
     words: dict[str, None] = {}
     texts: dict[str, None] = {}
@@ -63,7 +64,7 @@ def find_mentions(recipe: Recipe, declared: Sequence[HostPath]) -> Mentions:
 
     gpus = wish.gpus_per_node or 0
     shape = Shape(nodes=wish.nodes or 1, gpus_per_node=gpus, procs_per_node=wish.procs_per_node or gpus or 1)
-    facts = Facts("00000000", shape, 86400, {path.name: path.path for path in declared}, noting_glob)
+    facts = Facts("00000000", shape, 86400, {need.name: str(need.path) for need in declared}, noting_glob)
     # A step that is skipped by default may be asked for later.
     steps = [*recipe.steps, *(step.model_copy(update={"when": None}) for step in recipe.steps if step.when)]
     for point in sweep_points(recipe, {}):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base import hostpath
@@ -19,21 +19,27 @@ from runpack.freeze.code.roots import FrozenCode, find_root, freeze_code
 from runpack.freeze.image.source import FrozenImage
 from runpack.freeze.named_paths import Mentions
 from runpack.paths import classify, discover, kinds
+from runpack.paths.classify import Classifier
+from runpack.paths.need import BUILD, RECIPE, Need
 from runpack.recipe.draft import Draft
 
 
-@dataclass
+@dataclass(frozen=True)
 class Survey:
+    """What a build made of each path: frozen as code or as a loose file, or left on the host."""
+
     code: FrozenCode
     paths: list[HostPath]
     named: Sequence[Path]
-    files: dict[Path, FrozenFile] = field(default_factory=dict)
+    files: dict[Path, FrozenFile]
 
 
 @dataclass(frozen=True)
 class Surveyor:
+    """Freezes a recipe's code, and hands the paths that stay on the host to the classifier."""
+
     draft: Draft
-    declared: Sequence[HostPath]
+    declared: Sequence[Need]
     named: Mentions
     environment: Path | None  # the active one, if the image is made of it
     installed_sources: Sequence[Path]
@@ -43,6 +49,7 @@ class Surveyor:
     reporter: Reporter
 
     def freeze(self) -> FrozenCode:
+        """Put the code roots in the store."""
         roots = self._roots()
         while True:  # code that a symlink leads to is code too
             code = self._freeze(roots)
@@ -53,37 +60,47 @@ class Surveyor:
             roots += more
 
     def sort_paths(self, code: FrozenCode, image: FrozenImage) -> Survey:
-        image_folders = [point for layer in image.image.layers for point in layer.mount_points]
-        uses_hydra = "hydra-core" in image.image.packages
+        """Freeze or classify each path that `code` and `image` do not hold. Earlier ones get the plainer names."""
         points = [point for root in code.roots for point in root.mount_points]
-        survey = Survey(code, [self._redescribed(path, code) for path in self.declared], self.named.paths)
-        for declared in survey.paths:
-            if declared.source in points:
-                raise RunpackError(
-                    f'"{declared.name}" is the code folder {declared.path} itself', "Name a folder inside it."
-                )
-        needed = [Path(os.path.realpath(path)) for path in self.named.paths]
-        for path in code.in_place:
-            required = any(is_within(named, os.path.realpath(path)) for named in needed)
-            self._mount(survey, path, required, is_private=path in code.private)
-        for path in image.private:
-            self._mount(survey, path, required=False, is_private=True)
+        classifier = Classifier(is_portable=True, frozen=points, links=code.outside_links)
+        self._add_declared(classifier, code)
+        for need in self._kept_in_place(code, image):
+            classifier.add(need)
 
-        hinted = [*map(_link_target, code.outside_links), *(self._named_by_hydra() if uses_hydra else [])]
-        wanted = dict.fromkeys(hinted, False) | dict.fromkeys(self.named.paths, True)
-        on_host = [p for p in wanted if not classify.is_system(p) and not any(is_within(p, f) for f in image_folders)]
-        outside = [path for path in on_host if not any(is_within(path, point) for point in points)]
-        for path in on_host:
-            if _is_in_left_out_folder(path, code) and not _holder(survey, path, inside=points):
-                for file in classify.existing_files(path):  # such as checkpoints/best.pt, which the run is to read
-                    self._mount(survey, file, wanted[path])
-        loose = [path for path in outside if self._is_loose_code(path) and not _holder(survey, path)]
-        survey.files.update({path: self._frozen_file(path) for path in (*loose, *code.pinned)})
-        rest = [path for path in outside if path not in survey.files and str(path) not in classify.PRIVATE_FOLDERS]
-        for path in classify.outermost_first(rest):  # so that moving a folder moves all that is named in it
-            if not _holder(survey, path):
-                self._mount(survey, path, any(wanted[named] and is_within(named, path) for named in rest))
-        return survey
+        mentioned = self._mentioned(code, image)
+        _add_left_out(classifier, mentioned, code)
+        outside = [need for need in mentioned if not classifier.is_frozen(need.path)]
+        loose = [need.path for need in outside if self._is_loose_code(need.path) and not classifier.covers(need.path)]
+        files = {path: self._frozen_file(path) for path in (*loose, *code.pinned)}
+        classifier.add_uncovered([n for n in outside if n.path not in files and classify.is_mountable(n.path)])
+        return Survey(code, classifier.paths, self.named.paths, files)
+
+    def _add_declared(self, classifier: Classifier, code: FrozenCode) -> None:
+        for need in self.declared:
+            if need.real_path in classifier.frozen:
+                raise RunpackError(f'"{need.name}" is the code folder {need.path} itself', "Name a folder inside it.")
+            classifier.add(need, [link for link in need.path.parents if link.is_symlink() and _is_frozen(link, code)])
+
+    def _kept_in_place(self, code: FrozenCode, image: FrozenImage) -> Iterator[Need]:
+        """What lies in the code or the environment but was not frozen with it, such as data and credentials."""
+        named = [os.path.realpath(path) for path in self.named.paths]
+        for path in code.in_place:
+            real = os.path.realpath(path)
+            is_named = any(is_within(other, real) for other in named)
+            yield Need(path, RECIPE if is_named else BUILD, is_private=path in code.private)
+        yield from (Need(path, BUILD, is_private=True) for path in image.private)
+
+    def _mentioned(self, code: FrozenCode, image: FrozenImage) -> list[Need]:
+        """The paths outside the image that the recipe, the code's symlinks and Hydra's configs lead to."""
+        by_hydra = self._named_by_hydra() if "hydra-core" in image.image.packages else ()
+        hinted = [*map(_link_target, code.outside_links), *by_hydra]
+        named_by = dict.fromkeys(hinted, BUILD) | dict.fromkeys(self.named.paths, RECIPE)
+        layers = [point for layer in image.image.layers for point in layer.mount_points]
+        return [
+            Need(path, requester)
+            for path, requester in named_by.items()
+            if not classify.is_system(path) and not any(is_within(path, point) for point in layers)
+        ]
 
     def _roots(self) -> list[Path]:
         draft = self.draft
@@ -108,7 +125,7 @@ class Surveyor:
             include=self.draft.written.code.include,
             exclude=self.draft.written.code.exclude,
             named={*(Path(os.path.realpath(path)) for path in self.named.paths), *linked_files},
-            never={*(Path(os.path.realpath(p)) for p in never), *(Path(p.source) for p in self.declared)},
+            never={*(Path(os.path.realpath(p)) for p in never), *(Path(need.real_path) for need in self.declared)},
             store=self.store,
             scanner=self.scanner,
             reporter=self.reporter,
@@ -118,7 +135,7 @@ class Surveyor:
         return classify.is_system(path) or bool(self.environment and is_within(path, self.environment))
 
     def _is_code_folder(self, path: Path) -> bool:
-        declared = any(is_within(os.path.realpath(path), known.source) for known in self.declared)
+        declared = any(is_within(os.path.realpath(path), need.real_path) for need in self.declared)
         is_code = kinds.is_python_project(str(path)) or kinds.is_flat_code_folder(path)
         return is_code and not (declared or self._in_image(path) or holds_home(path))
 
@@ -140,30 +157,18 @@ class Surveyor:
             modified=path.stat().st_mtime_ns,
         )
 
-    def _mount(self, survey: Survey, path: Path, required: bool, is_private: bool = False) -> None:
-        if not any(known.path == str(path) for known in survey.paths):
-            name = classify.free_name(path, [known.name for known in survey.paths])
-            found = classify.describe(path, name, links=survey.code.outside_links)
-            is_private = is_private or (os.path.isfile(path) and kinds.is_private(path))
-            survey.paths.append(
-                found.model_copy(update={"required": required and found.required, "private": is_private})
-            )
 
-    def _redescribed(self, path: HostPath, code: FrozenCode) -> HostPath:
-        frozen_links = [link for link in Path(path.path).parents if link.is_symlink() and _is_frozen(link, code)]
-        return classify.describe(Path(path.path), path.name, path.kind, [*code.outside_links, *frozen_links])
+def _add_left_out(classifier: Classifier, needs: Sequence[Need], code: FrozenCode) -> None:
+    """Mount what is named in a folder that the code leaves out, such as checkpoints/best.pt, for the run to read."""
+    for need in needs:
+        if _is_in_left_out_folder(need.path, code) and not classifier.covers(need.path, inside=classifier.frozen):
+            for file in classify.existing_files(need.path):
+                classifier.add(Need(file, need.named_by))
 
 
 def _root_as_named(folder: Path) -> Path:
     root = find_root(folder)
     return next((name for name in (folder, *folder.parents) if name.resolve() == root), root)
-
-
-def _holder(survey: Survey, path: Path, inside: Sequence[str] = ("/",)) -> HostPath | None:
-    """The mount through which a run already sees `path`."""
-    whole = (known for known in survey.paths if known.kind not in ("missing", "prefix", "absent"))
-    near = (known for known in whole if any(is_within(known.path, folder) for folder in inside))
-    return next((known for known in near if is_within(path, known.path)), None)
 
 
 def _link_target(link: Path) -> Path:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.fingerprint import Changes, changes
+from runpack.bundle.path_kinds import kind_of
 from runpack.job.prepare import Prepared
 from runpack.paths.fingerprint import fingerprint
 from runpack.paths.inputs import effort_for, is_cache, listed, not_its_data, tree_of
@@ -24,11 +25,11 @@ def checked(prepared: Prepared, reporter: Reporter, known: Mapping[str, Input] |
     """
     inputs, moment = dict(known or {}), time.time()
     for binding in prepared.layout.shared:
-        is_data = binding.kind not in ("link", "origin")
+        is_data = not kind_of(binding).is_auxiliary
         if is_data and binding.name not in inputs and not is_cache(binding, prepared.bundle.recipe, prepared.home.site):
             inputs[binding.name] = found = _input(binding, prepared, reporter)
             if found.since_build.count and known is None:
-                what = f'{"input" if binding.kind == "input" else "path"} "{binding.name}" ({found.path})'
+                what = f'{"input" if kind_of(binding).is_input else "path"} "{binding.name}" ({found.path})'
                 lines = "".join(f"\n  {line}" for line in found.since_build.lines())
                 reporter.warn(f"{what} {found.since_build.summary().replace(' in ', ' from build time in ')}:{lines}")
     return with_facts(prepared, inputs=inputs, inputs_checked=moment)

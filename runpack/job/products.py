@@ -16,6 +16,7 @@ from runpack.bundle.bundle import Bundle
 from runpack.bundle.code import FROZEN_AT, CodeRoot
 from runpack.bundle.fingerprint import FOLDER, Item
 from runpack.bundle.frozen_files import FrozenMember, frozen_members
+from runpack.bundle.path_kinds import kind_of
 from runpack.paths import inputs
 from runpack.paths.mounts import FILES_FOLDER
 from runpack.runs.catalog import Run
@@ -39,7 +40,7 @@ class Product(NamedTuple):
 
 
 class Products:
-    """The program may have left links, so none is followed. Raises TooLargeError for a tree beyond `limit`."""
+    """Iterates over a run's products. It follows no link, and raises TooLargeError for a tree beyond `limit`."""
 
     def __init__(self, run: Run, bundle: Bundle, span: Span, limit: int | None) -> None:
         self.written: dict[str, Written] = {}  # by binding, once all products have been seen
@@ -107,13 +108,14 @@ class Products:
             return bool(original) and all(original.read(len(chunk)) == chunk for chunk in chunks(file))  # type: ignore[union-attr]
 
     def _of_shared(self, binding: Binding) -> Iterator[Product]:
-        place = posixpath.normpath(f"output/{binding.name}") if binding.kind == "output" else f"paths/{binding.name}"
+        is_output = kind_of(binding).is_per_run
+        place = posixpath.normpath(f"output/{binding.name}") if is_output else f"paths/{binding.name}"
         tree, before, span = self._tree(binding), self._held_before(binding), self._span
         is_touched, added, replaced = False, 0, []
         for name, found in self._named(place, tree):
             was_there = before is not None and before.pop(found.path, None) is not None
             # A program can set a file's modification time, as tar and rsync do.
-            may_be_new = not was_there and (before is not None or binding.kind == "output")
+            may_be_new = not was_there and (before is not None or is_output)
             is_own = span.holds(found.status) or (may_be_new and span.covers(found.status.st_ctime, found.status))
             is_touched |= is_own
             if is_own and not found.is_folder:
@@ -136,7 +138,7 @@ class Products:
                 yield Product(f"{place}/{path}", None, self._span.holds(status), self._span.is_late(status))
 
     def _mounted_in(self, names: Iterable[str]) -> set[str]:
-        """The runtime makes an empty file or folder for each mount point."""
+        """The mount points below `names`, relative to them. The runtime makes an empty file or folder for each."""
         bound = (point for binding in self._run.record.bindings for point in binding.mount_points)
         points = [*self._bundle.manifest.frozen_points, *bound]
         return {
@@ -145,7 +147,7 @@ class Products:
 
     def _tree(self, binding: Binding) -> Tree:
         own = inputs.tree_of(binding).top[len(binding.source) :]
-        hidden = self._mounted_in(point + own for point in binding.mount_points) if binding.kind != "missing" else ()
+        hidden = () if kind_of(binding).is_to_come else self._mounted_in(point + own for point in binding.mount_points)
         files = [path for path in hidden if os.path.isfile(f"{binding.source}{own}/{path}")]
         return inputs.tree_of(binding, [*self._run.record.inputs[binding.name].left_out, *files])
 

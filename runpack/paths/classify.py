@@ -1,18 +1,22 @@
-"""Decides what becomes of each host path that a run names but does not freeze as code."""
+"""Turns needs into host paths: the one place that decides a path's kind, its name and what is mounted for it."""
 
 from __future__ import annotations
 
 import os
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from runpack.agent import layout
 from runpack.base.files import is_within, numbered
 from runpack.base.hostpath import holds_home
 from runpack.base.walk import continues_prefix
-from runpack.bundle.paths import HostPath, Kind
+from runpack.bundle.path_kinds import KINDS, ManifestKind, kind_of
+from runpack.bundle.paths import HostPath
+from runpack.paths import kinds
+from runpack.paths.need import Access, Need
 
 # These belong to the image or to the kernel. Folders of data further down, as in /usr/share/x, do not.
 _SYSTEM = re.compile(
@@ -22,28 +26,67 @@ _SYSTEM = re.compile(
 )
 PRIVATE_FOLDERS = ("/tmp", "/var/tmp")  # each job has its own
 _MAX_MOUNTS = 50
+_KIND_BY_ACCESS: dict[Access, ManifestKind] = {
+    Access.READ: "input",
+    Access.WRITE_OWN: "output",
+    Access.WRITE_SHARED: "mount",
+}
+
+
+@dataclass(kw_only=True)
+class Classifier:
+    """Collects the host paths of one build or one run, each under a name of its own."""
+
+    # A bundle's paths must hold on other hosts too, where an absent path may exist and a link may lead elsewhere.
+    is_portable: bool
+    frozen: Sequence[str] = ()  # where the bundle's own content is mounted
+    links: Collection[Path] = ()  # frozen symlinks, which already lead where they should
+    taken_names: Collection[str] = ()
+    covered: list[str] = field(default_factory=list)  # what mounts show whole; it grows with `paths`
+    paths: list[HostPath] = field(default_factory=list)
+
+    def add(self, need: Need, links: Collection[Path] = ()) -> None:
+        """Give `need` a mount of its own, unless it has one. `links` are more frozen symlinks on the way to it."""
+        if any(known.path == str(need.path) for known in self.paths):
+            return
+        name = need.name or _free_name(need.path, [*self.taken_names, *(known.name for known in self.paths)])
+        found = _describe(need, name, [*self.links, *links])
+        if self.is_portable or not kind_of(found).is_optional:
+            self.paths.append(found)
+        if kind_of(found).is_whole:
+            self.covered += [found.path] if self.is_portable else found.mount_points
+
+    def add_uncovered(self, needs: Sequence[Need], keep: Callable[[Path], bool] = lambda _: True) -> None:
+        """Add the needs that no mount shows yet, a crowd of files as their folder. `keep` can veto each mount.
+
+        The outermost come first, so that moving a folder moves all that is named in it.
+        """
+        for path in _outermost_first([need.path for need in needs]):
+            # The bundle's content hides a mount around it.
+            if keep(path) and (self.is_frozen(path) or not self.covers(path)):
+                self.add(_standing_for(path, needs))
+
+    def covers(self, path: Path, inside: Sequence[str] = ("/",)) -> bool:
+        """Whether a mount that lies in one of the folders `inside` shows `path` already."""
+        around = (point for point in self.covered if is_within(path, point))
+        return any(is_within(point, folder) for point in around for folder in inside)
+
+    def is_frozen(self, path: Path) -> bool:
+        return any(is_within(path, point) for point in self.frozen)
 
 
 def is_system(path: str | Path) -> bool:
+    """Whether `path` belongs to the image or the kernel, so that nothing can be mounted there."""
     return bool(_SYSTEM.fullmatch(str(path)))
 
 
-def describe(path: Path, name: str, kind: Kind | None = None, links: Collection[Path] = ()) -> HostPath:
-    """How a container reaches `path`. `links` are the frozen symlinks, which already lead where they should."""
-    kind, reached = (kind, path) if kind else _undeclared(path)
-    real = os.path.realpath(reached)
-    names = [real] if any(is_within(reached, link) for link in links) else [real, str(reached)]
-    return HostPath(
-        name=name,
-        kind=kind,
-        path=str(path),
-        source=real,
-        mount_points=tuple(dict.fromkeys(names)),
-        required=kind != "absent",
-    )
+def is_mountable(path: Path) -> bool:
+    """Whether a run that mentions `path` can mean the host's."""
+    return not is_system(path) and str(path) not in PRIVATE_FOLDERS
 
 
 def files_of_prefix(prefix: Path) -> list[Path]:
+    """The files whose names continue `prefix`, as corpus.bin continues `corpus`."""
     try:
         entries = list(os.scandir(prefix.parent))
     except OSError:
@@ -52,15 +95,39 @@ def files_of_prefix(prefix: Path) -> list[Path]:
 
 
 def existing_files(path: Path) -> list[Path]:
-    """Itself, or the files of the data set whose prefix it is. Without an index, they may be old logs."""
+    """`path` itself, or the files of the data set whose prefix it is. Without an index, they may be old logs."""
     if os.path.exists(path):
         return [path]
     files = files_of_prefix(path)
     return files if any(file.suffix in (".idx", ".index") for file in files) else []
 
 
-def outermost_first(named: Collection[Path]) -> list[Path]:
-    """A list of a data set's files stands for their folders, as each mount slows the start of a container."""
+def _describe(need: Need, name: str, links: Collection[Path]) -> HostPath:
+    """How a container reaches the path of `need`."""
+    path, declared = need.path, _KIND_BY_ACCESS.get(need.access)
+    kind, reached = (declared, path) if declared else _undeclared(path)
+    real = os.path.realpath(reached)
+    names = [real] if any(is_within(reached, link) for link in links) else [real, str(reached)]
+    return HostPath(
+        name=name,
+        kind=kind,
+        path=str(path),
+        source=real,
+        mount_points=tuple(dict.fromkeys(names)),
+        required=need.named_by.is_explicit and not KINDS[kind].is_optional,
+        private=need.is_private or (not declared and os.path.isfile(path) and kinds.is_private(path)),
+    )
+
+
+def _standing_for(path: Path, needs: Sequence[Need]) -> Need:
+    """The need for `path` that stands for all needs at or below it. It is explicit if one of them is."""
+    inner = [need for need in needs if is_within(need.path, path)]
+    named_by = max((need.named_by for need in inner), key=lambda requester: requester.is_explicit)
+    return next((replace(need, named_by=named_by) for need in inner if need.path == path), Need(path, named_by))
+
+
+def _outermost_first(named: Collection[Path]) -> list[Path]:
+    """Sort paths by depth. A long list of files becomes their folders, as each mount slows a container's start."""
     found = set(named)
     while len(found) > _MAX_MOUNTS:
         siblings = Counter(path.parent for path in found)
@@ -72,12 +139,13 @@ def outermost_first(named: Collection[Path]) -> list[Path]:
     return sorted(found, key=lambda path: (len(path.parts), order.get(path, 0), path))
 
 
-def free_name(path: Path, taken: Collection[str]) -> str:
+def _free_name(path: Path, taken: Collection[str]) -> str:
     stem = re.sub(r"\W+", "_", path.name.split(".")[0] or path.name, flags=re.ASCII).strip("_") or "path"
     return next(name for name in numbered(stem, "_") if name not in taken and name != "output")
 
 
-def _undeclared(path: Path) -> tuple[Kind, Path]:
+def _undeclared(path: Path) -> tuple[ManifestKind, Path]:
+    """The kind of a path whose access is unknown, and what to mount for it."""
     if os.path.exists(path):
         return "existing", path
     parent = next(folder for folder in path.parents if os.path.isdir(folder))

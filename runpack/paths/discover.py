@@ -76,7 +76,7 @@ def through_configs(
 
 
 def hydra_configs(folders: Iterable[Path]) -> Iterator[Path]:
-    """Hydra names its configs in the code, not on the command line."""
+    """The files where Hydra's configs usually are. It names them in the code, not on the command line."""
     for folder in dict.fromkeys(folders):
         yield from sorted(folder.glob("config.y*ml"))
         for name in ("conf", "config", "configs", "cfg"):

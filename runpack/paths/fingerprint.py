@@ -45,7 +45,7 @@ class _Lookup(NamedTuple):
 
 
 def fingerprint(tree: Tree, effort: Effort, store: Store, reporter: Reporter) -> Fingerprint | None:
-    """None if the tree is larger than the effort allows. Links are followed, as the program would."""
+    """Fingerprint `tree`, following links as the program would. None if it is larger than the effort allows."""
     walk = tree.walk(follow_links=True, limit=effort.entries)
     try:
         start = list(itertools.islice(walk, _SIZED_AHEAD))
@@ -81,7 +81,7 @@ def digest_of(found: Found, effort: Effort = COMPLETE, advance: Advance | None =
 
 
 def _sample(found: Found) -> str:
-    """With the file's times, since only those can vouch for the bytes between the samples."""
+    """Hash samples of a file, with its times, since only those can vouch for the bytes in between."""
     status = found.status
     digest = hashlib.sha256(b"%d\n" % status.st_size)
     with open(found.location, "rb", buffering=0) as file:
@@ -109,7 +109,7 @@ def _items(
 
 
 def _looked_up(walk: Iterable[Found], cache: Path) -> Iterator[_Lookup]:
-    """The cache is a listing with a stamp before each line, so it is read in step with the walk."""
+    """Pair each file with its cached digest. The cache is a stamped listing, read in step with the walk."""
     with ExitStack() as stack:
         known = _cached(stack.enter_context(cache.open("rb")) if os.access(cache, os.R_OK) else ())
         ahead = next(known, None)
@@ -140,6 +140,6 @@ def _stamp(status: os.stat_result) -> bytes:
 
 
 def _is_at_rest(status: os.stat_result) -> bool:
-    """A second write within one tick of the file system's clock would leave the stamp as it is."""
+    """Whether a digest may be cached. A second write in one tick of the clock would not change the stamp."""
     tick = 0.02 if status.st_ctime_ns % 10**9 else 2
     return time.time() - status.st_ctime > tick

@@ -12,6 +12,7 @@ from runpack.base.report import Reporter
 from runpack.base.walk import Tree
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.fingerprint import Changes, changed_files
+from runpack.bundle.path_kinds import kind_of
 from runpack.paths import inputs
 from runpack.paths.fingerprint import fingerprint
 from runpack.runs.record import Binding, Input, Record
@@ -37,8 +38,8 @@ def touched_since(tree: Tree, moment: float, span: Span) -> Iterator[tuple[str, 
 
 
 def _data_of(record: Record) -> list[Binding]:
-    """Mounts are there to be shared, and a reproduction's stand-ins are its own."""
-    shared = (binding for binding in record.watched if binding.kind != "mount")
+    """The bindings whose changes count: not mounts, which are there to be shared, nor a reproduction's stand-ins."""
+    shared = (binding for binding in record.watched if not kind_of(binding).is_shared)
     return [binding for binding in shared if inputs.tree_of(binding).top == record.inputs[binding.name].path]
 
 

@@ -15,7 +15,8 @@ from runpack.base.walk import Tree
 from runpack.bundle.archive import Member
 from runpack.bundle.fingerprint import Fingerprint, Item, read_listing
 from runpack.bundle.manifest import Manifest
-from runpack.bundle.paths import UNDECLARED_KINDS, HostPath
+from runpack.bundle.path_kinds import kind_of
+from runpack.bundle.paths import HostPath
 from runpack.bundle.store import Store
 from runpack.paths import fingerprint as efforts
 from runpack.paths.fingerprint import Effort, fingerprint
@@ -29,7 +30,7 @@ _CACHE_VARIABLE = re.compile(r"CACHE|_HOME$|^WANDB_|_EXTENSIONS_DIR$")
 
 def tree_of(mounted: Mounted, left_out: Sequence[str] = ()) -> Tree:
     """The data behind a mount. For a prefix or a missing path, that is only a part of the mounted folder."""
-    if mounted.kind not in ("prefix", "missing") or not mounted.path:
+    if not kind_of(mounted).is_part_of_folder or not mounted.path:
         return Tree(mounted.source, None, left_out)
     folder, name = posixpath.split(mounted.path)
     below = next((folder[len(point) :] for point in mounted.mount_points if is_within(folder, point)), "")
@@ -41,18 +42,20 @@ def listed(found: Fingerprint, store: Store) -> Iterable[Item]:
 
 
 def effort_for(mounted: Mounted, manifest: Manifest) -> Effort:
-    if mounted.kind == "mount":
+    """How closely to fingerprint a path. Another run's output counts as declared data."""
+    kind = kind_of(mounted)
+    if kind.is_shared:
         return efforts.SHARED
-    is_data = mounted.kind == "input" or (isinstance(mounted, Binding) and mounted.kind == "output")
+    is_data = kind.is_input or (isinstance(mounted, Binding) and kind.is_per_run)
     effort = efforts.DECLARED if is_data else efforts.UNDECLARED
     return replace(effort, full_bytes=None) if manifest.full_fingerprints else effort
 
 
 def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, reporter: Reporter) -> Manifest:
-    """`own` are runpack's files and folders, which are nobody's data."""
+    """The manifest with its data fingerprinted. `own` are runpack's files and folders, which are nobody's data."""
 
     def fingerprinted(path: HostPath) -> HostPath:
-        if path.kind not in ("input", "existing", "prefix") or path.private:
+        if not kind_of(path).is_fingerprinted or path.private:
             return path
         left_out = not_its_data(path, manifest, manifest.paths, own)
         found = fingerprint(tree_of(path, left_out), effort_for(path, manifest), store, reporter)
@@ -71,14 +74,15 @@ def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, rep
 
 
 def is_named_by_site(binding: Binding, site: Site) -> bool:
-    return binding.kind in UNDECLARED_KINDS and any(_names(value, binding) for value in site.env.values())
+    return kind_of(binding).is_discovered and any(_names(value, binding) for value in site.env.values())
 
 
 def is_cache(binding: Binding, recipe: Recipe, site: Site) -> bool:
     """Whether it is a library's, which a variable such as HF_HOME leads to. What that holds is no result."""
     env = [*recipe.env.items(), *(item for step in recipe.steps for item in step.env.items()), *site.env.items()]
     is_named = any(_CACHE_VARIABLE.search(name) and _names(value, binding) for name, value in env)
-    return binding.kind == "cache" or (is_named and (binding.kind == "mount" or is_named_by_site(binding, site)))
+    kind = kind_of(binding)
+    return kind.is_cache or (is_named and (kind.is_shared or is_named_by_site(binding, site)))
 
 
 def _names(value: str, binding: Binding) -> bool:
@@ -91,9 +95,9 @@ def not_its_data(
     """What lies in a folder but is hidden by another mount, or is runpack's own."""
     hiding = [*manifest.frozen_points]
     for other in others:
-        if other.kind in ("output", "mount"):
+        if kind_of(other).is_created:
             hiding += other.mount_points
-        elif other.kind == "missing" and other.path and other.name != mounted.name:
+        elif kind_of(other).is_to_come and other.path and other.name != mounted.name:
             hiding.append(other.path)
     top = tree_of(mounted).top
     seen_at = [point + top[len(mounted.source) :] for point in mounted.mount_points]

@@ -84,12 +84,12 @@ def looks_like_credentials(path: Path) -> bool:
 
 
 def has_credential_name(path: Path) -> bool:
-    """A large file is data, whatever the words of its name."""
+    """Whether a file is named like one with credentials. A large file is data, whatever its name."""
     return is_credential_file(path) or (is_named_like_credentials(str(path)) and is_small(path))
 
 
 def is_named_like_credentials(path: str) -> bool:
-    """By the path alone, so that it serves for a file that only git still has."""
+    """Whether the path alone suggests credentials, which serves for a file that only git still has."""
     folder, name = posixpath.split(path)
     if is_credential_name(name) or is_credential_folder(posixpath.basename(folder)):
         return True
@@ -189,14 +189,14 @@ def is_python_project(folder: str) -> bool:
 
 
 def is_flat_code_folder(folder: Path) -> bool:
-    """Modules and no subfolder, so that it cannot be a large data set with a script beside it."""
+    """Whether it holds mostly modules and no subfolder, and so is no data set with a script beside it."""
     entries = [entry for entry in _entries(str(folder)) if not is_never_code(entry.name)]
     modules = sum(is_module(entry.name) for entry in entries)
     return 2 * modules > len(entries) and not any(entry.is_dir() for entry in entries)
 
 
 def holds_only_yaml(folder: str) -> bool:
-    """Such as Hydra's conf/local. A folder of JSON files is more often data."""
+    """Whether it holds only small YAML files, as Hydra's conf/local does. A folder of JSON files is more often data."""
     files = (entry for entry in _entries(folder) if not is_placeholder(entry.name))
     verdicts = (file.name.endswith((".yaml", ".yml")) and is_small(Path(file)) for file in files)
     return next(verdicts, False) and all(verdicts)

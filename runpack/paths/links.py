@@ -50,7 +50,7 @@ def link_targets(folder: str, prefix: str | None, is_data: bool) -> list[str]:
 
 
 def _links_below(top: str, prefix: str | None) -> Iterator[str]:
-    """Those that lead somewhere. Listing a folder tells links from files, so no file costs a stat."""
+    """The symlinks below `top` that lead somewhere. A listing tells links from files, so no file costs a stat."""
     waiting = [top]
     while waiting:
         try:

@@ -26,7 +26,7 @@ class Mount:
 
 
 def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[Bind], agent: Place) -> list[Mount]:
-    """Outer mounts first. Of two for one target, the one yielded first here wins."""
+    """All of a container's mounts, the outer ones first. Of two for one target, the one listed first here wins."""
     wanted = [
         *_own(agent),
         *frozen_mounts(manifest),
@@ -40,12 +40,14 @@ def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence
 
 
 def bound_mounts(bindings: Sequence[Binding], run: Path) -> Iterator[Mount]:
+    """The mounts for the host paths of the run whose folder is `run`."""
     for binding in bindings:
         for target in binding.mount_points:
             yield Mount(Place.of(binding.source, run=run), target, binding.read_only)
 
 
 def frozen_mounts(manifest: Manifest) -> Iterator[Mount]:
+    """The mounts for a bundle's own layers, code and files."""
     for layer in manifest.image.layers:
         for target in layer.mount_points:
             yield Mount(Place("store", layer.blob.member), target, read_only=True, is_layer=True)
@@ -58,7 +60,7 @@ def frozen_mounts(manifest: Manifest) -> Iterator[Mount]:
 
 
 def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
-    """What is mounted inside a frozen folder must be there under each of that folder's names."""
+    """Sort mounts from the outside in, and repeat one inside a frozen folder under each of that folder's names."""
     name_groups = [root.mount_points for root in manifest.code] + [
         layer.mount_points for layer in manifest.image.layers
     ]

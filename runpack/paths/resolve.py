@@ -13,7 +13,8 @@ from runpack.base.errors import RunpackError, suggest
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
-from runpack.bundle.paths import DECLARED_KINDS, HostPath
+from runpack.bundle.path_kinds import kind_of
+from runpack.bundle.paths import HostPath
 from runpack.paths import classify, undeclared
 from runpack.recipe.site import Site
 from runpack.runs import catalog
@@ -45,12 +46,12 @@ class Layout:
 
     @property
     def written_in_place(self) -> list[Binding]:
-        return [binding for binding in self.shared if binding.kind == "output" and not binding.read_only]
+        return [binding for binding in self.shared if kind_of(binding).is_per_run and not binding.read_only]
 
     def make_folders(self) -> None:
-        """Only declared ones. A path that nobody declared is never created."""
+        """Create the declared folders that the run writes to. A path that nobody declared is never created."""
         for binding in self.shared:
-            if binding.kind in ("output", "mount") and not binding.read_only and not os.path.exists(binding.source):
+            if kind_of(binding).is_created and not binding.read_only and not os.path.exists(binding.source):
                 os.makedirs(binding.source)
 
     def bindings(self, folder: RunFolder) -> tuple[Binding, ...]:
@@ -61,7 +62,7 @@ class Layout:
         sources = dict(self.starting_from)
         if parent:
             # Its own outputs all lie below output/. Those that it wrote in place are elsewhere.
-            theirs = {b.name: b.source for b in parent.record.bindings if b.kind == "output"}
+            theirs = {b.name: b.source for b in parent.record.bindings if kind_of(b).is_per_run}
             own = {path.name for path in self.own_outputs}
             apart = {n: s for n, s in theirs.items() if n in own and not is_within(s, parent.folder.output)}
             sources = {OUTPUT: parent.folder.output, **{n: Path(s) for n, s in apart.items()}, **sources}
@@ -80,7 +81,7 @@ def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
 
 
 def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:
-    """If `lenient`, a path that is gone costs only a warning."""
+    """Find all that a run needs of this host. If `lenient`, a path that is gone costs only a warning."""
     listed = [_OWN_OUTPUT, *(p.model_copy(update={"required": False}) if lenient else p for p in bundle.manifest.paths)]
     known = {"output": _OWN_OUTPUT} | {key: path for path in listed for key in (path.path, path.name)}
     for name in flags.paths.keys() - known.keys():
@@ -89,7 +90,7 @@ def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient
             suggest(name, [key for key in known if key.isidentifier()]),
         )
     # A site speaks for every bundle, so it cannot know which of a bundle's outputs may be shared.
-    moved = {known[n].name: to for n, to in site.paths.items() if n in known and known[n].kind != "output"}
+    moved = {known[n].name: to for n, to in site.paths.items() if n in known and not kind_of(known[n]).is_per_run}
     moved |= {known[name].name: to for name, to in flags.paths.items()}
 
     shared: list[Binding] = []
@@ -103,13 +104,13 @@ def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient
                 own.append(path)
             else:
                 shared.append(Binding.of(path, source, read_only=True))
-        elif path.kind == "output" and not target:
+        elif kind_of(path).is_per_run and not target:
             own.append(path)
         elif binding := _found(path, target, bundle.label, reporter):
             shared.append(binding)
 
     taken = [*shared, *(Binding.of(path, Path("/")) for path in own)]
-    shared += undeclared.named_by_flags(bundle, site, flags, taken, reporter)
+    shared += undeclared.needed(bundle, site, flags, taken, reporter)
     shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
     return Layout(tuple(shared), tuple(own), starting_from)
 
@@ -117,29 +118,31 @@ def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient
 def _output_of(run: Run, name: str) -> Path:
     if run.record.points:
         raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
-    outputs = {binding.name: binding.source for binding in run.record.bindings if binding.kind == "output"}
+    outputs = {binding.name: binding.source for binding in run.record.bindings if kind_of(binding).is_per_run}
     if name in outputs and not is_within(outputs[name], run.folder.output):
         return Path(outputs[name])
     return run.folder.output / (name if name in outputs else OUTPUT)
 
 
 def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -> Binding | None:
+    """Bind `path` where it is on this host. None, with a warning, if it is gone and the run can do without."""
     source = moved or Path(path.source if os.path.exists(path.source) else path.mount_points[-1])
     if moved and path.prefix and not moved.is_dir():
         source = moved.parent if moved.name == path.prefix else moved
-    if moved and path.kind == "missing":  # the flag names the path itself, not the folder above it
+    if moved and kind_of(path).is_to_come:  # the flag names the path itself, not the folder above it
         path = path.model_copy(update={"mount_points": (path.path,), "kind": "existing"})
+    kind = kind_of(path)
     present = bool(classify.files_of_prefix(source / path.prefix)) if path.prefix else source.exists()
-    if present or (path.kind in ("output", "mount") and source.parent.is_dir()):
-        if path.kind in ("output", "mount") and not os.access(source if present else source.parent, os.W_OK):
+    if present or (kind.is_created and source.parent.is_dir()):
+        if kind.is_created and not os.access(source if present else source.parent, os.W_OK):
             raise RunpackError(f'{path.kind} "{path.name}" is not writable: {source}', _move_hint(path, label))
-        if present and not os.access(source, os.R_OK) and path.kind != "missing":
+        if present and not os.access(source, os.R_OK) and not kind.is_to_come:
             raise RunpackError(f'"{path.name}" cannot be read: {source}', _move_hint(path, label))
         return Binding.of(path, Path(os.path.realpath(source)))
     if path.required or moved:
-        kind = path.kind if path.kind in DECLARED_KINDS else "path"
-        what = f"the folder for {path.path}" if path.kind == "missing" else f'{kind} "{path.name}"'
-        held = f"At build time it held {path.fingerprint}. " if path.fingerprint and path.kind != "missing" else ""
+        noun = path.kind if kind.is_declared else "path"
+        what = f"the folder for {path.path}" if kind.is_to_come else f'{noun} "{path.name}"'
+        held = f"At build time it held {path.fingerprint}. " if path.fingerprint and not kind.is_to_come else ""
         raise RunpackError(f"{what} is missing: {source / (path.prefix or '')}", held + _move_hint(path, label))
     reporter.warn(f"{path.path} is not on this machine, so the run will not see it. {_move_hint(path, label)}")
     return None

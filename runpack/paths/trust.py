@@ -13,6 +13,7 @@ import platformdirs
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.bundle.bundle import Bundle
+from runpack.bundle.path_kinds import kind_of
 from runpack.paths import classify, kinds
 from runpack.runs.home import Home
 from runpack.runs.record import Binding, Flags
@@ -23,7 +24,7 @@ _SYSTEM_FOLDERS = ("/run", "/var/run", "/var/spool")
 
 
 def note_built(bundle: Bundle) -> None:
-    """In the user's own folder and not in the store, which may be shared or lost."""
+    """Remember that the user built `bundle`. The note is not in the store, which may be shared or lost."""
     if not is_own(bundle):
         with contextlib.suppress(OSError):  # a full home must not fail a build
             _built_list().parent.mkdir(parents=True, exist_ok=True)
@@ -39,27 +40,31 @@ def is_own(bundle: Bundle) -> bool:
 
 
 def check_run(bundle: Bundle, home: Home, flags: Flags, bindings: Sequence[Binding]) -> None:
-    """For a run or a shell. A path that the user's flags or site name is the user's own choice."""
+    """Refuse a run or a shell of someone else's bundle that asks for a dangerous path which the user did not name."""
     if not is_own(bundle):
         named = {path.name for path in bundle.manifest.paths}
         check(bindings, named, flags.paths.values(), home, f"runpack run {bundle.label}")
 
 
 def check(bindings: Sequence[Binding], named: Collection[str], typed: Iterable[str], home: Home, command: str) -> None:
-    """`named` are the names of the bindings that a stranger chose, and `typed` the paths that the user did."""
+    """Refuse the first dangerous binding that the user did not choose.
+
+    `named` are the names of the bindings that a stranger chose, and `typed` the paths that the user did.
+    """
     granted = [os.path.realpath(path) for path in (*typed, *home.site.paths.values())]
     # Where a link leads is never the user's choice: an earlier run may have left it.
-    granted += [binding.source for binding in bindings if binding.name not in named and binding.kind != "link"]
+    granted += [b.source for b in bindings if b.name not in named and not kind_of(b).is_link_target]
     for binding in bindings:
-        if binding.kind == "cache" or any(is_within(binding.source, folder) for folder in granted):
+        kind = kind_of(binding)
+        if kind.is_cache or any(is_within(binding.source, folder) for folder in granted):
             continue
         if reason := next(_dangers(binding, home), None):
             verb = "read" if binding.read_only else "write"
-            how = f'through a link in "{binding.name}"' if binding.kind == "link" else f'as "{binding.name}"'
+            how = f'through a link in "{binding.name}"' if kind.is_link_target else f'as "{binding.name}"'
             raise RunpackError(
                 f"this bundle was not built by you here, and it asks to {verb} {binding.source} {how}, which {reason}",
                 "Remove the link."
-                if binding.kind == "link"
+                if kind.is_link_target
                 else f"Name the folder that it may have: {command} --path {binding.name}=FOLDER",
             )
 

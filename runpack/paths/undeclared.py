@@ -1,4 +1,4 @@
-"""What a run needs of the host beyond its bundle's paths: those in its flags, link targets, and the model cache."""
+"""What a run needs of the host beyond its bundle's paths: the sources' needs, link targets, and the model cache."""
 
 from __future__ import annotations
 
@@ -11,9 +11,10 @@ from runpack.base import hostpath
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
-from runpack.paths import classify, discover, kinds
+from runpack.bundle.path_kinds import kind_of
+from runpack.paths import classify, kinds, sources
 from runpack.paths.links import link_targets
-from runpack.paths.mounts import frozen_mounts
+from runpack.paths.sources.context import RunContext
 from runpack.paths.view import HostView
 from runpack.recipe.site import Site
 from runpack.runs.record import Binding, Flags
@@ -21,61 +22,41 @@ from runpack.runs.record import Binding, Flags
 _CACHE_VARIABLES = {"HF_HOME", "HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE", "TRANSFORMERS_CACHE"}
 
 
-def named_by_flags(
-    bundle: Bundle, site: Site, flags: Flags, taken: Sequence[Binding], reporter: Reporter
-) -> Iterator[Binding]:
-    """Paths that this run's own flags name are treated like undeclared ones in the recipe."""
-    manifest, workdir = bundle.manifest, Path(bundle.recipe.workdir)
-    words = [*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()]
-    frozen = [mount.target for mount in frozen_mounts(manifest)]
-    covered = [
-        point for binding in taken for point in binding.mount_points if binding.kind not in ("missing", "prefix")
-    ]
-    covered += [bind.target for bind in site.mounts]
-    view, names = HostView(bundle, taken), [binding.name for binding in taken]
+def needed(bundle: Bundle, site: Site, flags: Flags, taken: Sequence[Binding], reporter: Reporter) -> list[Binding]:
+    """Bindings for what the sources name, and neither the bundle nor `taken` nor the site's mounts show."""
+    run = RunContext(bundle, site, flags, HostView(bundle, taken), reporter)
+    shown = [point for binding in taken if not kind_of(binding).is_part_of_folder for point in binding.mount_points]
+    classifier = classify.Classifier(
+        is_portable=False,
+        frozen=bundle.manifest.frozen_points,
+        taken_names=[binding.name for binding in taken],
+        covered=[*shown, *(bind.target for bind in site.mounts)],
+    )
+    classifier.add_uncovered(
+        [need for source in sources.SOURCES for need in source(run)],
+        keep=lambda path: classify.is_mountable(path) and (not classifier.is_frozen(path) or _is_left_out(path, run)),
+    )
+    for found in classifier.paths:
+        if kinds.is_small_config(Path(found.path)):
+            reporter.warn(f"{found.path} is not in the bundle: the job reads it as it is when the job starts.")
+    return [Binding.of(found, Path(found.source)) for found in classifier.paths]
 
-    def as_the_run_sees(path: Path) -> bytes | None:
-        if not view.is_frozen(str(path)):
-            return discover.read_config(path)
-        content = view.read(str(path))
-        if content is not None and os.access(path, os.R_OK) and path.is_file() and path.read_bytes() != content:
-            reporter.warn(
-                f"{path} has changed since the build, and the run gets the frozen one. To use it, build again."
-            )
-        return content if kinds.is_small_config(path) or not path.exists() else None
 
-    named = discover.through_configs(discover.in_words(words, workdir), workdir, as_the_run_sees)
-    named += [
-        file for path in named if any(is_within(path, at) for at in frozen) for file in classify.existing_files(path)
-    ]
-    for path in classify.outermost_first(named):
-        if classify.is_system(path) or str(path) in classify.PRIVATE_FOLDERS:
-            continue
-        if any(is_within(path, point) for point in frozen):
-            # Something of the checkout that the bundle lacks, such as a checkpoint to evaluate. Never its code.
-            is_data = os.path.exists(path) and not kinds.is_source(path.name) and not kinds.is_output_folder(path.name)
-            if not (is_data and view.is_missing_from_code(str(path))):
-                continue
-        elif any(is_within(path, point) for point in covered):
-            continue
-        found = classify.describe(path, classify.free_name(path, names))
-        if found.kind != "absent":
-            if kinds.is_small_config(path):
-                reporter.warn(f"{path} is not in the bundle: the job reads it as it is when the job starts.")
-            covered += found.mount_points if found.kind == "existing" else ()
-            names.append(found.name)
-            is_private = os.path.isfile(path) and kinds.is_private(path)
-            yield Binding.of(found.model_copy(update={"private": is_private}), Path(found.source))
+def _is_left_out(path: Path, run: RunContext) -> bool:
+    """Whether it is data in the checkout that the bundle lacks, such as a checkpoint to evaluate. Code never is."""
+    is_data = os.path.exists(path) and not kinds.is_source(path.name) and not kinds.is_output_folder(path.name)
+    return is_data and run.view.is_missing_from_code(str(path))
 
 
 def linked(bindings: Sequence[Binding]) -> Iterator[Binding]:
     """Read-only mounts for what the symlinks in the run's data lead to."""
     covered = [point for binding in bindings for point in binding.mount_points]
-    for binding in [
-        binding for binding in bindings if binding.kind != "missing" and not classify.is_system(binding.source)
-    ]:
-        prefix = os.path.basename(binding.path or "") if binding.kind == "prefix" else None
-        for target in link_targets(binding.source, prefix, is_data=binding.kind in ("input", "prefix")):
+    for binding in bindings:
+        kind = kind_of(binding)
+        if kind.is_to_come or classify.is_system(binding.source):
+            continue
+        prefix = os.path.basename(binding.path or "") if kind.is_prefix else None
+        for target in link_targets(binding.source, prefix, is_data=kind.is_dataset):
             # A relative link starts from where the folder is mounted, which differs if the folder has moved.
             places = {os.path.normpath(f"{p}/{os.path.relpath(target, binding.source)}") for p in binding.mount_points}
             points = [
@@ -90,7 +71,7 @@ def linked(bindings: Sequence[Binding]) -> Iterator[Binding]:
 
 
 def hugging_face_cache(bundle: Bundle, site: Site, flags: Flags) -> Iterator[Binding]:
-    """Models and data sets, without the token that lies beside them."""
+    """Bindings for the cached models and data sets, without the token that lies beside them."""
     chosen = {*bundle.recipe.env, *site.env, *flags.env} & _CACHE_VARIABLES
     if chosen or "huggingface-hub" not in bundle.manifest.image.packages:
         return

@@ -17,7 +17,8 @@ from runpack.base.report import Reporter
 from runpack.base.walk import Tree
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.fingerprint import FOLDER, Changes
-from runpack.bundle.paths import UNDECLARED_KINDS, HostPath
+from runpack.bundle.path_kinds import kind_of
+from runpack.bundle.paths import HostPath
 from runpack.paths import inputs, resolve
 from runpack.paths.fingerprint import fingerprint
 from runpack.paths.input_changes import touched_since
@@ -37,6 +38,8 @@ _HUB = f"{HUGGING_FACE}/hub"
 
 @dataclass(frozen=True)
 class Arranger:
+    """Decides, for each path of the original run, between a read-only mount and a stand-in."""
+
     original: Experiment
     bundle: Bundle
     home: Home
@@ -50,7 +53,7 @@ class Arranger:
 
     @property
     def _site(self) -> Site:
-        """Without the paths for which the original's `--path` beat the site, and still can."""
+        """The site, less the paths for which the original's `--path` beat the site, and still can."""
         flags = self._record.flags.paths if self.original.is_own else {}
         given = {key for key, path in flags.items() if os.path.exists(path)}
         beaten = {
@@ -64,32 +67,33 @@ class Arranger:
 
     def arrange(self) -> PrivateLayout:
         # Mounts, and paths that the site names, are looked up as for any run. They get their stand-ins below.
-        recorded = [b for b in self._record.watched if b.kind != "mount" and not is_named_by_site(b, self._record.site)]
+        unshared = [binding for binding in self._record.watched if not kind_of(binding).is_shared]
+        recorded = [b for b in unshared if not is_named_by_site(b, self._record.site)]
         private = [binding for binding in recorded if self._needs_stand_in(binding)]
         # A stand-in inside a folder would hide that folder's other files, unless both are stand-ins.
         private += [b for b in recorded if b not in private and self._may_stand_in(b) and _holds_any(b, private)]
         stand_ins = [self._stand_in(binding, self._place_of(binding)) for binding in private]
 
         located = self._locate([binding for binding in recorded if binding not in private], private)
+        to_come = [binding.path for binding in private if kind_of(binding).is_to_come and binding.path]
         shared: list[Binding] = []
         for binding in located.shared:
             is_new = binding.name not in self._record.inputs  # a new flag names it
-            is_for_all_runs = binding.kind in ("mount", "cache") or is_named_by_site(binding, self.home.site)
+            kind = kind_of(binding)
+            is_for_all_runs = kind.is_shared or kind.is_cache or is_named_by_site(binding, self.home.site)
             if binding.read_only or binding.mount_points == (_HUB,):
                 shared.append(binding)
             elif is_for_all_runs:
                 stand_ins.append(self._stand_in(binding, tree_of(binding).top))
-            elif binding.kind == "missing" and is_new:
+            elif kind.is_to_come and is_new:
                 stand_ins.append(self._empty(binding))
-            elif not any(
-                is_within(binding.path or "", other.path or "\0") for other in private if other.kind == "missing"
-            ):
+            elif not any(is_within(binding.path or "", path) for path in to_come):
                 shared.append(binding.model_copy(update={"read_only": True}))
         stand_ins += [self._empty(binding) for binding in self._absent_mounts()]
 
         own = [binding for stand_in in stand_ins for binding in (stand_in.binding, *stand_in.mounts)]
         known = {s.binding.name: self._input(s) for s in stand_ins if not self._is_cache(s.binding)}
-        known |= {b.name: found for b in shared if b.kind in UNDECLARED_KINDS and (found := self._unlisted(b))}
+        known |= {b.name: found for b in shared if kind_of(b).is_discovered and (found := self._unlisted(b))}
         return PrivateLayout((*shared, *own), located.own_outputs, located.starting_from, stand_ins, known)
 
     def _is_cache(self, binding: Binding) -> bool:
@@ -108,24 +112,25 @@ class Arranger:
             return Changes.of(touched_since(tree, self._record.inputs_checked, Span.recorded(self._record)))
 
     def _moved(self, binding: Binding) -> Path | None:
-        site_paths = {} if binding.kind == "output" else self._site.paths
+        site_paths = {} if kind_of(binding).is_per_run else self._site.paths
         named = (given.get(key) for given in (self.asked.paths, site_paths) for key in _keys(binding))
         return next(map(Path, filter(None, named)), None)
 
     def _may_stand_in(self, binding: Binding) -> bool:
-        return binding.kind in UNDECLARED_KINDS and bool(self._record.inputs[binding.name].fingerprint)
+        return kind_of(binding).is_discovered and bool(self._record.inputs[binding.name].fingerprint)
 
     def _needs_stand_in(self, binding: Binding) -> bool:
         before, written = self._record.inputs[binding.name], binding.name in self._record.written
+        kind = kind_of(binding)
         if binding.read_only:
             return False
-        if binding.kind == "output" and before.fingerprint and not before.fingerprint.listing.size:
+        if kind.is_per_run and before.fingerprint and not before.fingerprint.listing.size:
             return bool(self._moved(binding))  # or it is like any output, of which each run has its own
         if before.fingerprint:
-            return written or binding.kind in ("missing", "output") or not before.fingerprint.files
+            return written or kind.is_to_come or kind.is_per_run or not before.fingerprint.files
         if moved := self._moved(binding):
-            return binding.kind == "output" or (moved.is_dir() and not os.listdir(moved))
-        return written or binding.kind == "output"
+            return kind.is_per_run or (moved.is_dir() and not os.listdir(moved))
+        return written or kind.is_per_run
 
     def _place_of(self, binding: Binding) -> str:
         """Where a path of the original's is on this host."""
@@ -133,7 +138,7 @@ class Arranger:
         return str(moved.parent if moved.name == prefix else moved) if moved else self._record.inputs[binding.name].path
 
     def _stand_in(self, binding: Binding, top: str) -> StandIn:
-        """With what `top` held before the original ran, as far as that is still there."""
+        """A stand-in with what `top` held before the original ran, as far as that is still there."""
         known, span = self._record.inputs.get(binding.name, Input(path=top)), Span.recorded(self._record)
         origin, private = Tree(top, tree_of(binding).prefix, known.left_out), self._private(binding)
         is_same_place = not self._moved(binding)
@@ -145,7 +150,7 @@ class Arranger:
 
         before = {item.path: item for item in self.original.listed(known.fingerprint)}
         held_files = any(item.digest != FOLDER for item in before.values())
-        if held_files and not os.path.exists(top) and binding.kind != "mount":
+        if held_files and not os.path.exists(top) and not kind_of(binding).is_shared:
             raise RunpackError(
                 f'path "{binding.name}" is missing: {top}',
                 f"If it is elsewhere: runpack reproduce {self.original.label} --path {binding.name}=NEW_PATH",
@@ -159,17 +164,17 @@ class Arranger:
             origin, inputs.effort_for(stand_in.binding, self.bundle.manifest), self.home.store, self.reporter
         )
         known = self._record.inputs.get(name)
-        is_unlisted = known and not known.fingerprint
+        is_unlisted, is_shared = known and not known.fingerprint, kind_of(stand_in.binding).is_shared
         return Input(
             path=origin.top,
             fingerprint=None if is_unlisted else found,
             left_out=tuple(path for path in origin.left_out if path not in stand_in.hidden),
-            since_original=self._touched(origin) if is_unlisted and stand_in.binding.kind != "mount" else Changes(),
+            since_original=self._touched(origin) if is_unlisted and not is_shared else Changes(),
             forgotten=tuple(stand_in.forgotten),
         )
 
     def _private(self, binding: Binding) -> Binding:
-        """Named by the path in the container, so that stand-ins nest as their mounts do."""
+        """`binding` with a source in the run folder. That repeats its mount point, so stand-ins nest as mounts do."""
         source = f"{self.folder.path}/{FOLDER_NAME}{binding.mount_points[0]}"
         return binding.model_copy(update={"source": source, "read_only": False})
 
@@ -180,27 +185,26 @@ class Arranger:
     def _host_path(self, path: HostPath) -> HostPath:
         """Where the original found it, if that is still there."""
         used = next((b.source for b in self._record.bindings if (b.name, b.kind) == (path.name, path.kind)), "")
-        is_there = path.kind != "output" and os.path.exists(used) and f"/{FOLDER_NAME}/" not in used
+        is_there = not kind_of(path).is_per_run and os.path.exists(used) and f"/{FOLDER_NAME}/" not in used
         return path.model_copy(update={"source": used}) if is_there else path
 
     def _absent_mounts(self) -> list[Binding]:
-        mounts = (self._host_path(path) for path in self.bundle.manifest.paths if path.kind == "mount")
+        mounts = (self._host_path(path) for path in self.bundle.manifest.paths if kind_of(path).is_shared)
         found = (
-            Binding(name=p.name, kind="mount", source=p.source, mount_points=p.mount_points, path=p.path)
-            for p in mounts
+            Binding(name=p.name, kind=p.kind, source=p.source, mount_points=p.mount_points, path=p.path) for p in mounts
         )
         return [binding for binding in found if not self._moved(binding) and not os.path.exists(binding.source)]
 
     def _locate(self, shared: Sequence[Binding], private: Sequence[Binding]) -> Layout:
-        """As for a run of a bundle whose paths are the original run's, less those that are taken care of."""
+        """Locate the original run's paths as if they were the bundle's, less those that have a stand-in."""
         absent = self._absent_mounts()
         for binding in absent:
             self.reporter.warn(f'mount "{binding.name}" ({binding.source}) is not here, so the run gets an empty one.')
         taken = {binding.name for binding in (*private, *absent)}
         built = {path.name: path for path in self.bundle.manifest.paths if path.name not in taken}
-        listed = {name: self._host_path(path) for name, path in built.items() if path.kind not in UNDECLARED_KINDS}
+        listed = {name: self._host_path(path) for name, path in built.items() if kind_of(path).is_declared}
         for binding in shared:
-            if binding.kind in UNDECLARED_KINDS or (binding.kind == "output" and binding.read_only):
+            if kind_of(binding).is_discovered or (kind_of(binding).is_per_run and binding.read_only):
                 listed[binding.name] = _as_host_path(binding, built.get(binding.name))
         keys = {key for binding in private for key in _keys(binding)}
         moved = {key: path for key, path in self.asked.paths.items() if key not in keys}
@@ -248,6 +252,6 @@ def _holds_any(outer: Binding, others: Sequence[Binding]) -> bool:
 
 
 def _as_host_path(binding: Binding, built: HostPath | None) -> HostPath:
-    kind = "input" if binding.kind == "output" else binding.kind
+    kind = "input" if kind_of(binding).is_per_run else binding.kind
     named = {"path": binding.path or binding.mount_points[-1], "required": built.required if built else True}
     return HostPath.model_validate(binding.model_dump() | named | {"kind": kind})

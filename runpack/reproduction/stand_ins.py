@@ -33,6 +33,8 @@ _MOUNTED_ENTRIES = 5_000  # a folder with more, in which the original wrote noth
 
 @dataclass(frozen=True)
 class StandIn:
+    """A private folder or file that a reproduction sees in place of a shared one."""
+
     binding: Binding  # its source is the private folder
     origin: Tree  # where what it starts with lies on this host
     content: Sequence[Found] = ()
@@ -43,7 +45,7 @@ class StandIn:
 
     @property
     def mounts(self) -> Iterator[Binding]:
-        """What its links lead to, and its large folders."""
+        """Read-only bindings for what its links lead to, and for its large folders."""
         top = os.path.realpath(self.origin.top)
         if self.mounted or any(not found.is_folder for found in self.content):
             yield self._read_only("origin", top, self._origin_point)
@@ -58,7 +60,7 @@ class StandIn:
         return Path(tree_of(self.binding).top, found.path)
 
     def link_for(self, found: Found) -> str | None:
-        """None for a file that is copied."""
+        """Where the link that stands for a large file leads. None for a file that is copied."""
         if not found.path or found.path in self.copied or found.status.st_size <= _COPIED_BYTES:
             return None
         real, top = os.path.realpath(found.location), os.path.realpath(self.origin.top)
@@ -75,7 +77,7 @@ class StandIn:
 def by_listing(
     binding: Binding, origin: Tree, before: Mapping[str, Item], replaced: Collection[str], is_overwritten: bool
 ) -> StandIn:
-    """With the files of the listing `before`. If `is_overwritten`, `origin` is where the original replaced some."""
+    """A stand-in with the files of the listing `before`. If `is_overwritten`, the original replaced some in place."""
     present = {found.path: found for found in replace(origin, only=before).walk(follow_links=True)}
     copied = {path: present[path].status.st_size for path in replaced if path in present}
     forgotten, altered = [], set()
@@ -95,7 +97,7 @@ def by_listing(
 
 
 def by_times(binding: Binding, origin: Tree, span: Span, hides_results: bool) -> StandIn:
-    """With all that `origin` holds now. If it `hides_results`, less the files that were written during `span`."""
+    """A stand-in with all that `origin` holds now. If it `hides_results`, less the files written during `span`."""
     sizes, touched = Counter[str](), set[str]()
     for found in origin.walk(follow_links=True):
         is_touched, folder = found.status.st_mtime > span.start, found.path
@@ -113,11 +115,13 @@ def by_times(binding: Binding, origin: Tree, span: Span, hides_results: bool) ->
 
 @dataclass(frozen=True)
 class PrivateLayout(Layout):
+    """A reproduction's paths, with its stand-ins."""
+
     stand_ins: Sequence[StandIn]
     inputs: Mapping[str, Input]  # what the stand-ins start with
 
     def make_folders(self) -> None:
-        """Folders, then files, then links, so that nothing is ever written through a link."""
+        """Fill the stand-ins: folders, then files, then links, so that nothing is ever written through a link."""
         for stand_in in self.stand_ins:
             top = Path(tree_of(stand_in.binding).top)
             is_file = os.path.isfile(stand_in.origin.top)
@@ -149,7 +153,7 @@ def _starts_with(found: Found, item: Item) -> bool:
 
 
 def _without_emptied(content: Sequence[Found], span: Span) -> list[Found]:
-    """Less the folders that the original made, in which a program might take it for a checkpoint."""
+    """`content` less the emptied folders that the original made, which a program might take for checkpoints."""
     holders = {str(folder) for found in content if not found.is_folder for folder in Path(found.path).parents}
     return [found for found in content if not found.is_folder or found.path in holders or not span.holds(found.status)]
 

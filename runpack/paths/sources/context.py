@@ -1,0 +1,22 @@
+"""What a source of needs is told about a run."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
+from runpack.paths.view import HostView
+from runpack.recipe.site import Site
+from runpack.runs.record import Flags
+
+
+@dataclass(frozen=True)
+class RunContext:
+    """A run whose bundle's paths have been located."""
+
+    bundle: Bundle
+    site: Site
+    flags: Flags
+    view: HostView  # the files that its program sees so far
+    reporter: Reporter
