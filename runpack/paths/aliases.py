@@ -11,7 +11,7 @@ from typing import NamedTuple
 from runpack.base.files import is_within
 
 
-class _Mount(NamedTuple):
+class _MountInfo(NamedTuple):
     device: str
     root: str  # the folder of the file system that is shown
     point: str
@@ -40,7 +40,7 @@ def file_system_of(real: str) -> str | None:
     return holder.type if (holder := _holder_of(real)) else None
 
 
-def _holder_of(real: str) -> _Mount | None:
+def _holder_of(real: str) -> _MountInfo | None:
     holders = [mount for mount in reversed(_mounts()) if is_within(real, mount.point)]
     return max(holders, key=lambda mount: len(mount.point), default=None)
 
@@ -57,13 +57,13 @@ def _through_other_mounts(real: str) -> list[str]:
 
 
 @functools.cache
-def _mounts() -> list[_Mount]:
+def _mounts() -> list[_MountInfo]:
     def unescape(field: str) -> str:
         return re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), field)
 
     lines = os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).strip().split("\n")
     return [
-        _Mount(device, unescape(root), unescape(point), rest[rest.index("-") + 1])
+        _MountInfo(device, unescape(root), unescape(point), rest[rest.index("-") + 1])
         for _, _, device, root, point, *rest in (line.split(" ") for line in lines)
     ]
 

@@ -92,7 +92,7 @@ def enclosing_repository(folder: Path) -> Path | None:
 
 
 def open_repository(top: Path) -> Git | None:
-    """None if its `.git` leads nowhere, as in a submodule or linked work tree copied from another host."""
+    """Open a repository. None if its `.git` leads nowhere, as in a submodule copied from another host."""
     git = git_at(top, GIT_CEILING_DIRECTORIES=str(top.parent))
     result = git.run("rev-parse", "--is-inside-work-tree", check=False)
     if not result.code:

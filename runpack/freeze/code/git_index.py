@@ -28,7 +28,7 @@ class IndexEntry(NamedTuple):
 
     @property
     def index_info(self) -> bytes:
-        """As `git update-index -z --index-info` reads it."""
+        """Encode the index as `git update-index -z --index-info` reads it."""
         return os.fsencode(f"{self.mode} {self.object_id} {self.stage}\t{self.path}\0")
 
     @property

@@ -43,7 +43,7 @@ class Pack(Model):
     leaks: tuple[Leak, ...]
 
 
-class History(Model):
+class PackedHistory(Model):
     pack: Pack
     unpushed: tuple[str, ...]
     shallow: tuple[str, ...]
@@ -64,12 +64,12 @@ class ObjectPacker:
     store: Store
     scanner: Scanner
 
-    def history(self, head: str, parents: Mapping[str, Sequence[str]]) -> History:
+    def history(self, head: str, parents: Mapping[str, Sequence[str]]) -> PackedHistory:
         """HEAD, and as many of the commits that no remote has as the bounds allow."""
         withheld = hashlib.sha256(" ".join(sorted(self.withheld)).encode()).hexdigest()
         key = repr((head, parents, self.subfolder, withheld, self.scanner.cache_key))
         if remembered := self.store.recall("git-history", key):
-            history = History.model_validate(remembered)
+            history = PackedHistory.model_validate(remembered)
             if self.store.has(history.pack.blob):
                 return history
         history = self._pack_history(head, parents)
@@ -115,7 +115,7 @@ class ObjectPacker:
         write(compressor.flush())
         source.read(1)
 
-    def _pack_history(self, head: str, parents: Mapping[str, Sequence[str]]) -> History:
+    def _pack_history(self, head: str, parents: Mapping[str, Sequence[str]]) -> PackedHistory:
         unpushed = list(parents)[:MAX_COMMITS]
         of_head = self._objects([head])
         objects = of_head
@@ -129,7 +129,7 @@ class ObjectPacker:
         # In a shallow clone, a commit that seems to have no parents may have some.
         is_whole = self.git.ask("rev-parse", "--is-shallow-repository") == "false"
         connected = {c for c in unpushed if set(parents[c]) <= set(commits) and (parents[c] or is_whole)}
-        return History(
+        return PackedHistory(
             pack=self.pack(objects),
             unpushed=tuple(unpushed),
             shallow=tuple(commit for commit in commits if commit not in connected),

@@ -17,7 +17,7 @@ from runpack.freeze.code import git_index
 from runpack.freeze.code.git import Git
 from runpack.freeze.code.git_index import IndexEntry, parse_index
 from runpack.freeze.code.git_objects import Leak, ObjectPacker, unpushed_commits
-from runpack.freeze.code.git_withheld import Outcome, Version, other_versions, versions_in, withheld_blobs
+from runpack.freeze.code.git_withheld import Version, WalkResult, other_versions, versions_in, withheld_blobs
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
@@ -55,9 +55,9 @@ class _Changes:
 
 
 def record_git_state(
-    checkout: Checkout, outcome: Outcome, store: Store, scanner: Scanner, reporter: Reporter
+    checkout: Checkout, outcome: WalkResult, store: Store, scanner: Scanner, reporter: Reporter
 ) -> GitState:
-    """Call this after the files were searched, so that a credential in both places is listed once."""
+    """Freeze a checkout's git state. Call it after the files were searched, so that a credential is listed once."""
     git = checkout.git
     commit = git.ask("rev-parse", "--quiet", "--verify", "HEAD")
     reference = git.ask("symbolic-ref", "--quiet", "HEAD")
@@ -141,7 +141,7 @@ def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
 
 
 def _withheld(
-    checkout: Checkout, outcome: Outcome, changes: _Changes, head: Sequence[Version], commits: Sequence[str]
+    checkout: Checkout, outcome: WalkResult, changes: _Changes, head: Sequence[Version], commits: Sequence[str]
 ) -> set[str]:
     staged = [Version(entry.path, entry.mode, entry.object_id) for entry in parse_index(checkout.index)]
     intact = (version for version in staged if not (version.path in changes.edited or version.path in checkout.hidden))

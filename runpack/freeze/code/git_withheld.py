@@ -27,7 +27,7 @@ class Version(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WalkResult:
     """What the walk of a root made of its paths, which are absolute."""
 
     root: str
@@ -75,9 +75,9 @@ def other_versions(git: Git, commits: Sequence[str]) -> Iterator[Version]:
 
 
 def withheld_blobs(
-    git: Git, outcome: Outcome, current: Collection[Version], older: Iterable[Version], intact: Iterable[Version]
+    git: Git, outcome: WalkResult, current: Collection[Version], older: Iterable[Version], intact: Iterable[Version]
 ) -> set[str]:
-    """`current` is HEAD and the index, and `intact` those of them that the work tree has unchanged."""
+    """The blobs to keep out of a bundle. `current` is HEAD and the index; `intact` those that the work tree has."""
     top, algorithm = str(git.top), git.object_format
     blobs_at: dict[str, set[str]] = {}
     for version in (*current, *older):
@@ -119,7 +119,7 @@ def _held_by(git: Git, files: Collection[str], blobs: set[str]) -> set[str]:
     return blobs & {_blob_id(file, algorithm) for file in files if answer.code or str(os.path.getsize(file)) in sizes}
 
 
-def _moved_out(gone: Collection[str], outcome: Outcome) -> list[str]:
+def _moved_out(gone: Collection[str], outcome: WalkResult) -> list[str]:
     """Files outside the bundle that may be one of `gone`, moved without git. A data set is not walked for them."""
     exists = functools.cache(os.path.lexists)
     names = [path[len(outcome.root) + 1 :].split("/") for path in gone]

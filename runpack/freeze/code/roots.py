@@ -20,10 +20,10 @@ from runpack.bundle.store import Store
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.code.git import enclosing_repository, git_is_installed, open_repository
 from runpack.freeze.code.git_state import record_git_state
-from runpack.freeze.code.git_withheld import Outcome
+from runpack.freeze.code.git_withheld import WalkResult
 from runpack.freeze.code.packing import ChangedError, pack_code
 from runpack.freeze.code.scopes import Scopes
-from runpack.freeze.code.selection import LeftOut, Selection
+from runpack.freeze.code.selection import CodeSelection, LeftOut
 from runpack.freeze.code.worktree import Rules, Walk
 from runpack.paths.aliases import names_of
 from runpack.paths.kinds import is_environment
@@ -78,7 +78,7 @@ def freeze_code(
         roots=set(names),
     )
     frozen: dict[str, CodeRoot] = {}
-    total = Selection()
+    total = CodeSelection()
     for real in sorted(names, key=len):  # outer roots first, as they take in the inner ones
         if real in total.merged_roots and _has_no_name_of_its_own(names[real], frozen.values()):
             continue
@@ -112,7 +112,7 @@ class _Root:
     scanner: Scanner
     reporter: Reporter
 
-    def freeze(self) -> tuple[CodeRoot, Selection]:
+    def freeze(self) -> tuple[CodeRoot, CodeSelection]:
         folder = Path(self.mount_points[0])
         with self.store.scratch() as scratch:
             scopes = Scopes(scratch)
@@ -121,7 +121,7 @@ class _Root:
         paths = [path[len(f"{folder}/") :] for path in selection.frozen]
         kept_out = {*selection.skipped, *selection.in_place, *(str(left.path) for left in selection.left_out)}
         kept_out.update(path for path in self.rules.never if is_within(path, folder))
-        outcome = Outcome(str(folder), set(selection.frozen), kept_out, set(selection.private), self.rules.exclude)
+        outcome = WalkResult(str(folder), set(selection.frozen), kept_out, set(selection.private), self.rules.exclude)
         selection.frozen.clear()
         with self.reporter.task(f"Freezing {folder}", selection.size) as advance:
             packed = pack_code(folder, paths, self.store, self.scanner, advance)
@@ -144,7 +144,7 @@ class _Root:
         return root, selection
 
 
-def _freeze_patiently(root: _Root) -> tuple[CodeRoot, Selection]:
+def _freeze_patiently(root: _Root) -> tuple[CodeRoot, CodeSelection]:
     for pause in _PAUSES:
         try:
             return root.freeze()

@@ -50,7 +50,7 @@ class Scope:
         return bool(self._checkout and path[self._cut :] in self._checkout.hidden)
 
     def is_as_committed(self, path: str) -> bool:
-        """Byte for byte, so that a file which a filter decrypts is not."""
+        """Whether a file is as committed, byte for byte, so that one which a filter decrypts is not."""
         if not self._checkout:
             return False
         committed = self._checkout.git.ask("rev-parse", "--quiet", "--verify", f"HEAD:{path[self._cut :]}")
@@ -58,7 +58,7 @@ class Scope:
 
     @functools.cached_property
     def is_owner_only(self) -> bool:
-        """Whether that is the norm here, for the source as for the rest, as under umask 077."""
+        """Whether owner-only files are the norm here, for the source as for the rest, as under umask 077."""
         files = [f"{self._top}/{file}" for file in self._files] or kinds.files_in(str(self._top))
         if not files:
             return kinds.is_owner_only(os.stat(self._top).st_mode)
@@ -75,7 +75,7 @@ class Scope:
         return {untracked[path] for path in ignored}
 
     def note_frozen(self, path: str, *, is_ignored: bool, is_covered: bool = False) -> None:
-        """`is_covered` says that `path` lies in an ignored folder that is noted as a whole."""
+        """Tell the checkout that `path` was frozen. If `is_covered`, an ignored folder above it is noted whole."""
         if not self._checkout:
             return
         if self.tracks(path):

@@ -14,7 +14,7 @@ class LeftOut(NamedTuple):
 
 
 @dataclass
-class Selection:
+class CodeSelection:
     """What became of a folder's contents. Paths are absolute."""
 
     frozen: list[str] = field(default_factory=list)  # each folder before its contents
@@ -33,7 +33,7 @@ class Selection:
     has_content: bool = False  # a frozen file that is more than a placeholder
     has_code: bool = False  # something that must not be hidden by a live folder
 
-    def absorb(self, inner: Selection) -> None:
+    def absorb(self, inner: CodeSelection) -> None:
         self.frozen += inner.frozen
         self.links += inner.links
         self.extras += inner.extras

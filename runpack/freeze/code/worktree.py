@@ -17,7 +17,7 @@ from runpack.freeze.code.git import is_repository
 from runpack.freeze.code.packing import ChangedError, unreadable
 from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY, Candidate
 from runpack.freeze.code.scopes import Scope, Scopes, parents_of
-from runpack.freeze.code.selection import LeftOut, Selection
+from runpack.freeze.code.selection import CodeSelection, LeftOut
 from runpack.paths import kinds
 from runpack.recipe.patterns import Patterns
 
@@ -39,7 +39,7 @@ class Rules:
 
 
 @dataclass(frozen=True)
-class _Place:
+class _FolderContext:
     """What the folders above say about the paths in one."""
 
     scope: Scope
@@ -64,31 +64,31 @@ class Walk:
         self._above_named = parents_of(rules.named)
         self._above_mounted = parents_of([*rules.never, *rules.roots])
 
-    def select(self) -> Selection:
+    def select(self) -> CodeSelection:
         with self._scopes.of_root(Path(self._root)) as scope:
-            result = self._contents(self._root, _Place(scope))
+            result = self._contents(self._root, _FolderContext(scope))
         _refuse_a_crowd(self._root, result)
         return result
 
-    def _contents(self, folder: str, place: _Place) -> Selection:
+    def _contents(self, folder: str, above: _FolderContext) -> CodeSelection:
         if folder.count("/") >= MAX_DEPTH:
             raise RunpackError(f"{folder} lies too deep to freeze", "Remove it, or exclude it in the recipe.")
-        result, entries = Selection(), []
+        result, entries = CodeSelection(), []
         for entry in _list(folder):
             if self._is_skipped(entry):
                 result.skipped.append(entry.path)
             elif not kinds.is_never_code(entry.name):
                 entries.append(entry)
-        asked = () if place.in_extra else (entry.path for entry in entries)
-        ignored = place.scope.ignored_among(asked)
+        asked = () if above.in_extra else (entry.path for entry in entries)
+        ignored = above.scope.ignored_among(asked)
         if len(ignored) > CROWD and not kinds.is_package(folder):
-            place = replace(place, in_data=place.in_data or sum(map(_is_data, ignored)) > CROWD)
+            above = replace(above, in_data=above.in_data or sum(map(_is_data, ignored)) > CROWD)
         for entry in entries:
             is_ignored = entry.path in ignored
             if entry.is_dir(follow_symlinks=False):
-                self._folder(entry, is_ignored, place, result)
+                self._folder(entry, is_ignored, above, result)
             else:
-                self._file(entry, is_ignored, place, result)
+                self._file(entry, is_ignored, above, result)
         if result.file_count:
             result.permissions &= (_status(folder).st_mode & 0o111) << 2
         return result
@@ -97,28 +97,28 @@ class Walk:
         is_folder = entry.is_dir(follow_symlinks=False)
         return entry.path in self._rules.never or self._rules.exclude.match(self._relative(entry), is_folder=is_folder)
 
-    def _folder(self, entry: os.DirEntry[str], is_ignored: bool, place: _Place, result: Selection) -> None:
-        path, scope = entry.path, place.scope
+    def _folder(self, entry: os.DirEntry[str], is_ignored: bool, above: _FolderContext, result: CodeSelection) -> None:
+        path, scope = entry.path, above.scope
         is_tracked = scope.tracks(path)
         if reason := _never_packed(entry):
             return result.leave_out(path, reason)
         if kinds.is_credential_folder(entry.name) and not is_tracked:
             return result.keep_private(path, CREDENTIALS)
-        is_output = place.in_output or (
+        is_output = above.in_output or (
             kinds.is_output_folder(entry.name) and not kinds.is_package(path) and not scope.has_source_in(path)
         )
         is_included = self._rules.include.match(self._relative(entry), is_folder=True)
         is_root = path in self._rules.roots
-        if is_root and (is_ignored or is_output or place.in_extra):
+        if is_root and (is_ignored or is_output or above.in_extra):
             result.has_code = True
             return None  # it becomes a root of its own, with its own ignore rules
         is_code = is_ignored and not is_output and kinds.holds_modules(path)
         is_extra = is_code and kinds.is_python_project(path)
-        is_settings = is_ignored and not (is_output or place.in_data or path in self._rules.named)
+        is_settings = is_ignored and not (is_output or above.in_data or path in self._rules.named)
         is_settings = is_settings and kinds.holds_only_yaml(path)
-        is_closed = not is_root and (place.in_closed or kinds.is_closed_folder(_status(path).st_mode))
+        is_closed = not is_root and (above.in_closed or kinds.is_closed_folder(_status(path).st_mode))
         is_needed = is_tracked or is_included or is_code or self._leads_somewhere(entry)
-        if not (is_needed or is_output or is_root or place.in_extra):
+        if not (is_needed or is_output or is_root or above.in_extra):
             if is_ignored and kinds.is_named_for_credentials(entry.name):
                 return result.keep_private(path, CREDENTIALS)
             if is_closed and not scope.is_owner_only and not is_repository(path):
@@ -131,12 +131,12 @@ class Walk:
 
         if is_repository(path) and (is_tracked or is_extra or not (is_ignored or is_output)):
             with self._scopes.of_folder(Path(path)) as nested:
-                inner = self._contents(path, _Place(nested))
+                inner = self._contents(path, _FolderContext(nested))
             inner.has_content = inner.has_code = True
-            scope.note_frozen(path, is_ignored=is_ignored or place.in_extra)
+            scope.note_frozen(path, is_ignored=is_ignored or above.in_extra)
         else:
             is_data = is_ignored and not (is_extra or is_settings)
-            within = _Place(scope, is_output, is_data, place.in_extra or is_extra, is_closed)
+            within = _FolderContext(scope, is_output, is_data, above.in_extra or is_extra, is_closed)
             inner = self._contents(path, within)
             if is_extra or is_tracked:
                 scope.note_frozen(path, is_ignored=is_extra)
@@ -154,7 +154,7 @@ class Walk:
             or (self._rules.include.may_match_below(self._relative(folder)) and os.access(folder, os.R_OK))
         )
 
-    def _close(self, path: str, inner: Selection, is_ignored: bool, is_output: bool, result: Selection) -> None:
+    def _close(self, path: str, inner: CodeSelection, is_ignored: bool, is_output: bool, result: CodeSelection) -> None:
         """Add a folder's contents to its parent's, as one path where they all went the same way."""
         if is_output:
             others = [item for item in inner.left_out if item.reason != _OUTPUT]
@@ -168,7 +168,7 @@ class Walk:
             result.frozen.append(path)
         result.absorb(inner)
 
-    def _is_used_whole(self, folder: str, inner: Selection) -> bool:
+    def _is_used_whole(self, folder: str, inner: CodeSelection) -> bool:
         """Whether to mount the live folder, with its few frozen files on top, rather than each path in it."""
         if inner.has_code:
             is_crowded = folder not in self._rules.roots and len(_in_place_within(folder, inner)) > MOST_MOUNTS
@@ -176,7 +176,7 @@ class Walk:
             return not (inner.has_content or inner.private or folder in self._above_mounted)
         return is_crowded and len(_files_to_pin(inner)) <= MOST_MOUNTS
 
-    def _file(self, entry: os.DirEntry[str], is_ignored: bool, place: _Place, result: Selection) -> None:
+    def _file(self, entry: os.DirEntry[str], is_ignored: bool, above: _FolderContext, result: CodeSelection) -> None:
         path, is_link = entry.path, entry.is_symlink()
         if not (is_link or entry.is_file()):
             return result.leave_out(path, "not a regular file")
@@ -184,13 +184,13 @@ class Walk:
         size = 0 if is_link else status.st_size
         if kinds.is_bundle(path, size):
             return result.leave_out(path, "an earlier bundle")
-        is_owner_only = not is_link and (place.in_closed or kinds.is_owner_only(status.st_mode))
-        fate = _FROZEN if place.scope.tracks(path) else self._fate_of_untracked(entry, size, is_ignored, place)
+        is_owner_only = not is_link and (above.in_closed or kinds.is_owner_only(status.st_mode))
+        fate = _FROZEN if above.scope.tracks(path) else self._fate_of_untracked(entry, size, is_ignored, above)
         if fate == _FROZEN:
-            fate = self._fate_if_private(entry, is_ignored, is_owner_only, place)
-        elif fate.in_place and is_owner_only and not place.scope.is_owner_only:
+            fate = self._fate_if_private(entry, is_ignored, is_owner_only, above)
+        elif fate.in_place and is_owner_only and not above.scope.is_owner_only:
             fate = _Fate(OWNER_ONLY, is_private=True)
-        elif fate.in_place and not place.in_data and kinds.looks_like_credentials(Path(path)):
+        elif fate.in_place and not above.in_data and kinds.looks_like_credentials(Path(path)):
             fate = _Fate(CREDENTIALS, is_private=True)
         if fate.is_private:
             return result.keep_private(path, fate.reason)
@@ -201,7 +201,7 @@ class Walk:
         if fate != _FROZEN:
             return None
 
-        place.scope.note_frozen(path, is_ignored=is_ignored, is_covered=place.in_extra)
+        above.scope.note_frozen(path, is_ignored=is_ignored, is_covered=above.in_extra)
         result.frozen.append(path)
         result.file_count += 1
         result.size += size
@@ -214,7 +214,7 @@ class Walk:
             result.extras.append(path)
         return None
 
-    def _fate_of_untracked(self, entry: os.DirEntry[str], size: int, is_ignored: bool, place: _Place) -> _Fate:
+    def _fate_of_untracked(self, entry: os.DirEntry[str], size: int, is_ignored: bool, above: _FolderContext) -> _Fate:
         file, is_named = Path(entry), entry.path in self._rules.named
         if kinds.is_credential_file(file):
             return _Fate(CREDENTIALS, is_private=True)
@@ -222,7 +222,7 @@ class Walk:
             return _FROZEN
         if is_named and (kinds.is_script(file) or kinds.is_small_config(file)):
             return _FROZEN
-        is_output = place.in_output or kinds.is_output_file(entry.name, ignored=is_ignored)
+        is_output = above.in_output or kinds.is_output_file(entry.name, ignored=is_ignored)
         if entry.is_symlink():  # which cannot be mounted
             if kinds.is_environment(entry.path) and os.path.realpath(file) not in self._rules.never:
                 return _Fate("another environment")
@@ -232,14 +232,16 @@ class Walk:
             return _IN_PLACE if is_named else _Fate(_OUTPUT)
         if kinds.is_module(entry.name):
             return _FROZEN
-        if is_ignored and (place.in_data or not kinds.is_small_config(file)):
+        if is_ignored and (above.in_data or not kinds.is_small_config(file)):
             return _IN_PLACE
         if size > LARGE_FILE_BYTES:
             return _Fate(f"untracked and large ({human_size(size)})", in_place=True)
         return _FROZEN
 
-    def _fate_if_private(self, entry: os.DirEntry[str], is_ignored: bool, is_owner_only: bool, place: _Place) -> _Fate:
-        scope = place.scope
+    def _fate_if_private(
+        self, entry: os.DirEntry[str], is_ignored: bool, is_owner_only: bool, above: _FolderContext
+    ) -> _Fate:
+        scope = above.scope
         if (
             not is_owner_only
             and kinds.is_source(entry.name)
@@ -252,7 +254,7 @@ class Walk:
         if entry.is_symlink() and (scope.tracks(entry.path) or not kinds.has_credential_name(Path(entry))):
             return _FROZEN  # it holds only a path
         is_named = entry.path in self._rules.named
-        reason = Candidate(Path(entry), scope, is_owner_only, is_ignored, is_named, place.in_extra).why_private()
+        reason = Candidate(Path(entry), scope, is_owner_only, is_ignored, is_named, above.in_extra).why_private()
         return _Fate(reason, is_private=True) if reason else _FROZEN
 
     def _relative(self, entry: os.DirEntry[str]) -> str:
@@ -265,16 +267,16 @@ def _never_packed(folder: os.DirEntry[str]) -> str | None:
     return "a run folder" if kinds.is_run_folder(folder.path) else None
 
 
-def _files_to_pin(inner: Selection) -> list[str]:
+def _files_to_pin(inner: CodeSelection) -> list[str]:
     files = (path for path in inner.frozen if not kinds.is_placeholder(posixpath.basename(path)))
     return [path for path in files if stat.S_ISREG(_status(path).st_mode)]
 
 
-def _in_place_within(folder: str, inner: Selection) -> list[str]:
+def _in_place_within(folder: str, inner: CodeSelection) -> list[str]:
     return [path for path in inner.in_place if posixpath.dirname(path) == folder]
 
 
-def _refuse_a_crowd(folder: str, inner: Selection) -> None:
+def _refuse_a_crowd(folder: str, inner: CodeSelection) -> None:
     if len(crowd := _in_place_within(folder, inner)) > MOST_MOUNTS:
         raise RunpackError(
             f"{folder} holds {len(crowd):,} paths that are not frozen, such as {posixpath.basename(crowd[0])}, "

@@ -17,7 +17,7 @@ _HOOK_TARGETS = re.compile(r"^(?:MAPPING\b[^=]*= |F\.map_module)(.+)$", re.MULTI
 
 
 def source_dirs(prefix: Path, site_dirs: Sequence[Path]) -> tuple[Path, ...]:
-    """The outermost such folders, each once."""
+    """The source folders of editable installs: the outermost ones, each once."""
     found: dict[str, Path] = {}
     installed = [prefix.resolve(), *(site.resolve() for site in site_dirs)]
     for site in site_dirs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from runpack.freeze.image.survey import Stamp
+from runpack.freeze.image.stat_cache import Stamp
 
 
 class HostFile(NamedTuple):
@@ -14,7 +14,7 @@ class HostFile(NamedTuple):
 
     @property
     def time(self) -> int:
-        """As SquashFS and .pyc files hold it. A .pyc file is valid only while its source keeps its time."""
+        """Its time as SquashFS and .pyc files hold it. A .pyc file is valid only while its source keeps that."""
         return self.stamp.mtime_ns // 10**9 % 2**32 if self.keeps_time else 0
 
 
@@ -31,9 +31,9 @@ class Folder(NamedTuple):
     pass
 
 
-Entry = HostFile | Generated | Link | Folder
-Entries = dict[str, Entry]
+ImageEntry = HostFile | Generated | Link | Folder
+ImageEntries = dict[str, ImageEntry]
 
 
-def size_of(entry: Entry) -> int:
+def size_of(entry: ImageEntry) -> int:
     return entry.stamp.size if isinstance(entry, HostFile) else 0

@@ -9,7 +9,7 @@ from pathlib import Path
 from runpack.base.report import Reporter
 from runpack.bundle.store import Store
 from runpack.freeze.image import host
-from runpack.freeze.image.source import FrozenImage, Request
+from runpack.freeze.image.source import FrozenImage, ImageRequest
 from runpack.recipe.image_source import ImageSource
 from runpack.runtimes import apptainer
 from runpack.runtimes.apptainer import Apptainer
@@ -25,7 +25,7 @@ def freeze_image(
     reporter: Reporter,
 ) -> FrozenImage:
     """Put the image's blobs in the store. Work whose inputs have not changed is not done again."""
-    request = Request(wanted, base_dir, tuple(code_roots), store, runtime, reporter)
+    request = ImageRequest(wanted, base_dir, tuple(code_roots), store, runtime, reporter)
     if host.accepts(wanted.source):
         return host.freeze(request)
     from runpack.freeze.image import on_base  # most builds need none of its many imports

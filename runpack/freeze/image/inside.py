@@ -17,7 +17,7 @@ from runpack.base.errors import RunpackError, ToolError
 from runpack.bundle.blob import Blob
 from runpack.freeze.image import inventory
 from runpack.freeze.image.inventory import Inventory
-from runpack.freeze.image.source import SCRIPTS, Request
+from runpack.freeze.image.source import SCRIPTS, ImageRequest
 from runpack.freeze.image.variables import of_a_script, parse, secret_warning, secrets_among
 from runpack.runtimes import apptainer
 
@@ -27,7 +27,7 @@ _ACTIVATION_TIMEOUT = 600
 
 @dataclass(frozen=True)
 class Inside:
-    request: Request
+    request: ImageRequest
     base: Blob
     env: Mapping[str, str] = field(default_factory=dict)  # on top of the base's own
     binds: Mapping[str, Path] = field(default_factory=dict)  # by mount point
@@ -38,7 +38,7 @@ class Inside:
         return process.run([*self._entry(), *argv], env=env, stdin=stdin, hint=hint, timeout=timeout)
 
     def activated(self, script: str) -> Inside:
-        """With the variables that `script` sets. It runs now, once, so that no job depends on its doing the same."""
+        """A copy with the variables that `script` sets. It runs now, once, so that no job depends on it."""
         store, key = self.request.store, self._key(script)
         if (changes := store.recall("activation", key)) is None:
             changes = self._replay(script)
@@ -72,7 +72,7 @@ class Inside:
         )
 
     def _replay(self, script: str) -> dict[str, str | None]:
-        """What it changes. A value that looks secret is None."""
+        """Run an activation script, and return the variables that it changes. A value that looks secret is None."""
         hint = (
             "`activate` is the path of a script inside the image, or bash commands that start with `source`. "
             f"Check that this works there: {script}"
@@ -100,7 +100,7 @@ class Inside:
 
 
 def _bind_options(binds: Mapping[str, str]) -> list[str]:
-    """Every runtime has --bind. Only --mount, which is CSV, can carry a comma or a colon."""
+    """The options for a bind: --bind, which every runtime has, or --mount where a path has a comma or a colon."""
     if not re.search("[,:\n]", "".join([*binds, *binds.values()])):
         return [f"--bind={source}:{target}" for target, source in binds.items()]
     options = []

@@ -58,7 +58,7 @@ class Inventory(Model):
         return {name: distribution.version for name, distribution in self._imported().items()}
 
     def requirements(self, clone_origins: Mapping[Path, str] = {}) -> str:
-        """As pip freeze prints them. `clone_origins` has the URL of each project that pip cloned."""
+        """The packages as pip freeze prints them. `clone_origins` has the URL of each project that pip cloned."""
         frozen = (found for name, found in self._imported().items() if name not in _NOT_FROZEN)
         return "".join(f"{self._requirement(found, clone_origins)}\n" for found in frozen)
 

@@ -10,10 +10,10 @@ from runpack.bundle import sif_format
 from runpack.bundle.image import Image, Layer
 from runpack.freeze.image import bases, overlay, requirements
 from runpack.freeze.image.inside import Inside
-from runpack.freeze.image.source import Base, FrozenImage, Request
+from runpack.freeze.image.source import Base, FrozenImage, ImageRequest
 
 
-def freeze(request: Request) -> FrozenImage:
+def freeze(request: ImageRequest) -> FrozenImage:
     wanted = request.wanted
     # Their paths are checked before the slow part.
     overlay_file = request.file(wanted.overlay, "overlay") if wanted.overlay else None
@@ -59,7 +59,7 @@ def _permissions(sources: Iterable[Path]) -> int:
     return bits | 0o400
 
 
-def _garbled_variables(request: Request, base: Base) -> dict[str, str]:
-    """Apptainer writes ENV as a script, and escapes these characters once too often. So the job sets them again."""
+def _garbled_variables(request: ImageRequest, base: Base) -> dict[str, str]:
+    """The variables that the job must set again, as Apptainer escapes some characters of ENV once too often."""
     variables = sif_format.oci_variables(request.store.path(base.blob)) if base.is_converted else {}
     return {name: value for name, value in variables.items() if set(value) & set('\\"$`')}

@@ -10,13 +10,13 @@ from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder
 from runpack.freeze.image.inside import Inside
-from runpack.freeze.image.source import SCRIPTS, Request
+from runpack.freeze.image.source import SCRIPTS, ImageRequest
 from runpack.runtimes import squashfs
 
 _COPY = "/.runpack-copy"
 
 
-def merge(request: Request, base: Blob, file: Path) -> Blob:
+def merge(request: ImageRequest, base: Blob, file: Path) -> Blob:
     stamp = identity(file.stat())
 
     def make() -> Blob:
@@ -31,8 +31,8 @@ def merge(request: Request, base: Blob, file: Path) -> Blob:
     return request.once("overlay", [base.sha256, stamp], make)
 
 
-def _copy_merged_view(request: Request, base: Blob, file: Path, folder: Path) -> Path:
-    """The runtime does the merging, since it knows every way in which an overlay marks a deleted file."""
+def _copy_merged_view(request: ImageRequest, base: Blob, file: Path, folder: Path) -> Path:
+    """Copy the base with its overlay applied. The runtime merges them, as it knows every mark of a deleted file."""
     (root := folder / "root").mkdir()
     (link := folder / "overlay").symlink_to(file)  # a name with no comma or colon
     inside = Inside(request, base, binds={_COPY: folder}, options=("--overlay", f"{link}:ro"))

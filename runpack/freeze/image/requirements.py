@@ -21,11 +21,11 @@ from runpack.bundle.image import LAYER_MARKER, Layer
 from runpack.credentials.names import without_credentials
 from runpack.freeze.image import squashfs_stream
 from runpack.freeze.image.bases import builder
-from runpack.freeze.image.entries import Entries, Folder, Generated, HostFile, Link
+from runpack.freeze.image.entries import Folder, Generated, HostFile, ImageEntries, Link
 from runpack.freeze.image.inside import Inside
 from runpack.freeze.image.inventory import Inventory
-from runpack.freeze.image.source import SCRIPTS, Request
-from runpack.freeze.image.survey import Survey, digest_of_tree
+from runpack.freeze.image.source import SCRIPTS, ImageRequest
+from runpack.freeze.image.stat_cache import StatCache, digest_of_tree
 from runpack.runtimes import squashfs
 
 PREFIX = "/.runpack/requirements"
@@ -94,9 +94,9 @@ def _expanded_by_pip(files: Iterable[Path]) -> dict[str, str]:
     return {name: os.environ[name] for name in names if name in os.environ}
 
 
-def _pack(request: Request, venv: Path, marker: str) -> Blob:
-    survey = Survey()
-    entries: Entries = {LAYER_MARKER: Generated(marker.encode())}
+def _pack(request: ImageRequest, venv: Path, marker: str) -> Blob:
+    stats = StatCache()
+    entries: ImageEntries = {LAYER_MARKER: Generated(marker.encode())}
     for path in venv.rglob("*"):
         name = str(path.relative_to(venv))
         if path.is_symlink():
@@ -104,7 +104,7 @@ def _pack(request: Request, venv: Path, marker: str) -> Blob:
         elif name.endswith(".dist-info/direct_url.json"):  # pip keeps the query of a URL, which may be a token
             entries[name] = Generated(without_credentials(_text(path)).encode())
         else:
-            entries[name] = Folder() if path.is_dir() else HostFile(str(path), survey.followed(str(path)))
+            entries[name] = Folder() if path.is_dir() else HostFile(str(path), stats.followed(str(path)))
     with request.store.scratch() as scratch:
         squashfs_stream.pack(
             squashfs.find_tool("mksquashfs", request.runtime), entries, scratch / "layer", lambda _: None
@@ -112,7 +112,7 @@ def _pack(request: Request, venv: Path, marker: str) -> Blob:
         return request.store.adopt(scratch / "layer")
 
 
-def _inputs(file: Path, workdir: Path, request: Request, including: frozenset[Path]) -> Iterator[tuple[Path, str]]:
+def _inputs(file: Path, workdir: Path, request: ImageRequest, including: frozenset[Path]) -> Iterator[tuple[Path, str]]:
     """The file and the local paths that it names, each with a text that changes when it does."""
     yield file, hashlib.sha256(file.read_bytes()).hexdigest()
     for number, line in enumerate(_text(file).splitlines(), 1):
@@ -142,7 +142,7 @@ def _text(file: Path) -> str:
 
 
 def _pip_settings() -> dict[str, str]:
-    """The rest, such as a module's constraints, is for the host's Python and not the image's."""
+    """The host's pip settings that suit the image. The rest, such as constraints, is for the host's Python."""
     named = os.environ.get("PIP_CONFIG_FILE", "")
     own = [Path.home() / ".pip/pip.conf", platformdirs.user_config_path("pip") / "pip.conf"]
     files = [] if named == os.devnull else ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", *map(str, own), named]

@@ -23,7 +23,9 @@ SCRIPTS = Path(__file__).parent / "scripts"
 
 
 @dataclass(frozen=True)
-class Request:
+class ImageRequest:
+    """The image that a recipe asks for, and the means to make it."""
+
     wanted: ImageSource
     base_dir: Path  # where its relative paths start
     code_roots: tuple[Path, ...]

@@ -16,14 +16,14 @@ from runpack.base import process
 from runpack.base.errors import ToolError
 from runpack.base.report import Advance
 from runpack.freeze.image import tar_stream
-from runpack.freeze.image.entries import Entries
+from runpack.freeze.image.entries import ImageEntries
 from runpack.runtimes import squashfs
 
 _PIPE_SIZE = 1 << 20
 
 
-def pack(mksquashfs: Path, entries: Entries, output: Path, advance: Advance, *, offset: int = 0) -> None:
-    """`entries` has paths relative to the top, and every folder on the way."""
+def pack(mksquashfs: Path, entries: ImageEntries, output: Path, advance: Advance, *, offset: int = 0) -> None:
+    """Pack `entries` as SquashFS. Its paths are relative to the top, and include every folder on the way."""
     argv: process.Argv = [mksquashfs, "-", output, "-tar", *squashfs.options("zstd", offset)]
     child = process.start(
         argv, env=squashfs.environment(), stdin=process.PIPE, stdout=process.PIPE, stderr=process.STDOUT

@@ -10,17 +10,17 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import CHUNK
 from runpack.base.gnu_tar import END, header, padding
 from runpack.base.report import Advance
-from runpack.freeze.image.entries import Entries, Entry, Generated, HostFile, Link
-from runpack.freeze.image.survey import stamp_of, unreadable
+from runpack.freeze.image.entries import Generated, HostFile, ImageEntries, ImageEntry, Link
+from runpack.freeze.image.stat_cache import stamp_of, unreadable
 
 
-def write(stream: IO[bytes], entries: Entries, advance: Advance) -> None:
+def write(stream: IO[bytes], entries: ImageEntries, advance: Advance) -> None:
     for path in sorted(entries):
         _write_entry(stream, os.fsencode(path), entries[path], advance)
     stream.write(END)
 
 
-def _write_entry(stream: IO[bytes], name: bytes, entry: Entry, advance: Advance) -> None:
+def _write_entry(stream: IO[bytes], name: bytes, entry: ImageEntry, advance: Advance) -> None:
     # Everything belongs to root in the image, so everything must be readable by all.
     if isinstance(entry, HostFile):
         mode = 0o755 if entry.stamp.mode & 0o111 else 0o644

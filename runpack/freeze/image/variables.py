@@ -11,7 +11,7 @@ _SHORTEST_TELLING = 8
 
 
 def parse(text: str) -> dict[str, str]:
-    """The output of `env -0`."""
+    """Parse the output of `env -0`."""
     return dict(line.split("=", 1) for line in text.split("\0") if "=" in line)
 
 
@@ -20,7 +20,7 @@ def of_a_script(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def secrets_among(env: Mapping[str, str]) -> dict[str, str]:
-    """A script may read a token from a file, where no scan of the script would find it."""
+    """The variables that look secret. A script may read a token from a file, where no scan of it would look."""
     named = {name: value for name, value in env.items() if looks_secret(name)}
     telling = telling_values(named)
     return {
@@ -31,7 +31,7 @@ def secrets_among(env: Mapping[str, str]) -> dict[str, str]:
 
 
 def telling_values(secrets: Mapping[str, str]) -> list[str]:
-    """Those that would not turn up elsewhere by chance, as `true` or a path does. The longest comes first."""
+    """The values that would not turn up elsewhere by chance, as `true` or a path does. The longest comes first."""
     values = (value for value in secrets.values() if len(value) >= _SHORTEST_TELLING and not value.startswith("/"))
     return sorted(values, key=len, reverse=True)
 

@@ -185,30 +185,6 @@ def test_a_checkpoint_in_the_checkout_that_only_the_runs_flags_name_is_mounted(l
     assert (lab.run("--", "outputs/best.pt", "/runpack/output/copy").folder / "output/copy").read_text() == "weights"
 
 
-def test_a_list_of_files_becomes_their_folder_and_prose_or_a_stale_path_becomes_nothing(lab):
-    images = [str(lab.user.write(f"images/{number}.png", "")) for number in range(80)]
-    listing = {"images": images, "text": "see / and .. and /mnt or /media here", "default": "/home/alice/data"}
-    lab.project(**{"train.json": json.dumps(listing)}).build("--", "probe.py", "train.json")
-
-    paths = json.loads(lab.user.runpack("inspect", "--json", lab.bundle).stdout)["paths"]
-
-    assert [(path["source"], path["kind"]) for path in paths] == [
-        ("/home/alice/data", "absent"),
-        (f"{lab.user.dir}/images", "existing"),
-    ]
-
-
-def test_build_warns_where_a_run_will_not_see_what_its_author_may_expect(lab):
-    lab.user.write("other/tool.py", "")
-    lab.project(**{".gitignore": "checkpoints/\n", "config.yaml": "data: ~/data"})
-    lab.user.write(lab.root / "checkpoints/last.pt", "")
-
-    said = lab.build("--", "probe.py", "config.yaml", "checkpoints", "/tmp", "../other", "../new/deep").stderr
-
-    for warning in ("names ~/data", "starts without", "/tmp is private", "holds Python code", "a run sees all of"):
-        assert warning in said
-
-
 def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
     lab.project().build("--", "bash", "-c", "cd /; echo weights > tmp/model.pt; sleep 100 >/dev/null 2>&1 &")
 

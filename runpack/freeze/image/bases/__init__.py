@@ -8,9 +8,9 @@ from collections.abc import Callable
 from runpack.base.errors import RunpackError
 from runpack.credentials.names import without_credentials
 from runpack.freeze.image.bases import definition, dockerfile, files, registry
-from runpack.freeze.image.source import Base, Request
+from runpack.freeze.image.source import Base, ImageRequest
 
-_Maker = Callable[[Request], Base]
+_Maker = Callable[[ImageRequest], Base]
 _KINDS: tuple[tuple[str, _Maker], ...] = (
     (r"(docker|oras)://.*", registry.pull),
     (r"docker-daemon:.*", dockerfile.from_engine),
@@ -23,14 +23,14 @@ _KINDS: tuple[tuple[str, _Maker], ...] = (
 )
 
 
-def make(request: Request) -> Base:
+def make(request: ImageRequest) -> Base:
     maker = _maker(request)
     if (request.wanted.args or request.wanted.context) and maker not in (definition.build, dockerfile.build):
         raise RunpackError("image: args and context are only for a Dockerfile or a definition file", "Remove them.")
     return maker(request)
 
 
-def _maker(request: Request) -> _Maker:
+def _maker(request: ImageRequest) -> _Maker:
     source = request.source
     if "://" not in source and request.path(source).is_dir():
         return files.folder

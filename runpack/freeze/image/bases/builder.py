@@ -14,7 +14,7 @@ from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
 from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
-from runpack.freeze.image.source import Request
+from runpack.freeze.image.source import ImageRequest
 from runpack.runtimes import apptainer, squashfs
 
 _TEMPORARY = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
@@ -45,13 +45,13 @@ def workshop() -> Iterator[Path]:
         raise
 
 
-def build(request: Request, source: str | Path, env: Mapping[str, str] = {}, hint: str = "") -> Blob:
-    """`source` is what `apptainer build` takes, but not a definition file."""
+def build(request: ImageRequest, source: str | Path, env: Mapping[str, str] = {}, hint: str = "") -> Blob:
+    """Build a SIF from `source`, which is what `apptainer build` takes, but not a definition file."""
     return _build(request, [], [], source, None, env, hint)
 
 
 def build_definition(
-    request: Request, file: Path, options: Sequence[str], context: Path, env: Mapping[str, str], hint: str
+    request: ImageRequest, file: Path, options: Sequence[str], context: Path, env: Mapping[str, str], hint: str
 ) -> Blob:
     if not request.runtime.is_apptainer and os.geteuid():  # Apptainer stands in for root by itself
         options = [*options, "--fakeroot"]
@@ -61,8 +61,8 @@ def build_definition(
     return _build(request, wrapper, options, file, context, env, hint)
 
 
-def pack(request: Request, root: Path) -> Blob:
-    """A folder that is an Apptainer sandbox already needs only to be packed."""
+def pack(request: ImageRequest, root: Path) -> Blob:
+    """Pack a folder that is an Apptainer sandbox already into a SIF."""
     with request.store.scratch() as scratch:
         mksquashfs, file = squashfs.find_tool("mksquashfs", request.runtime), scratch / "image.sif"
         squashfs.pack_folder(mksquashfs, root, file, "zstd", offset=sif_format.DATA_OFFSET)
@@ -71,7 +71,7 @@ def pack(request: Request, root: Path) -> Blob:
 
 
 def _build(
-    request: Request,
+    request: ImageRequest,
     wrapper: Sequence[str],
     options: Sequence[str],
     source: str | Path,
@@ -92,7 +92,7 @@ def _build(
 
 
 def _run_logged(argv: Sequence[str], cwd: Path | None, env: Mapping[str, str], hint: str) -> None:
-    """With both streams as one, since what fails in %post may say why on either."""
+    """Run a build with both streams in one log, since what fails in %post may say why on either."""
     child = process.start(argv, cwd=cwd, env=env, stdout=process.PIPE, stderr=process.STDOUT)
     try:
         output = child.communicate()[0].decode(errors="replace")

@@ -11,8 +11,8 @@ from pathlib import Path
 from runpack.base.errors import RunpackError
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder, dockerfile, registry
-from runpack.freeze.image.source import Base, Request
-from runpack.freeze.image.survey import digest_of_tree
+from runpack.freeze.image.source import Base, ImageRequest
+from runpack.freeze.image.stat_cache import digest_of_tree
 
 _STAGE = re.compile(r"^(?=bootstrap\s*:)", re.IGNORECASE | re.MULTILINE)
 _SECTION = re.compile(r"^[ \t]*%(\w+)(.*)\n?", re.MULTILINE)
@@ -21,7 +21,7 @@ _FROM_REGISTRY = ("docker", "oras")
 _FROM_DISK = ("localimage", "docker-archive", "oci-archive", "oci")
 
 
-def build(request: Request) -> Base:
+def build(request: ImageRequest) -> Base:
     file = request.file(request.source, "definition file")
     context, args = request.context(file), request.wanted.args
     if several := [name for name, value in args.items() if "\n" in value.strip()]:
@@ -51,7 +51,7 @@ def build(request: Request) -> Base:
 
 
 def _sections(stage: str) -> Iterator[tuple[str, str, str]]:
-    """The name of each, the rest of its first line, and its body."""
+    """A definition file's sections: the name of each, the rest of its first line, and its body."""
     parts = _SECTION.split(stage)
     return zip(map(str.lower, parts[1::3]), parts[2::3], parts[3::3], strict=True)
 

@@ -12,7 +12,7 @@ from runpack.base import process
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder, without_engine
-from runpack.freeze.image.source import Base, Request
+from runpack.freeze.image.source import Base, ImageRequest
 from runpack.runtimes import engine
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ _BUILDKIT_HINT = "If it needs BuildKit, run `docker build -t NAME .` and use the
 _COLOUR = re.compile(r"\x1b\[\d*m")
 
 
-def from_engine(request: Request) -> Base:
+def from_engine(request: ImageRequest) -> Base:
     return _export(request, id_in_engine(re.sub(r"^[\w-]+:(//)?", "", request.source)))
 
 
@@ -33,7 +33,7 @@ def id_in_engine(name: str) -> str:
         return str(engine.connect().inspect_image(name)["Id"])  # type: ignore[no-untyped-call]
 
 
-def build(request: Request) -> Base:
+def build(request: ImageRequest) -> Base:
     file = request.file(request.source, "Dockerfile")
     text, context = file.read_text("utf-8-sig", "surrogateescape"), request.context(file)
     declared = [name for line in re.findall(r"(?im)^\s*ARG\s(.*)", text) for name in re.findall(r"(?<!\S)\w+", line)]
@@ -45,8 +45,8 @@ def build(request: Request) -> Base:
     return without_engine.build(request, file, text, context)
 
 
-def _build_in_engine(request: Request, api: APIClient, file: Path, text: str, context: Path) -> str:
-    """The image's id. It is the engine's own cache that knows whether anything has changed."""
+def _build_in_engine(request: ImageRequest, api: APIClient, file: Path, text: str, context: Path) -> str:
+    """Build the image and return its id. The engine's own cache knows whether anything has changed."""
     source: dict[str, Any] = {"path": str(context), "dockerfile": str(file)}
     if not _NEEDS_CONTEXT.search(text):  # the folder may hold a data set
         source = {"fileobj": io.BytesIO(file.read_bytes())}
@@ -70,7 +70,7 @@ def _hint(output: str) -> str:
     return _BUILDKIT_HINT if _NEEDS_BUILDKIT.search(output) else "Fix the Dockerfile, and build again."
 
 
-def _export(request: Request, image_id: str) -> Base:
+def _export(request: ImageRequest, image_id: str) -> Base:
     def make() -> Blob:
         with builder.workshop() as folder:
             archive = folder / "image.tar"

@@ -18,12 +18,12 @@ from runpack.base.files import chunks, is_within
 from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder
-from runpack.freeze.image.source import Base, Request
-from runpack.freeze.image.survey import digest_of_tree
+from runpack.freeze.image.source import Base, ImageRequest
+from runpack.freeze.image.stat_cache import digest_of_tree
 from runpack.runtimes import squashfs
 
 
-def sif(request: Request) -> Base:
+def sif(request: ImageRequest) -> Base:
     file = request.file(request.source)
     sif_format.check(file)
 
@@ -34,7 +34,7 @@ def sif(request: Request) -> Base:
     return Base(_once_while_unchanged(request, file, copy))
 
 
-def folder(request: Request) -> Base:
+def folder(request: ImageRequest) -> Base:
     root = request.path(request.source)
     if (root / "oci-layout").exists():
         blob = _once_while_unchanged(request, root, lambda: _build_through_link(request, "oci", root))
@@ -52,7 +52,7 @@ def folder(request: Request) -> Base:
     return Base(_once_while_unchanged(request, root, pack))
 
 
-def archive(request: Request) -> Base:
+def archive(request: ImageRequest) -> Base:
     file = request.file(re.sub(r"^\w+-archive:(//)?", "", request.source))
 
     def convert() -> Blob:
@@ -74,7 +74,7 @@ def archive(request: Request) -> Base:
     return Base(_once_while_unchanged(request, file, convert), is_converted=True)
 
 
-def enroot(request: Request) -> Base:
+def enroot(request: ImageRequest) -> Base:
     file = request.file(request.source)
 
     def convert() -> Blob:
@@ -88,7 +88,7 @@ def enroot(request: Request) -> Base:
     return Base(_once_while_unchanged(request, file, convert))
 
 
-def _once_while_unchanged(request: Request, path: Path, make: Callable[[], Blob]) -> Blob:
+def _once_while_unchanged(request: ImageRequest, path: Path, make: Callable[[], Blob]) -> Blob:
     before = digest_of_tree(path, follow_links=False)
 
     def make_and_check() -> Blob:
@@ -100,8 +100,8 @@ def _once_while_unchanged(request: Request, path: Path, make: Callable[[], Blob]
     return request.once("base", [str(path.resolve()), before], make_and_check)
 
 
-def _build_through_link(request: Request, transport: str, path: Path) -> Blob:
-    """Apptainer would take a colon in the path for the start of a tag."""
+def _build_through_link(request: ImageRequest, transport: str, path: Path) -> Blob:
+    """Build from a link to the file, as Apptainer would take a colon in its path for the start of a tag."""
     with builder.workshop() as workshop:
         (link := workshop / "image").symlink_to(path)
         return builder.build(request, f"{transport}:{link}", hint=f"Check that {path.name} holds one whole image.")
@@ -114,7 +114,7 @@ def _gunzip(file: Path, target: Path) -> Path:
 
 
 def _carry_variables_over(root: Path) -> None:
-    """enroot keeps an image's ENV in /etc/environment, which Apptainer does not read."""
+    """Give Apptainer the image's ENV, which enroot keeps in /etc/environment, where Apptainer does not look."""
     source, script = root / "etc/environment", root / ".singularity.d/env/10-enroot.sh"
     # A symlink in the image could lead to a file of the host.
     if source.is_file() and all(is_within(path.resolve(), root.resolve()) for path in (source, script)):

@@ -18,7 +18,7 @@ from pathlib import Path
 from runpack.base.errors import RunpackError
 from runpack.credentials.names import without_credentials
 from runpack.freeze.image.bases import builder
-from runpack.freeze.image.source import Base, Request
+from runpack.freeze.image.source import Base, ImageRequest
 
 _HUB, _HUB_API = "docker.io", "index.docker.io"  # where a name with no host is
 _REFERENCE = re.compile(
@@ -51,7 +51,7 @@ class Pinned:
         return {f"{prefix}_{name}": value for name, value in settings.items() for prefix in _PREFIXES}
 
 
-def pull(request: Request) -> Base:
+def pull(request: ImageRequest) -> Base:
     scheme, _, reference = request.source.partition("://")
     pinned = resolve(reference)
     source = f"{scheme.lower()}://{pinned}"
@@ -60,7 +60,7 @@ def pull(request: Request) -> Base:
 
 
 def resolve(reference: str) -> Pinned:
-    """One that has a digest already needs no network."""
+    """Pin a reference to a digest. One that has a digest already needs no network."""
     if not (parts := _REFERENCE.fullmatch(reference)):
         shown = without_credentials(f"docker://{reference}")
         hint = "Write [HOST/]NAME[:TAG][@sha256:DIGEST], with the name in lower case and no login."
@@ -91,7 +91,7 @@ def _schemes(host: str) -> list[str]:
 
 
 def _digest_at(url: str, host: str) -> str:
-    """By HEAD, which no registry counts as a pull."""
+    """Ask a registry for a digest, by HEAD, which no registry counts as a pull."""
     authorization = None
     try:
         headers, _ = _ask("HEAD", url, None)

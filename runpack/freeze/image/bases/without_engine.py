@@ -20,8 +20,8 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder, registry
-from runpack.freeze.image.source import Base, Request
-from runpack.freeze.image.survey import digest_of_tree
+from runpack.freeze.image.source import Base, ImageRequest
+from runpack.freeze.image.stat_cache import digest_of_tree
 
 _WAYS_OUT = (
     "No Docker engine answers here. Start one or set DOCKER_HOST; or build the image elsewhere and name it "
@@ -43,10 +43,10 @@ class Instruction(NamedTuple):
 
 
 class _Unfaithful(Exception):
-    """Its text completes "only Docker can build"."""
+    """A Dockerfile needs an engine. The text completes "only Docker can build"."""
 
 
-def build(request: Request, file: Path, text: str, context: Path) -> Base:
+def build(request: ImageRequest, file: Path, text: str, context: Path) -> Base:
     vetted = vet(file, text, context, request.wanted.args)
     pinned = registry.resolve(vetted.parent)
     plain = "\n".join([f"FROM {pinned}", "RUN set -a", *vetted.lines, ""])  # -a: a RUN sees each ENV and ARG
@@ -177,7 +177,7 @@ class Vetted:
 
 
 def _instructions(text: str) -> Iterator[Instruction]:
-    """Continued lines are joined, and comments dropped, as Docker does it."""
+    """Parse a Dockerfile, joining continued lines and dropping comments as Docker does."""
     first, joined = 0, ""
     rows = [(number, row.rstrip()) for number, row in enumerate(text.split("\n"), 1)]
     yield from (Instruction(n, "an escape directive", "") for n, row in rows if re.match(r"#\s*escape\s*=\s*`", row))

@@ -16,7 +16,7 @@ _TIMEOUT = 120
 
 
 def conda_variables(prefix: Path) -> dict[str, str]:
-    """Activation is replayed in an empty shell, so that nothing else of the user's comes along."""
+    """The variables that conda's activation sets. It runs in an empty shell, so that no others come along."""
     env = {"CONDA_PREFIX": str(prefix), "PATH": ":".join([f"{prefix}/bin", *system.PATH])}
     for file in sorted(prefix.glob("etc/conda/env_vars.d/*")):
         env |= _read_json(file)

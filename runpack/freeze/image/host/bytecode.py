@@ -17,9 +17,9 @@ from pathlib import Path
 
 from runpack.base import process
 from runpack.base.report import Reporter, counted
-from runpack.freeze.image.entries import Entries, Folder, HostFile
+from runpack.freeze.image.entries import Folder, HostFile, ImageEntries
 from runpack.freeze.image.source import SCRIPTS
-from runpack.freeze.image.survey import stamp_of
+from runpack.freeze.image.stat_cache import stamp_of
 
 _HEADER = struct.Struct("<4xIII")  # flags, and the time and size of the source
 _IN_RECORD = re.compile(r"^([^,\n]*\.pyc),", re.MULTILINE)
@@ -38,7 +38,7 @@ class Bytecode:
         sites = {site.resolve() for site in Path(venv).glob("lib*/python*/site-packages")} if venv else ()
         self._installed = {path for site in sites for path in _listed_by_installers(site)}
 
-    def for_entries(self, top: str, entries: Entries, scratch: Path) -> Entries:
+    def for_entries(self, top: str, entries: ImageEntries, scratch: Path) -> ImageEntries:
         """The entries to add to those that are mounted at `top`."""
         found: dict[str, HostFile | None] = {}
         jobs: dict[str, tuple[str, str, str]] = {}
@@ -55,7 +55,7 @@ class Bytecode:
         self._compile(list(jobs.values()))
         found |= {cache: _host_file(output) for cache, (*_, output) in jobs.items()}
 
-        added: Entries = {}
+        added: ImageEntries = {}
         for cache, file in found.items():
             if file:
                 added[cache.rpartition("/")[0]] = Folder()

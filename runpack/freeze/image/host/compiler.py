@@ -11,7 +11,7 @@ from runpack.base import process
 from runpack.base.files import is_within
 from runpack.freeze.image.entries import Link
 from runpack.freeze.image.host import system
-from runpack.freeze.image.host.tree import Tree
+from runpack.freeze.image.host.tree import ImageTree
 
 _BINUTILS = ("as", "ld", "ld.bfd", "ar", "ranlib", "nm", "objdump", "readelf", "strip", "make", "ninja")
 _HELPERS = ("cc1", "cc1plus", "collect2", "lto-wrapper", "liblto_plugin.so", "as", "ld")
@@ -37,7 +37,7 @@ _HEADER_FOLDERS = (
 _SHARED_HEADERS = re.compile(r"/usr/include(/\w+-linux-\w+)?")
 
 
-def add_compiler(tree: Tree, frozen: Sequence[str], python_headers: str) -> list[str]:
+def add_compiler(tree: ImageTree, frozen: Sequence[str], python_headers: str) -> list[str]:
     """Add the first GCC on PATH outside the `frozen` folders. Returns what PATH needs for it."""
     driver = _find_driver(tree, frozen)
     if not driver:
@@ -53,7 +53,7 @@ def add_compiler(tree: Tree, frozen: Sequence[str], python_headers: str) -> list
         for name in _HELPERS:
             tree.add(f"{programs}{name}")
     for libraries in filter(None, search.get("libraries", "").split(":")):
-        for name in filter(_LINKED_BY_DEFAULT.fullmatch, tree.survey.names(libraries)):
+        for name in filter(_LINKED_BY_DEFAULT.fullmatch, tree.stats.names(libraries)):
             _add_link_input(tree, f"{libraries}{name}")
 
     language = "c++" if driver.endswith("++") else "c"
@@ -64,11 +64,11 @@ def add_compiler(tree: Tree, frozen: Sequence[str], python_headers: str) -> list
     return [] if folder in system.PATH else [folder]
 
 
-def _find_driver(tree: Tree, frozen: Sequence[str]) -> str | None:
+def _find_driver(tree: ImageTree, frozen: Sequence[str]) -> str | None:
     for name in ("g++", "gcc"):
         for folder in filter(os.path.isabs, (*os.get_exec_path(), *system.PATH)):
             path = os.path.normpath(f"{folder}/{name}")
-            real = tree.survey.resolve(path)
+            real = tree.stats.resolve(path)
             if not real or any(is_within(real, other) for other in frozen) or not os.access(real, os.R_OK):
                 continue
             # A wrapper, such as ccache, has the real compiler after it.
@@ -78,25 +78,25 @@ def _find_driver(tree: Tree, frozen: Sequence[str]) -> str | None:
 
 
 def _ask(driver: str, *arguments: str) -> process.Result:
-    """Without CPATH and its like, which a job will not have."""
+    """Ask the compiler, without CPATH and its like, which a job will not have."""
     env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
     return process.run([driver, *arguments], env=env, check=False)
 
 
-def _add_link_input(tree: Tree, path: str) -> None:
-    if not (tree.survey.is_file(path) and os.access(path, os.R_OK)):
+def _add_link_input(tree: ImageTree, path: str) -> None:
+    if not (tree.stats.is_file(path) and os.access(path, os.R_OK)):
         return
     tree.add(path)
-    if path.endswith(".so") and tree.survey.followed(path).size < 4096:  # a script that names the real files
+    if path.endswith(".so") and tree.stats.followed(path).size < 4096:  # a script that names the real files
         script = re.sub(r"(?s)/\*.*?\*/", "", os.fsdecode(Path(path).read_bytes()))
         for name in re.findall(r"[^\s()]+\.(?:a|so[.\d]*)", script):
             tree.add(os.path.join(os.path.dirname(path), name))
 
 
-def _add_headers(tree: Tree, folder: str, python_headers: str) -> None:
+def _add_headers(tree: ImageTree, folder: str, python_headers: str) -> None:
     if _SHARED_HEADERS.fullmatch(folder):
         wanted = (*_HEADER_FOLDERS, os.path.basename(python_headers))  # Debian has pyconfig.h here
-        for name in tree.survey.names(folder):
+        for name in tree.stats.names(folder):
             if name in wanted:
                 tree.add_folder(f"{folder}/{name}")
             elif name.endswith(".h") and os.access(f"{folder}/{name}", os.R_OK):

@@ -13,16 +13,16 @@ from runpack.bundle.image import Image
 from runpack.credentials.names import without_credentials
 from runpack.freeze.code.git import git_at, git_is_installed
 from runpack.freeze.image import inventory
-from runpack.freeze.image.entries import Entry, HostFile, Link
+from runpack.freeze.image.entries import HostFile, ImageEntry, Link
 from runpack.freeze.image.environment import ActiveEnvironment, venv_settings
 from runpack.freeze.image.host import activation, compiler, layers, privacy, python, system
 from runpack.freeze.image.host.bytecode import Bytecode
 from runpack.freeze.image.host.libraries import Libraries
 from runpack.freeze.image.host.packing import Packer
-from runpack.freeze.image.host.tree import Tree
+from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.inventory import Inventory
-from runpack.freeze.image.source import Request
-from runpack.freeze.image.survey import Survey
+from runpack.freeze.image.source import ImageRequest
+from runpack.freeze.image.stat_cache import StatCache
 from runpack.freeze.image.variables import secret_warning, secrets_among
 
 _NAME_WITHOUT_COLON = "/.runpack/environment"
@@ -39,15 +39,15 @@ class Composed(Model):
     warnings: tuple[str, ...]
 
 
-def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[str], survey: Survey) -> Composed:
-    """`extensions` are compiled files of the code, whose libraries the image must have."""
+def compose(request: ImageRequest, active: ActiveEnvironment, extensions: Sequence[str], stats: StatCache) -> Composed:
+    """Make an image of the active environment, with the libraries that the code's compiled `extensions` load."""
     facts = _inventory(active)
     prefix = os.path.realpath(active.prefix)
     code_roots = [os.path.realpath(root) for root in request.code_roots]
     for project in facts.egg_links:  # `setup.py develop` keeps the version with the source
         for info in Path(project).glob("*.egg-info/PKG-INFO"):
-            survey.stamp(str(info))
-    tree = Tree(survey)
+            stats.stamp(str(info))
+    tree = ImageTree(stats)
     whole = python.add_environment(tree, active, facts, code_roots, request.store.root)
     frozen = [*whole, *code_roots]
 
@@ -65,7 +65,7 @@ def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[st
     removed = privacy.remove_private(tree, whole, secrets)
     setters = dict.fromkeys(secrets, "the conda environment") | removed.variables
     warnings = [secret_warning(setter, name) for name, setter in setters.items()]
-    warnings += _user_site_warnings(survey, active, facts)
+    warnings += _user_site_warnings(stats, active, facts)
 
     parts = layers.split(tree, prefix, [os.path.realpath(site) for site in facts.site_dirs])
     bytecode = Bytecode(active.python, facts.cache_tag, prefix if active.is_venv else None, request.reporter)
@@ -85,7 +85,7 @@ def compose(request: Request, active: ActiveEnvironment, extensions: Sequence[st
     )
     return Composed(
         image=image,
-        requirements=facts.requirements(_clone_origins(survey, active)),
+        requirements=facts.requirements(_clone_origins(stats, active)),
         conda_list=facts.conda_list(),
         settings_files=tuple(sorted(removed.to_scan)),
         private=removed.files,
@@ -113,7 +113,7 @@ def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], dict[str, st
 
 
 def _program_path(
-    tree: Tree, active: ActiveEnvironment, whole: Sequence[str], activated: str, compiler_path: Sequence[str]
+    tree: ImageTree, active: ActiveEnvironment, whole: Sequence[str], activated: str, compiler_path: Sequence[str]
 ) -> list[str]:
     own = str(active.prefix)
     if ":" in own:  # which PATH cannot hold
@@ -129,7 +129,7 @@ def _folders(*search_paths: str) -> list[str]:
     return list(dict.fromkeys(os.path.normpath(folder) for folder in folders if os.path.isabs(folder)))
 
 
-def _programs(tree: Tree, search_path: str) -> tuple[str, ...]:
+def _programs(tree: ImageTree, search_path: str) -> tuple[str, ...]:
     own = tree.entries.get(_NAME_WITHOUT_COLON)
     folders = [*search_path.split(":"), *([f"{own.target}/bin"] if isinstance(own, Link) else [])]
     places = {*folders, *map(os.path.realpath, folders)}
@@ -137,14 +137,14 @@ def _programs(tree: Tree, search_path: str) -> tuple[str, ...]:
     return tuple(sorted({os.path.basename(path) for path in paths if _is_program(tree.entries[path])}))
 
 
-def _is_program(entry: Entry) -> bool:
+def _is_program(entry: ImageEntry) -> bool:
     return isinstance(entry, Link) or (isinstance(entry, HostFile) and bool(entry.stamp.mode & 0o111))
 
 
-def _user_site_warnings(survey: Survey, active: ActiveEnvironment, facts: Inventory) -> list[str]:
+def _user_site_warnings(stats: StatCache, active: ActiveEnvironment, facts: Inventory) -> list[str]:
     if venv_settings(active.prefix).get("include-system-site-packages", "true").lower() != "true":
         return []
-    names = [name.partition("-")[0] for name in survey.names(facts.user_site) if name.endswith(".dist-info")]
+    names = [name.partition("-")[0] for name in stats.names(facts.user_site) if name.endswith(".dist-info")]
     if not names:
         return []
     return [
@@ -153,12 +153,12 @@ def _user_site_warnings(survey: Survey, active: ActiveEnvironment, facts: Invent
     ]
 
 
-def _clone_origins(survey: Survey, active: ActiveEnvironment) -> dict[Path, str]:
+def _clone_origins(stats: StatCache, active: ActiveEnvironment) -> dict[Path, str]:
     """The origins of what `pip install -e git+URL` cloned into the environment."""
     origins = {}
     for project in active.source_dirs if git_is_installed() else ():
-        if is_within(project.resolve(), active.prefix.resolve()) and survey.names(f"{project}/.git"):
-            survey.stamp(f"{project}/.git/logs/HEAD")  # it grows with every commit and checkout
+        if is_within(project.resolve(), active.prefix.resolve()) and stats.names(f"{project}/.git"):
+            stats.stamp(f"{project}/.git/logs/HEAD")  # it grows with every commit and checkout
             git = git_at(project)
             url, commit = git.ask("config", "remote.origin.url"), git.ask("rev-parse", "--verify", "-q", "HEAD")
             if url and commit:

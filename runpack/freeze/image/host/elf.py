@@ -24,7 +24,7 @@ class Elf(NamedTuple):
 
 
 def read(path: str) -> Elf | None:
-    """None for a file of any other kind, or a damaged one: the linker would not load that either."""
+    """Read an ELF file's headers. None for any other file, or a damaged one, which the linker would not load."""
     try:
         with open(path, "rb") as file:
             return _parse(file)

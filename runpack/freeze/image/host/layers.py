@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runpack.base.files import is_within
-from runpack.freeze.image.entries import Entries, Entry, HostFile, size_of
-from runpack.freeze.image.host.tree import Tree
+from runpack.freeze.image.entries import HostFile, ImageEntries, ImageEntry, size_of
+from runpack.freeze.image.host.tree import ImageTree
 
 # A large package gets its own layer, so that installing a small one repacks little. Each layer
 # adds about 20 ms to the start of a container.
@@ -25,14 +25,14 @@ class Part:
 
     name: str
     mount_points: tuple[str, ...]  # the real path first; "/" for the base
-    entries: Entries  # by path below the mount point
+    entries: ImageEntries  # by path below the mount point
 
     @property
     def is_base(self) -> bool:
         return self.mount_points == ("/",)
 
     def digests(self) -> tuple[str, str]:
-        """One of what the packed file will show, and one that also tells when a host file was touched."""
+        """Two digests: of what the packed file will show, and one that also tells when a host file was touched."""
         shown, touched = [self.mount_points[0]], []
         for path, entry in self.entries.items():
             if isinstance(entry, HostFile):
@@ -44,8 +44,8 @@ class Part:
         return (marker := _digest(shown)), marker + _digest(touched)
 
 
-def split(tree: Tree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
-    """The base comes first, and each layer before those that are mounted inside it."""
+def split(tree: ImageTree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
+    """Split an image into parts: the base first, and each layer before those that are mounted inside it."""
     paths = sorted(tree.entries)[1:]
     mounts = dict(tree.mounts)
     names = dict.fromkeys(mounts, "python") | {prefix: "environment"}
@@ -65,7 +65,7 @@ def split(tree: Tree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
     return [base, *reversed(layers)]
 
 
-def _large_packages(entries: Entries, paths: list[str], site_dirs: Sequence[str]) -> list[str]:
+def _large_packages(entries: ImageEntries, paths: list[str], site_dirs: Sequence[str]) -> list[str]:
     costs = {}
     for site in set(site_dirs):
         for package in paths[_below(site, paths)]:
@@ -75,8 +75,8 @@ def _large_packages(entries: Entries, paths: list[str], site_dirs: Sequence[str]
     return [package for package in largest if costs[package] >= _LARGE_PACKAGE]
 
 
-def _cost(path: str, entry: Entry) -> int:
-    """Of packing it, in bytes. A Python file brings a .pyc file of about its own size."""
+def _cost(path: str, entry: ImageEntry) -> int:
+    """The cost of packing it, in bytes. A Python file brings a .pyc file of about its own size."""
     return (size_of(entry) + _FILE_COST) * (2 if path.endswith(".py") else 1)
 
 

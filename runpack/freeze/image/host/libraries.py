@@ -10,9 +10,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runpack.base.files import is_within
-from runpack.freeze.image.entries import Entry, Generated, HostFile, Link
+from runpack.freeze.image.entries import Generated, HostFile, ImageEntry, Link
 from runpack.freeze.image.host import elf, linker_cache
-from runpack.freeze.image.host.tree import GPU_DRIVER, Tree
+from runpack.freeze.image.host.tree import GPU_DRIVER, ImageTree
 
 SHARED_LIBRARY = re.compile(r"[^/]+\.so(\.[\w.]+)?")
 
@@ -42,17 +42,15 @@ _SECOND_COPY_LIMIT = 32_000_000
 
 
 class Libraries:
-    def __init__(self, tree: Tree, python: str, search_path: Sequence[str], frozen: Sequence[str]) -> None:
+    def __init__(self, tree: ImageTree, python: str, search_path: Sequence[str], frozen: Sequence[str]) -> None:
         """`search_path` is LD_LIBRARY_PATH. What lies in the `frozen` folders is in the image already."""
         self._tree = tree
-        self._survey = survey = tree.survey
+        self._stats = stats = tree.stats
         self._frozen = frozen
-        self._search_path = [
-            folder for folder in search_path if survey.is_folder(folder) and os.access(folder, os.R_OK)
-        ]
+        self._search_path = [folder for folder in search_path if stats.is_folder(folder) and os.access(folder, os.R_OK)]
         self._machine = (own := elf.read(python)) and own.machine
         self._cache: dict[str, list[linker_cache.Cached]] = {}
-        if survey.is_file(linker_cache.PATH):
+        if stats.is_file(linker_cache.PATH):
             for cached in linker_cache.parse(Path(linker_cache.PATH).read_bytes()):
                 self._cache.setdefault(cached.name, []).append(cached)
         self._elves: dict[str, elf.Elf | None] = {}
@@ -70,7 +68,7 @@ class Libraries:
         self._shipped = {os.path.basename(path) for path in binaries if self._is_frozen(path)}
         self._pending.extend((path, ()) for path in (*binaries, *extensions))
         self._add_search_path()
-        known = {*self._cache, *(name for folder in self._search_path for name in self._survey.names(folder))}
+        known = {*self._cache, *(name for folder in self._search_path for name in self._stats.names(folder))}
         for pattern in _OPENED_AT_RUN_TIME:
             for name in sorted(fnmatch.filter(known, pattern)):
                 self._need(name, self._search_path, ())
@@ -81,17 +79,17 @@ class Libraries:
 
     def container_search_path(self) -> list[str]:
         copies = [_SEARCH_PATH_COPIES] if _SEARCH_PATH_COPIES in self._tree.entries else []
-        own = (self._survey.resolve(folder) for folder in self._search_path if self._is_frozen(folder))
+        own = (self._stats.resolve(folder) for folder in self._search_path if self._is_frozen(folder))
         return list(dict.fromkeys([*copies, *(folder for folder in own if folder and ":" not in folder)]))
 
     def has(self, name: str) -> bool:
         return name in self._index or name in self._shipped
 
     def _add_search_path(self) -> None:
-        """Nothing shows which of a module's libraries are opened by name, so take them all."""
+        """Add all libraries on the search path, since nothing shows which of them are opened by name."""
         for folder in self._search_path:
             if not (self._is_frozen(folder) or _is_system_folder(folder)):
-                for name in filter(SHARED_LIBRARY.fullmatch, self._survey.names(folder)):
+                for name in filter(SHARED_LIBRARY.fullmatch, self._stats.names(folder)):
                     self._need(name, self._search_path, ())
 
     def _visit(self, path: str, inherited: tuple[str, ...]) -> None:
@@ -116,7 +114,7 @@ class Libraries:
         if not path or self._is_driver(path):
             return
         if not self._is_frozen(path):
-            if name in self._shipped and self._survey.followed(path).size > _SECOND_COPY_LIMIT:
+            if name in self._shipped and self._stats.followed(path).size > _SECOND_COPY_LIMIT:
                 return  # such as cuDNN, which torch loads from its own wheel before anything asks for it
             self._take(os.path.basename(name), path)
         elif os.path.dirname(path) in self._search_path:  # a module's Python finds its libpython so
@@ -138,13 +136,13 @@ class Libraries:
             self._index.setdefault(name, copy)
         if name in _PLUGIN_FOLDERS and path not in self._visited:
             plugins = f"{folder}/{_PLUGIN_FOLDERS[name]}"
-            paths = [f"{plugins}/{plugin}" for plugin in self._survey.names(plugins)]
+            paths = [f"{plugins}/{plugin}" for plugin in self._stats.names(plugins)]
             # Older releases keep the verbs providers beside the library.
-            paths += [f"{folder}/{other}" for other in fnmatch.filter(self._survey.names(folder), "*-rdmav*.so")]
+            paths += [f"{folder}/{other}" for other in fnmatch.filter(self._stats.names(folder), "*-rdmav*.so")]
             self._pending.extend((plugin, ()) for plugin in paths if self._tree.add(plugin))
 
-    def _put_copy(self, path: str, entry: Entry) -> None:
-        """The names of one library stay one file, or a process that used two would load it twice."""
+    def _put_copy(self, path: str, entry: ImageEntry) -> None:
+        """Add a library. All of its names stay one file, or a process that used two would load it twice."""
         assert isinstance(entry, HostFile)
         first = f"{os.path.dirname(path)}/{os.path.basename(entry.source)}"
         if self._tree.entries.get(first, entry) == entry:
@@ -162,25 +160,25 @@ class Libraries:
 
     def _elf(self, path: str) -> elf.Elf | None:
         if path not in self._elves:
-            binary = elf.read(path) if self._survey.is_file(path) else None
+            binary = elf.read(path) if self._stats.is_file(path) else None
             self._elves[path] = binary if binary and binary.machine == self._machine else None
         return self._elves[path]
 
     def _is_driver(self, path: str) -> bool:
-        """Or one of the CUDA toolkit's stubs, which would hide the real library."""
-        names = (os.path.basename(path), os.path.basename(self._survey.resolve(path) or path))
+        """Whether it is the GPU driver's, or one of the CUDA toolkit's stubs, which would hide the real library."""
+        names = (os.path.basename(path), os.path.basename(self._stats.resolve(path) or path))
         return any(map(GPU_DRIVER.fullmatch, names)) or os.path.dirname(path).endswith("/stubs")
 
     def _is_frozen(self, path: str) -> bool:
-        """The innermost folder decides: a base Python, which is not taken whole, may lie in the code."""
-        for name in (os.path.normpath(path), self._survey.resolve(path) or path):
+        """Whether it is frozen already. The innermost folder decides, as a base Python may lie in the code."""
+        for name in (os.path.normpath(path), self._stats.resolve(path) or path):
             holders = [top for top in (*self._frozen, *self._tree.mounts) if is_within(name, top)]
             if holders and max(holders, key=len) in self._frozen:
                 return True
         return False
 
 
-def _may_be_binary(path: str, entry: Entry) -> bool:
+def _may_be_binary(path: str, entry: ImageEntry) -> bool:
     if not isinstance(entry, HostFile) or path.endswith((".py", ".h")):
         return False
     return bool(entry.stamp.mode & 0o111 or SHARED_LIBRARY.fullmatch(os.path.basename(path)))

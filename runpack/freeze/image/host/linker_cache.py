@@ -26,7 +26,7 @@ class Cached(NamedTuple):
 
 
 def parse(content: bytes) -> list[Cached]:
-    """Without the variants for particular CPUs, which a compute node may lack."""
+    """Parse ld.so.cache, less the variants for particular CPUs, which a compute node may lack."""
     start = content.find(_MAGIC)  # before glibc 2.32, an older format comes first
     if start < 0:
         return []
@@ -52,6 +52,6 @@ def render(libraries: Iterable[Cached]) -> bytes:
 
 
 def _search_order(library: Cached) -> list[tuple[bool, int]]:
-    """The linker bisects the table, and compares runs of digits as numbers that follow every letter."""
+    """The sort key by which the linker bisects the table: runs of digits are numbers that follow every letter."""
     parts = re.findall(r"([0-9]+)|(.)", library.name)
     return [(bool(digits), int(digits) if digits else ord(other)) for digits, other in parts]

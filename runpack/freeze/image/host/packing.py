@@ -14,14 +14,14 @@ from runpack.freeze.image import squashfs_stream
 from runpack.freeze.image.entries import Generated, size_of
 from runpack.freeze.image.host.bytecode import Bytecode
 from runpack.freeze.image.host.layers import Part
-from runpack.freeze.image.source import Request
+from runpack.freeze.image.source import ImageRequest
 from runpack.runtimes import squashfs
 
 _AT_ONCE = 3  # enough to keep the cores busy while one part is read or hashed
 
 
 class Packer:
-    def __init__(self, request: Request, bytecode: Bytecode, salt: str) -> None:
+    def __init__(self, request: ImageRequest, bytecode: Bytecode, salt: str) -> None:
         """`salt` tells apart blobs of the same files that would not serve for one another."""
         self._request = request
         self._bytecode = bytecode

@@ -22,8 +22,8 @@ from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY
 from runpack.freeze.code.scopes import parents_of
 from runpack.freeze.image.entries import Generated, HostFile
 from runpack.freeze.image.host.settings import without_secrets
-from runpack.freeze.image.host.tree import Tree
-from runpack.freeze.image.survey import unreadable
+from runpack.freeze.image.host.tree import ImageTree
+from runpack.freeze.image.stat_cache import unreadable
 from runpack.freeze.image.variables import telling_values
 from runpack.paths import kinds
 
@@ -47,8 +47,8 @@ class Removed:
     permissions: int = 0o444  # the read bits that all packed host files have
 
 
-def remove_private(tree: Tree, whole: Sequence[str], secrets: Mapping[str, str]) -> Removed:
-    """`whole` are the folders that were taken whole, and `secrets` the variables that the image does not set."""
+def remove_private(tree: ImageTree, whole: Sequence[str], secrets: Mapping[str, str]) -> Removed:
+    """Take private files out of the image. `whole` are the folders taken whole, `secrets` the variables not set."""
     removed = Removed()
     files = {path: entry for path, entry in tree.entries.items() if isinstance(entry, HostFile)}
     installed, rewritten = _Installed(files), {}
@@ -98,7 +98,7 @@ def _why_private(
 
 
 def _why_private_among_packages(path: str, file: HostFile, installed: _Installed) -> str | None:
-    """Not every installer lists its files, and packages download more, so here it takes clear signs."""
+    """Why a file among the packages is private. It takes clear signs, as not every installer lists its files."""
     folder, _, name = path.rpartition("/")
     if kinds.is_module(name):
         return None
@@ -127,18 +127,18 @@ def _rewritten(file: HostFile, text: str) -> HostFile | Generated:
     return file if text == _text(file) else Generated(os.fsencode(text), bool(file.stamp.mode & 0o111))
 
 
-def _is_closed(tree: Tree, path: str, top: str) -> bool:
+def _is_closed(tree: ImageTree, path: str, top: str) -> bool:
     folders = (str(folder) for folder in Path(path).parents if is_within(folder, top) and str(folder) != top)
-    modes = (tree.survey.followed(folder).mode for folder in folders)
-    return kinds.is_owner_only(tree.survey.followed(path).mode) or any(map(kinds.is_closed_folder, modes))
+    modes = (tree.stats.followed(folder).mode for folder in folders)
+    return kinds.is_owner_only(tree.stats.followed(path).mode) or any(map(kinds.is_closed_folder, modes))
 
 
-def _permissions(tree: Tree) -> int:
+def _permissions(tree: ImageTree) -> int:
     modes = {path: entry.stamp.mode for path, entry in tree.entries.items() if isinstance(entry, HostFile)}
     bits = functools.reduce(operator.and_, modes.values(), 0o444)
     for folder in parents_of(modes):
-        if any(is_within(folder, top) for top in tree.mounts) and tree.survey.is_folder(folder):
-            bits &= (tree.survey.followed(folder).mode & 0o111) << 2
+        if any(is_within(folder, top) for top in tree.mounts) and tree.stats.is_folder(folder):
+            bits &= (tree.stats.followed(folder).mode & 0o111) << 2
     return bits | 0o400
 
 

@@ -12,7 +12,7 @@ from runpack.base.files import is_within
 from runpack.freeze.image.entries import Folder
 from runpack.freeze.image.environment import ActiveEnvironment, is_system_prefix, venv_settings
 from runpack.freeze.image.host import system
-from runpack.freeze.image.host.tree import Tree
+from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.inventory import Inventory
 from runpack.paths.aliases import names_of
 
@@ -25,9 +25,9 @@ _SHEBANG = re.compile(rb"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n]*?)/bin/python""
 
 
 def add_environment(
-    tree: Tree, active: ActiveEnvironment, facts: Inventory, code_roots: Sequence[str], store: Path
+    tree: ImageTree, active: ActiveEnvironment, facts: Inventory, code_roots: Sequence[str], store: Path
 ) -> list[str]:
-    """Returns the real paths of the folders that were taken whole."""
+    """Add the Python environment. Returns the real paths of the folders that were taken whole."""
     prefix = os.path.realpath(active.prefix)
     base = os.path.realpath(facts.base_prefix)
     home = venv_settings(active.prefix).get("home", f"{base}/bin")
@@ -35,7 +35,7 @@ def add_environment(
     if base != prefix and not is_system_prefix(base):
         tree.mount(names_of(Path(facts.base_prefix), Path(home)))
 
-    sites = [real for site in facts.site_dirs if (real := tree.survey.resolve(site))]
+    sites = [real for site in facts.site_dirs if (real := tree.stats.resolve(site))]
     outer_sites = [site for site in dict.fromkeys(sites) if not is_within(site, prefix)]
     whole = [prefix]
     if any(is_within(site, base) for site in outer_sites) and not is_system_prefix(base):
@@ -58,8 +58,8 @@ def add_environment(
     return whole
 
 
-def _add_base_python(tree: Tree, facts: Inventory, interpreters: Sequence[str]) -> None:
-    """Only the interpreter, its standard library and its headers: the prefix may hold much else."""
+def _add_base_python(tree: ImageTree, facts: Inventory, interpreters: Sequence[str]) -> None:
+    """Add only the interpreter, its standard library and its headers: the prefix may hold much else."""
     for interpreter in interpreters:
         tree.add(interpreter)
     for folder in facts.stdlib_dirs:
@@ -67,20 +67,20 @@ def _add_base_python(tree: Tree, facts: Inventory, interpreters: Sequence[str]) 
     tree.add_folder(facts.include_dir)
     if not is_system_prefix(facts.base_prefix):
         libraries = f"{facts.base_prefix}/lib"
-        for name in fnmatch.filter(tree.survey.names(libraries), "libpython*.so*"):
+        for name in fnmatch.filter(tree.stats.names(libraries), "libpython*.so*"):
             tree.add(f"{libraries}/{name}")
         for folder in _BASE_PYTHON_DATA:
             tree.add_folder(f"{facts.base_prefix}/{folder}")
 
 
-def _interpreters_in(tree: Tree, folder: str, version: str) -> list[str]:
+def _interpreters_in(tree: ImageTree, folder: str, version: str) -> list[str]:
     exact = f"{folder}/python{version.rpartition('.')[0]}"
     names = (exact, f"{folder}/python3", f"{folder}/python")
-    return [path for path in names if tree.survey.resolve(path) == tree.survey.resolve(exact)]
+    return [path for path in names if tree.stats.resolve(path) == tree.stats.resolve(exact)]
 
 
 def _names_in_scripts(prefix: Path) -> list[Path]:
-    """Scripts start Python by whichever name the environment had when they were installed."""
+    """The names by which scripts start Python: whichever the environment had when they were installed."""
     names = set()
     for script in (prefix / "bin").iterdir():
         if script.is_file() and os.access(script, os.R_OK):

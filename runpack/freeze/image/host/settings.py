@@ -55,7 +55,7 @@ def _clean_json(text: str, secrets: Mapping[str, str], names: list[str]) -> str:
 
 
 def _clean_script(text: str, secrets: Mapping[str, str], names: list[str]) -> str:
-    """Each secret keeps the value that it has already, so a job that sources the script does not lose it."""
+    """Take the secrets out of a script. Each keeps the value that it has, so a job that sources it loses none."""
     values = {}  # where each lies -> whose it is
     for match in _ASSIGNMENT.finditer(text):
         quoted = _QUOTED_REST.get(text[match.start() - 1 : match.start()])  # export "NAME=value"

@@ -12,8 +12,8 @@ from runpack.base.errors import RunpackError
 from runpack.freeze.image.environment import ActiveEnvironment, find_active, venv_settings
 from runpack.freeze.image.host.compose import Composed, compose
 from runpack.freeze.image.host.libraries import SHARED_LIBRARY
-from runpack.freeze.image.source import FrozenImage, Request
-from runpack.freeze.image.survey import Survey, stamp_of, still_holds
+from runpack.freeze.image.source import FrozenImage, ImageRequest
+from runpack.freeze.image.stat_cache import StatCache, stamp_of, still_holds
 from runpack.paths.aliases import names_of
 
 _MEMO_FORMAT = 3  # raise it with any change to what is remembered, so that older memos are not read
@@ -25,7 +25,7 @@ def accepts(source: str) -> bool:
     return source == "host"
 
 
-def freeze(request: Request) -> FrozenImage:
+def freeze(request: ImageRequest) -> FrozenImage:
     active = find_active()
     if active.prefix.resolve() in (root.resolve() for root in request.code_roots):
         raise RunpackError(
@@ -39,14 +39,14 @@ def freeze(request: Request) -> FrozenImage:
     key = _key(request, active, extensions)
     composed = _recall(request, key)
     if not composed:
-        survey, installed = Survey(), _installed(active)
-        composed = compose(request, active, extensions, survey)
+        stats, installed = StatCache(), _installed(active)
+        composed = compose(request, active, extensions, stats)
         if _installed(active) != installed:
             raise RunpackError(
                 f"packages were installed or removed in {active.prefix} while it was being packed",
                 "Let the installer finish, then build again.",
             )
-        request.store.remember("host", key, {"composed": composed.model_dump(), "receipt": survey.receipt()})
+        request.store.remember("host", key, {"composed": composed.model_dump(), "receipt": stats.receipt()})
     for warning in composed.warnings:
         request.reporter.warn(warning)
     for reason in dict.fromkeys(composed.private.values()):
@@ -69,8 +69,8 @@ def _installed(active: ActiveEnvironment) -> set[Path]:
     return {path for pattern in patterns for path in active.prefix.glob(pattern)}
 
 
-def _key(request: Request, active: ActiveEnvironment, extensions: list[str]) -> str:
-    """All that the image depends on, apart from the files that the survey looks at."""
+def _key(request: ImageRequest, active: ActiveEnvironment, extensions: list[str]) -> str:
+    """All that the image depends on, apart from the files that the stat cache looks at."""
     roots = sorted(map(os.path.realpath, request.code_roots))
     variables = [os.environ.get(name) for name in _VARIABLES_READ]
     stamps = [(path, stamp_of(path)) for path in extensions]
@@ -79,7 +79,7 @@ def _key(request: Request, active: ActiveEnvironment, extensions: list[str]) -> 
     return json.dumps([__version__, _MEMO_FORMAT, names, roots, variables, stamps])
 
 
-def _recall(request: Request, key: str) -> Composed | None:
+def _recall(request: ImageRequest, key: str) -> Composed | None:
     memo = request.store.recall("host", key)
     if not (memo and still_holds(memo["receipt"])):
         return None

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from runpack.freeze.image.entries import Folder, Generated, Link
-from runpack.freeze.image.host.tree import Tree
+from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.source import SCRIPTS
 
 PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
@@ -63,8 +63,8 @@ _GENERATED = {
 }
 
 
-def add_system(tree: Tree) -> dict[str, str]:
-    """Returns the variables that go with it."""
+def add_system(tree: ImageTree) -> dict[str, str]:
+    """Add the system's files that a job needs, and return the variables that go with them."""
     for folder in ("/bin", "/sbin", "/lib", "/lib64"):
         tree.add(folder)
     add_programs(tree, [*_COREUTILS.split(), *_TOOLS.split()])
@@ -79,35 +79,35 @@ def add_system(tree: Tree) -> dict[str, str]:
     for path, text in _GENERATED.items():
         tree.put(path, Generated(text.encode()))
     _add_runtime_scripts(tree)
-    has_locale = any(tree.survey.is_folder(folder) for folder in _PUBLIC_FOLDERS if "locale" in folder)
+    has_locale = any(tree.stats.is_folder(folder) for folder in _PUBLIC_FOLDERS if "locale" in folder)
     return {"LANG": "C.UTF-8"} if has_locale else {}
 
 
-def add_programs(tree: Tree, names: Iterable[str]) -> None:
-    """Those of `names` that the system has."""
+def add_programs(tree: ImageTree, names: Iterable[str]) -> None:
+    """Add those of the programs `names` that the system has."""
     for name in names:
         paths = [f"{folder}/{name}" for folder in reversed(PATH)]  # the distribution's own before a site's
-        present = [path for path in paths if tree.survey.is_file(path) and os.access(path, os.R_OK)]
+        present = [path for path in paths if tree.stats.is_file(path) and os.access(path, os.R_OK)]
         for path in present:
-            if tree.survey.resolve(path) == tree.survey.resolve(present[0]):
+            if tree.stats.resolve(path) == tree.stats.resolve(present[0]):
                 tree.add(path)
 
 
-def add_certificates(tree: Tree, openssl_defaults: Sequence[str]) -> dict[str, str]:
+def add_certificates(tree: ImageTree, openssl_defaults: Sequence[str]) -> dict[str, str]:
     """Add the file and the folder that Python's OpenSSL trusts. Returns the variables that it needs."""
-    survey = tree.survey
-    bundles = [path for path in _CA_BUNDLES if survey.is_file(path)]
-    trusted = [path for path in openssl_defaults if survey.is_file(path)]
+    stats = tree.stats
+    bundles = [path for path in _CA_BUNDLES if stats.is_file(path)]
+    trusted = [path for path in openssl_defaults if stats.is_file(path)]
     # A server's own certificate and key may share the folder, but OpenSSL reads only these names.
     for folder in openssl_defaults:
-        trusted += [f"{folder}/{name}" for name in survey.names(folder) if _CA_BY_HASH.fullmatch(name)]
+        trusted += [f"{folder}/{name}" for name in stats.names(folder) if _CA_BY_HASH.fullmatch(name)]
     for path in (*bundles, *trusted):
-        if survey.followed(path).mode & 0o004:
+        if stats.followed(path).mode & 0o004:
             tree.add(path)
     return {"SSL_CERT_FILE": bundles[0]} if bundles and not trusted else {}
 
 
-def _add_runtime_scripts(tree: Tree) -> None:
+def _add_runtime_scripts(tree: ImageTree) -> None:
     tree.put("/.singularity.d/env/99-base.sh", Generated((SCRIPTS / "99-base.sh").read_bytes(), True))
     tree.put("/.singularity.d/runscript", Generated((SCRIPTS / "action.sh").read_bytes(), True))
     for action in ("exec", "run", "shell"):

@@ -10,24 +10,24 @@ from pathlib import Path
 
 from runpack.base.files import is_within
 from runpack.base.hostpath import holds_home
-from runpack.freeze.image.entries import Entries, Entry, Folder, HostFile, Link
-from runpack.freeze.image.survey import Survey
+from runpack.freeze.image.entries import Folder, HostFile, ImageEntries, ImageEntry, Link
+from runpack.freeze.image.stat_cache import StatCache
 
 # It must match the kernel of the node that runs the job, so `--nv` brings it from there.
 GPU_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so(\.[\d.]+)?")
 
 
-class Tree:
+class ImageTree:
     """Entries by absolute path. A file has the path that it has on the host."""
 
-    def __init__(self, survey: Survey) -> None:
-        self.survey = survey
-        self.entries: Entries = {"/": Folder()}
+    def __init__(self, stats: StatCache) -> None:
+        self.stats = stats
+        self.entries: ImageEntries = {"/": Folder()}
         self.mounts: dict[str, tuple[str, ...]] = {}  # the real path of each layer -> all of its names
         self._real_names: dict[str, str] = {}
         self._places = {"/": "/"}  # where each path that was added led
 
-    def put(self, path: str, entry: Entry) -> None:
+    def put(self, path: str, entry: ImageEntry) -> None:
         if (parent := os.path.dirname(path)) not in self.entries:
             self.put(parent, Folder())
         self.entries[path] = entry
@@ -41,7 +41,7 @@ class Tree:
 
     def add(self, path: str) -> str | None:
         """Take one file or empty folder, with every symlink on the way to it. Returns where it is."""
-        return self._add(path) if self.survey.resolve(path) else None
+        return self._add(path) if self.stats.resolve(path) else None
 
     def add_folder(
         self, path: str, leave_out: Callable[[str], bool] = lambda _path: False, frozen: Sequence[str] = ()
@@ -50,7 +50,7 @@ class Tree:
 
         A symlink that leads out of it is replaced by its target, unless that lies in one of `frozen`.
         """
-        if self.survey.is_folder(path) and (top := self.add(path)):
+        if self.stats.is_folder(path) and (top := self.add(path)):
             _FolderCopy(self, top, leave_out, frozen).copy(os.path.realpath(path), top, ())
 
     def _add(self, path: str) -> str:
@@ -62,9 +62,9 @@ class Tree:
         here = os.path.normpath(os.path.join(self._add(folder), name))
         if isinstance(self.entries.get(here), Folder):  # perhaps a symlink on the host, above a mount point
             return self._real_names.get(here, here)
-        real_parent = self.survey.resolve(os.path.dirname(here)) or "/"
+        real_parent = self.stats.resolve(os.path.dirname(here)) or "/"
         source = os.path.join(real_parent, os.path.basename(here))
-        stamp = self.survey.stamp(source)
+        stamp = self.stats.stamp(source)
         if here in self.entries and not isinstance(self.entries[here], Link):
             return here
         if stamp and stat.S_ISLNK(stamp.mode):
@@ -77,22 +77,22 @@ class Tree:
 
 
 class _FolderCopy:
-    def __init__(self, tree: Tree, top: str, leave_out: Callable[[str], bool], frozen: Sequence[str]) -> None:
+    def __init__(self, tree: ImageTree, top: str, leave_out: Callable[[str], bool], frozen: Sequence[str]) -> None:
         self._entries = tree.entries
-        self._survey = tree.survey
+        self._stats = tree.stats
         self._top = top
         self._leave_out = leave_out
         self._frozen = frozen
 
     def copy(self, source: str, destination: str, followed: tuple[str, ...]) -> None:
         """`followed` has the folders whose symlinks led here."""
-        for name in self._survey.names(source):
+        for name in self._stats.names(source):
             path = f"{destination}/{name}"
             if name != "__pycache__" and not self._leave_out(path):
                 self._copy_one(f"{source}/{name}", path, followed)
 
     def _copy_one(self, source: str, path: str, followed: tuple[str, ...]) -> None:
-        stamp = self._survey.stamp(source)
+        stamp = self._stats.stamp(source)
         if not stamp:
             return
         if stat.S_ISREG(stamp.mode):
@@ -105,9 +105,9 @@ class _FolderCopy:
 
     def _copy_link(self, source: str, path: str, followed: tuple[str, ...]) -> None:
         text = os.readlink(source)
-        real = self._survey.resolve(source)
+        real = self._stats.resolve(source)
         near = os.path.normpath(os.path.join(os.path.dirname(path), text))
-        if not real or (self._is_copied(near) and self._survey.resolve(near) == real):
+        if not real or (self._is_copied(near) and self._stats.resolve(near) == real):
             self._entries[path] = Link(text)
         elif self._is_copied(real) or any(is_within(real, folder) for folder in self._frozen):
             self._entries[path] = Link(real)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from runpack.freeze.image.survey import digest_of_tree
+from runpack.freeze.image.stat_cache import digest_of_tree
 
 
 @pytest.mark.parametrize("link", ["outside/file", "outside"])

@@ -17,7 +17,7 @@ _BATCH = 500  # an install shows in the first batch, and the check ends there
 
 
 class Stamp(NamedTuple):
-    """Changes whenever the file does. It has no device number, as those differ between login nodes."""
+    """What changes whenever a file does. It has no device number, as those differ between login nodes."""
 
     mode: int
     size: int
@@ -39,14 +39,14 @@ def stamp_of(path: str) -> Stamp | None:
 
 
 def still_holds(receipt: Receipt) -> bool:
-    """Whether the survey that gave `receipt` would see the same today."""
+    """Whether the stat cache that gave `receipt` would see the same today."""
     return all(
         (stamp := stamp_of(folder)) and stat.S_ISDIR(stamp.mode) for folder in receipt["passed_folders"]
     ) and all(digest == _digest(map(stamp_of, paths)) for paths, digest in receipt["batches"])
 
 
 def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None, follow_links: bool = True) -> str:
-    """Changes whenever a file, or anything in a folder, does. Folders whose names match `skipped` do not count."""
+    """A digest that changes whenever a file, or anything in a folder, does, but for folders that match `skipped`."""
     found, entered = [] if path.is_dir() else [str(path)], {os.path.realpath(path)}
     for folder, folders, files in os.walk(path, followlinks=follow_links):
         folders[:] = sorted(name for name in folders if not (skipped and skipped.fullmatch(name)))
@@ -60,14 +60,16 @@ def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None, follow_li
     return hashlib.sha256(os.fsencode("\0".join(found))).hexdigest() + _digest(stamps)
 
 
-class Survey:
+class StatCache:
+    """Stats each host file once, and gives a receipt by which a later build can tell that none has changed."""
+
     def __init__(self) -> None:
         self._stamps: dict[str, Stamp | None] = {}
         self._listed: set[str] = set()
         self._resolved: dict[str, str | None] = {"/": "/"}
 
     def stamp(self, path: str) -> Stamp | None:
-        """Of a symlink itself, not of its target. None where there is nothing."""
+        """The stamp of `path`, not following a symlink. None where there is nothing."""
         if path not in self._stamps:
             self._stamps[path] = stamp_of(path)
         return self._stamps[path]
@@ -85,7 +87,7 @@ class Survey:
         return stat.S_ISDIR(self.followed(path).mode)
 
     def followed(self, path: str) -> Stamp:
-        """Of what `path` leads to; all zeros where that is nothing."""
+        """The stamp of what `path` leads to; all zeros where that is nothing."""
         real = self.resolve(path)
         return (real and self.stamp(real)) or Stamp(0, 0, 0, 0)
 
