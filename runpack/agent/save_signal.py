@@ -11,6 +11,7 @@ from . import failure, layout
 from .job import mark
 from .processes import Process
 
+_CLOCK = re.compile(rb"\d{4}-\d\d-\d\d|\d+:\d\d[\d:.,]*|[\d.]+ ?(?:m?s|sec|\w+/s|s/it)\b")
 _COMPARED_BYTES = 1 << 20  # from the start of each attempt's log
 _PROGRESS_LINES = 5
 
@@ -49,6 +50,7 @@ def has_started_over(log: str, offset: int) -> bool:
         first = re.split(rb"[\r\n]+", file.read(min(offset, _COMPARED_BYTES)))[:-1]
         file.seek(offset)
         latest = re.split(rb"[\r\n]+", file.read(_COMPARED_BYTES))[:-1]
+    first, latest = ([_CLOCK.sub(b"", line) for line in lines] for lines in (first, latest))
     both = min(len(first), len(latest))
     shapes = collections.Counter(re.sub(rb"\d+", b"", line) for line in set(latest[:both]))
     is_counting = max(shapes.values(), default=0) >= _PROGRESS_LINES

@@ -46,8 +46,10 @@ def names_credentials(stem: str) -> bool:
 
 def holds_credentials(content: bytes, *, is_python: bool = False) -> bool:
     """Whether a text has a token of a known format, or gives a value to a name such as `password`."""
-    if Scanner({}).search("", [content]):
-        return True
+    return bool(Scanner({}).search("", [content])) or gives_password(content, is_python=is_python)
+
+
+def gives_password(content: bytes, *, is_python: bool = False) -> bool:
     text = content.decode(errors="replace")
     return bool(_NETRC_LOGIN.search(text)) or any(_is_secret(*pair) for pair in _assignments(text, is_python))
 

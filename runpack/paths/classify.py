@@ -131,7 +131,7 @@ def _outermost_first(named: Collection[Path]) -> list[Path]:
     found = set(named)
     while len(found) > _MAX_MOUNTS:
         siblings = Counter(path.parent for path in found)
-        crowded = {up for up, n in siblings.items() if n > 1 and not is_system(up) and not holds_home(up)}
+        crowded = {up for up, n in siblings.items() if n > 1 and is_mountable(up) and not holds_home(up)}
         if not crowded:
             break
         found = {path.parent if path.parent in crowded else path for path in found}

@@ -26,12 +26,12 @@ _OUTPUT_FOLDER = re.compile(
 _OUTPUT_FILE = re.compile(r"slurm-[\d_]+\.(out|err)|nohup\.out|core\.\d+|\.nfs[0-9a-f]{8,}|\..*\.sw[op]")
 _IGNORED_OUTPUT_FILE = re.compile(r".*(\.(log|out|err|o|pyc)|~)|\.DS_Store|\.coverage")
 _CREDENTIAL = re.compile(
-    r"(.*\.env|\.env\.(?!example|sample|template|dist).*|\.envrc|[._]netrc|\.pypirc|\.npmrc|\.pgpass|\.s3cfg"
+    r"(.*\.env|\.env[._~-](?!example|sample|template|dist).*|\.envrc|[._]netrc|\.pypirc|\.npmrc|\.pgpass|\.s3cfg"
     r"|\.git-credentials|\.?(hf_|wandb_)token(\.txt)?|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(p12|pfx|keytab)"
     r"|kaggle\.json|rclone\.conf|\.?(credentials|secrets?)\.(json|ya?ml|toml|ini))"
 )
 _CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure", ".secrets"})
-_SETTINGS = re.compile(r".*\.env|\.env\..*|\.envrc|\.npmrc", re.DOTALL)
+_SETTINGS = re.compile(r".*\.env|\.env[._~-].*|\.envrc|\.npmrc", re.DOTALL)
 _PLAIN_ENDINGS = ("", ".txt", ".csv", ".dat", ".xml", ".properties", ".pkl", ".pickle", ".key", ".pem", ".bak")
 _SECRET_ENDINGS = (".token", ".secret", ".secrets", ".password", ".credentials")
 
@@ -95,12 +95,21 @@ def is_named_like_credentials(path: str) -> bool:
         return True
     stem, ending = posixpath.splitext(name)
     could_be = ending in _PLAIN_ENDINGS or is_settings(name) or (is_source(name) and ending != ".pyi")
-    return ending in _SECRET_ENDINGS or (could_be and in_text.names_credentials(stem))
+    is_among_secrets = is_named_for_credentials(posixpath.basename(folder)) and not (
+        is_source(name) or is_placeholder(name)
+    )
+    return ending in _SECRET_ENDINGS or (could_be and (is_among_secrets or in_text.names_credentials(stem)))
 
 
 def holds_credentials(path: Path) -> bool:
     content = _start_of(path, SMALL_CONFIG_BYTES) if is_small(path) else b""
     return b"\0" not in content and in_text.holds_credentials(content, is_python=is_module(path.name))
+
+
+def gives_password(path: Path) -> bool:
+    """Whether settings or a shell script give a value to a name such as `password`."""
+    is_text = (is_settings(path.name) or is_source(path.name)) and is_small(path)
+    return is_text and in_text.gives_password(_start_of(path, SMALL_CONFIG_BYTES))
 
 
 def sets_secret_constant(module: Path) -> bool:
@@ -117,6 +126,8 @@ def is_credential_file(path: Path) -> bool:
         return True
     if path.name == "token":
         return path.parent.name.endswith("huggingface")
+    if path.name == "config.json":
+        return path.parent.name == ".docker"
     # Certificates and answer keys have these endings too.
     return path.suffix in (".pem", ".key") and b"PRIVATE KEY" in _start_of(path, 1 << 16)
 

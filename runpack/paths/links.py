@@ -49,6 +49,20 @@ def link_targets(folder: str, prefix: str | None, is_data: bool) -> list[str]:
     return found
 
 
+def check_not_hidden(folder: str, prefix: str | None, points: Iterable[str]) -> None:
+    """Refuse a link into a place that `folder` is mounted over, unless `folder` has that file itself."""
+    hidden = [point for point in points if os.path.realpath(point) != folder]
+    for link in _links_below(folder, prefix) if hidden else ():
+        stop = next(_stops(link))
+        for point in (point for point in hidden if is_within(stop, point) and not is_within(stop, folder)):
+            shown = os.path.realpath(folder + stop[len(point) :])
+            if not (os.path.exists(shown) and is_within(shown, folder)):
+                raise RunpackError(
+                    f"{link} leads into {point}, where the run would see {folder} instead",
+                    f"Put hard links in place of the symlinks (ln without -s), or build with {folder} as the input.",
+                )
+
+
 def _links_below(top: str, prefix: str | None) -> Iterator[str]:
     """The symlinks below `top` that lead somewhere. A listing tells links from files, so no file costs a stat."""
     waiting = [top]

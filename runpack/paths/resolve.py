@@ -80,8 +80,13 @@ def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
     return pinned
 
 
-def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:
-    """Find all that a run needs of this host. If `lenient`, a path that is gone costs only a warning."""
+def locate(
+    bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient: bool = False, pinned: bool = False
+) -> Layout:
+    """Find all that a run needs of this host.
+
+    If `lenient`, a path that is gone costs only a warning. If `pinned`, a symlink leads where it once did.
+    """
     listed = [_OWN_OUTPUT, *(p.model_copy(update={"required": False}) if lenient else p for p in bundle.manifest.paths)]
     known = {"output": _OWN_OUTPUT} | {key: path for path in listed for key in (path.path, path.name)}
     for name in flags.paths.keys() - known.keys():
@@ -94,7 +99,7 @@ def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient
     moved |= {known[name].name: to for name, to in flags.paths.items()}
 
     shared: list[Binding] = []
-    own, starting_from = [], {}
+    own, earlier, starting_from = [], [], {}
     for path in listed:
         target = Path(moved[path.name]) if path.name in moved else None
         if target and RunFolder(target).record.is_file():
@@ -106,11 +111,20 @@ def locate(bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient
                 shared.append(Binding.of(path, source, read_only=True))
         elif kind_of(path).is_per_run and not target:
             own.append(path)
-        elif binding := _found(path, target, bundle.label, reporter):
+        elif binding := _found(
+            now := path if target or pinned else _as_linked_now(path), target, bundle.label, reporter
+        ):
             shared.append(binding)
+            if now.source != path.source:  # the program may name that one too
+                earlier.append(
+                    Binding(
+                        name=path.name, kind="link", source=path.source, mount_points=(path.source,), read_only=True
+                    )
+                )
 
     taken = [*shared, *(Binding.of(path, Path("/")) for path in own)]
     shared += undeclared.needed(bundle, site, flags, taken, reporter)
+    shared += [old for old in earlier if not any(is_within(old.source, p) for b in shared for p in b.mount_points)]
     shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
     return Layout(tuple(shared), tuple(own), starting_from)
 
@@ -122,6 +136,14 @@ def _output_of(run: Run, name: str) -> Path:
     if name in outputs and not is_within(outputs[name], run.folder.output):
         return Path(outputs[name])
     return run.folder.output / (name if name in outputs else OUTPUT)
+
+
+def _as_linked_now(path: HostPath) -> HostPath:
+    """`path` with its present target, if it was named through a symlink such as `latest` that has been repointed."""
+    named = path.mount_points[-1]
+    if (real := os.path.realpath(named)) == path.source or not (os.path.exists(real) and os.path.exists(path.source)):
+        return path
+    return path.model_copy(update={"source": real, "mount_points": tuple(dict.fromkeys([real, named]))})
 
 
 def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -> Binding | None:

@@ -13,7 +13,7 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.paths import classify, kinds, sources
-from runpack.paths.links import link_targets
+from runpack.paths.links import check_not_hidden, link_targets
 from runpack.paths.sources.context import RunContext
 from runpack.paths.view import HostView
 from runpack.recipe.site import Site
@@ -56,6 +56,7 @@ def linked(bindings: Sequence[Binding]) -> Iterator[Binding]:
         if kind.is_to_come or classify.is_system(binding.source):
             continue
         prefix = os.path.basename(binding.path or "") if kind.is_prefix else None
+        check_not_hidden(binding.source, prefix, binding.mount_points)
         for target in link_targets(binding.source, prefix, is_data=kind.is_dataset):
             # A relative link starts from where the folder is mounted, which differs if the folder has moved.
             places = {os.path.normpath(f"{p}/{os.path.relpath(target, binding.source)}") for p in binding.mount_points}

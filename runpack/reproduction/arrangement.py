@@ -184,9 +184,11 @@ class Arranger:
 
     def _host_path(self, path: HostPath) -> HostPath:
         """Where the original found it, if that is still there."""
-        used = next((b.source for b in self._record.bindings if (b.name, b.kind) == (path.name, path.kind)), "")
-        is_there = not kind_of(path).is_per_run and os.path.exists(used) and f"/{FOLDER_NAME}/" not in used
-        return path.model_copy(update={"source": used}) if is_there else path
+        used = next((b for b in self._record.bindings if (b.name, b.kind) == (path.name, path.kind)), None)
+        if not used or kind_of(path).is_per_run or not os.path.exists(used.source) or f"/{FOLDER_NAME}/" in used.source:
+            return path
+        points = used.mount_points if self.original.is_own else path.mount_points
+        return path.model_copy(update={"source": used.source, "mount_points": points})
 
     def _absent_mounts(self) -> list[Binding]:
         mounts = (self._host_path(path) for path in self.bundle.manifest.paths if kind_of(path).is_shared)
@@ -221,6 +223,7 @@ class Arranger:
                 self._site,
                 self.asked.model_copy(update={"paths": moved}),
                 self.reporter,
+                pinned=True,
             )
         except RunpackError as error:
             raise RunpackError(error.message, error.hint.replace("runpack run ", "runpack reproduce ")) from None

@@ -79,6 +79,9 @@ def by_listing(
 ) -> StandIn:
     """A stand-in with the files of the listing `before`. If `is_overwritten`, the original replaced some in place."""
     present = {found.path: found for found in replace(origin, only=before).walk(follow_links=True)}
+    # A link such as `latest` now leads to the original's own results.
+    repointed = {path for path in replaced if is_overwritten and path in present and present[path].is_folder}
+    present = {path: found for path, found in present.items() if not any(is_within(path, top) for top in repointed)}
     copied = {path: present[path].status.st_size for path in replaced if path in present}
     forgotten, altered = [], set()
     for path in (path for path in replaced if path in before and is_overwritten):

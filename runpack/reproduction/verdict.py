@@ -106,7 +106,9 @@ def _doubt(pair: Pair, runs: tuple[Outcome, ...]) -> str:
 
 def _has_broken(old: Outcome, new: Outcome) -> bool:
     """Whether the program failed where it had completed, and with all that it had then."""
-    has_failed = old.record.state == "completed" and new.record.state == "failed" and new.record.cause != "node_lost"
+    has_failed = old.record.state == "completed" and new.record.state == "failed"
+    # What the original only opened for writing is read-only in a reproduction.
+    has_failed &= new.record.cause not in ("node_lost", "write_to_input")
     return has_failed and not any(known.forgotten for known in new.record.inputs.values())
 
 

@@ -30,10 +30,10 @@ _ADVICE = {
     "out_of_memory": "The job ran out of memory. Ask for more with --sbatch=--mem=SIZE, or use fewer data workers.",
     "missing_module": "The module {0} is not in the bundle. Install it, or add its folder to `code`, and build "
     "again. `runpack shell {bundle}` opens the frozen environment.",
-    "write_to_input": "The program wrote to {0}, and inputs are read-only. Write below ${{{{ output }}}}, or "
-    "declare the folder under `mounts`.",
-    "read_only": "The program wrote to {0}, which is part of the read-only image. Write below ${{{{ output }}}}, "
-    "or declare the folder under `outputs` or `mounts`.",
+    "write_to_input": "The program opened {0} for writing, and data that a run only reads is read-only. Open it "
+    "for reading, write below ${{{{ output }}}}, or declare the folder under `mounts`.",
+    "read_only": "The program wrote to {0}, which is read-only, like the image and what links in data lead to. Write "
+    "below ${{{{ output }}}}, or declare the folder under `outputs` or `mounts`.",
     "not_mounted": "{0} is on the host, but was not mounted, as nothing in the recipe names it. Declare it under "
     "`inputs`, or build with --input NAME={0}.",
     "rendezvous": "The ranks never met. Look in the log for a node that failed to start. If all did, check the "

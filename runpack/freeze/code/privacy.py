@@ -48,6 +48,8 @@ class Candidate:
         if self.in_package and kinds.is_module(path.name) and not kinds.has_credential_name(path):
             return kinds.sets_secret_constant(path)
         is_guarded = self.is_ignored or self.is_owner_only or self.in_package
+        if not (is_guarded or kinds.is_module(path.name)) and kinds.gives_password(path):
+            return True
         if kinds.is_source(path.name) and (self.in_package or self.is_named or not is_guarded):
             return (is_guarded or kinds.has_credential_name(path)) and kinds.holds_credentials(path)
         return kinds.has_credential_name(path) or (is_guarded and kinds.holds_credentials(path))

@@ -29,6 +29,8 @@ unpack_file() {
 
 # Folders and links have no time in a bundle. With the present one, no cache that is keyed on them is stale.
 end_unpacking() {
+    local index
+    for ((index = 0; index < ${#loose_files[@]}; index += 2)); do remember_loose "$run/work.partial" "$index"; done
     (cd "$run/work.partial" && find . ! -type f -exec touch -h {} + && find . ! -type d -print0) >"$run/.runpack/frozen"
 }
 
@@ -59,6 +61,7 @@ leave_work() {
     [[ -n ${has_checked_work:-} ]] || return 0
     make_links_portable
     write_back
+    forget_used_up
     if [[ -e $run/.runpack/frozen && -z ${running_step:-} ]]; then stamp_frozen "$run/.runpack/frozen-at-end"; fi
 }
 
@@ -69,14 +72,34 @@ write_back() {
     for ((index = 0; index < ${#loose_files[@]}; index += 2)); do
         copy=$run/work/${loose_files[index]} target=${loose_files[index + 1]}
         [[ -n $(find "$copy" -type f -newer "$since" -cnewer "$since" 2>/dev/null) ]] || continue
-        if [[ -n $writes_back ]] && keep_replaced "$target" && cat "$copy" >"$target"; then continue; fi
+        if [[ -n $writes_back ]] && write_over "$copy" "$target" "$run/.runpack/loose/$index"; then
+            remember_loose "$run/work" "$index"
+            continue
+        fi
         say "warning: $target is not changed. What the program wrote to it is in $copy"
+        [[ -z $writes_back || ! -w $target || $outcome != completed ]] || outcome=disk_full
     done
     ((index == 0)) || touch "$run/.runpack/written-back"
 }
 
-# It may have been edited since the build.
-keep_replaced() { [[ ! -e $1 ]] || install -D -m 600 "$1" "$attempt/replaced$1"; }
+remember_loose() { install -D -m 600 "$1/${loose_files[$2]}" "$run/.runpack/loose/$2"; }
+
+# $3 is what the program started from. Since the build, a user or another run may have written $2 as well.
+write_over() {
+    local copy=$1 target=$2 start=$3 kept=$attempt/replaced$2 size
+    [[ ! -e $target ]] || install -D -m 600 "$target" "$kept" || return
+    if [[ -e $target && -e $start ]] && ! cmp -s "$target" "$start"; then
+        size=$(stat -c %s "$start")
+        if cmp -s -n "$size" "$copy" "$start"; then
+            tail -c "+$((size + 1))" "$copy" >>"$target"
+            return
+        fi
+        say "warning: $target had changed since the build, and is overwritten. What it held is in $kept"
+    fi
+    cat "$copy" >"$target" && return
+    cat "$kept" >"$target"
+    return 1
+}
 
 # An absolute link into the run's own folders holds only in the container. Between attempts it is a relative one.
 make_links_portable() {

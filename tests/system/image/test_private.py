@@ -24,6 +24,8 @@ def test_a_venv_loses_what_its_owner_added_and_keeps_what_packages_ship(builder,
     user.write(venv / "pip.conf", f"[global]\nindex-url = https://me:{CANARY}@lab.test/simple\n", 0o644)
     private = [user.write(venv / name, CANARY, 0o644) for name in (".netrc", "etc/token.json")]
     private += [user.write(venv / "notes.txt", CANARY, 0o600), user.write(site / "package/.env", CANARY, 0o644)]
+    private += [user.write(venv / "bin/setenv.sh", f"export DB_PASSWORD={CANARY}", 0o700)]
+    private += [user.write(site / "my_login.py", f'DB_PASSWORD = "{CANARY}"', 0o600)]
     shipped = {"token.py": "x = 1", "secrets.py": "", "test.pem": PRIVATE_KEY, "credentials.json": "{}", "table": "7"}
     builder.install(site, "package")
     for name, content in shipped.items():

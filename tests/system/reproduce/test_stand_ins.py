@@ -134,3 +134,21 @@ open(os.environ["OUT"] + "/result", "w").write(open(cache + "/model").read() + s
 
     assert lab.ask("reproduce", original["id"])["files"] == {"paths/out/result": "same"}
     assert snapshot(cache) | snapshot(out) == before and (out / "result").read_text() == "weights5001"
+
+
+def test_a_link_to_the_latest_results_is_left_out_of_the_stand_in(lab):
+    job = """import os, sys
+os.chdir(sys.argv[1])
+name = f"run{len([n for n in os.listdir() if n.startswith('run')])}"
+os.mkdir(name)
+open(f"{name}/model.bin", "w").write(name)
+os.symlink(name, "next")
+os.replace("next", "latest")
+"""
+    shared = lab.user.write("shared/notes.bin", "").parent
+    lab.build({"job.py": job}, "--", "python", "job.py", shared)
+    lab.run()
+    second, before = lab.run(), snapshot(shared)
+
+    assert lab.ask("reproduce", second["id"])["verdict"] == "identical"
+    assert snapshot(shared) == before

@@ -50,3 +50,20 @@ def test_what_one_task_staged_on_another_node_is_staged_again(slurm_lab):
     said = resumed_output(slurm_lab, "second-node", "train", "use", more=", launcher: srun")
 
     assert said == ["ran second-node", "ran use", "sees empty"]
+
+
+def test_a_step_whose_results_were_purged_runs_again_unless_a_later_one_used_them_up(lab):
+    commands = {
+        "a": "touch $RUNPACK_OUTPUT/a",
+        "b": "touch $RUNPACK_OUTPUT/b",
+        "c": "rm $RUNPACK_OUTPUT/b",
+        "d": "false",
+    }
+    steps = [{"name": name, "command": ["bash", "-c", f"echo ran {name}; {text}"]} for name, text in commands.items()]
+    lab.project(f"steps: {steps}").build()
+    run = lab.run(check=False)
+    (run.folder / "output/a").unlink()
+
+    said = lab.user.runpack("resume", run.folder, check=False).stdout
+
+    assert [line for line in said.splitlines() if line.startswith("ran")] == ["ran a", "ran d"]

@@ -261,3 +261,18 @@ def test_results_are_taken_and_a_run_resumed_after_its_home_was_moved(lab, run_d
 
     assert (status["state"], status["results_error"]) == ("failed", None)
     assert user.runpack("resume", entry.name, check=False).stdout == "old at step 1\n"
+
+
+def test_runs_that_append_to_one_frozen_file_keep_each_others_lines(lab):
+    table = lab.user.write("results.json", "old\n")
+    lab.project(main="import os, sys; open(sys.argv[1], os.environ['MODE']).write(os.environ['LINE'] + '\\n')")
+    lab.build("--", "main.py", table)
+    for line in "ab":
+        lab.run("--env", "MODE=a", "--env", f"LINE={line}")
+    assert table.read_text() == "old\na\nb\n"
+
+    run = lab.run("--env", "MODE=w", "--env", "LINE=new")
+
+    (kept,) = run.folder.glob(f".runpack/**/replaced{table}")
+    assert (table.read_text(), kept.read_text()) == ("new\n", "old\na\nb\n")
+    assert str(kept) in run.log + run.result.stdout + run.result.stderr

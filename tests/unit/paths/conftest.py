@@ -44,8 +44,8 @@ class Project(Reporter):
         build_report.describe(self.bundle.manifest, frozen, survey, self)
         return self.bundle.manifest.paths
 
-    def locate(self, *arguments):
-        return locate(self.bundle, Site(), Flags(arguments=tuple(map(str, arguments))), self).shared
+    def locate(self, *arguments, **paths):
+        return locate(self.bundle, Site(), Flags(arguments=tuple(map(str, arguments)), paths=paths), self).shared
 
     def mounts(self, *arguments):
         bound = list(bound_mounts(self.locate(*arguments), self.folder / "run"))

@@ -5,6 +5,7 @@ from typing import get_args
 
 import pytest
 
+from runpack.base.errors import RunpackError
 from runpack.base.shell import Place
 from runpack.bundle.path_kinds import KINDS, ManifestKind
 from runpack.paths import sources
@@ -83,3 +84,26 @@ def test_build_warns_where_a_run_will_not_see_what_its_author_may_expect(project
 
 def test_build_has_words_for_every_kind_that_a_manifest_may_hold():
     assert set(get_args(ManifestKind)) == {name for name, kind in KINDS.items() if kind.wording}
+
+
+def test_a_repointed_link_leads_to_its_new_target_and_the_old_one_stays_where_it_is(project, tmp_path):
+    write(tmp_path, {"v1/a": "1", "v2/a": "2"})
+    (current := tmp_path / "current").symlink_to("v1")
+    project.build(recipe=f"inputs: {{data: {current}}}")
+    current.unlink()
+    current.symlink_to("v2")
+
+    shown = {point: binding.source for binding in project.locate() for point in binding.mount_points}
+
+    assert shown == {f"{tmp_path}/{at}": f"{tmp_path}/{of}" for at, of in (("current", "v2"), ("v2",) * 2, ("v1",) * 2)}
+
+
+def test_links_into_the_folder_that_they_stand_in_for_are_refused(project, tmp_path):
+    write(tmp_path, {"full/a": "1", "copy/a": "1", "subset/b": ""})
+    (tmp_path / "subset/a").symlink_to(tmp_path / "full/a")
+    (tmp_path / "copy/alias").symlink_to(tmp_path / "full/a")
+    project.build(recipe=f"inputs: {{data: {tmp_path}/full}}")
+
+    assert project.locate(data=f"{tmp_path}/copy")[0].source == f"{tmp_path}/copy"
+    with pytest.raises(RunpackError, match="subset/a leads into"):
+        project.locate(data=f"{tmp_path}/subset")

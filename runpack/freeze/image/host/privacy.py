@@ -90,7 +90,8 @@ def _why_private(
         return CREDENTIALS
     is_program = bool(file.stamp.mode & 0o111) or kinds.is_module(source.name)
     if is_program and not kinds.is_credential_name(os.path.basename(path)):
-        return None
+        is_guarded = kinds.is_owner_only(file.stamp.mode) or source.suffix == ".sh"
+        return CREDENTIALS if is_guarded and kinds.holds_credentials(source) else None
     is_settings = kinds.is_settings(source.name) or kinds.is_source(source.name)
     if kinds.has_credential_name(Path(path)) or (is_settings and kinds.holds_credentials(source)):
         return CREDENTIALS
@@ -100,9 +101,10 @@ def _why_private(
 def _why_private_among_packages(path: str, file: HostFile, installed: _Installed) -> str | None:
     """Why a file among the packages is private. It takes clear signs, as not every installer lists its files."""
     folder, _, name = path.rpartition("/")
-    if kinds.is_module(name):
-        return None
     is_closed = kinds.is_owner_only(file.stamp.mode)
+    if kinds.is_module(name):
+        is_added = folder.endswith("-packages") and not installed.has(path)
+        return CREDENTIALS if is_added and kinds.sets_secret_constant(Path(file.source)) else None
     is_named = kinds.has_credential_name(Path(path))
     if not (is_named or (is_closed and kinds.is_settings(name))) or installed.has(path):
         return None

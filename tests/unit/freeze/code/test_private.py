@@ -144,6 +144,15 @@ def test_ignored_credentials_are_told_from_their_look_alikes(freeze, project):
     assert reasons(project, frozen) == dict.fromkeys(private, "credentials")
 
 
+def test_untracked_credentials_stay_in_place_though_nobody_ignored_them(freeze, project):
+    private = dict.fromkeys([".env_prod", ".env-local", ".env~", "secrets/db.txt", ".docker/config.json"], CANARY)
+    private |= {"db.yaml": f"password: {CANARY}\n", "env.sh": f"export DB_PASSWORD={CANARY}\n"}
+    repository(project, {"main.py": ""})
+    frozen = freeze(write(project, private | {"new.yaml": "lr: 1"}))
+    without_canary(freeze, frozen)
+    assert (freeze.names(frozen), below(project, frozen.in_place)) == ({"main.py", "new.yaml"}, set(private))
+
+
 def test_owner_only_files_stay_in_place_unless_they_are_the_program(freeze, project):
     repository(project, dict.fromkeys(["a.py", "b.py", "c.py", "d", "e", "f", "mine.py"], "") | {"rows.csv": CANARY})
     write(project, {"notes.txt": CANARY, "hr/pay.csv": CANARY, "run.py": ""})
