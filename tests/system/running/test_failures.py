@@ -84,7 +84,7 @@ def test_a_killed_rank_ends_the_job_and_is_named(slurm_lab, where):
         ("import no_such_module", "missing_module", "no_such_module is not in the bundle"),
         ("import os; open(os.environ['WHERE'][1:])", "not_mounted", "Declare it under `inputs`"),
         ("bytearray(1 << 50)", "out_of_memory", "--mem"),
-        ("open('/usr/new', 'w')", "read_only", "read-only image"),
+        ("open('/usr/new', 'w')", "read_only", "read-only, like the image"),
     ],
 )
 def test_a_known_cause_comes_with_the_next_step(lab, program, cause, next_step):

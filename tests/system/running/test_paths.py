@@ -37,7 +37,7 @@ def test_an_input_is_read_only_and_the_failure_says_so(lab):
     run = lab.run(check=False)
 
     assert run.status()["cause"] == "write_to_input"
-    assert "inputs are read-only" in run.result.stderr
+    assert "for writing, and data that a run only reads is read-only" in run.result.stderr
     assert not (lab.user.dir / "data/cache").exists()
 
 
