@@ -12,13 +12,13 @@ from runpack.base.files import is_within
 from runpack.base.report import Reporter, counted
 from runpack.bundle.image import Image, Torch
 from runpack.job.plan.plan import Plan
-from runpack.job.plan.shape import Room, merge
+from runpack.job.plan.shape import merge
 from runpack.paths.aliases import file_system_of
 from runpack.paths.view import HostView
 from runpack.recipe import launch_line
 from runpack.recipe.frozen import Step
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import Executor
+from runpack.schedulers.scheduler import Capacity, Scheduler
 
 _NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/local", "/lscratch", "/localscratch")
 _NODE_LOCAL_TYPES = ("tmpfs", "ramfs")
@@ -30,29 +30,29 @@ _ARCHITECTURES = {
 }  # fmt: skip
 
 
-def check_places(folder: RunFolder, store: Path, executor: Executor, reporter: Reporter) -> None:
+def check_places(folder: RunFolder, store: Path, scheduler: Scheduler, reporter: Reporter) -> None:
     for what, path in (("run folder", folder.path), ("store", store)):
         if re.search(r'[,"\\]', str(path)) or not str(path).isprintable():
             raise RunpackError(
                 f"the {what} {str(path)!r} has a comma, a quote, a backslash or a control character in its path",
                 "Slurm or the container runtime would misread it. Choose another with --run-dir or RUNPACK_HOME.",
             )
-        if executor != "local" and is_node_local(path):
+        if not scheduler.is_one_machine and is_node_local(path):
             reporter.warn(
                 f"compute nodes probably cannot see the {what} {path}. "
                 "Set RUNPACK_HOME, or `store` and `runs` in a site file, to a shared file system."
             )
 
 
-def check_plan(plan: Plan, view: HostView, room: Room, reporter: Reporter) -> None:
+def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporter) -> None:
     request = plan.request
     image, shape = request.manifest.image, request.shape
     _check_program(plan.rendered.steps[0], image, view)  # a later step's may be made by an earlier one
-    if room.executor == "local":
+    if request.scheduler.is_one_machine:
         if shape.nodes > 1:
             reporter.note(f"This is a rehearsal: {shape.nodes} containers on this machine stand for the nodes.")
-        if (needed := shape.nodes * shape.gpus_per_node) > room.gpus_per_node:
-            reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {room.gpus_per_node}.")
+        if (needed := shape.nodes * shape.gpus_per_node) > capacity.gpus_per_node:
+            reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {capacity.gpus_per_node}.")
     for step in plan.steps:
         has_strategy = step.launcher[:1] == ["accelerate"] and "--multi_gpu" not in step.launcher
         if has_strategy and shape.world_size > 1 and "ACCELERATE_USE_CPU=true" in step.variables:
@@ -73,7 +73,7 @@ def check_plan(plan: Plan, view: HostView, room: Room, reporter: Reporter) -> No
     infiniband = (
         bool(glob.glob("/sys/class/infiniband/*")) if request.site.infiniband is None else request.site.infiniband
     )
-    if shape.nodes > 1 and infiniband and not image.has_verbs and room.executor != "local":
+    if shape.nodes > 1 and infiniband and not image.has_verbs and not request.scheduler.is_one_machine:
         reporter.warn(
             "the image has no libibverbs, so NCCL will use TCP in place of InfiniBand, many times slower. "
             "Build on a node that has rdma-core, or add it to the image."

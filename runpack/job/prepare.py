@@ -20,7 +20,6 @@ from runpack.job.observe import Observer
 from runpack.job.parent_code import ParentCode
 from runpack.job.plan import params, shape
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
-from runpack.job.plan.shape import Room
 from runpack.paths import resolve, trust
 from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
@@ -30,7 +29,7 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Flags, Record
 from runpack.runtimes import choice
-from runpack.schedulers import local, slurm
+from runpack.schedulers import slurm, table
 
 
 @dataclass(frozen=True)
@@ -64,19 +63,20 @@ def prepare(
     recipe, site = bundle.recipe, home.site
     flags, given_secrets = without_secrets(flags, recipe.secrets)
     flags = flags.model_copy(update={"paths": resolve.pin_paths(flags.paths, home.runs)})
-    room = _room(flags, flags.runtime or site.runtime, dry_run, reporter)
+    local = flags.local or (flags.runtime or site.runtime) == "docker"
+    scheduler, capacity = table.choose(local=local, submit=flags.submit, dry_run=dry_run, reporter=reporter)
     is_named = run_id is not None
     run_id = run_id or catalog.new_id(run_dir)
     folder = RunFolder(run_dir or home.runs / run_id)
     earlier = catalog.load(folder).record if is_named and folder.record.is_file() else None
-    preflight.check_places(folder, home.store.root, room.executor, reporter)
+    preflight.check_places(folder, home.store.root, scheduler, reporter)
 
     overrides = params.read_overrides(recipe, flags.params)
     points = params.sweep_points(recipe, overrides)
     is_sweep = bool(recipe.sweep) and flags.point is None
     if flags.point is not None and not (points := points[flags.point :][:1]):
         raise RunpackError(f"the sweep has no point {flags.point}")
-    run_shape = shape.decide(site.resources, recipe, flags, bundle.manifest.image, room)
+    run_shape = shape.decide(site.resources, recipe, flags, bundle.manifest.image, scheduler, capacity)
     names = tuple(dict.fromkeys([*recipe.secrets, *given_secrets]))
     values = secrets.find(names, site, given_secrets)
     secrets.refuse_in([*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()], values)
@@ -90,7 +90,7 @@ def prepare(
         _warn_of_outputs_not_inherited(layout, parent, reporter)
     inherited = parent_code.compare(parent, bundle) if parent else None
 
-    runtime = choice.choose(bundle, site, flags, room.executor, dry_run=dry_run, reporter=reporter)
+    runtime = choice.choose(bundle, site, flags, scheduler.name, dry_run=dry_run, reporter=reporter)
     view = HostView(bundle, layout.shared, dict(globs or {}))
     request = Request(
         bundle_id=bundle.id,
@@ -99,12 +99,12 @@ def prepare(
         site=site,
         flags=flags,
         shape=run_shape,
-        executor=room.executor,
+        scheduler=scheduler,
         runtime=runtime.plan,
         store=home.store.root,
         agent=agent_copy.folder_in(home.store),
         secrets=names,
-        after_jobs=tuple(job for run in waits_for for job in _live_jobs(run)) if room.executor == "slurm" else (),
+        after_jobs=tuple(job for run in waits_for for job in _live_jobs(run)) if scheduler.name == "slurm" else (),
         view=view,
         ancestry=inherited.ancestry if inherited else Ancestry(),
         writes_back=not is_reproduction and trust.is_own(bundle),
@@ -117,8 +117,8 @@ def prepare(
         runpack_version=__version__,
         store=str(home.store.root),
         folder=str(folder.path),
-        executor=room.executor,
-        submitter=None if dry_run or room.executor == "local" else slurm.submitter(),
+        executor=scheduler.name,
+        submitter=None if dry_run or scheduler.name == "local" else slurm.submitter(),
         runtime=runtime.description,
         flags=flags,
         site=site,
@@ -139,7 +139,7 @@ def prepare(
         facts["folder"] = str(own.path)
         plans.append((Run(own, common.model_copy(update=facts)), plan))
     plans = [(replace(run, record=run.record.model_copy(update={"globs": view.globs})), plan) for run, plan in plans]
-    preflight.check_plan(plans[0][1], view, room, reporter)
+    preflight.check_plan(plans[0][1], view, capacity, reporter)
     whole = Run(folder, common.model_copy(update={"points": len(points)})) if is_sweep else plans[0][0]
     return Prepared(bundle, home, request, layout, whole, plans, values, waits_for, inherited)
 
@@ -157,20 +157,6 @@ def _layout(
     # What the run has created since was missing when its inputs were recorded.
     missing = {b.path: b for b in earlier.bindings if b.kind == "missing" and b.path} if earlier else {}
     return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))
-
-
-def _room(flags: Flags, runtime: str | None, dry_run: bool, reporter: Reporter) -> Room:
-    if flags.local or runtime == "docker":
-        return Room("local", gpus_per_node=local.gpu_count())
-    if not slurm.is_installed():  # being unconfigured is not enough to run here, since this may be a login node
-        if not dry_run and not flags.submit:
-            return Room("local", gpus_per_node=local.gpu_count())
-        if not dry_run:
-            raise RunpackError("--submit needs Slurm, and sbatch is not on PATH")
-        reporter.note("There is no Slurm here. This is the script for a cluster; --local shows the one for here.")
-    elif not flags.submit and (held := slurm.current_allocation()):
-        return Room("allocation", held.nodes, held.gpus_per_node)
-    return Room("slurm")
 
 
 def _unfailed(run: Run) -> Run:

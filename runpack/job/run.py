@@ -14,7 +14,7 @@ from runpack.job import follow, input_check, start
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
-from runpack.job.plan.script import job_script
+from runpack.job.plan.script import job_script, own_lines
 from runpack.job.prepare import prepare
 from runpack.job.sites import find_home
 from runpack.runs.catalog import Run
@@ -67,7 +67,7 @@ def preview(
     if prepared.run.record.executor != "slurm":
         reporter.note(f"This is the first of {count:,} points, which run one after another.")
         return first
-    commented = "".join(f"# | {row}".rstrip() + "\n" for row in first.partition("\n}\n\n# ")[0].split("\n"))
+    commented = "".join(f"# | {row}".rstrip() + "\n" for row in own_lines(prepared.plans[0][1]))
     return f"{start.script_of(prepared)}\n# Each of the {count:,} points has a script like this one:\n{commented}"
 
 

@@ -47,7 +47,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         site=home.site,
         flags=flags,
         shape=Shape(nodes=1, gpus_per_node=local.gpu_count(), procs_per_node=1),
-        executor="local",
+        scheduler=local.Local(),
         runtime=choice.choose(bundle, home.site, flags, "local", dry_run=False, reporter=reporter).plan,
         store=home.store.root,
         agent=agent_copy.folder_in(home.store),

@@ -17,7 +17,6 @@ from runpack.recipe.site import Site
 from runpack.recipe.values import Text, Value
 
 State = Literal["pending", "running", "completed", "failed", "cancelled", "timeout", "unknown"]
-Executor = Literal["slurm", "allocation", "local"]
 LIVE_STATES = ("pending", "running")
 
 
@@ -143,7 +142,7 @@ class Record(Model):
     runpack_version: str
     store: AbsolutePath
     folder: AbsolutePath | None = None  # by the name that the bindings use
-    executor: Executor
+    executor: Label  # the name of its scheduler
     submitter: Submitter | None = None
     runtime: str  # its name and version
     flags: Flags

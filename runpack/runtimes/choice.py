@@ -17,11 +17,12 @@ from runpack.bundle.image import Image
 from runpack.bundle.store import Store
 from runpack.paths.mounts import plan_mounts
 from runpack.recipe.site import Site
-from runpack.runs.record import Executor, Flags
+from runpack.runs.record import Flags
 from runpack.runtimes import abilities, apptainer, convert, docker_image, engine
 from runpack.runtimes.abilities import Abilities
 from runpack.runtimes.apptainer import Apptainer
-from runpack.runtimes.container import Docker, Runtime, Singularity
+from runpack.runtimes.container import Docker, Singularity
+from runpack.runtimes.runtime import Runtime
 
 _DOCKER_TASK = (sys.executable, "-E", "-m", "runpack.runtimes.docker_task")
 
@@ -32,9 +33,7 @@ class Chosen:
     description: str  # its name and version, for the record
 
 
-def choose(
-    bundle: Bundle, site: Site, flags: Flags, executor: Executor, *, dry_run: bool, reporter: Reporter
-) -> Chosen:
+def choose(bundle: Bundle, site: Site, flags: Flags, executor: str, *, dry_run: bool, reporter: Reporter) -> Chosen:
     """Unless this is a dry run, the bundle's blobs are in the store by now."""
     store, image, name = bundle.store, bundle.manifest.image, flags.runtime or site.runtime
     _check_architecture(image, executor)
@@ -86,7 +85,7 @@ def _docker(image: Image, store: Store, dry_run: bool, reporter: Reporter) -> Ch
     return Chosen(plan, f"docker version {version}")
 
 
-def _check_architecture(image: Image, executor: Executor) -> None:
+def _check_architecture(image: Image, executor: str) -> None:
     present = {platform.machine()}
     if executor != "local" and image.architecture not in present and shutil.which("scontrol"):
         # Compute nodes may differ from the login node, as Grace Hopper ones do.

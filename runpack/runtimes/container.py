@@ -6,43 +6,19 @@ import posixpath
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal, Protocol
+from typing import Literal
 
-from runpack.agent import layout
 from runpack.base.errors import RunpackError
 from runpack.base.shell import Code, Place, library, line, with_variables
 from runpack.bundle.image import Image
 from runpack.paths.mounts import Mount
 from runpack.runtimes.apptainer import ISOLATION, NEWER_HINT
+from runpack.runtimes.runtime import ContainerSpec, Invocation
 
 Form = Literal["gzip", "folder"]
 
 _SPLITS_BIND = re.compile(r"[,:\n]")
 _SPECIAL = re.compile(r'[,"\n]')
-
-
-@dataclass(frozen=True)
-class Container:
-    image: Image
-    mounts: Sequence[Mount]
-    gpu_flag: str | None  # --nv or --rocm
-
-    @property
-    def agent(self) -> list[str]:
-        """What runs inside. The job script adds the agent's role and the step."""
-        return [self.image.python, "-I", "-S", layout.AGENT]
-
-
-@dataclass(frozen=True)
-class Invocation:
-    program: list[str]  # the few words that stand in each srun line
-    arguments: list[str]  # the rest, kept in one array
-    preparation: tuple[str, ...] = ()  # lines of the job script, run once before the first step
-
-
-class Runtime(Protocol):
-    def invoke(self, container: Container) -> Invocation:
-        """The task's own variables are in RUNPACK_TASK, which must cross into the container and no other."""
 
 
 @dataclass(frozen=True)
@@ -57,17 +33,17 @@ class Singularity:
     install_image: str | None = None  # a site's command that prints where it has put "$image"
     stage_image: str | None = None  # a node-local folder
 
-    def invoke(self, container: Container) -> Invocation:
-        preparation = [f"add_to_path {Place.of(self.folder).word}"] if self.folder else []
+    def invoke(self, container: ContainerSpec) -> Invocation:
+        setup = [f"add_to_path {Place.of(self.folder).word}"] if self.folder else []
         mounts = [_in_form(mount, self.forms) for mount in container.mounts]
         base = Place("store", _member(container.image.base.member, self.forms))
         if self.install_image:
-            preparation += [f"site_install() {{\n{self.install_image.rstrip()}\n}}", f"install_image {base.word}"]
+            setup += [f"site_install() {{\n{self.install_image.rstrip()}\n}}", f"install_image {base.word}"]
             base = Place("image")
         if self.stage_image:
             blobs = container.image.blobs[1 if self.install_image else 0 :]
             staged = dict.fromkeys(_member(blob.member, self.forms) for blob in blobs)
-            preparation += [
+            setup += [
                 library("runpack.runtimes", "stage.sh").rstrip(),
                 f"images={with_variables(self.stage_image)}/runpack-images-$UID",
                 line(["stage_image", *staged]),
@@ -78,7 +54,7 @@ class Singularity:
         return Invocation(
             program=[self.program, "exec", *([container.gpu_flag] if container.gpu_flag else [])],
             arguments=[*self.options, *ISOLATION, *self._mount_words(mounts), base.word, *container.agent],
-            preparation=tuple(preparation),
+            setup=tuple(setup),
         )
 
     def _mount_words(self, mounts: Sequence[Mount]) -> list[str]:
@@ -105,7 +81,7 @@ class Docker:
     def forms(image: Image) -> dict[str, Form]:
         return {layer.blob.sha256: "folder" for layer in image.layers}
 
-    def invoke(self, container: Container) -> Invocation:
+    def invoke(self, container: ContainerSpec) -> Invocation:
         mounts = [_in_form(mount, self.forms(container.image)) for mount in container.mounts]
         words = [word for m in mounts for word in ("--ro" if m.read_only else "--rw", m.source.word, m.target)]
         gpus = [container.gpu_flag] if container.gpu_flag else []

@@ -2,10 +2,8 @@
 # shellcheck disable=SC2154
 # Copies the named parts of the store to the node-local folder `images`, or else sets that to the store.
 stage_image() {
-    local each_node=()
-    [[ $executor == local ]] || each_node=(srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1)
-    "${each_node[@]}" bash -c "$(declare -f stage_on_node); stage_on_node \"\$@\"" \
-        runpack-stage "$store" "$images" "$@" </dev/null && return
+    on_each_node bash -c "$(declare -f stage_on_node); stage_on_node \"\$@\"" \
+        runpack-stage "$store" "$images" "$@" && return
     say "warning: could not copy the image to $images on every node, so the job reads it from the store"
     images=$store
 }

@@ -9,8 +9,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from runpack.base import process
+from runpack.base.shell import library
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
+from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 
 
 def start(folder: RunFolder, env: Mapping[str, str]) -> process.Child:
@@ -51,3 +53,17 @@ def _start_time(pid: int) -> str | None:
     except OSError:
         return None
     return None if fields[0] == b"Z" else fields[19].decode()
+
+
+class Local(Scheduler):
+    name = "local"
+    is_one_machine = True
+
+    def step_command(self, resources: StepResources, options: Sequence[str]) -> list[str]:
+        return ["spawn"]
+
+    def shell_functions(self) -> str:
+        return library("runpack.schedulers", "local.sh")
+
+    def capacity(self) -> Capacity:
+        return Capacity(gpus_per_node=gpu_count())

@@ -11,8 +11,12 @@ from pathlib import Path
 
 from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
-from runpack.runs.record import Executor, Submitter
+from runpack.base.shell import library
+from runpack.recipe import sbatch
+from runpack.recipe.sbatch import Options
+from runpack.runs.record import Submitter
 from runpack.runtimes.apptainer import INJECTING_VARIABLES
+from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 
 _TIMEOUT = 30
 _DEFAULT_MAX_ARRAY_SIZE = 1001
@@ -62,12 +66,6 @@ class Job:
     folder: str
 
 
-@dataclass(frozen=True)
-class Allocation:
-    nodes: int
-    gpus_per_node: int
-
-
 def is_installed() -> bool:
     return shutil.which("sbatch") is not None
 
@@ -81,7 +79,7 @@ def is_configured() -> bool:
     return True
 
 
-def environment_for(executor: Executor) -> dict[str, str]:
+def environment_for(executor: str) -> dict[str, str]:
     """This shell's variables, less those that would leak another job's or container's settings into a new one."""
 
     def is_kept(name: str) -> bool:
@@ -145,7 +143,7 @@ def cancel(job_ids: Sequence[str]) -> None:
     process.run(["scancel", *job_ids], env=environment_for("slurm"), timeout=_TIMEOUT, hint="Try again in a while.")
 
 
-def current_allocation() -> Allocation | None:
+def current_allocation() -> Capacity | None:
     """The allocation that this shell is in, unless that has ended."""
     job = os.environ.get("SLURM_JOB_ID")
     facts = _ask("scontrol", "--oneliner", "show", "job", job) if job else None
@@ -155,7 +153,7 @@ def current_allocation() -> Allocation | None:
     per_node = _field(r" TresPerNode=\S*?gpu(?:[:=][^:=,\s]+)??[:=](\d+)(?=[,\s])", facts)
     total = _field(r"gres/gpu=(\d+)", facts)
     here = os.environ.get("SLURM_GPUS_ON_NODE", "0")
-    return Allocation(nodes, int(per_node or (total and int(total) // nodes) or here))
+    return Capacity(nodes, int(per_node or (total and int(total) // nodes) or here))
 
 
 def cluster_name() -> str | None:
@@ -192,3 +190,39 @@ def _ask(*argv: str) -> str | None:
         return process.run(argv, env=environment_for("slurm"), timeout=_TIMEOUT).text
     except ToolError:
         return None
+
+
+class Slurm(Scheduler):
+    name = "slurm"
+    is_batch = True
+    array_index = "SLURM_ARRAY_TASK_ID"
+
+    def header(self, options: Options) -> list[str]:
+        return [f"#SBATCH --{name}" + ("" if value is None else f"={_quote(value)}") for name, value in options.items()]
+
+    def step_command(self, resources: StepResources, options: Sequence[str]) -> list[str]:
+        cpus = resources.cpus_per_node  # Slurm 22.05 does not pass sbatch's on
+        share = [f"--cpus-per-task={max(cpus // resources.tasks_per_node, 1)}"] if cpus else []
+        return srun(resources, share, options)
+
+    def shell_functions(self) -> str:
+        return "\n".join(library("runpack.schedulers", name) for name in ("slurm.sh", "batch.sh"))
+
+    def capacity(self) -> Capacity | None:
+        # Being unconfigured is no reason to run on this machine, which may be a login node.
+        return Capacity() if is_installed() else None
+
+
+def srun(resources: StepResources, share: Sequence[str], options: Sequence[str]) -> list[str]:
+    """`share` says which of the job's CPUs and GPUs the step gets."""
+    nodes, tasks = resources.nodes, resources.tasks_per_node
+    size = [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
+    return ["srun", *size, *share, "--kill-on-bad-exit=1", "--export=ALL", *options]
+
+
+def _quote(value: str) -> str:
+    try:
+        sbatch.one_line(value)
+    except ValueError as error:
+        raise RunpackError(str(error)) from None
+    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"' if re.search(r"""[\s#"'\\]""", value) else value

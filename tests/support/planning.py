@@ -17,8 +17,11 @@ from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding
 from runpack.runtimes.container import Singularity
+from runpack.schedulers import table
+from runpack.schedulers.scheduler import Capacity
 
 BLOB = Blob(sha256="ab" * 32, size=1)
+NOTHING_HELD = Capacity()
 CPU_TORCH = Torch(version="2.4.0+cpu")
 
 
@@ -37,7 +40,8 @@ def load(folder, text):
     return parse_saved(Recipe, resolve(draft.from_file(file, {})).to_json(), "recipe.json")
 
 
-def plan(recipe, torch=CPU_TORCH, site=None, **flags):
+def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_HELD, **flags):
+    scheduler = table.named(executor)
     layer = Layer(name="environment", blob=BLOB, mount_points=("/home/me/venv",), marker="x")
     image = Image(
         source="host",
@@ -60,8 +64,8 @@ def plan(recipe, torch=CPU_TORCH, site=None, **flags):
         recipe=recipe,
         site=site,
         flags=chosen,
-        shape=shape.decide(site.resources, recipe, chosen, image, shape.Room("slurm")),
-        executor="slurm",
+        shape=shape.decide(site.resources, recipe, chosen, image, scheduler, capacity),
+        scheduler=scheduler,
         runtime=Singularity(),
         store=Path("/scratch/store"),
         agent=Path("/scratch/store/agents/1"),

@@ -1,9 +1,8 @@
-"""What a run asks of Slurm: the #SBATCH lines, and the options of each srun."""
+"""What a run asks of its scheduler, for the whole job and for each step."""
 
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,7 +14,8 @@ from runpack.recipe.resources import Resources
 from runpack.recipe.sbatch import Options
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import Executor, Flags, Shape
+from runpack.runs.record import Flags, Shape
+from runpack.schedulers.scheduler import StepResources
 
 # Slurm takes one of each group, so a later layer's choice replaces an earlier layer's other one.
 _RIVALS = (
@@ -27,7 +27,9 @@ _RIVALS = (
 
 
 @dataclass(frozen=True)
-class Demand:
+class ResourceRequest:
+    """The resources of the site, the recipe and the flags, merged into options with sbatch's names."""
+
     site: Site
     recipe: Recipe
     flags: Flags
@@ -46,15 +48,9 @@ class Demand:
         log = str(folder.log).replace("%", "%%")
         return header | more | {"chdir": str(folder.path), "output": log, "open-mode": "append", "export": "ALL"}
 
-    def srun(self, launcher: str, executor: Executor) -> list[str]:
-        nodes = 1 if launcher == "single" else self.shape.nodes
-        tasks = tasks_per_node(launcher, self.shape)
-        words = ["srun", f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
-        if executor == "allocation":  # the user's own shell may be a step that holds every CPU
-            words += ["--overlap", *(f"--{name}={value}" for name, value in self._gpu_request(None).items())]
-        elif cpus := self._cpus_per_node(self._options):
-            words.append(f"--cpus-per-task={max(cpus // tasks, 1)}")  # Slurm 22.05 does not pass sbatch's on
-        return [*words, "--kill-on-bad-exit=1", "--export=ALL", *self.site.srun]
+    def for_step(self, launcher: str) -> StepResources:
+        nodes, tasks = 1 if launcher == "single" else self.shape.nodes, tasks_per_node(launcher, self.shape)
+        return StepResources(nodes, tasks, self._cpus_per_node(self._options), self._gpu_request(None))
 
     @functools.cached_property
     def _wishes(self) -> Options:
@@ -114,15 +110,3 @@ class Demand:
                 f"requeue.before is {before} s, but the time limit is only {limit} s",
                 "The program would be told to stop as it starts. Raise --time, or lower requeue.before.",
             )
-
-
-def header_lines(options: Options) -> list[str]:
-    return [f"#SBATCH --{name}" + ("" if value is None else f"={_quote(value)}") for name, value in options.items()]
-
-
-def _quote(value: str) -> str:
-    try:
-        sbatch.one_line(value)
-    except ValueError as error:
-        raise RunpackError(str(error)) from None
-    return '"' + re.sub(r'(["\\])', r"\\\1", value) + '"' if re.search(r"""[\s#"'\\]""", value) else value

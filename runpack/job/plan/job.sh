@@ -1,9 +1,17 @@
 #!/bin/bash
 # The part of a job script that is the same for every run. It needs bash 4.2, coreutils, findutils and tar.
 #
-# main, above, sets: run, store, executor (slurm, allocation or local), nodes, requeue_limit, warning_seconds
+# main, above, sets: run, store, nodes, requeue_limit, warning_seconds
 # and stall_seconds; after the site's set-up: tmp, steps, own_folders, own_mounts and writable; and before each step:
 # shape, launcher, command and variables.
+#
+# The scheduler's part defines:
+#   job_id, job_number, job_nodes, restart_count   print the id in the queue (or `local`), a number that is this job's
+#                                                  alone, its nodes, and how often it has been requeued
+#   why_ended                                      prints an outcome, or nothing while the job counts as running
+#   on_each_node COMMAND                           runs it once on each node
+#   has_other_nodes, can_requeue                   succeed or fail. Where either can succeed, it also defines:
+#   try_each_node COMMAND, requeue_job             the first gives up on a node that does not answer
 # shellcheck disable=SC2016,SC2034,SC2154,SC2317,SC2329
 
 begin_job() {
@@ -14,10 +22,9 @@ begin_job() {
     mkdir -p "$attempt"/{reports,signals}
     : >"$attempt/reports/all-written"
 
-    job=${SLURM_JOB_ID:-local}
-    [[ -z ${SLURM_ARRAY_JOB_ID:-} || $executor != slurm ]] || job=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
+    job=$(job_id)
     tmp='' outcome='' terminated='' runpack_variables=''
-    record started "$number" "$job" "${SLURM_JOB_NODELIST:-$HOSTNAME}"
+    record started "$number" "$job" "$(job_nodes)"
     trap 'end_job $?' EXIT
     trap on_terminate TERM INT HUP
     trap on_time_warning USR1
@@ -30,8 +37,9 @@ begin_job() {
         APPTAINERENV_* | SINGULARITYENV_* | APPTAINER_BIND* | SINGULARITY_BIND*) unset "$name" ;;
         esac
     done
-    export RUNPACK_JOB_ID=${SLURM_JOB_ID:-$$}
-    if [[ -n $requeue_limit ]] && ((${SLURM_RESTART_COUNT:-0} > requeue_limit)); then
+    RUNPACK_JOB_ID=$(job_number)
+    export RUNPACK_JOB_ID
+    if [[ -n $requeue_limit ]] && (($(restart_count) > requeue_limit)); then
         say "not started again: the job has been requeued $requeue_limit times"
         exit 1
     fi
@@ -41,7 +49,7 @@ begin_job() {
 # A trap that fires among them takes runpack's values as local ones, since those lines go on after it.
 begin_site_setup() {
     local name
-    for name in run store executor nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
+    for name in run store nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
         runpack_variables+="$name=$(printf %q "${!name}") "
     done
     begin_masking # no agent does it for those lines, and `env` is a common one
@@ -72,10 +80,9 @@ own_output() {
 # Asks each task for a mount point below $1, a file if $3 is one. It is never made through a symlink.
 mount_point() { printf '%s\0' "$1" "$2" "${3:-}" >>"$attempt/mount-points"; }
 
-# Each task runs this on its node, then becomes the container.
-start_task() {
-    local name outer below source tmp=$1 points=$2
-    shift 2
+# Makes the job's private folders and the mount points on one node.
+set_up_node() {
+    local outer below source tmp=$1 points=$2
     mkdir -p "${tmp%/*}" && (umask 077 && mkdir -p "$tmp") && [[ -O $tmp && ! -L $tmp ]] &&
         mkdir -p "$tmp"/{nodes,tmp,var-tmp} || exit 1
     while IFS= read -r -d '' outer && IFS= read -r -d '' below && IFS= read -r -d '' source; do
@@ -86,6 +93,11 @@ start_task() {
             mkdir -p "$outer/$below"
         fi
     done <"$points"
+}
+
+# Packs a task's variables for the agent, then becomes the task's command.
+start_task() {
+    local name
     RUNPACK_TASK=$(
         {
             printf '%s\0' "RUNPACK_NODE=${RUNPACK_NODE:-$SLURM_NODEID}" "RUNPACK_JOB_ID=$RUNPACK_JOB_ID" \
@@ -105,25 +117,19 @@ start_task() {
     exec "$@"
 }
 
+# Each task sets up its node, then becomes the container.
 prepare_tasks() {
     touch "$attempt/mount-points"
-    task=(bash -c "$(declare -f start_task); start_task \"\$@\"" runpack-task "$tmp" "$attempt/mount-points")
+    task=(bash -c "$(declare -f set_up_node start_task)"'; set_up_node "$1" "$2"; start_task "${@:3}"'
+        runpack-task "$tmp" "$attempt/mount-points")
 }
 
-# Stands in for srun where there is no Slurm.
-spawn() {
-    local node local_task pid pids=() status=0
-    for ((node = 0; node < shape[0]; node++)); do
-        for ((local_task = 0; local_task < shape[1]; local_task++)); do
-            RUNPACK_NODE=$node RUNPACK_LOCAL_TASK=$local_task run_or_stop_all "$@" &
-            pids+=($!)
-        done
-    done
-    for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
-    return "$status"
+# For a runtime whose tasks are in the container from their start, so that the nodes must be set up beforehand.
+prepare_nodes() {
+    touch "$attempt/mount-points"
+    on_each_node bash -c "$(declare -f set_up_node)"'; set_up_node "$@"' runpack-node "$tmp" "$attempt/mount-points"
+    task=(bash -c "$(declare -f start_task)"'; start_task "$@"' runpack-task)
 }
-
-run_or_stop_all() { "$@" || { set -- $?; touch "$attempt/signals/stop"; return "$1"; }; }
 
 # The agent reads a step from files, because srun would take a lone ":" among the arguments for itself.
 write_step() {
@@ -223,35 +229,15 @@ on_terminate() {
     terminated=$(why_ended)
     record terminated "${terminated:=cancelled}"
     # Under requeue, the agents turn Slurm's TERM into a last chance to save.
-    [[ -n $requeue_limit && $executor == slurm ]] || touch "$attempt/signals/stop"
-}
-
-# Prints nothing while Slurm still counts the job as running.
-why_ended() {
-    local facts
-    [[ $executor != local ]] || return 0
-    facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return 0; }
-    case $facts in
-    *" JobState=RUNNING "*) ;;
-    *" Reason=TimeLimit "* | *" JobState=TIMEOUT "*) echo timeout ;;
-    *" Restarts=$((${SLURM_RESTART_COUNT:-0} + 1)) "*) echo requeued ;;
-    *" PreemptTime="[0-9]* | *" JobState=PREEMPTED "*) echo preempted ;;
-    *" Reason=NodeDown "* | *" JobState=NODE_FAIL "*) echo node_lost ;;
-    *) echo cancelled ;;
-    esac
-}
-
-on_each_node() {
-    timeout -k 2 20 srun --quiet --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null
+    if [[ -z $requeue_limit ]] || ! can_requeue; then touch "$attempt/signals/stop"; fi
 }
 
 remove_tmp() {
     local left
     left=$(find "$tmp/tmp" "$tmp/var-tmp" -type f -size +0 -printf '%f' -quit 2>/dev/null)
     [[ -z $left ]] || say "warning: the job's /tmp and /var/tmp are private, and are removed with files such as $left"
-    if [[ $executor != local && $outcome =~ ^(completed|failed|disk_full|not_saved)$ && -n ${task:-} ]] &&
-        [[ $nodes -gt 1 || $executor == allocation ]]; then
-        on_each_node rm -rf "$tmp" 2>/dev/null
+    if has_other_nodes && [[ $outcome =~ ^(completed|failed|disk_full|not_saved)$ && -n ${task:-} ]]; then
+        try_each_node rm -rf "$tmp" 2>/dev/null
     fi
     rm -rf "$tmp"
 }

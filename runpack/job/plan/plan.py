@@ -15,7 +15,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.shell import Place
 from runpack.bundle.image import LAYER_MARKER
 from runpack.bundle.manifest import Manifest
-from runpack.job.plan.header import Demand
+from runpack.job.plan.header import ResourceRequest
 from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps, tasks_per_node
 from runpack.launchers import batch_size, launchers
@@ -27,8 +27,9 @@ from runpack.recipe.sbatch import Options
 from runpack.recipe.site import Site
 from runpack.recipe.template import for_agent
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import Binding, Executor, Flags, Shape
-from runpack.runtimes.container import Container, Invocation, Runtime
+from runpack.runs.record import Binding, Flags, Shape
+from runpack.runtimes.runtime import ContainerSpec, Invocation, Runtime
+from runpack.schedulers.scheduler import Scheduler
 
 
 class View(Protocol):
@@ -66,7 +67,7 @@ class Request:
     site: Site
     flags: Flags
     shape: Shape
-    executor: Executor
+    scheduler: Scheduler
     runtime: Runtime
     store: Path
     agent: Path
@@ -81,12 +82,12 @@ class Request:
         return chosen_steps(self.recipe, self.flags)
 
     @functools.cached_property
-    def demand(self) -> Demand:
-        return Demand(self.site, self.recipe, self.flags, self.shape, [step.launcher for step in self.steps])
+    def resources(self) -> ResourceRequest:
+        return ResourceRequest(self.site, self.recipe, self.flags, self.shape, [step.launcher for step in self.steps])
 
     def header(self, folder: RunFolder, more: Options | None = None) -> Options:
         waits: Options = {"dependency": ":".join(["afterok", *self.after_jobs]), "kill-on-invalid-dep": "yes"}
-        return self.demand.header(folder, (waits if self.after_jobs else {}) | (more or {}))
+        return self.resources.header(folder, (waits if self.after_jobs else {}) | (more or {}))
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,8 @@ class PlannedStep:
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    """The container. It names the run folder only as `$run`, so the points of a sweep share one."""
+class ContainerPlan:
+    """The container's mounts and its command. It names the run folder only as `$run`, so a sweep's points share one."""
 
     mounts: list[Mount]
     invocation: Invocation
@@ -124,7 +125,7 @@ class Plan:
     request: Request
     point: Point
     rendered: Rendered
-    stage: Stage
+    container: ContainerPlan
     steps: list[PlannedStep]
     files: dict[Path, str]  # to be written beside the script
 
@@ -136,11 +137,12 @@ class Plan:
 
 def make_plan(request: Request, point: Point) -> Plan:
     manifest, shape, site = request.manifest, request.shape, request.site
-    facts = Facts(point.run_id, shape, request.demand.time_limit_seconds, manifest.declared_paths, request.view.glob)
+    facts = Facts(point.run_id, shape, request.resources.time_limit_seconds, manifest.declared_paths, request.view.glob)
     rendered = render(request.recipe, request.steps, facts, point.fixed, site.env)
     if not rendered.steps:
         raise RunpackError("there is nothing to run: the `when` of every step is false")
 
+    container = _container(request, tuple(bound_mounts(point.bindings, point.folder.path)))
     configs, steps = dict(rendered.configs), []
     for step in rendered.steps:
         step = step.model_copy(update={"command": step.command + request.flags.arguments})
@@ -150,7 +152,7 @@ def make_plan(request: Request, point: Point) -> Plan:
             launchers.Context(step, shape, manifest.image, rendered.config_folder, accelerate_config)
         )
         configs |= launch.configs
-        steps.append(_planned(step, launch, request, point))
+        steps.append(_planned(step, launch, container.invocation, request, point))
 
     files = {
         point.folder.config / name: for_agent(text) if rendered.has_late_configs else text
@@ -158,27 +160,31 @@ def make_plan(request: Request, point: Point) -> Plan:
     }
     launched = tuple((step.name, step.launcher) for step in rendered.steps)
     files[point.folder.settings] = _settings(request, launched, rendered.has_late_configs)
-    stage = _stage(request, tuple(bound_mounts(point.bindings, point.folder.path)))
-    return Plan(request, point, rendered, stage, steps, files)
+    return Plan(request, point, rendered, container, steps, files)
 
 
 @functools.lru_cache(maxsize=1)
-def _stage(request: Request, bound: tuple[Mount, ...]) -> Stage:
+def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     image, site = request.manifest.image, request.site
     mounts = plan_mounts(request.manifest, bound, site.mounts, Place.of(request.agent, store=request.store))
     gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
-    container = Container(image, mounts, gpu_flag if request.shape.gpus_per_node else None)
-    return Stage(mounts, request.runtime.invoke(container))
+    invocation = request.runtime.invoke(ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None))
+    if not invocation.program and request.scheduler.is_one_machine:
+        raise RunpackError("this runtime starts containers only through srun", "Choose another with --runtime.")
+    return ContainerPlan(mounts, invocation)
 
 
-def _planned(step: Step, launch: launchers.Launch, request: Request, point: Point) -> PlannedStep:
+def _planned(
+    step: Step, launch: launchers.Launch, invocation: Invocation, request: Request, point: Point
+) -> PlannedStep:
     shape, lone = request.shape, step.launcher == "single"
     own = {"RUNPACK_OUTPUT": layout.OUTPUT, "RUNPACK_RUN_ID": point.run_id}
     env = own | launch.env | step.env | request.flags.env
+    srun_options = [*request.site.srun, *invocation.srun_options]
     return PlannedStep(
         name=step.name,
         shape=(1, 1, 1) if lone else (shape.nodes, tasks_per_node(step.launcher, shape), shape.procs_per_node),
-        starter=["spawn"] if request.executor == "local" else request.demand.srun(step.launcher, request.executor),
+        starter=request.scheduler.step_command(request.resources.for_step(step.launcher), srun_options),
         launcher=_for_agent(launch.argv),
         command=_for_agent(launchers.rank_command(step, request.manifest.image)),
         variables=_for_agent([f"{name}={value}" for name, value in env.items() if name not in request.secrets]),
@@ -193,7 +199,7 @@ def _for_agent(words: Sequence[str]) -> list[str]:
 def _settings(request: Request, launched: tuple[tuple[str, str], ...], has_late_configs: bool) -> str:
     """What the agent needs to know, as JSON."""
     image, recipe, shape = request.manifest.image, request.recipe, request.shape
-    local = request.executor == "local"
+    local = request.scheduler.is_one_machine
     settings = {
         "workdir": recipe.workdir,
         "image_env": image.env,
@@ -212,7 +218,7 @@ def _settings(request: Request, launched: tuple[tuple[str, str], ...], has_late_
         "secrets": request.secrets,
         # All tasks together look for the host's signals about 200 times a second at most.
         "poll_interval": max(0.25, shape.world_size / 200)
-        if request.executor != "slurm" or recipe.requeue or recipe.stall_limit
+        if not request.scheduler.is_batch or recipe.requeue or recipe.stall_limit
         else None,
     }
     return json.dumps(settings, indent=1) + "\n"

@@ -43,22 +43,22 @@ gets_further() {
 
 # Only if no rank failed by itself, and some node no longer answers.
 lost_a_node() {
-    [[ $executor == slurm && -z $terminated ]] || return 1
-    ! grep -qs '^"echo": false' "$attempt/reports/$1.failure" && ! on_each_node true
+    can_requeue && [[ -z $terminated ]] || return 1
+    ! grep -qs '^"echo": false' "$attempt/reports/$1.failure" && ! try_each_node true
 }
 
-may_requeue() { [[ $executor == slurm && -n $requeue_limit ]] && ((${SLURM_RESTART_COUNT:-0} < requeue_limit)); }
+may_requeue() { can_requeue && [[ -n $requeue_limit ]] && (($(restart_count) < requeue_limit)); }
 
 requeue() {
     local ending=${terminated:-$(why_ended)} pause
     outcome=${ending:-$1}
     [[ $outcome != unknown ]] || outcome=$1
     if [[ $outcome != cancelled && $outcome != requeued ]] && may_requeue; then
-        say "requeueing ($outcome), $((${SLURM_RESTART_COUNT:-0} + 1)) of at most $requeue_limit times"
+        say "requeueing ($outcome), $(($(restart_count) + 1)) of at most $requeue_limit times"
         touch "$attempt/signals/stop"
         trap '' TERM
         for pause in 2 5 10 20 0; do # the controller may be down for a moment
-            if scontrol requeue "$job"; then outcome=requeued && break; fi
+            if requeue_job; then outcome=requeued && break; fi
             sleep "$pause"
         done
     fi

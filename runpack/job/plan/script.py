@@ -10,8 +10,7 @@ from runpack import __version__
 from runpack.base.files import is_within
 from runpack.base.shell import Code, Place, array, library, line, quote, with_variables
 from runpack.bundle.frozen_files import as_seconds
-from runpack.job.plan.header import header_lines
-from runpack.job.plan.plan import Plan, PlannedStep, Request, Stage
+from runpack.job.plan.plan import ContainerPlan, Plan, PlannedStep, Request
 from runpack.paths.mounts import FILES_FOLDER, Mount, nested_points
 from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
@@ -20,28 +19,32 @@ _DEFAULT_TMP = "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
 
 
 def job_script(plan: Plan, *, interactive: bool = False) -> str:
+    functions = [*map(_library, _libraries(plan)), plan.request.scheduler.shell_functions(), _library("job.sh")]
+    return "\n".join([*own_lines(plan, interactive=interactive), "}", "", *functions])
+
+
+def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
+    """The part of the script that is particular to the run: its header and the body of `main`."""
     request, point = plan.request, plan.point
-    header = header_lines(request.header(point.folder)) if request.executor == "slurm" else []
-    return "\n".join(
-        [
-            *("#!/bin/bash", *header, ""),
-            _signature(request, point.run_id),
-            "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
-            *("", "main() {", "set -e", *_settings(plan), "begin_job"),
-            *_site_setup(request.site.setup),
-            f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
-            *("", *_own_places(plan), *_work(plan), "", _container(plan.stage)),
-            array("steps", [step.name for step in plan.steps]),
-            *(text for step in plan.steps for text in _step(step, plan, interactive)),
-            *("}", "", *map(_library, _libraries(plan))),
-        ]
-    )
+    header = request.scheduler.header(request.header(point.folder)) if request.scheduler.is_batch else []
+    parts = [
+        *("#!/bin/bash", *header, ""),
+        _signature(request, point.run_id),
+        "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
+        *("", "main() {", "set -e", *_settings(plan), "begin_job"),
+        *_site_setup(request.site.setup),
+        f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
+        *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),
+        array("steps", [step.name for step in plan.steps]),
+        *(text for step in plan.steps for text in _step(step, plan, interactive)),
+    ]
+    return [row for part in parts for row in part.split("\n")]
 
 
 def array_script(request: Request, run_id: str, folder: RunFolder, array_option: Options) -> str:
-    header = header_lines(request.header(folder, array_option))
-    head = ["#!/bin/bash", *header, "", _signature(request, run_id), "", f"run={quote(str(folder.path))}"]
-    return "\n".join([*head, "", _library("array.sh")])
+    header = request.scheduler.header(request.header(folder, array_option))
+    settings = [f"run={quote(str(folder.path))}", f"index=${request.scheduler.array_index}"]
+    return "\n".join(["#!/bin/bash", *header, "", _signature(request, run_id), "", *settings, "", _library("array.sh")])
 
 
 def _library(name: str) -> str:
@@ -57,7 +60,6 @@ def _settings(plan: Plan) -> Iterator[str]:
     values = {
         "run": plan.point.folder.path,
         "store": request.store,
-        "executor": request.executor,
         "nodes": request.shape.nodes,
         "requeue_limit": requeue.limit if requeue else "",
         "warning_seconds": requeue.before if requeue else "",
@@ -73,12 +75,12 @@ def _site_setup(lines: Sequence[str]) -> list[str]:
 
 def _libraries(plan: Plan) -> list[str]:
     inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
-    return ["log.sh", "work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh", "job.sh"]
+    return ["log.sh", "work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh"]
 
 
 def _own_places(plan: Plan) -> Iterator[str]:
     """Where the program's links are looked for, which mounts they are followed through, and where it can save."""
-    run, mounts = plan.point.folder.path, plan.stage.mounts
+    run, mounts = plan.point.folder.path, plan.container.mounts
     outputs = (Place.of(b.source, run=run) for b in plan.point.bindings if b.kind == "output" and not b.read_only)
     folders = [Place("run", "output"), Place("run", "work"), Place("run", "home")]
     folders += [place for place in outputs if not place.variable]
@@ -138,12 +140,13 @@ def _in_code_folder(plan: Plan, name: str) -> Code:
 
 
 @functools.lru_cache(maxsize=1)
-def _container(stage: Stage) -> str:
-    rows = list(stage.invocation.preparation)
-    for outer, below, mount in nested_points(stage.mounts):
+def _container(container: ContainerPlan) -> str:
+    rows = list(container.invocation.setup)
+    for outer, below, mount in nested_points(container.mounts):
         is_folder = mount.is_layer or mount.source.variable in ("tmp", "attempt")
         rows.append(line(["mount_point", outer.word, below, *([] if is_folder else [mount.source.word])]))
-    return "\n".join([*rows, "prepare_tasks", array("container", stage.invocation.arguments)])
+    rows.append("prepare_tasks" if container.invocation.program else "prepare_nodes")
+    return "\n".join([*rows, array("container", container.invocation.arguments)])
 
 
 def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
@@ -156,7 +159,7 @@ def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
     for binding in plan.point.bindings:
         if is_within(binding.source, folder.output) and binding.source != str(folder.output):
             yield line(["own_output", Place.of(binding.source, run=folder.path).word])
-    container = [Code('"${task[@]}"'), *plan.stage.invocation.program, Code('"${container[@]}"')]
+    container = [Code('"${task[@]}"'), *plan.container.invocation.program, Code('"${container[@]}"')]
     yield line(
         ["run_shell", step.name, *container] if interactive else ["run_step", step.name, *step.starter, *container]
     )

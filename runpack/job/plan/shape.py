@@ -3,23 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.image import Image
 from runpack.recipe.frozen import Recipe, Step
 from runpack.recipe.resources import Resources
 from runpack.recipe.schema import LAUNCHERS
-from runpack.runs.record import Executor, Flags, Shape
-
-
-@dataclass(frozen=True)
-class Room:
-    """What the user already holds: this machine, or an allocation."""
-
-    executor: Executor
-    nodes: int = 1
-    gpus_per_node: int = 0
+from runpack.runs.record import Flags, Shape
+from runpack.schedulers.scheduler import Capacity, Scheduler
 
 
 def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
@@ -45,19 +36,21 @@ def merge(*layers: Resources) -> Resources:
     return Resources().model_copy(update=keys | {"sbatch": ()})
 
 
-def decide(site: Resources, recipe: Recipe, flags: Flags, image: Image, room: Room) -> Shape:
-    held = room.executor != "slurm"
+def decide(
+    site: Resources, recipe: Recipe, flags: Flags, image: Image, scheduler: Scheduler, capacity: Capacity
+) -> Shape:
+    held = not scheduler.is_batch
     wish = merge(recipe.resources, flags.resources) if held else merge(site, recipe.resources, flags.resources)
     lone = all(step.launcher == "single" for step in chosen_steps(recipe, flags))
     if lone:
         # One step of a larger recipe needs less than the whole. Any other wish for more cannot be met.
         partial = flags.step or flags.launcher
         _refuse_many(flags.resources if partial else merge(recipe.resources, flags.resources))
-    nodes = 1 if lone else wish.nodes or room.nodes
+    nodes = 1 if lone else wish.nodes or capacity.nodes
 
     gpus = wish.gpus_per_node
     if gpus is None and held:
-        gpus = room.gpus_per_node // nodes if room.executor == "local" else room.gpus_per_node
+        gpus = capacity.gpus_per_node // nodes if scheduler.is_one_machine else capacity.gpus_per_node
     if gpus is None and image.torch and (image.torch.cuda or image.torch.rocm):
         raise RunpackError(
             f"the image has a GPU build of torch ({image.torch.version}), but no GPUs are asked for",
@@ -67,10 +60,11 @@ def decide(site: Resources, recipe: Recipe, flags: Flags, image: Image, room: Ro
     if procs == recipe.resources.gpus_per_node and not flags.resources.procs_per_node and gpus:
         procs = gpus  # the recipe has one process a GPU, so they change together
     shape = Shape(nodes=nodes, gpus_per_node=gpus or 0, procs_per_node=1 if lone else procs or gpus or 1)
-    if room.executor == "allocation" and (nodes > room.nodes or shape.gpus_per_node > room.gpus_per_node):
+    is_too_large = nodes > capacity.nodes or shape.gpus_per_node > capacity.gpus_per_node
+    if held and is_too_large and not scheduler.is_one_machine:
         raise RunpackError(
             f"the run needs {nodes} node(s) with {shape.gpus_per_node} GPU(s) each, "
-            f"but this allocation has {room.nodes} with {room.gpus_per_node}",
+            f"but this allocation has {capacity.nodes} with {capacity.gpus_per_node}",
             "Lower --nodes or --gpus-per-node, or queue a job of its own with --submit.",
         )
     return shape

@@ -10,8 +10,8 @@ from runpack.base.shell import library
 from runpack.bundle.image import Torch
 from runpack.job import preflight
 from runpack.job.plan.script import job_script
-from runpack.job.plan.shape import Room
 from runpack.recipe.site import Site
+from runpack.schedulers.scheduler import Capacity
 from tests.support.jobs import header
 from tests.support.planning import load, plan
 from tests.system.running.test_values import assert_shellcheck_passes
@@ -38,7 +38,7 @@ class Everything:
 
 def warnings_for(made):
     said = Warnings()
-    preflight.check_plan(made, Everything(), Room("slurm"), said)
+    preflight.check_plan(made, Everything(), Capacity(), said)
     return " ".join(said)
 
 

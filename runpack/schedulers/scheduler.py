@@ -1,0 +1,52 @@
+"""What runpack needs of a scheduler."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from runpack.recipe.sbatch import Options
+
+
+@dataclass(frozen=True)
+class Capacity:
+    """What the user already holds: this machine, or an allocation. A batch job asks for its own."""
+
+    nodes: int = 1
+    gpus_per_node: int = 0
+
+
+@dataclass(frozen=True)
+class StepResources:
+    """The part of a job's resources that one step takes."""
+
+    nodes: int
+    tasks_per_node: int
+    cpus_per_node: int | None
+    gpus: Options  # as the header asks for them
+
+
+class Scheduler(ABC):
+    """Where a job runs. A plan reads the traits and calls the first three methods, which do no I/O."""
+
+    name: str  # the record's `executor`
+    is_batch = False  # the job waits in a queue and outlives runpack; otherwise it is runpack's child
+    is_one_machine = False  # every task runs on this machine, where containers stand for the nodes
+    array_index = ""  # the variable that tells a task of a job array which one it is
+
+    def header(self, options: Options) -> list[str]:
+        """The lines at the top of a job script that ask for `options`, which have sbatch's names."""
+        return []
+
+    @abstractmethod
+    def step_command(self, resources: StepResources, options: Sequence[str]) -> list[str]:
+        """The words that start a step's tasks. `options` are for srun: the site's, a runtime's or a launcher's."""
+
+    @abstractmethod
+    def shell_functions(self) -> str:
+        """Defines the functions that the top of job/plan/job.sh lists."""
+
+    @abstractmethod
+    def capacity(self) -> Capacity | None:
+        """None if this scheduler cannot take a job from here."""

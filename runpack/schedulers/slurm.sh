@@ -1,0 +1,26 @@
+#!/bin/bash
+# What a job script needs of Slurm, in a batch job and in an allocation alike.
+# shellcheck disable=SC2154
+
+job_number() { echo "${SLURM_JOB_ID:-$$}"; }
+job_nodes() { echo "${SLURM_JOB_NODELIST:-$HOSTNAME}"; }
+restart_count() { echo "${SLURM_RESTART_COUNT:-0}"; }
+
+why_ended() {
+    local facts
+    facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return 0; }
+    case $facts in
+    *" JobState=RUNNING "*) ;;
+    *" Reason=TimeLimit "* | *" JobState=TIMEOUT "*) echo timeout ;;
+    *" Restarts=$((${SLURM_RESTART_COUNT:-0} + 1)) "*) echo requeued ;;
+    *" PreemptTime="[0-9]* | *" JobState=PREEMPTED "*) echo preempted ;;
+    *" Reason=NodeDown "* | *" JobState=NODE_FAIL "*) echo node_lost ;;
+    *) echo cancelled ;;
+    esac
+}
+
+on_each_node() { srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null; }
+
+try_each_node() {
+    timeout -k 2 20 srun --quiet --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null
+}
