@@ -9,14 +9,49 @@ from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
 
 if TYPE_CHECKING:
+    from runpack.bundle.bundle import Bundle
     from runpack.freeze.build import build
+    from runpack.job.options import RunOptions
     from runpack.job.run import preview, run
-    from runpack.reproduction.reproduce import reproduce
+    from runpack.reproduction.differences import Difference
+    from runpack.reproduction.reproduce import Reproduction, reproduce
+    from runpack.reproduction.verdict import Comparison
+    from runpack.runs.catalog import Run
+    from runpack.runs.folder import RunFolder
+    from runpack.runs.record import Record
 
 __version__ = "0.1.0"
-__all__ = ["Reporter", "RunpackError", "build", "preview", "reproduce", "run"]
+__all__ = [
+    "Bundle",
+    "Comparison",
+    "Difference",
+    "Record",
+    "Reporter",
+    "Reproduction",
+    "Run",
+    "RunFolder",
+    "RunOptions",
+    "RunpackError",
+    "build",
+    "preview",
+    "reproduce",
+    "run",
+]
 
-_MODULES = {"build": "freeze.build", "preview": "job.run", "reproduce": "reproduction.reproduce", "run": "job.run"}
+_MODULES = {
+    "Bundle": "bundle.bundle",
+    "Comparison": "reproduction.verdict",
+    "Difference": "reproduction.differences",
+    "Record": "runs.record",
+    "Reproduction": "reproduction.reproduce",
+    "Run": "runs.catalog",
+    "RunFolder": "runs.folder",
+    "RunOptions": "job.options",
+    "build": "freeze.build",
+    "preview": "job.run",
+    "reproduce": "reproduction.reproduce",
+    "run": "job.run",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -2,50 +2,71 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from inspect import Parameter
 from typing import Annotated, Any
 
 from typer import Argument, Context, Option
 
 from runpack.base.errors import RunpackError
+from runpack.job.options import KEYWORDS, Keyword, with_signature
+
+
+def _option(name: str) -> Any:
+    flag = KEYWORDS[name].flag
+    assert flag is not None
+    return Option(*flag.names.split(), metavar=flag.metavar, help=flag.help)
+
 
 Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle file, or an id in the store.")]
 Run = Annotated[str, Argument(metavar="RUN", help="A run's id, the start of one, or its folder.")]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
-Site = Annotated[str | None, Option("--site", metavar="NAME", help="A site file, or the name of one.")]
 Wait = Annotated[bool, Option("--wait", help="Follow the log, and exit with the job's status.")]
-
-Nodes = Annotated[int | None, Option("--nodes", "-N", metavar="N", help="Number of nodes.")]
-Gpus = Annotated[int | None, Option("--gpus-per-node", metavar="G", help="GPUs on each node; 0 for CPUs.")]
-Procs = Annotated[int | None, Option("--procs-per-node", metavar="P", help="Default: one a GPU, else 1.")]
-Time = Annotated[str | None, Option("--time", "-t", metavar="T", help="Time limit, like 20:00:00 or 90m.")]
-Launcher = Annotated[
-    str | None,
-    Option("--launcher", metavar="L", help="single, srun, torchrun, accelerate, deepspeed or node."),
-]
-Set = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a parameter.")]
-Env = Annotated[list[str] | None, Option("--env", metavar="NAME=VALUE", help="Set a variable for the program.")]
-Paths = Annotated[
-    list[str] | None, Option("--path", metavar="NAME=DIR|RUN", help="Move a path, or feed it a run's output.")
-]
-Step = Annotated[str | None, Option("--step", metavar="NAME", help="Run this step alone.")]
-From = Annotated[str | None, Option("--from", metavar="RUN", help="Start with its outputs.")]
-After = Annotated[list[str] | None, Option("--after", metavar="RUN", help="Wait for it to succeed.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the job script, and start nothing.")]
-Sbatch = Annotated[list[str] | None, Option("--sbatch", metavar="OPTION", help="Like --sbatch=--account=abc.")]
-Local = Annotated[bool, Option("--local", help="Run on this machine, even where there is Slurm.")]
-Submit = Annotated[bool, Option("--submit", help="Queue a job, even from inside an allocation.")]
-Runtime = Annotated[str | None, Option("--runtime", metavar="R", help="singularity or docker.")]
 RunDir = Annotated[str | None, Option("--run-dir", metavar="DIR", help="The run's folder.")]
 
+# For the commands that take only some of a run's options.
+Site = Annotated[str | None, _option("site")]
+Time = Annotated[str | None, _option("time")]
+Launcher = Annotated[str | None, _option("launcher")]
+Set = Annotated[list[str] | None, _option("params")]
+Env = Annotated[list[str] | None, _option("env")]
+Paths = Annotated[list[str] | None, _option("paths")]
+Sbatch = Annotated[list[str] | None, _option("sbatch")]
+Runtime = Annotated[str | None, _option("runtime")]
 
-def run_flags(context: Context) -> dict[str, Any]:
-    """The options that `run` and `reproduce` share, as the keywords of their workflows."""
-    given = context.params
-    shape = ("nodes", "gpus_per_node", "procs_per_node", "time", "launcher")
-    flags = {name: given[name] for name in (*shape, "step", "from_run", "site", "runtime", "local", "submit")}
-    flags |= {name: given[name] or () for name in ("sbatch", "after")}
-    named = {"params": "--set", "env": "--env", "paths": "--path"}
-    return flags | {name: pairs(option, given[name]) for name, option in named.items()} | {"arguments": context.obj}
+_AS_TYPED: dict[Any, Any] = {bool: bool, int: int | None, Sequence: list[str] | None, Mapping: list[str] | None}
+
+
+def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command every flag of RunOptions in place of its parameter `flags`, which gets their values."""
+    signature = inspect.signature(command, eval_str=True)
+    shown = {name: keyword for name, keyword in KEYWORDS.items() if keyword.flag}
+    parameters: list[Parameter] = []
+    for own in signature.parameters.values():
+        parameters += [_parameter(name, shown[name]) for name in shown] if own.name == "flags" else [own]
+
+    @functools.wraps(command)
+    def parsed(context: Context, **given: Any) -> None:
+        flags = {name: _value(keyword, given.pop(name)) for name, keyword in shown.items()}
+        command(context, flags=flags | {"arguments": context.obj}, **given)
+
+    return with_signature(parsed, signature.replace(parameters=parameters))
+
+
+def _parameter(name: str, keyword: Keyword) -> Parameter:
+    annotation = Annotated[_AS_TYPED.get(keyword.kind, str | None), _option(name)]  # type: ignore[valid-type]
+    return Parameter(
+        name, Parameter.KEYWORD_ONLY, default=False if keyword.kind is bool else None, annotation=annotation
+    )
+
+
+def _value(keyword: Keyword, given: Any) -> Any:
+    if keyword.flag and keyword.kind is Mapping:
+        return pairs(keyword.flag.names.split()[0], given)
+    return keyword.default if given is None else given
 
 
 def pairs(option: str, given: list[str] | None) -> dict[str, str]:

@@ -12,6 +12,7 @@ from runpack.cli import terminal
 from runpack.job import follow
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings, with_current_facts
+from runpack.job.observe import scheduler_of
 from runpack.recipe.values import plain
 from runpack.runs import causes, logs, reports
 from runpack.runs.catalog import Run
@@ -26,7 +27,7 @@ def echo_for(as_json: bool) -> Echo:
 def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -> None:
     """Wait if asked to, report, and exit with the job's status."""
     reporter, name = terminal.Terminal(), run.record.id
-    queued = run.record.executor == "slurm"
+    queued = scheduler_of(run).is_batch
     if queued and not wait:
         reporter.note(f"Follow it with: runpack logs -f {name}")
         if as_json:

@@ -34,7 +34,7 @@ from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resolve import resolve
 from runpack.runs.home import Home
-from runpack.runtimes import apptainer
+from runpack.runtimes import table as runtimes
 
 
 def build(
@@ -118,7 +118,7 @@ def _freeze(
         base_dir=draft.folder,
         code_roots=[Path(root.mount_points[0]) for root in code.roots],
         store=home.store,
-        runtime=apptainer.require(None if home.site.runtime in ("docker", "singularity") else home.site.runtime),
+        runtime=runtimes.for_building(home.site),
         reporter=reporter,
     )
     survey = surveyor.sort_paths(code, frozen)

@@ -7,11 +7,12 @@ import os
 import signal
 
 from runpack.base.errors import RunpackError
-from runpack.job.observe import Observer
+from runpack.job.observe import Observer, scheduler_of
 from runpack.runs import events
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES
-from runpack.schedulers import local, slurm
+from runpack.schedulers import foreground
+from runpack.schedulers.queue import array_of
 
 
 def cancel(run: Run) -> list[Run]:
@@ -21,20 +22,21 @@ def cancel(run: Run) -> list[Run]:
     live = [part for part in parts if part.record.state in LIVE_STATES]
     for part in live:
         _stop_tasks(part)
-    queued = [part for part in live if part.record.executor == "slurm"]
+    queued = [part for part in live if scheduler_of(part).is_batch]
     jobs = [part.record.job_id for part in queued if part.record.job_id]
     if run.record.points:
         unnoted = observer.live_jobs_of(run) if len(jobs) < len(queued) else []  # if sbatch gave no answer
-        jobs = list(dict.fromkeys(map(slurm.array_of, [*jobs, *unnoted])))
+        jobs = list(dict.fromkeys(map(array_of, [*jobs, *unnoted])))
     is_out_of_reach = bool(jobs) and observer.is_elsewhere(queued[0])  # here, its id is some other job's
-    if jobs and not is_out_of_reach:
-        slurm.cancel(jobs)
+    queue = scheduler_of(queued[0]).queue if jobs else None
+    if queue and not is_out_of_reach:
+        queue.cancel(jobs)
     for part in live:
         events.append(part.folder, "cancelled")
-    if is_out_of_reach:
+    if queue and is_out_of_reach:
         raise RunpackError(
             f"run {run.record.id} is marked as cancelled, but its job is another cluster's or another user's",
-            f"If the job is still queued there, remove it: scancel {' '.join(jobs)}",
+            f"If the job is still queued there, remove it: {queue.cancel_command} {' '.join(jobs)}",
         )
     return live
 
@@ -46,6 +48,6 @@ def _stop_tasks(run: Run) -> None:
         return
     events.append(run.folder, "cancelled")
     (run.folder.signals(history.attempts[-1].number) / "stop").touch()
-    if history.owner and local.is_alive(history.owner):
+    if history.owner and foreground.is_alive(history.owner):
         with contextlib.suppress(ProcessLookupError):
             os.kill(history.owner.pid, signal.SIGTERM)

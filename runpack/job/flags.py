@@ -3,60 +3,41 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runpack.base import hostpath
 from runpack.base.files import PathLike
 from runpack.credentials.names import looks_secret
+from runpack.job.options import RunOptions, takes_run_options
 from runpack.job.plan.shape import merge
 from runpack.recipe.resources import Resources
 from runpack.recipe.values import as_text
 from runpack.recipe.yamlfile import Document
 from runpack.runs.record import Flags, Shape
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 _FOR_ONE_SUBMISSION = ("--hold", "--begin", "--deadline", "--dependency")
 
 
-def make_flags(
-    *,
-    nodes: int | None = None,
-    gpus_per_node: int | None = None,
-    procs_per_node: int | None = None,
-    time: str | None = None,
-    sbatch: Sequence[str] = (),
-    launcher: str | None = None,
-    params: Mapping[str, Any] | None = None,
-    env: Mapping[str, str] | None = None,
-    paths: Mapping[str, PathLike] | None = None,
-    arguments: Sequence[str] = (),
-    step: str | None = None,
-    from_run: PathLike | None = None,
-    after: Sequence[PathLike] = (),
-    site: PathLike | None = None,
-    runtime: str | None = None,
-    local: bool = False,
-    submit: bool = False,
-) -> Flags:
-    """The flags of `runpack run`, checked. `params` is `--set`."""
-    shape = {"nodes": nodes, "gpus_per_node": gpus_per_node, "procs_per_node": procs_per_node}
-    data = {
-        "resources": {**shape, "time": time, "sbatch": list(sbatch)},
-        "launcher": launcher,
-        "params": {name: as_text(value) for name, value in (params or {}).items()},
-        "env": dict(env or {}),
-        "paths": {name: os.fspath(path) for name, path in (paths or {}).items()},
-        "arguments": list(arguments),
-        "step": step,
-        "from_run": from_run and os.fspath(from_run),
-        "after": [os.fspath(reference) for reference in after],
-        "site": site and os.fspath(site),
-        "runtime": runtime,
-        "local": local,
-        "submit": submit,
-    }
-    return Document("the command line", data).validate(Flags)
+@takes_run_options
+def make_flags(**options: Unpack[RunOptions]) -> Flags:
+    """The options of a run, checked, in the form that its record keeps."""
+    given = {name: _plain(value) for name, value in options.items() if value is not None}
+    given["params"] = {name: as_text(value) for name, value in (options.get("params") or {}).items()}
+    resources = {name: given.pop(name) for name in Resources.model_fields if name in given}
+    return Document("the command line", given | {"resources": resources}).validate(Flags)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, str | bytes | os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, Mapping):
+        return {name: _plain(item) for name, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, Iterable) else value
 
 
 def without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[str, str]]:

@@ -6,14 +6,14 @@ import time
 from collections.abc import Callable, Iterator
 
 from runpack.base.report import Reporter
-from runpack.job.observe import Observer
+from runpack.job.observe import Observer, scheduler_of
 from runpack.runs.catalog import Run
 from runpack.runs.logs import Tail
 from runpack.runs.record import LIVE_STATES
 
 Echo = Callable[[bytes], None]
 
-_FIRST_QUESTION, _RAREST_QUESTION = 2.0, 30.0  # seconds between questions to Slurm
+_FIRST_QUESTION, _RAREST_QUESTION = 2.0, 30.0  # seconds between questions to the queue
 
 
 def wait(run: Run, echo: Echo | None, reporter: Reporter, tail: Tail | None = None) -> Run:
@@ -25,11 +25,11 @@ def wait(run: Run, echo: Echo | None, reporter: Reporter, tail: Tail | None = No
 
 
 def watch(run: Run, reporter: Reporter) -> Iterator[Run]:
-    """Yields the run often, and last when it has ended. Files are read each time, and Slurm ever more rarely."""
+    """Yields the run often, and last when it has ended. It reads files each time, and the queue ever more rarely."""
     started = time.monotonic()
     interval, next_question, reason = _FIRST_QUESTION, started + _FIRST_QUESTION, None
     while True:
-        observer = Observer(ask_slurm=(asking := time.monotonic() >= next_question))
+        observer = Observer(ask_queue=(asking := time.monotonic() >= next_question))
         run = observer.refresh(run)
         yield run
         if run.record.state not in LIVE_STATES:
@@ -37,9 +37,9 @@ def watch(run: Run, reporter: Reporter) -> Iterator[Run]:
         if asking:
             interval = min(interval * 1.3, _RAREST_QUESTION)
             next_question = time.monotonic() + interval
-            job = (observer.queue or {}).get(run.record.job_id or "") if run.record.executor == "slurm" else None
-            if job and job.state == "PENDING" and job.reason not in (reason, "None"):
-                reason = job.reason
+            job = observer.job_of(run, run.record.job_id) if scheduler_of(run).is_batch else None
+            if job and job.waits_for not in (reason, None):
+                reason = job.waits_for
                 reporter.note(f"Job {job.id} is waiting in the queue ({reason}).")
         time.sleep(min(0.05 + (time.monotonic() - started) / 200, 1.0) + run.record.points / 500)
 

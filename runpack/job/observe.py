@@ -1,4 +1,4 @@
-"""Works out the state of runs from their events, and from Slurm where the events are silent."""
+"""Works out the state of runs from their events, and from the queue where the events are silent."""
 
 from __future__ import annotations
 
@@ -18,9 +18,10 @@ from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
 from runpack.runs.record import LIVE_STATES, Attempt, Record, State
-from runpack.schedulers import local, slurm
-
-Standing = tuple[State, str | None]  # with its cause
+from runpack.schedulers import foreground
+from runpack.schedulers import table as schedulers
+from runpack.schedulers.queue import Queue, QueuedJob, Standing, array_of
+from runpack.schedulers.scheduler import Scheduler
 
 _OUTCOMES: dict[str, Standing] = {
     "completed": ("completed", None),
@@ -30,57 +31,56 @@ _OUTCOMES: dict[str, Standing] = {
     "preempted": ("cancelled", "preempted"),
     **{cause: ("failed", cause) for cause in ("stalled", "node_lost", "disk_full", "not_saved", "purged", "conflict")},
 }
-# COMPLETED is not here: only the job's own last event shows that it did all of its work.
-_SLURM_STATES: dict[str, Standing] = {
-    **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"], ("pending", None)),
-    **dict.fromkeys(["RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"], ("running", None)),
-    **dict.fromkeys(["FAILED", "BOOT_FAIL"], _OUTCOMES["failed"]),
-    **dict.fromkeys(["TIMEOUT", "DEADLINE"], _OUTCOMES["timeout"]),
-    "CANCELLED": _OUTCOMES["cancelled"],
-    "PREEMPTED": _OUTCOMES["preempted"],
-    "NODE_FAIL": _OUTCOMES["node_lost"],
-    "OUT_OF_MEMORY": ("failed", "out_of_memory"),
-}
-_LAST_WORDS = {
-    "DUE TO TIME LIMIT": "timeout",
-    "DUE TO PREEMPTION": "preempted",
-    "DUE TO NODE FAILURE": "node_lost",
-    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ \*\*\*": "cancelled",
-}
 _SUBMITTING_SECONDS = 120
 _EXIT_CODES = {"completed": 0, "timeout": 124, "cancelled": 143, "failed": 1}
 
 
-class Observer:
-    """One look at the world. Slurm is asked at most once, and only if some run needs it."""
+class QueueSnapshot:
+    """One queue's answers. Each is asked for at most once, and only if some run needs it."""
 
-    def __init__(self, ask_slurm: bool = True) -> None:
-        self._ask_slurm = ask_slurm
-        self._real: Callable[[str], str] = functools.cache(os.path.realpath)
+    def __init__(self, queue: Queue | None, ask: bool) -> None:
+        self._queue, self._ask = queue, ask
 
     @functools.cached_property
-    def queue(self) -> dict[str, slurm.Job] | None:
-        return slurm.jobs() if self._ask_slurm and slurm.is_installed() else None
+    def is_installed(self) -> bool:
+        return self._queue is not None and self._queue.is_installed()
+
+    @functools.cached_property
+    def jobs(self) -> dict[str, QueuedJob] | None:
+        return self._queue.states() if self._queue and self._ask and self.is_installed else None
+
+    @functools.cached_property
+    def past_states(self) -> dict[str, Standing]:
+        return self._queue.past_states() if self._queue else {}
+
+    @functools.cached_property
+    def cluster(self) -> str | None:
+        return self._queue.cluster_name() if self._queue else None
+
+    @property
+    def was_found_down(self) -> bool:
+        return vars(self).get("jobs", {}) is None and self.is_installed
+
+
+class Observer:
+    """Brings runs up to date, with one look at each queue."""
+
+    def __init__(self, ask_queue: bool = True) -> None:
+        self._snapshots = {queue: QueueSnapshot(queue, ask_queue) for queue in (None, *schedulers.queues())}
+        self._real: Callable[[str], str] = functools.cache(os.path.realpath)
 
     @property
     def found_slurm_down(self) -> bool:
-        return vars(self).get("queue", {}) is None and slurm.is_installed()
-
-    @functools.cached_property
-    def _accounts(self) -> dict[str, str]:
-        return slurm.accounted_states()
-
-    @functools.cached_property
-    def _cluster(self) -> str | None:
-        return slurm.cluster_name()
+        return any(snapshot.was_found_down for snapshot in self._snapshots.values())
 
     def is_elsewhere(self, run: Run) -> bool:
         """Whether its job is another user's, or on another cluster that shares the file system."""
-        if not (there := run.record.submitter) or self._is_in(self._job_of(run.record.job_id), run):
+        if not (there := run.record.submitter) or self._is_in(self.job_of(run, run.record.job_id), run):
             return False
-        if there.uid != os.getuid() or not slurm.is_installed():
+        queue = self._queue(run)
+        if there.uid != os.getuid() or not queue.is_installed:
             return True
-        return bool(there.cluster and self._cluster and there.cluster != self._cluster)
+        return bool(there.cluster and queue.cluster and there.cluster != queue.cluster)
 
     def refresh(self, run: Run) -> Run:
         if _is_settled(run):
@@ -89,7 +89,7 @@ class Observer:
         if run.record.points:
             return self.refresh_sweep(run)[0]
         history = events.read(run.folder)
-        if run.record.executor == "slurm" and not history.job_id and not run.record.point:
+        if scheduler_of(run).is_batch and not history.job_id and not run.record.point:
             # runpack was killed between sbatch and noting its answer.
             history.job_id = next(iter(self.live_jobs_of(run)), None)
         state, cause = self._judge(run, history)
@@ -109,18 +109,22 @@ class Observer:
         if state == "pending" and len(states) > 1:
             state = "running"
         code = next((p.record.exit_code for p in points if p.record.state == state), None)
-        job_id = slurm.array_of(points[0].record.job_id or "") or None
+        job_id = array_of(points[0].record.job_id or "") or None
         return _saved(sweep, {"state": state, "exit_code": code, "job_id": job_id}), points
 
-    def _job_of(self, job_id: str | None) -> slurm.Job | None:
-        return (self.queue or {}).get(job_id or "")
+    def _queue(self, run: Run) -> QueueSnapshot:
+        return self._snapshots[scheduler_of(run).queue]
 
-    def _is_in(self, job: slurm.Job | None, run: Run) -> bool:
+    def job_of(self, run: Run, job_id: str | None) -> QueuedJob | None:
+        return (self._queue(run).jobs or {}).get(job_id or "")
+
+    def _is_in(self, job: QueuedJob | None, run: Run) -> bool:
         return job is not None and self._real(job.folder) == self._real(str(run.whole_folder.path))
 
     def live_jobs_of(self, run: Run) -> list[str]:
         """By their folder, for a run that does not know its jobs' ids."""
-        return [job.id for job in (self.queue or {}).values() if _is_live(job) and self._is_in(job, run)]
+        jobs = self._queue(run).jobs or {}
+        return [job.id for job in jobs.values() if job.state in LIVE_STATES and self._is_in(job, run)]
 
     def _judge(self, run: Run, history: History) -> Standing:
         stopped = history.is_cancelled and history.outcome in ("failed", "preempted")  # by `runpack cancel`
@@ -132,43 +136,45 @@ class Observer:
         # What cannot be seen from here is given a while to answer a cancel. Otherwise nothing would ever end it.
         unseen = _OUTCOMES["cancelled"] if history.is_cancelled and not _is_recent(run) else so_far
         if history.owner:
-            alive = local.is_alive(history.owner)
+            alive = foreground.is_alive(history.owner)
             if history.is_started or not history.is_cancelled:
                 if alive:
                     return so_far
                 if alive is None and not self._has_lost_allocation(run, history):
                     return unseen
-        elif run.record.executor == "slurm":
-            if self.queue is None and slurm.is_installed():
+        elif scheduler_of(run).is_batch:
+            if self._queue(run).jobs is None and self._queue(run).is_installed:
                 return so_far  # a controller that is down for a moment says nothing about its jobs
-            if not self._is_in(self._job_of(history.job_id), run) and self.is_elsewhere(run):
+            if not self._is_in(self.job_of(run, history.job_id), run) and self.is_elsewhere(run):
                 return unseen
-            if standing := self._by_slurm(run, history, so_far):
+            if standing := self._by_queue(run, history, so_far):
                 return standing
         if not (history.owner or history.job_id) and _is_being_submitted(run, history):
             return so_far
         return ended or _from_traces(run, history)
 
     def _has_lost_allocation(self, run: Run, history: History) -> bool:
-        if not history.job_id or self.queue is None or self.is_elsewhere(run):
+        if not history.job_id or (jobs := self._queue(run).jobs) is None or self.is_elsewhere(run):
             return False
-        return not any(job.number == history.job_id and _is_live(job) for job in self.queue.values())
+        return not any(job.number == history.job_id and job.state in LIVE_STATES for job in jobs.values())
 
-    def _by_slurm(self, run: Run, history: History, so_far: Standing) -> Standing | None:
-        job = self._job_of(history.job_id)
+    def _by_queue(self, run: Run, history: History, so_far: Standing) -> Standing | None:
+        """Never `completed`: only the job's own last event shows that it did all of its work."""
+        queue, job = self._queue(run), self.job_of(run, history.job_id)
         if not history.job_id and run.record.point and self.live_jobs_of(run):
             return so_far
-        if job and job.state == "COMPLETING" and history.outcome == "requeued":
+        if not job:
+            past = queue.past_states.get(history.job_id) if history.job_id and queue.jobs is not None else None
+            return None if past == _OUTCOMES["completed"] else past
+        if job.state == "unknown" or (job.is_ending and history.outcome == "requeued"):
             return so_far
-        if job and job.state == "CANCELLED" and job.reason.startswith("Dependency") and not history.is_cancelled:
-            return "cancelled", "dependency"
-        if job and job.state == "COMPLETED":
+        if job.state == "completed":
             return so_far if _is_recent(run) else None  # its last event may not have reached this node yet
-        if job:
-            return _SLURM_STATES.get(job.state, so_far)
-        if history.job_id and self.queue is not None:
-            return _SLURM_STATES.get(self._accounts.get(history.job_id, ""))
-        return None
+        return _OUTCOMES["cancelled"] if job.cause == "dependency" and history.is_cancelled else (job.state, job.cause)
+
+
+def scheduler_of(run: Run) -> Scheduler:
+    return schedulers.named(run.record.executor)
 
 
 def retake_results(run: Run, store: Store) -> Run:
@@ -198,10 +204,6 @@ def _results(run: Run, attempts: Sequence[Attempt]) -> dict[str, Any]:
     return facts
 
 
-def _is_live(job: slurm.Job) -> bool:
-    return _SLURM_STATES.get(job.state, ("unknown",))[0] in LIVE_STATES
-
-
 def _is_settled(run: Run) -> bool:
     record = run.record
     final = record.state not in (*LIVE_STATES, "unknown") or record.cause == "vanished"
@@ -209,7 +211,7 @@ def _is_settled(run: Run) -> bool:
 
 
 def _is_being_submitted(run: Run, history: History) -> bool:
-    never_will_be = history.creator and not history.has_left_home and local.is_alive(history.creator) is False
+    never_will_be = history.creator and not history.has_left_home and foreground.is_alive(history.creator) is False
     return _is_recent(run) and not history.is_cancelled and not never_will_be
 
 
@@ -223,14 +225,13 @@ def _from_traces(run: Run, history: History) -> Standing:
         return _OUTCOMES["cancelled"]
     if history.termination in _OUTCOMES:
         return _OUTCOMES[history.termination]
-    if history.is_started and len(history.attempts) == 1:  # or the words may be an earlier attempt's
-        ending = logs.ending(run.folder.log)
-        for pattern, outcome in _LAST_WORDS.items():
-            if re.search(pattern, ending):
-                return _OUTCOMES[outcome]
+    scheduler = scheduler_of(run)
+    queue, is_first = scheduler.queue, len(history.attempts) == 1  # or the words may be an earlier attempt's
+    if queue and history.is_started and is_first and (outcome := queue.outcome_in(logs.ending(run.folder.log))):
+        return _OUTCOMES[outcome]
     if history.step and reports.failure(run.folder, history.attempts[-1].number, history.step):
         return _OUTCOMES["failed"]
-    return "unknown", "vanished" if run.record.executor != "slurm" or slurm.is_installed() else None
+    return "unknown", "vanished" if not scheduler.is_batch or (queue and queue.is_installed()) else None
 
 
 def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[str, Any]:

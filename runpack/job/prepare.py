@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from runpack import __version__
 from runpack.agent.masking import can_mask
@@ -14,22 +16,23 @@ from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.paths import HostPath
-from runpack.job import agent_copy, parent_code, preflight, secrets
+from runpack.job import parent_code, predecessors, preflight, secrets
 from runpack.job.flags import without_secrets
-from runpack.job.observe import Observer
 from runpack.job.parent_code import ParentCode
-from runpack.job.plan import params, shape
+from runpack.job.placement import place
+from runpack.job.plan import shape
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
-from runpack.paths import resolve, trust
+from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
+from runpack.paths import trust
 from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
+from runpack.recipe.frozen import Recipe
+from runpack.recipe.site import Site
 from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
-from runpack.runs.record import LIVE_STATES, Flags, Record
-from runpack.runtimes import choice
-from runpack.schedulers import slurm, table
+from runpack.runs.record import Flags, Record, Submitter
 
 
 @dataclass(frozen=True)
@@ -60,88 +63,110 @@ def prepare(
     reporter: Reporter,
 ) -> Prepared:
     """`globs` and `layout` replace what would be looked up, for a run that repeats or continues another."""
-    recipe, site = bundle.recipe, home.site
-    flags, given_secrets = without_secrets(flags, recipe.secrets)
-    flags = flags.model_copy(update={"paths": resolve.pin_paths(flags.paths, home.runs)})
-    local = flags.local or (flags.runtime or site.runtime) == "docker"
-    scheduler, capacity = table.choose(local=local, submit=flags.submit, dry_run=dry_run, reporter=reporter)
-    is_named = run_id is not None
-    run_id = run_id or catalog.new_id(run_dir)
-    folder = RunFolder(run_dir or home.runs / run_id)
-    earlier = catalog.load(folder).record if is_named and folder.record.is_file() else None
+    flags, given_secrets = without_secrets(with_pinned_paths(flags, home), bundle.recipe.secrets)
+    placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)
+    scheduler, capacity = placement.scheduler, placement.capacity
+    run_id, folder, earlier = _identity(home, run_id, run_dir)
     preflight.check_places(folder, home.store.root, scheduler, reporter)
 
-    overrides = params.read_overrides(recipe, flags.params)
-    points = params.sweep_points(recipe, overrides)
-    is_sweep = bool(recipe.sweep) and flags.point is None
-    if flags.point is not None and not (points := points[flags.point :][:1]):
-        raise RunpackError(f"the sweep has no point {flags.point}")
-    run_shape = shape.decide(site.resources, recipe, flags, bundle.manifest.image, scheduler, capacity)
-    names = tuple(dict.fromkeys([*recipe.secrets, *given_secrets]))
-    values = secrets.find(names, site, given_secrets)
-    secrets.refuse_in([*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()], values)
+    sweep = Sweep.of(bundle.recipe, flags)
+    run_shape = shape.decide(home.site.resources, bundle.recipe, flags, bundle.manifest.image, scheduler, capacity)
+    names, values = _secrets(bundle.recipe, home.site, flags, given_secrets)
     is_reproduction = bool(layout or (earlier and earlier.reproduces))
     layout = layout or _layout(bundle, home, flags, folder, earlier, reporter)
-    waits_for = [_unfailed(catalog.find(reference, home.runs)) for reference in flags.after]
-    parent = _parent(flags, home, waits_for, len(points) if is_sweep else 0)
-    if is_sweep and len(points) > 1 and layout.written_in_place:
+    waits_for = predecessors.awaited(flags, home)
+    parent = predecessors.parent(flags, home, waits_for, sweep.size)
+    if sweep.size > 1 and layout.written_in_place:
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
     if parent:
-        _warn_of_outputs_not_inherited(layout, parent, reporter)
+        predecessors.warn_of_outputs_not_inherited(layout, parent, reporter)
     inherited = parent_code.compare(parent, bundle) if parent else None
 
-    runtime = choice.choose(bundle, site, flags, scheduler.name, dry_run=dry_run, reporter=reporter)
+    runtime, runtime_version = placement.ready_runtime(bundle, dry_run=dry_run, reporter=reporter)
     view = HostView(bundle, layout.shared, dict(globs or {}))
-    request = Request(
-        bundle_id=bundle.id,
-        manifest=bundle.manifest,
-        recipe=recipe,
-        site=site,
-        flags=flags,
-        shape=run_shape,
-        scheduler=scheduler,
-        runtime=runtime.plan,
-        store=home.store.root,
-        agent=agent_copy.folder_in(home.store),
-        secrets=names,
-        after_jobs=tuple(job for run in waits_for for job in _live_jobs(run)) if scheduler.name == "slurm" else (),
-        view=view,
+    request = replace(
+        make_request(bundle, home, flags, run_shape, scheduler, runtime, names, view),
+        after_jobs=predecessors.jobs_to_await(waits_for, scheduler),
         ancestry=inherited.ancestry if inherited else Ancestry(),
         writes_back=not is_reproduction and trust.is_own(bundle),
     )
-    common = Record(
+    whole = Run(folder, _record(request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
+    plans = _plans(request, whole, sweep, layout, parent, view)
+    preflight.check_plan(plans[0][1], view, capacity, reporter)
+    run = Run(folder, whole.record.model_copy(update={"points": sweep.size})) if sweep.size else plans[0][0]
+    return Prepared(bundle, home, request, layout, run, plans, values, waits_for, inherited)
+
+
+def _identity(home: Home, run_id: str | None, run_dir: Path | None) -> tuple[str, RunFolder, Record | None]:
+    """The run's id and folder, and its record so far if it is being resumed."""
+    own_id = run_id or catalog.new_id(run_dir)
+    folder = RunFolder(run_dir or home.runs / own_id)
+    return own_id, folder, catalog.load(folder).record if run_id and folder.record.is_file() else None
+
+
+def _secrets(
+    recipe: Recipe, site: Site, flags: Flags, given: Mapping[str, str]
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The names and the values of the run's secrets, none of which may stand in its script."""
+    names = tuple(dict.fromkeys([*recipe.secrets, *given]))
+    values = secrets.find(names, site, given)
+    secrets.refuse_in([*flags.params.values(), *flags.env.values(), *flags.arguments, *site.env.values()], values)
+    return names, values
+
+
+def _record(
+    request: Request,
+    run_id: str,
+    folder: RunFolder,
+    runtime_version: str,
+    secret_values: Mapping[str, str],
+    parent: Run | None,
+    earlier: Record | None,
+    dry_run: bool,
+) -> Record:
+    """What the records of all of a run's points have in common."""
+    queue = request.scheduler.queue
+    return Record(
         id=run_id,
-        name=recipe.name,
-        bundle=bundle.id,
+        name=request.recipe.name,
+        bundle=request.bundle_id,
         created=int(time.time()),
         runpack_version=__version__,
-        store=str(home.store.root),
+        store=str(request.store),
         folder=str(folder.path),
-        executor=scheduler.name,
-        submitter=None if dry_run or scheduler.name == "local" else slurm.submitter(),
-        runtime=runtime.description,
-        flags=flags,
-        site=site,
-        shape=run_shape,
-        secrets=names,
-        masks_secrets=all(map(can_mask, values.values())),
+        executor=request.scheduler.name,
+        submitter=Submitter(uid=os.getuid(), cluster=queue.cluster_name()) if queue and not dry_run else None,
+        runtime=runtime_version,
+        flags=request.flags,
+        site=request.site,
+        shape=request.shape,
+        secrets=request.secrets,
+        masks_secrets=all(map(can_mask, secret_values.values())),
         parent=parent.record.id if parent else None,
         **{key: getattr(earlier, key) for key in ("inputs", "inputs_checked", "reproduces") if earlier},
     )
 
+
+def _plans(
+    request: Request, whole: Run, sweep: Sweep, layout: Layout, parent: Run | None, view: HostView
+) -> list[tuple[Run, Plan]]:
+    """A run and its plan for each point."""
     plans = []
-    for index, place in enumerate(points):
-        own_id, own = (f"{run_id}.{index}", folder.point(index)) if is_sweep else (run_id, folder)
+    for index, values in enumerate(sweep.points):
+        run_id = f"{whole.record.id}.{index}" if sweep.size else whole.record.id
+        folder = whole.folder.point(index) if sweep.size else whole.folder
         source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
-        point = Point(own_id, own, overrides | place, layout.bindings(own), layout.inheritance(own, source), is_sweep)
-        plan = make_plan(request, point)
-        facts = {"id": own_id, "params": plan.rendered.params, "bindings": point.bindings, "point": place}
-        facts["folder"] = str(own.path)
-        plans.append((Run(own, common.model_copy(update=facts)), plan))
-    plans = [(replace(run, record=run.record.model_copy(update={"globs": view.globs})), plan) for run, plan in plans]
-    preflight.check_plan(plans[0][1], view, capacity, reporter)
-    whole = Run(folder, common.model_copy(update={"points": len(points)})) if is_sweep else plans[0][0]
-    return Prepared(bundle, home, request, layout, whole, plans, values, waits_for, inherited)
+        inheritance = layout.inheritance(folder, source)
+        point = Point(run_id, folder, sweep.overrides | values, layout.bindings(folder), inheritance, bool(sweep.size))
+        plans.append(make_plan(request, point))
+
+    def run_of(plan: Plan, values: Mapping[str, Any]) -> Run:
+        point = plan.point
+        facts = {"id": point.run_id, "folder": str(point.folder.path), "bindings": point.bindings, "point": values}
+        found = {"params": plan.rendered.params, "globs": view.globs}  # the globs of all points, now that they are made
+        return Run(point.folder, whole.record.model_copy(update=facts | found))
+
+    return [(run_of(plan, values), plan) for plan, values in zip(plans, sweep.points, strict=True)]
 
 
 def _layout(
@@ -152,57 +177,7 @@ def _layout(
         own = [binding for binding in earlier.bindings if is_within(binding.source, folder.output)]
         shared = tuple(binding for binding in earlier.bindings if binding not in own)
         return Layout(shared, tuple(HostPath.model_construct(**dict(binding)) for binding in own), {})
-    layout = resolve.locate(bundle, home.site, flags, reporter)
-    trust.check_run(bundle, home, flags, layout.shared)
+    layout = locate(bundle, home, flags, reporter)
     # What the run has created since was missing when its inputs were recorded.
     missing = {b.path: b for b in earlier.bindings if b.kind == "missing" and b.path} if earlier else {}
     return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))
-
-
-def _unfailed(run: Run) -> Run:
-    run = Observer().refresh(run)
-    if run.record.state not in (*LIVE_STATES, "completed"):
-        raise RunpackError(
-            f"--after {run.record.id}: that run's state is {run.record.state}, so it will never succeed",
-            f"Continue it first: runpack resume {run.record.id}",
-        )
-    return run
-
-
-def _live_jobs(run: Run) -> list[str]:
-    if run.record.state not in LIVE_STATES:
-        return []
-    parts = Observer().refresh_sweep(run)[1] if run.record.points else [run]
-    jobs = [part.record.job_id for part in parts if part.record.state in LIVE_STATES]
-    if run.record.executor != "slurm" or not all(jobs) or Observer().is_elsewhere(run):
-        raise RunpackError(
-            f"--after {run.record.id}: that run is not among your jobs in this queue", "Wait until it has ended."
-        )
-    return list(dict.fromkeys(slurm.array_of(job) if run.record.points else job for job in filter(None, jobs)))
-
-
-def _parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> Run | None:
-    if not flags.from_run:
-        return None
-    parent = Observer().refresh(catalog.find(flags.from_run, home.runs))
-    name = parent.record.id
-    if parent.record.state in LIVE_STATES and name not in [run.record.id for run in waits_for]:
-        raise RunpackError(
-            f"--from {name}: that run is still {parent.record.state}, so a checkpoint could be half written",
-            f"Add --after {name}, or stop it first: runpack cancel {name}",
-        )
-    if parent.record.points not in (0, points):
-        raise RunpackError(f"--from {name}: that is a sweep of another size", f"Name one point, such as {name}.0")
-    if not parent.record.points and not parent.record.attempts and parent.record.state not in LIVE_STATES:
-        raise RunpackError(f"--from {name}: that run never started, so there is nothing to continue")
-    return parent
-
-
-def _warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:
-    theirs = {binding.name: binding.source for binding in parent.record.bindings if binding.kind == "output"}
-    for binding in layout.written_in_place:
-        if (source := theirs.get(binding.name, binding.source)) != binding.source:
-            reporter.warn(
-                f"--from copies nothing into {binding.source}, which --path names. "
-                f"If the run is to continue from {source}, copy that there first."
-            )

@@ -16,7 +16,7 @@ from runpack.job import secrets, start
 from runpack.job.flags import repeated_resources
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings
-from runpack.job.observe import Observer
+from runpack.job.observe import Observer, scheduler_of
 from runpack.job.prepare import Prepared, prepare
 from runpack.job.sites import find_home
 from runpack.job.work_changes import FrozenWork
@@ -28,7 +28,7 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Flags, Record
 from runpack.runs.results.span import Span
-from runpack.schedulers import slurm
+from runpack.schedulers.queue import Unanswered
 
 _TURN_SECONDS = 30
 
@@ -72,18 +72,18 @@ def resume(
             for name in names[names.index(step) if step else 0 :]:
                 (part.folder.finished_steps / name).unlink(missing_ok=True)
         events.append(part.folder, "resumed")
-    if prepared.run.record.executor != "slurm":
+    if not prepared.request.scheduler.is_batch:
         start.run_here(prepared, list(parts), echo, reporter)
     else:
         try:
             start.submit(prepared, list(parts), reporter)
         except RunpackError as error:
-            for part in () if isinstance(error, slurm.Unanswered) else parts.values():
+            for part in () if isinstance(error, Unanswered) else parts.values():
                 events.append(part.folder, "refused")
                 # Or its results would be taken again, from files that may have been edited since.
                 replace(part, record=part.record.model_copy(update={"events_seen": events.size(part.folder)})).save()
             raise
-    return Observer(ask_slurm=False).refresh(catalog.load(run.folder))
+    return Observer(ask_queue=False).refresh(catalog.load(run.folder))
 
 
 def _due(run: Run, repeat: bool) -> tuple[Run, dict[int, Run]]:
@@ -154,7 +154,7 @@ def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags
         update={
             "resources": repeated_resources(old.resources, record.shape, changes),
             "env": old.env | secrets.find(record.secrets, home.site, {}),
-            "local": record.executor == "local",
+            "local": scheduler_of(run).is_one_machine,
             "from_run": None if has_started else old.from_run,
             "after": () if has_started else old.after,
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runpack.base.files import PathLike
 from runpack.base.report import Reporter
@@ -14,6 +14,7 @@ from runpack.job import follow, input_check, start
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
+from runpack.job.options import RunOptions, takes_run_options
 from runpack.job.plan.script import job_script, own_lines
 from runpack.job.prepare import prepare
 from runpack.job.sites import find_home
@@ -21,7 +22,11 @@ from runpack.runs.catalog import Run
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
+
+@takes_run_options
 def run(
     bundle: Bundle | PathLike,
     *,
@@ -29,14 +34,14 @@ def run(
     wait: bool = False,
     echo: Echo | None = None,
     reporter: Reporter | None = None,
-    **flags: Any,
+    **options: Unpack[RunOptions],
 ) -> Run:
-    """Submit a bundle, or without a queue run it to its end. `flags` are the arguments of `make_flags`.
+    """Submit a bundle, or without a queue run it to its end.
 
     `echo` gets the job's output while this call waits.
     """
     reporter = reporter or Reporter()
-    chosen = make_flags(**flags)
+    chosen = make_flags(**options)
     home = find_home(chosen.site)
     with ExitStack() as lease:
         lease.enter_context(leases.using(home.store, reporter))
@@ -44,30 +49,31 @@ def run(
         start.admit(opened, reporter)
         prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), reporter=reporter)
         started = start.start(input_check.checked(prepared, reporter), lease, echo, reporter)
-    if wait and started.record.executor == "slurm":
+    if wait and prepared.request.scheduler.is_batch:
         started = follow.wait(started, echo, reporter)
     return started if started.record.state in LIVE_STATES else with_current_facts(started, reporter)
 
 
+@takes_run_options
 def preview(
     bundle: Bundle | PathLike,
     *,
     run_dir: PathLike | None = None,
     reporter: Reporter | None = None,
-    **flags: Any,
+    **options: Unpack[RunOptions],
 ) -> str:
     """The script that `run` would start. Writes nothing."""
     reporter = reporter or Reporter()
-    chosen = make_flags(**flags)
+    chosen = make_flags(**options)
     home = find_home(chosen.site)
     prepared = prepare(_open(bundle, home), home, chosen, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
     if not (count := prepared.run.record.points):
         return start.script_of(prepared)
-    first = job_script(prepared.plans[0][1])
-    if prepared.run.record.executor != "slurm":
+    first = prepared.plans[0][1]
+    if not prepared.request.scheduler.is_batch:
         reporter.note(f"This is the first of {count:,} points, which run one after another.")
-        return first
-    commented = "".join(f"# | {row}".rstrip() + "\n" for row in own_lines(prepared.plans[0][1]))
+        return job_script(first)
+    commented = "".join(f"# | {row}".rstrip() + "\n" for row in own_lines(first))
     return f"{start.script_of(prepared)}\n# Each of the {count:,} points has a script like this one:\n{commented}"
 
 

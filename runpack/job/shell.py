@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import signal
 from collections.abc import Sequence
+from dataclasses import replace
 
 from runpack.base import process, signals
 from runpack.base.errors import RunpackError
@@ -12,17 +13,15 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.job import agent_copy, dated_code, secrets, start
 from runpack.job.flags import without_secrets
-from runpack.job.plan import params
-from runpack.job.plan.plan import Point, Request, make_plan
+from runpack.job.placement import place
+from runpack.job.plan.plan import Point, make_plan
 from runpack.job.plan.script import job_script
-from runpack.paths import resolve, trust
+from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
 from runpack.paths.view import HostView
 from runpack.recipe.frozen import Step
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import Flags, Shape
-from runpack.runtimes import choice
-from runpack.schedulers import local, slurm
 
 
 def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], reporter: Reporter) -> int:
@@ -32,31 +31,21 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     step = Step(name="shell", launcher="single", command=(program,))
     recipe = bundle.recipe.model_copy(update={"steps": (step,), "requeue": None, "stall_limit": None})
     resources = flags.resources.model_copy(update={"time": recipe.resources.time or "1-0"})
-    paths = resolve.pin_paths(flags.paths, home.runs)
-    flags = flags.model_copy(update={"arguments": tuple(arguments), "paths": paths, "resources": resources})
-    layout = resolve.locate(bundle, home.site, flags, reporter, lenient=True)
-    trust.check_run(bundle, home, flags, layout.shared)
+    flags = flags.model_copy(update={"arguments": tuple(arguments), "resources": resources, "local": True})
+    flags = with_pinned_paths(flags, home)
+    layout = locate(bundle, home, flags, reporter, lenient=True)
     flags, values = without_secrets(flags, recipe.secrets)
     for name in recipe.secrets:
         with contextlib.suppress(RunpackError):  # to look around needs none
             values |= secrets.find([name], home.site, values)
-    request = Request(
-        bundle_id=bundle.id,
-        manifest=bundle.manifest,
-        recipe=recipe,
-        site=home.site,
-        flags=flags,
-        shape=Shape(nodes=1, gpus_per_node=local.gpu_count(), procs_per_node=1),
-        scheduler=local.Local(),
-        runtime=choice.choose(bundle, home.site, flags, "local", dry_run=False, reporter=reporter).plan,
-        store=home.store.root,
-        agent=agent_copy.folder_in(home.store),
-        secrets=tuple(values),
-        after_jobs=(),
-        view=HostView(bundle, layout.shared),
-    )
-    overrides = params.read_overrides(recipe, flags.params)
-    fixed = overrides | params.sweep_points(recipe, overrides)[0]
+    placement = place(flags, home.site, dry_run=False, reporter=reporter)
+    runtime, _ = placement.ready_runtime(bundle, dry_run=False, reporter=reporter)
+    shape = Shape(nodes=1, gpus_per_node=placement.capacity.gpus_per_node, procs_per_node=1)
+    view = HostView(bundle, layout.shared)
+    request = make_request(bundle, home, flags, shape, placement.scheduler, runtime, list(values), view)
+    request = replace(request, recipe=recipe)
+    sweep = Sweep.of(recipe, flags)
+    fixed = sweep.overrides | sweep.points[0]
     agent_copy.install(home.store)
     start.show_access(layout, tuple(values), reporter)
     if not command:
@@ -69,6 +58,6 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         start.write_files(plan, job_script(plan, interactive=True))
         dated_code.write(bundle, folder.code)
         layout.make_folders()
-        env = secrets.into(slurm.environment_for("local"), values)
+        env = secrets.into(placement.scheduler.environment({}), values)
         with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell
             return process.start(["bash", folder.script], env=env, stdin=None).wait()

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from runpack.recipe import site
 from runpack.runs.home import Home
-from runpack.schedulers import slurm
+from runpack.schedulers import table as schedulers
 
 
 def find_home(site_choice: str | None = None) -> Home:
-    return Home(site.choose(site_choice, slurm.cluster_name))
+    return Home(site.choose(site_choice, schedulers.cluster_name))

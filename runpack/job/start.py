@@ -24,11 +24,13 @@ from runpack.job.plan.script import array_script, job_script
 from runpack.job.prepare import Prepared
 from runpack.paths import claims
 from runpack.paths.resolve import Layout
+from runpack.recipe.sbatch import Options
 from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES
-from runpack.schedulers import local, slurm
+from runpack.schedulers import foreground
+from runpack.schedulers.queue import Unanswered
 
 _LISTED = 10  # of the mounted paths in one folder
 
@@ -65,9 +67,9 @@ def start(prepared: Prepared, lease: ExitStack, echo: Echo | None, reporter: Rep
         lease.close()
         claim_outputs(prepared)
         _announce(prepared, reporter)
-        if run.record.executor == "slurm":
+        if prepared.request.scheduler.is_batch:
             submit(prepared, range(len(prepared.plans)), reporter)
-            return run if run.record.points else Observer(ask_slurm=False).refresh(run)
+            return run if run.record.points else Observer(ask_queue=False).refresh(run)
     return run_here(prepared, range(len(prepared.plans)), echo, reporter)
 
 
@@ -117,44 +119,42 @@ def claim_outputs(prepared: Prepared) -> None:
 
 
 def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> None:
-    run = prepared.run
-    env = secrets.into(slurm.environment_for("slurm"), prepared.secret_values)
-    for option in prepared.request.header(run.folder):  # a variable would beat the script's own line
-        env.pop(f"SBATCH_{option.upper()}", None)
-        env.pop(f"SLURM_{option.upper()}", None)
+    run, scheduler = prepared.run, prepared.request.scheduler
+    queue, header = scheduler.queue, prepared.request.header(run.folder)
+    assert queue is not None
+    env = secrets.into(scheduler.environment(header), prepared.secret_values)
     events.append(run.folder, "submitting")
     if not run.record.points:
-        job = slurm.submit(run.folder.script, [], [], env)
+        job = queue.submit(run.folder.script, {}, [], env)
         events.append(run.folder, "submitted", job)
         reporter.note(f"Submitted as job {job}.")
         return
-    limit = prepared.request.site.max_array_size or slurm.max_array_size()
+    limit = prepared.request.site.max_array_size or queue.max_array_size()
     jobs: list[str] = []
     try:
         for first in sorted({index - index % limit for index in indexes}):
             tasks = [index - first for index in indexes if first <= index < first + limit]
-            options = [f"--array={_array(tasks, prepared)}"]
+            options: Options = {"array": _array(tasks, prepared)}
             if jobs and prepared.request.recipe.max_parallel:  # or each array would run that many at once
-                after = prepared.request.header(run.folder).get("dependency")
-                options.append("--dependency=" + ",".join(filter(None, [after, f"afterany:{jobs[-1]}"])))
-            jobs.append(slurm.submit(run.folder.script, options, [str(first)], env))
+                options["dependency"] = ",".join(filter(None, [header.get("dependency"), f"afterany:{jobs[-1]}"]))
+            jobs.append(queue.submit(run.folder.script, options, [str(first)], env))
             for task in tasks:
                 events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{task}")
     except RunpackError as error:
         try:
             if jobs:
-                slurm.cancel(jobs)
+                queue.cancel(jobs)
         except RunpackError:
-            raise slurm.Unanswered(f"{error.message}; a part is queued", f"runpack cancel {run.record.id}") from None
+            raise Unanswered(f"{error.message}; a part is queued", f"runpack cancel {run.record.id}") from None
         raise
     reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {', '.join(jobs)}.")
 
 
 def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
     """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
-    env = secrets.into(slurm.environment_for(prepared.run.record.executor), prepared.secret_values)
+    env = secrets.into(prepared.request.scheduler.environment({}), prepared.secret_values)
     waiting = [prepared.plans[index][0] for index in indexes]
-    local.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
+    foreground.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
     try:
         with signals.handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
             for earlier in prepared.waits_for:
@@ -175,8 +175,8 @@ def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, repo
 
 def _run_one(run: Run, env: dict[str, str], echo: Echo | None, reporter: Reporter) -> None:
     tail = follow.new_output(run)
-    child = local.start(run.folder, env)
-    local.announce([run.folder], child.pid)
+    child = foreground.start(run.folder, env)
+    foreground.announce([run.folder], child.pid)
     try:
         while child.poll() is None:
             time.sleep(0.05)
@@ -206,10 +206,10 @@ def _new_folder(prepared: Prepared) -> Iterator[None]:
         hint = f"Continue it with `runpack resume {folder.path}`, or" if folder.record.exists() else "Empty it, or"
         raise RunpackError(f"the run folder {folder.path} is not empty", f"{hint} choose another --run-dir.") from None
     try:
-        local.announce([folder], os.getpid(), "created")
+        foreground.announce([folder], os.getpid(), "created")
         yield
     except (RunpackError, OSError) as error:
-        if not (events.read(folder).job_id or isinstance(error, slurm.Unanswered)):  # a queued job needs its folder
+        if not (events.read(folder).job_id or isinstance(error, Unanswered)):  # a queued job needs its folder
             shutil.rmtree(folder.path, ignore_errors=True)
             if existed:
                 folder.path.mkdir(exist_ok=True)
@@ -225,7 +225,7 @@ def _is_abandoned(folder: RunFolder) -> bool:
     history = events.read(folder)
     if not history.creator:
         return list(folder.path.iterdir()) == [folder.private] and time.time() - folder.private.stat().st_mtime > 1
-    return local.is_alive(history.creator) is False and not history.has_left_home
+    return foreground.is_alive(history.creator) is False and not history.has_left_home
 
 
 def _announce(prepared: Prepared, reporter: Reporter) -> None:

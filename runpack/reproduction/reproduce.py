@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import PathLike, is_within
@@ -17,10 +17,12 @@ from runpack.job import follow, input_check, secrets, start
 from runpack.job.cancel import cancel
 from runpack.job.flags import absolute, make_flags, repeated_resources
 from runpack.job.follow import Echo
+from runpack.job.options import RunOptions, takes_run_options
 from runpack.job.plan import params
 from runpack.job.prepare import Prepared, prepare
+from runpack.job.request import with_pinned_paths
 from runpack.job.sites import find_home
-from runpack.paths import resolve, trust
+from runpack.paths import trust
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
 from runpack.reproduction import experiment, withheld
@@ -42,6 +44,9 @@ from runpack.runs.results.clocks import Occasion
 from runpack.runs.results.compared import Selection
 from runpack.runs.results.curves import PRINTED
 
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
 Consent = Callable[[Sequence[str]], bool]
 
 
@@ -57,6 +62,7 @@ class Reproduction:
         return self.comparison.verdict
 
 
+@takes_run_options
 def reproduce(
     reference: Run | PathLike,
     *,
@@ -67,14 +73,14 @@ def reproduce(
     consent: Consent | None = None,
     echo: Echo | None = None,
     reporter: Reporter | None = None,
-    **flags: Any,
+    **options: Unpack[RunOptions],
 ) -> Reproduction:
-    """Repeat a run or an exported archive, and wait for it. `flags` are those of `run`, and beat the original's.
+    """Repeat a run or an exported archive, and wait for it. `options` are those of `run`, and beat the original's.
 
     `consent` is shown the secrets that someone else's archive would get.
     """
     reporter = reporter or Reporter()
-    original, home, asked = _open(reference, make_flags(**flags), reporter)
+    original, home, asked = _open(reference, make_flags(**options), reporter)
     outcome, recipe = original.ended(), _judging(original.bundle.recipe, ignore)
     stopper = _Stopper(original, first, echo, reporter) if first else None
     if not outcome.curves.named and not outcome.record.outputs:
@@ -91,7 +97,7 @@ def reproduce(
         if stopper:
             stopper.folder = prepared.run.folder
         run = start.start(prepared, lease, stopper or echo, reporter)
-    if run.record.executor == "slurm":
+    if prepared.request.scheduler.is_batch:
         try:
             run = follow.wait(run, stopper or echo, reporter)
         except KeyboardInterrupt:
@@ -104,9 +110,9 @@ def reproduce(
     return Reproduction(outcome.record, repeated.run or run, comparison, drift(original, repeated))
 
 
-def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter, **flags: Any) -> str:
+def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter, **options: Unpack[RunOptions]) -> str:
     """The script that `reproduce` would start."""
-    original, home, asked = _open(reference, make_flags(**flags), reporter)
+    original, home, asked = _open(reference, make_flags(**options), reporter)
     with leases.using(home.store, reporter):
         return start.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
 
@@ -117,7 +123,7 @@ def _open(reference: Run | PathLike, asked: Flags, reporter: Reporter) -> tuple[
     record = original.ended().record
     if original.is_own and record.flags.site and not asked.site:
         home = Home(record.site)
-    return original, home, asked.model_copy(update={"paths": resolve.pin_paths(asked.paths, home.runs)})
+    return original, home, with_pinned_paths(asked, home)
 
 
 def _prepare(
@@ -170,20 +176,20 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
     parent = old.from_run if old.from_run and os.path.isabs(old.from_run) else record.parent
     # Any other name would reach the program as a plain variable, with no question asked.
     hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or looks_secret(name)]
-    return Flags(
-        resources=repeated_resources(old.resources, record.shape, asked.resources),
-        params=old.params | asked.params,
-        env=old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
-        paths=old.paths | asked.paths,
-        arguments=old.arguments + asked.arguments,
-        point=None
-        if point is None
-        else params.same_point(original.bundle.recipe, point, record.flags.params, asked.params),
-        from_run=asked.from_run or parent,
-        after=asked.after,
-        **{key: getattr(asked, key) or getattr(old, key) for key in ("launcher", "step", "site", "runtime", "local")},
-        submit=asked.submit or (old.submit and not asked.local),
-    )
+    if point is not None:
+        point = params.same_point(original.bundle.recipe, point, record.flags.params, asked.params)
+    combined = {
+        "resources": repeated_resources(old.resources, record.shape, asked.resources),
+        "params": old.params | asked.params,
+        "env": old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
+        "paths": old.paths | asked.paths,
+        "arguments": old.arguments + asked.arguments,
+        "point": point,
+        "from_run": asked.from_run or parent,
+        "after": asked.after,
+        "submit": asked.submit or (old.submit and not asked.local),
+    }
+    return Flags.model_validate({name: value or getattr(old, name) for name, value in asked} | combined)
 
 
 def _ask(prepared: Prepared, asked: Flags, consent: Consent | None) -> None:

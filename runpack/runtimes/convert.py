@@ -2,38 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
-from runpack.base.files import is_within
 from runpack.base.report import Reporter, human_size
 from runpack.bundle import readers, sif_format
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
 from runpack.runtimes import copies, squashfs
-from runpack.runtimes.abilities import Abilities
 from runpack.runtimes.apptainer import Apptainer
-from runpack.runtimes.container import Form, converted
+from runpack.runtimes.forms import Form, converted
 
 _FORM_NAMES = {"gzip": "gzip images", "folder": "plain folders"}
-
-
-def forms_needed(image: Image, abilities: Abilities, bound: Sequence[str]) -> dict[str, Form]:
-    """By sha256, for each blob that will not do as it is. `bound` has the mount points of host folders."""
-    forms: dict[str, Form] = {}
-    # Only zstd is news to old kernels and runtimes, so gzip speaks for the other compressions.
-    if image.base_compression and ("zstd" if image.base_compression == "zstd" else "gzip") not in abilities.bases:
-        forms[image.base.sha256] = "gzip" if "gzip" in abilities.bases else "folder"
-    if "zstd" not in abilities.layers:
-        forms |= {layer.blob.sha256: "gzip" if "gzip" in abilities.layers else "folder" for layer in image.layers}
-    if not abilities.nests:
-        points = {point: layer.blob.sha256 for layer in image.layers for point in layer.mount_points}
-        for point in sorted(points):  # a layer that becomes a folder hides those inside it in turn
-            folders = [*bound, *(other for other in points if forms.get(points[other]) == "folder")]
-            if any(is_within(point, folder) for folder in folders):
-                forms[points[point]] = "folder"
-    return forms
 
 
 def convert(

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 from runpack.agent import layout
+from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
+from runpack.bundle.store import Store
 from runpack.paths.mounts import Mount
+from runpack.recipe.site import Site
+from runpack.runtimes.checks import Check
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,34 @@ class Invocation:
     setup: Sequence[str] = ()  # lines of the job script, run before the first step; they may call on_each_node
 
 
-class Runtime(Protocol):
+class Runtime(ABC):
+    """A way to start containers. One is made for each run, so `prepare` may keep what it learns for `invoke`."""
+
+    title: str  # in messages
+    needs_one_machine = False  # it cannot serve a cluster's job, so its runs are local
+
+    def __init__(self, site: Site, name: str | None = None) -> None:
+        self.site = site
+        self.name = name  # as the user chose it
+
+    @abstractmethod
+    def check(self) -> list[Check]:
+        """Its lines of `runpack doctor`. The first says whether it works here."""
+
+    @abstractmethod
+    def prepare(self, bundle: Bundle, *, dry_run: bool, reporter: Reporter) -> str:
+        """Ready the bundle's image, and return the runtime's name and version for the record.
+
+        A dry run writes nothing. In any other, the bundle's blobs are in the store by now.
+        """
+
+    @abstractmethod
     def invoke(self, container: ContainerSpec) -> Invocation:
-        """The task's own variables are in RUNPACK_TASK, which must cross into the container and no other."""
+        """Say how to start a container, without any I/O.
+
+        The task's own variables are in RUNPACK_TASK, which must cross into the container and no other.
+        """
+
+    def works_here(self, store: Store, *, dry_run: bool) -> bool:
+        """Whether a local run that names no runtime may get this one."""
+        return False

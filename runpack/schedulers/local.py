@@ -1,58 +1,15 @@
-"""Runs a job script as a child of this process: on a workstation, or inside an allocation."""
+"""Runs a job on this machine, with containers for its nodes."""
 
 from __future__ import annotations
 
 import glob
 import os
-import socket
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
-from runpack.base import process
 from runpack.base.shell import library
-from runpack.runs import events
-from runpack.runs.folder import RunFolder
+from runpack.recipe.sbatch import Options
+from runpack.schedulers import variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
-
-
-def start(folder: RunFolder, env: Mapping[str, str]) -> process.Child:
-    folder.log.parent.mkdir(parents=True, exist_ok=True)
-    with folder.log.open("ab") as log:
-        # In a session of its own, so that Ctrl-C reaches runpack alone and the job stops in good order.
-        return process.start(
-            ["bash", folder.script], cwd=folder.path, env=env, stdout=log, stderr=log, own_session=True
-        )
-
-
-def announce(folders: Sequence[RunFolder], pid: int, event: str = "launched") -> None:
-    """Note which process answers for these runs, so that others can tell whether they are alive."""
-    owner = (socket.gethostname(), str(pid), _start_time(pid) or "gone")
-    for folder in folders:
-        events.append(folder, event, *owner)
-
-
-def is_alive(owner: events.Owner) -> bool | None:
-    """None if it is on another host."""
-    return _start_time(owner.pid) == owner.start_time if owner.host == socket.gethostname() else None
-
-
-def gpu_count() -> int:
-    present = len(glob.glob("/dev/nvidia[0-9]*"))
-    if not present and os.path.exists("/dev/kfd"):
-        present = len(glob.glob("/dev/dri/renderD*"))
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if chosen is None or not present:
-        return present
-    return len([device for device in chosen.split(",") if device and device != "-1"])
-
-
-def _start_time(pid: int) -> str | None:
-    """Tells a process from a later one with the same pid."""
-    try:
-        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except OSError:
-        return None
-    return None if fields[0] == b"Z" else fields[19].decode()
 
 
 class Local(Scheduler):
@@ -66,4 +23,17 @@ class Local(Scheduler):
         return library("runpack.schedulers", "local.sh")
 
     def capacity(self) -> Capacity:
-        return Capacity(gpus_per_node=gpu_count())
+        return Capacity(gpus_per_node=_gpu_count())
+
+    def environment(self, header: Options) -> dict[str, str]:
+        return variables.inherited(variables.GPU_CHOICE)
+
+
+def _gpu_count() -> int:
+    present = len(glob.glob("/dev/nvidia[0-9]*"))
+    if not present and os.path.exists("/dev/kfd"):
+        present = len(glob.glob("/dev/dri/renderD*"))
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if chosen is None or not present:
+        return present
+    return len([device for device in chosen.split(",") if device and device != "-1"])

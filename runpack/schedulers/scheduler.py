@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runpack.recipe.sbatch import Options
+from runpack.schedulers import variables
+from runpack.schedulers.queue import Queue
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Scheduler(ABC):
     name: str  # the record's `executor`
     is_batch = False  # the job waits in a queue and outlives runpack; otherwise it is runpack's child
     is_one_machine = False  # every task runs on this machine, where containers stand for the nodes
+    queue: Queue | None = None  # whatever knows its jobs; a batch scheduler must have one
     array_index = ""  # the variable that tells a task of a job array which one it is
 
     def header(self, options: Options) -> list[str]:
@@ -50,3 +53,7 @@ class Scheduler(ABC):
     @abstractmethod
     def capacity(self) -> Capacity | None:
         """None if this scheduler cannot take a job from here."""
+
+    def environment(self, header: Options) -> dict[str, str]:
+        """The variables that a job script with this header starts with."""
+        return variables.inherited()

@@ -6,6 +6,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
 from runpack.schedulers.allocation import Allocation
 from runpack.schedulers.local import Local
+from runpack.schedulers.queue import Queue
 from runpack.schedulers.scheduler import Capacity, Scheduler
 from runpack.schedulers.slurm import Slurm
 
@@ -23,6 +24,14 @@ def named(executor: str) -> Scheduler:
         if scheduler.name == executor:
             return scheduler
     raise RunpackError(f'this runpack has no scheduler "{executor}"', "Use the runpack that started the run.")
+
+
+def queues() -> list[Queue]:
+    return list(dict.fromkeys(scheduler.queue for scheduler in SCHEDULERS if scheduler.queue))
+
+
+def cluster_name() -> str | None:
+    return next(filter(None, (queue.cluster_name() for queue in queues())), None)
 
 
 def choose(*, local: bool, submit: bool, dry_run: bool, reporter: Reporter) -> tuple[Scheduler, Capacity]:

@@ -9,28 +9,17 @@ from pathlib import Path
 from runpack.base.report import human_size
 from runpack.job.preflight import is_node_local
 from runpack.runs.home import Home
-from runpack.runtimes import checks
+from runpack.runtimes import table as runtimes
 from runpack.runtimes.checks import Check
-from runpack.schedulers import slurm
+from runpack.schedulers import table as schedulers
 
 _ROOM_FOR_AN_IMAGE = 10_000_000_000  # a CUDA environment packs to a few GB
 
 
 def examine(home: Home) -> list[Check]:
     places = {"store": home.store.root, "runs": home.runs}
-    return [*checks.examine(home.site), _slurm(), *(_place(name, path) for name, path in places.items())]
-
-
-def _slurm() -> Check:
-    if not slurm.is_installed():
-        fix = "Load your cluster's Slurm module, or go to a login node. Without Slurm, runs are local."
-        return Check("Slurm", False, "sbatch is not on PATH", fix, required=False)
-    if description := slurm.describe():
-        return Check("Slurm", True, description, "", required=False)
-    if not slurm.is_configured():
-        return Check("Slurm", False, "its commands have no usable configuration", slurm.HOW_TO_CONFIGURE, required=True)
-    fix = "Try again in a while; `scontrol ping` says more. --local needs no controller."
-    return Check("Slurm", False, "the controller does not answer", fix, required=True)
+    queues = (queue.check() for queue in schedulers.queues())
+    return [*runtimes.examine(home.site), *queues, *(_place(name, path) for name, path in places.items())]
 
 
 def _place(name: str, path: Path) -> Check:
@@ -40,6 +29,6 @@ def _place(name: str, path: Path) -> Check:
     move = f"Set RUNPACK_HOME, or `{name}` in a site file, to a large shared file system."
     if not os.access(existing, os.W_OK):
         return Check(name, False, f"{path} is not writable", move, required=True)
-    if slurm.is_installed() and is_node_local(path):
+    if is_node_local(path) and any(queue.is_installed() for queue in schedulers.queues()):
         return Check(name, False, f"{detail}; compute nodes probably cannot see it", move, required=False)
     return Check(name, free >= _ROOM_FOR_AN_IMAGE, detail, f"Free some space with `runpack gc`. {move}", required=False)

@@ -16,8 +16,8 @@ from runpack.recipe.resolve import resolve
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding
-from runpack.runtimes.container import Singularity
-from runpack.schedulers import table
+from runpack.runtimes import table as runtimes
+from runpack.schedulers import table as schedulers
 from runpack.schedulers.scheduler import Capacity
 
 BLOB = Blob(sha256="ab" * 32, size=1)
@@ -41,7 +41,7 @@ def load(folder, text):
 
 
 def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_HELD, **flags):
-    scheduler = table.named(executor)
+    scheduler = schedulers.named(executor)
     layer = Layer(name="environment", blob=BLOB, mount_points=("/home/me/venv",), marker="x")
     image = Image(
         source="host",
@@ -66,7 +66,7 @@ def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_
         flags=chosen,
         shape=shape.decide(site.resources, recipe, chosen, image, scheduler, capacity),
         scheduler=scheduler,
-        runtime=Singularity(),
+        runtime=runtimes.named(chosen.runtime or site.runtime, site),
         store=Path("/scratch/store"),
         agent=Path("/scratch/store/agents/1"),
         secrets=(),

@@ -1,13 +1,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Context, Exit, Option
 
 from runpack.cli import options, questions, terminal
+from runpack.job.options import RunOptions
 
 
+@options.with_run_options
 def command(
     context: Context,
     run: Annotated[str, Argument(metavar="RUN|ARCHIVE", help="A run that has ended, or a file from `export`.")],
@@ -19,22 +21,8 @@ def command(
         list[str] | None, Option(metavar="PATTERN", help="Files or printed metrics not to compare.")
     ] = None,
     yes: questions.Yes = False,
-    nodes: options.Nodes = None,
-    gpus_per_node: options.Gpus = None,
-    procs_per_node: options.Procs = None,
-    time: options.Time = None,
-    launcher: options.Launcher = None,
-    params: options.Set = None,
-    env: options.Env = None,
-    paths: options.Paths = None,
-    step: options.Step = None,
-    from_run: options.From = None,
-    after: options.After = None,
-    site: options.Site = None,
-    sbatch: options.Sbatch = None,
-    local: options.Local = False,
-    submit: options.Submit = False,
-    runtime: options.Runtime = None,
+    *,
+    flags: RunOptions,
     run_dir: options.RunDir = None,
     _wait: Annotated[bool, Option("--wait", hidden=True)] = True,
     dry_run: options.DryRun = False,
@@ -48,12 +36,20 @@ def command(
         listed = "".join(f"\n  {request}" for request in requests)
         return yes or questions.agrees(f"The program in {run} would get:{listed}\nAllow it?")
 
-    flags: dict[str, Any] = options.run_flags(context) | {"run_dir": run_dir, "reporter": terminal.Terminal()}
+    reporter = terminal.Terminal()
     if dry_run:
-        print(preview(run, **flags), end="")
+        print(preview(run, run_dir=run_dir, reporter=reporter, **flags), end="")
         return
     result = reproduce(
-        run, first=first, rtol=rtol, ignore=ignore or (), consent=consent, echo=terminal.echo_aside, **flags
+        run,
+        first=first,
+        rtol=rtol,
+        ignore=ignore or (),
+        run_dir=run_dir,
+        consent=consent,
+        echo=terminal.echo_aside,
+        reporter=reporter,
+        **flags,
     )
     if as_json:
         terminal.show_json(verdict_view.summary(result))

@@ -25,7 +25,6 @@ def command(
         env=options.pairs("--env", env),
         paths=options.pairs("--path", paths),
         runtime=runtime,
-        local=True,
     )
     home = find_home(site)
     raise typer.Exit(shell(open_bundle(bundle, home.store), home, flags, context.obj, terminal.Terminal()))

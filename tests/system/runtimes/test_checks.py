@@ -1,7 +1,7 @@
 """What `doctor` learns about the runtimes."""
 
 from runpack.recipe.site import Site
-from runpack.runtimes.checks import examine
+from runpack.runtimes.table import examine
 
 
 def test_each_lack_is_named_with_its_fix(old_singularity, docker_engine, monkeypatch, tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runpack.runtimes import docker_task
+from runpack.runtimes.docker import task as docker_task
 from tests.stack import account, wait_for
 from tests.system.runtimes.bundles import run, runtime_of, seen
 

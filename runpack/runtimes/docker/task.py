@@ -1,6 +1,6 @@
 """Runs one container through Docker. In a local job script it stands where `singularity exec` does.
 
-docker_task [--nv | --rocm] [--ro|--rw SOURCE TARGET]... -- IMAGE COMMAND...
+task [--nv | --rocm] [--ro|--rw SOURCE TARGET]... -- IMAGE COMMAND...
 """
 
 from __future__ import annotations
@@ -73,7 +73,7 @@ def settings(task: Task, api: APIClient) -> dict[str, Any]:
     # In a rootless engine it is root that stands for the user.
     is_rootless = any("name=rootless" in option for option in api.info().get("SecurityOptions") or ())
     env = {"RUNPACK_TASK": os.environ["RUNPACK_TASK"], "LANG": "C", "TERM": os.environ.get("TERM", "dumb")}
-    entry = resources.files("runpack.runtimes").joinpath("docker_entry.sh").read_text()
+    entry = resources.files("runpack.runtimes.docker").joinpath("entry.sh").read_text()
     host_config = api.create_host_config(
         mounts=[Mount(bind.target, bind.source, type="bind", read_only=bind.read_only) for bind in task.binds],
         read_only=True,

@@ -1,0 +1,50 @@
+"""Decides where a job runs: under which scheduler, and in which container runtime."""
+
+from __future__ import annotations
+
+import platform
+from dataclasses import dataclass
+
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
+from runpack.bundle.image import Image
+from runpack.recipe.site import Site
+from runpack.runs.record import Flags
+from runpack.runtimes import table as runtimes
+from runpack.runtimes.runtime import Runtime
+from runpack.schedulers import table as schedulers
+from runpack.schedulers.scheduler import Capacity, Scheduler
+
+
+@dataclass(frozen=True)
+class Placement:
+    scheduler: Scheduler
+    capacity: Capacity
+    runtime: Runtime  # the one asked for, which has not been looked for yet
+
+    def ready_runtime(self, bundle: Bundle, *, dry_run: bool, reporter: Reporter) -> tuple[Runtime, str]:
+        """The runtime to use, with the image readied for it, and its name and version. This can take minutes."""
+        self._check_architecture(bundle.manifest.image)
+        runtime = self.runtime
+        if self.scheduler.is_one_machine:
+            runtime = runtimes.or_fallback(runtime, bundle.store, dry_run=dry_run, reporter=reporter)
+        return runtime, runtime.prepare(bundle, dry_run=dry_run, reporter=reporter)
+
+    def _check_architecture(self, image: Image) -> None:
+        present = {platform.machine()}
+        if image.architecture not in present and self.scheduler.queue:
+            present |= self.scheduler.queue.architectures()  # they may differ from the login node, as on Grace Hopper
+        if image.architecture not in present:
+            here = "this machine" if self.scheduler.is_one_machine else "this cluster"
+            raise RunpackError(
+                f"the bundle was built for {image.architecture} CPUs, and {here} has {' and '.join(sorted(present))}",
+                "Build it again here. `runpack checkout` gives its code and its list of packages.",
+            )
+
+
+def place(flags: Flags, site: Site, *, dry_run: bool, reporter: Reporter) -> Placement:
+    runtime = runtimes.named(flags.runtime or site.runtime, site)
+    local = flags.local or runtime.needs_one_machine
+    scheduler, capacity = schedulers.choose(local=local, submit=flags.submit, dry_run=dry_run, reporter=reporter)
+    return Placement(scheduler, capacity, runtime)

@@ -1,0 +1,75 @@
+"""The runs that a new one waits for with `--after`, or continues with `--from`."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.job.observe import Observer, scheduler_of
+from runpack.paths.resolve import Layout
+from runpack.runs import catalog
+from runpack.runs.catalog import Run
+from runpack.runs.home import Home
+from runpack.runs.record import LIVE_STATES, Flags
+from runpack.schedulers.queue import array_of
+from runpack.schedulers.scheduler import Scheduler
+
+
+def awaited(flags: Flags, home: Home) -> list[Run]:
+    return [_unfailed(catalog.find(reference, home.runs)) for reference in flags.after]
+
+
+def jobs_to_await(runs: Sequence[Run], scheduler: Scheduler) -> tuple[str, ...]:
+    """For the queue to wait for. Outside one, runpack does the waiting."""
+    return tuple(job for run in runs for job in _live_jobs(run, scheduler)) if scheduler.is_batch else ()
+
+
+def _unfailed(run: Run) -> Run:
+    run = Observer().refresh(run)
+    if run.record.state not in (*LIVE_STATES, "completed"):
+        raise RunpackError(
+            f"--after {run.record.id}: that run's state is {run.record.state}, so it will never succeed",
+            f"Continue it first: runpack resume {run.record.id}",
+        )
+    return run
+
+
+def _live_jobs(run: Run, scheduler: Scheduler) -> list[str]:
+    if run.record.state not in LIVE_STATES:
+        return []
+    parts = Observer().refresh_sweep(run)[1] if run.record.points else [run]
+    jobs = [part.record.job_id for part in parts if part.record.state in LIVE_STATES]
+    if scheduler_of(run) is not scheduler or not all(jobs) or Observer().is_elsewhere(run):
+        raise RunpackError(
+            f"--after {run.record.id}: that run is not among your jobs in this queue", "Wait until it has ended."
+        )
+    return list(dict.fromkeys(array_of(job) if run.record.points else job for job in filter(None, jobs)))
+
+
+def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> Run | None:
+    """The run that `--from` names. `points` is the size of the new sweep, or 0."""
+    if not flags.from_run:
+        return None
+    run = Observer().refresh(catalog.find(flags.from_run, home.runs))
+    name = run.record.id
+    if run.record.state in LIVE_STATES and name not in [other.record.id for other in waits_for]:
+        raise RunpackError(
+            f"--from {name}: that run is still {run.record.state}, so a checkpoint could be half written",
+            f"Add --after {name}, or stop it first: runpack cancel {name}",
+        )
+    if run.record.points not in (0, points):
+        raise RunpackError(f"--from {name}: that is a sweep of another size", f"Name one point, such as {name}.0")
+    if not run.record.points and not run.record.attempts and run.record.state not in LIVE_STATES:
+        raise RunpackError(f"--from {name}: that run never started, so there is nothing to continue")
+    return run
+
+
+def warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:
+    theirs = {binding.name: binding.source for binding in parent.record.bindings if binding.kind == "output"}
+    for binding in layout.written_in_place:
+        if (source := theirs.get(binding.name, binding.source)) != binding.source:
+            reporter.warn(
+                f"--from copies nothing into {binding.source}, which --path names. "
+                f"If the run is to continue from {source}, copy that there first."
+            )

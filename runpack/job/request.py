@@ -1,0 +1,81 @@
+"""The steps from a command line to a plan's request, which a run and a shell share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
+from runpack.job import agent_copy
+from runpack.job.plan import params
+from runpack.job.plan.plan import Request
+from runpack.paths import resolve, trust
+from runpack.paths.resolve import Layout
+from runpack.paths.view import HostView
+from runpack.recipe.frozen import Recipe
+from runpack.runs.home import Home
+from runpack.runs.record import Flags, Shape
+from runpack.runtimes.runtime import Runtime
+from runpack.schedulers.scheduler import Scheduler
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """The parameters that each point of a run is given. A plain run has one point."""
+
+    overrides: dict[str, Any]  # from --set
+    points: Sequence[dict[str, Any]]
+    size: int  # 0 for a plain run, and for one point that runs alone
+
+    @classmethod
+    def of(cls, recipe: Recipe, flags: Flags) -> Sweep:
+        overrides = params.read_overrides(recipe, flags.params)
+        points = params.sweep_points(recipe, overrides)
+        if flags.point is None:
+            return cls(overrides, points, len(points) if recipe.sweep else 0)
+        if flags.point >= len(points):
+            raise RunpackError(f"the sweep has no point {flags.point}")
+        return cls(overrides, [points[flags.point]], 0)
+
+
+def with_pinned_paths(flags: Flags, home: Home) -> Flags:
+    """The same flags, with each `--path` in a form that means the same from any folder."""
+    return flags.model_copy(update={"paths": resolve.pin_paths(flags.paths, home.runs)})
+
+
+def locate(bundle: Bundle, home: Home, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:
+    """Find the bundle's paths on this host, and refuse those that it may not have."""
+    layout = resolve.locate(bundle, home.site, flags, reporter, lenient)
+    trust.check_run(bundle, home, flags, layout.shared)
+    return layout
+
+
+def make_request(
+    bundle: Bundle,
+    home: Home,
+    flags: Flags,
+    shape: Shape,
+    scheduler: Scheduler,
+    runtime: Runtime,
+    secret_names: Sequence[str],
+    view: HostView,
+) -> Request:
+    """For a job that waits for no other and continues none."""
+    return Request(
+        bundle_id=bundle.id,
+        manifest=bundle.manifest,
+        recipe=bundle.recipe,
+        site=home.site,
+        flags=flags,
+        shape=shape,
+        scheduler=scheduler,
+        runtime=runtime,
+        store=home.store.root,
+        agent=agent_copy.folder_in(home.store),
+        secrets=tuple(secret_names),
+        after_jobs=(),
+        view=view,
+    )

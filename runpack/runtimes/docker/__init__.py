@@ -1,0 +1,1 @@
+"""Runs containers with Docker, on one machine."""

@@ -1,0 +1,1 @@
+"""Runs containers with Apptainer or SingularityCE."""

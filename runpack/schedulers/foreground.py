@@ -1,0 +1,41 @@
+"""Runs a job script as a child of this process: on a workstation, or inside an allocation."""
+
+from __future__ import annotations
+
+import socket
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runpack.base import process
+from runpack.runs import events
+from runpack.runs.folder import RunFolder
+
+
+def start(folder: RunFolder, env: Mapping[str, str]) -> process.Child:
+    folder.log.parent.mkdir(parents=True, exist_ok=True)
+    with folder.log.open("ab") as log:
+        # In a session of its own, so that Ctrl-C reaches runpack alone and the job stops in good order.
+        return process.start(
+            ["bash", folder.script], cwd=folder.path, env=env, stdout=log, stderr=log, own_session=True
+        )
+
+
+def announce(folders: Sequence[RunFolder], pid: int, event: str = "launched") -> None:
+    """Note which process answers for these runs, so that others can tell whether they are alive."""
+    owner = (socket.gethostname(), str(pid), _start_time(pid) or "gone")
+    for folder in folders:
+        events.append(folder, event, *owner)
+
+
+def is_alive(owner: events.Owner) -> bool | None:
+    """None if it is on another host."""
+    return _start_time(owner.pid) == owner.start_time if owner.host == socket.gethostname() else None
+
+
+def _start_time(pid: int) -> str | None:
+    """Tells a process from a later one with the same pid."""
+    try:
+        fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+    except OSError:
+        return None
+    return None if fields[0] == b"Z" else fields[19].decode()

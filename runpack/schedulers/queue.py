@@ -1,0 +1,76 @@
+"""What runpack needs of the service that keeps a cluster's jobs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from runpack.base.errors import RunpackError
+from runpack.recipe.sbatch import Options
+from runpack.runs.record import State
+from runpack.runtimes.checks import Check
+
+Standing = tuple[State, str | None]  # with its cause
+
+
+class Unanswered(RunpackError):
+    """A submission got no answer. A busy controller can take a job and fail to say so."""
+
+
+@dataclass(frozen=True)
+class QueuedJob:
+    id: str  # `12`, or `12_3` in an array
+    number: str  # as the job knows itself, which differs from the id in an array
+    folder: str  # where it starts
+    state: State
+    cause: str | None = None
+    is_ending: bool = False  # its processes are being cleared away
+    waits_for: str | None = None  # why it is pending, in the queue's own words
+
+
+class Queue(ABC):
+    """Submits, lists and cancels jobs. Each question is one call, for any number of jobs."""
+
+    cancel_command: str  # for users to type, before the ids
+
+    @abstractmethod
+    def is_installed(self) -> bool: ...
+
+    @abstractmethod
+    def check(self) -> Check:
+        """Its line of `runpack doctor`."""
+
+    @abstractmethod
+    def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> str:
+        """Queue a job and return its id. `options` beat the script's header."""
+
+    @abstractmethod
+    def states(self) -> dict[str, QueuedJob] | None:
+        """Every job of this user that the controller remembers, by id, or None if it does not answer."""
+
+    @abstractmethod
+    def cancel(self, job_ids: Sequence[str]) -> None: ...
+
+    @abstractmethod
+    def max_array_size(self) -> int: ...
+
+    def past_states(self) -> dict[str, Standing]:
+        """Of the jobs that only the cluster's accounts remember."""
+        return {}
+
+    def outcome_in(self, log_ending: str) -> str | None:
+        """The outcome that the queue's own last words in a job's log give."""
+        return None
+
+    def cluster_name(self) -> str | None:
+        return None
+
+    def architectures(self) -> set[str]:
+        """Of the compute nodes' CPUs."""
+        return set()
+
+
+def array_of(job_id: str) -> str:
+    return job_id.partition("_")[0]

@@ -1,0 +1,180 @@
+"""Talks to Slurm's commands."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from runpack.base import process
+from runpack.base.errors import RunpackError, ToolError
+from runpack.recipe.sbatch import Options
+from runpack.runtimes.checks import Check
+from runpack.schedulers import variables
+from runpack.schedulers.queue import Queue, QueuedJob, Standing, Unanswered
+
+_TIMEOUT = 30
+_DEFAULT_MAX_ARRAY_SIZE = 1001
+# Where to find Slurm and whom to charge. All else that a shell may hold describes some other job.
+USER_SETTINGS = re.compile(
+    r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)"
+)
+_HOPELESS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
+_UNCONFIGURED = "establish a configuration source|process configuration file"
+_HOW_TO_CONFIGURE = "Load your cluster's Slurm module, or set SLURM_CONF. To run on this machine, use `run --local`."
+_REFUSALS = {
+    _UNCONFIGURED: f"Slurm's commands are here, with no usable configuration. {_HOW_TO_CONFIGURE}",
+    "Invalid partition|invalid partition": "That partition does not exist. `sinfo -s` lists them.",
+    "Invalid account": "Give an account that may use the partition: resources.account in your site file.",
+    "Invalid qos": "That QOS does not exist, or your account may not use it.",
+    "Invalid feature": 'No node has that constraint. `sinfo -o "%P %f"` lists the features.',
+    "Invalid generic resource": 'No node has those GPUs. `sinfo -o "%P %G"` lists them.',
+    "Node count specification|More processors requested|PartitionNodeLimit": (
+        'There are not that many nodes or CPUs in the partition. `sinfo -o "%P %D %c"` lists them.'
+    ),
+    "Memory specification": 'No node has that much memory. `sinfo -o "%P %m"` lists it.',
+    "node configuration is not available|CPU count per node|PartitionConfig|BadConstraints": (
+        "There are not that many nodes, or none has that many GPUs or CPUs or that much memory. "
+        '`sinfo -o "%P %D %c %m %G"` lists what there is.'
+    ),
+    "time limit is invalid|Invalid --time|PartitionTimeLimit": (
+        'The time is over the limit. `sinfo -o "%P %l"` lists the limits.'
+    ),
+    "violates accounting/QOS": "The request is over a limit of your account or QOS.",
+    "dependency problem": "Slurm no longer knows the job to wait for.",
+    "Unable to contact": "The controller does not answer. Nothing was queued; try again in a while.",
+    "unrecognized option": "This Slurm has no such option. Check `sbatch` in the recipe and the site.",
+}
+_STATES: dict[str, Standing] = {
+    **dict.fromkeys(["PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED"], ("pending", None)),
+    **dict.fromkeys(["RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "SIGNALING"], ("running", None)),
+    **dict.fromkeys(["FAILED", "BOOT_FAIL"], ("failed", None)),
+    **dict.fromkeys(["TIMEOUT", "DEADLINE"], ("timeout", "timeout")),
+    "COMPLETED": ("completed", None),
+    "CANCELLED": ("cancelled", None),
+    "PREEMPTED": ("cancelled", "preempted"),
+    "NODE_FAIL": ("failed", "node_lost"),
+    "OUT_OF_MEMORY": ("failed", "out_of_memory"),
+}
+_LAST_WORDS = {
+    "DUE TO TIME LIMIT": "timeout",
+    "DUE TO PREEMPTION": "preempted",
+    "DUE TO NODE FAILURE": "node_lost",
+    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ \*\*\*": "cancelled",
+}
+
+
+class SlurmQueue(Queue):
+    cancel_command = "scancel"
+
+    def is_installed(self) -> bool:
+        return shutil.which("sbatch") is not None
+
+    def check(self) -> Check:
+        if not self.is_installed():
+            fix = "Load your cluster's Slurm module, or go to a login node. Without Slurm, runs are local."
+            return Check("Slurm", False, "sbatch is not on PATH", fix)
+        if version := _setting("SLURM_VERSION"):
+            return Check("Slurm", True, f"{version}, cluster {self.cluster_name()}")
+        if not _is_configured():
+            return Check("Slurm", False, "its commands have no usable configuration", _HOW_TO_CONFIGURE, required=True)
+        fix = "Try again in a while; `scontrol ping` says more. --local needs no controller."
+        return Check("Slurm", False, "the controller does not answer", fix, required=True)
+
+    def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> str:
+        words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
+        done = process.run(["sbatch", "--parsable", *words, script, *arguments], env=env, check=False)
+        if not done.code and (job := re.search(r"^(\d+)(;.*)?$", done.text, re.M)):
+            _refuse_if_it_can_never_start(job[1])
+            return job[1]
+        said = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in os.fsdecode(done.stderr).splitlines()]
+        text = "; ".join(filter(None, said)) or done.text.strip()
+        if re.search("timed out|Zero Bytes were transmitted", text):
+            raise Unanswered(
+                f"Slurm gave no answer, and may have queued the job: {text}",
+                "Before you try again, look at: runpack ls",
+            )
+        raise RunpackError(f"Slurm refused the job: {text}", _hint_for(text))
+
+    def states(self) -> dict[str, QueuedJob] | None:
+        mine = f"--user={os.getuid()}"
+        answer = ask("squeue", "--noheader", "--array", "--states=all", mine, "--format=%i|%A|%T|%r|%Z")
+        if answer is None:
+            return None
+        rows = (line.split("|", 4) for line in answer.splitlines())
+        return {row[0]: _job(*row) for row in rows if len(row) == 5}
+
+    def cancel(self, job_ids: Sequence[str]) -> None:
+        env = variables.inherited(USER_SETTINGS)
+        process.run(["scancel", *job_ids], env=env, timeout=_TIMEOUT, hint="Try again in a while.")
+
+    def max_array_size(self) -> int:
+        return int(_setting("MaxArraySize") or _DEFAULT_MAX_ARRAY_SIZE)
+
+    def past_states(self) -> dict[str, Standing]:
+        """Of the last month. Empty where the cluster keeps no accounts."""
+        answer = ask("sacct", "-nPX", "--format=JobID,State", "--starttime=now-30days", f"--user={os.getuid()}")
+        rows = (line.split("|") for line in (answer or "").splitlines())
+        states = {row[0]: row[1].partition(" ")[0] for row in rows if len(row) == 2}
+        return {job_id: _STATES[state] for job_id, state in states.items() if state in _STATES}
+
+    def outcome_in(self, log_ending: str) -> str | None:
+        return next((outcome for words, outcome in _LAST_WORDS.items() if re.search(words, log_ending)), None)
+
+    def cluster_name(self) -> str | None:
+        return os.environ.get("SLURM_CLUSTER_NAME") or _setting("ClusterName")
+
+    def architectures(self) -> set[str]:
+        return set(re.findall(r"\bArch=(\w+)", ask("scontrol", "show", "nodes") or ""))
+
+
+QUEUE = SlurmQueue()
+
+
+def _job(job_id: str, number: str, slurm_state: str, reason: str, folder: str) -> QueuedJob:
+    state, cause = _STATES.get(slurm_state, ("unknown", None))
+    if slurm_state == "CANCELLED" and reason.startswith("Dependency"):
+        cause = "dependency"
+    waits_for = reason if slurm_state == "PENDING" and reason != "None" else None
+    return QueuedJob(job_id, number, folder, state, cause, slurm_state == "COMPLETING", waits_for)
+
+
+def _is_configured() -> bool:
+    """Whether the commands know of a cluster, be it up or down."""
+    try:
+        process.run(["scontrol", "ping"], env=variables.inherited(USER_SETTINGS), timeout=_TIMEOUT)
+    except ToolError as error:
+        return not re.search(_UNCONFIGURED, error.output)
+    return True
+
+
+def _refuse_if_it_can_never_start(job_id: str) -> None:
+    """Unless the cluster enforces its partitions' limits, Slurm takes such a job and leaves it pending for ever."""
+    answer = ask("squeue", "--noheader", f"--jobs={job_id}", "--format=%r|%P") or ""
+    reason, _, partitions = answer.strip().partition("|")
+    if reason in _HOPELESS and "," not in partitions:
+        QUEUE.cancel([job_id])
+        raise RunpackError(f"Slurm could never start the job in partition {partitions}: {reason}", _hint_for(reason))
+
+
+def _hint_for(refusal: str) -> str:
+    hints = (hint for pattern, hint in _REFUSALS.items() if re.search(pattern, refusal))
+    return next(hints, "`--dry-run` shows what was asked for.")
+
+
+def _setting(name: str) -> str | None:
+    return field(rf"(?m)^{name}\s*= (\S+)", ask("scontrol", "show", "config") or "")
+
+
+def field(pattern: str, text: str) -> str | None:
+    return match[1] if (match := re.search(pattern, text)) else None
+
+
+def ask(*argv: str) -> str | None:
+    """What one of Slurm's commands prints, or None if it fails."""
+    try:
+        return process.run(argv, env=variables.inherited(USER_SETTINGS), timeout=_TIMEOUT).text
+    except ToolError:
+        return None

@@ -1,0 +1,21 @@
+"""Which of this shell's variables a new job inherits."""
+
+from __future__ import annotations
+
+import os
+import re
+
+from runpack.runtimes.apptainer import INJECTING_VARIABLES
+
+GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+_OF_ANOTHER_JOB = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)_.*")
+
+
+def inherited(*kept: re.Pattern[str]) -> dict[str, str]:
+    """All but those that would leak another job's or container's settings into a new one, unless they are `kept`."""
+    leaking = (INJECTING_VARIABLES, GPU_CHOICE, _OF_ANOTHER_JOB)
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if any(pattern.fullmatch(name) for pattern in kept) or not any(pattern.fullmatch(name) for pattern in leaking)
+    }
