@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import re
 import socket
 import time
 
 from . import layout
-from .job import publish
+from .job import mark, publish
 
 TRACEBACK = "Traceback (most recent call last)"
 # What a rank says when a peer has died under it.
@@ -28,14 +30,14 @@ def exists(step: str) -> bool:
 
 
 def claim(step: str, rank: int | None, status: int, last_output: str, out_of_memory: bool = False) -> None:
-    """`status` is negative for a signal. The first claim stands."""
+    """Report a failure, unless another was reported first. `status` is negative for a signal."""
     text = _last_error(last_output)
     echo = bool(_ECHO.search(text)) and status != -9
     deadline = time.monotonic() + (_ECHO_DELAY if echo else 0)
     while time.monotonic() < deadline and not exists(step):
         time.sleep(0.1)
     report = {
-        "code": exit_code(status),  # first, for the job script
+        "code": exit_code(status),
         "signal": -status if status < 0 else None,
         "step": step,
         "rank": rank,
@@ -45,6 +47,20 @@ def claim(step: str, rank: int | None, status: int, last_output: str, out_of_mem
         "output": text,
     }
     publish(step + ".failure", report)
+    _tell_job_script(step)
+
+
+def _tell_job_script(step: str) -> None:
+    """Give the two facts that the job script acts on a file each.
+
+    Every claimant does so for the claim that stands, since the first to exit gets the others killed.
+    """
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):  # the program can write there too
+        with open(f"{layout.REPORTS}/{step}.failure") as file:
+            first = json.load(file)
+        if not first["echo"]:
+            mark(step + ".failed-by-itself")
+        publish(step + ".exit-code", first["code"])
 
 
 def exit_code(status: int) -> int:

@@ -1,4 +1,4 @@
-"""What the host tells a task: the job's settings, its step and its place among the tasks."""
+"""What passes between a task and the host while the job runs: the task's own variables, and its reports."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import json
 import os
 import re
 import shutil
-from typing import Any, Iterator, Mapping, NamedTuple
+from typing import Any, Iterator, Mapping
 
 from . import layout
 
@@ -19,34 +19,8 @@ class AgentError(Exception):
     """Stops the task with a message and no traceback."""
 
 
-class Step(NamedTuple):
-    name: str
-    tasks_per_node: int
-    nodes: int
-    processes_per_node: int
-    launcher: list[str]  # empty where each task is a process of the program
-    command: list[str]
-    variables: dict[str, str]
-
-    def task_number(self, place: Place) -> int:
-        return place.node_rank * self.tasks_per_node + place.local_task
-
-
-class Place(NamedTuple):
-    node_rank: int
-    local_task: int
-
-    @property
-    def leads_node(self) -> bool:
-        return self.local_task == 0
-
-    @property
-    def leads_job(self) -> bool:
-        return self.leads_node and self.node_rank == 0
-
-
 def cannot_start(program: str, env: Mapping[str, str], error: OSError) -> AgentError:
-    """The kernel reports a missing interpreter as if the script itself were missing."""
+    """Say why a program did not start. The kernel reports a missing interpreter as a missing script."""
     file = shutil.which(program, path=env.get("PATH"))
     if file and isinstance(error, FileNotFoundError):
         with open(file, "rb") as script:
@@ -59,23 +33,10 @@ def cannot_start(program: str, env: Mapping[str, str], error: OSError) -> AgentE
     return AgentError(f"cannot start {program}: {error.strerror}")
 
 
-def read_settings() -> Any:
-    with open(layout.ATTEMPT + "/settings.json") as file:
-        return json.load(file)
-
-
-def read_step(name: str) -> Step:
-    def words(part: str) -> list[str]:
-        with open(f"{layout.ATTEMPT}/{name}.{part}", "rb") as file:
-            return _split(file.read())
-
-    nodes, tasks, processes = map(int, words("shape"))
-    return Step(name, tasks, nodes, processes, words("launcher"), words("command"), _pairs(words("variables")))
-
-
 def take_task_variables() -> dict[str, str]:
     """Slurm's variables and the secrets. They cross into the container encoded, so no runtime can alter them."""
-    return _pairs(_split(base64.b64decode(os.environ.pop("RUNPACK_TASK"))))
+    words = os.fsdecode(base64.b64decode(os.environ.pop("RUNPACK_TASK"))).split("\0")[:-1]
+    return {name: value for name, _, value in (word.partition("=") for word in words)}
 
 
 def fill(text: str, late: Mapping[str, str]) -> str:
@@ -115,11 +76,3 @@ def noting_loss() -> Iterator[None]:
     except OSError:
         with contextlib.suppress(OSError):
             os.rename(f"{layout.REPORTS}/all-written", f"{layout.REPORTS}/not-written")
-
-
-def _split(content: bytes) -> list[str]:
-    return [os.fsdecode(word) for word in content.split(b"\0")[:-1]]
-
-
-def _pairs(words: list[str]) -> dict[str, str]:
-    return {name: value for name, _, value in (word.partition("=") for word in words)}

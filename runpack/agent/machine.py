@@ -10,16 +10,17 @@ from typing import Any
 
 from . import layout
 from .job import AgentError
+from .task_group import JobSpec
 
 _NVIDIA = "/proc/driver/nvidia"
 # The oldest driver for each major version of CUDA. Minor versions within one are compatible.
 _OLDEST_DRIVER = {10: 410, 11: 450, 12: 525, 13: 580}
 
 
-def check_mounts(settings: Any) -> None:
-    """Of two mounts on one path a runtime keeps the first, with only a warning. That would be live code."""
-    wrong = [point for point, marker in settings["layer_markers"].items() if _read(point).strip() != marker]
-    for point, name in settings["code_roots"].items():
+def check_mounts(job: JobSpec) -> None:
+    """Refuse to run on live code. Of two mounts on one path a runtime keeps the first, with only a warning."""
+    wrong = [point for point, marker in job.layer_markers.items() if _read(point).strip() != marker]
+    for point, name in job.code_roots.items():
         if not (os.path.isdir(point) and os.path.samefile(point, f"{layout.WORK}/{name}")):
             wrong.append(point)
     if wrong:

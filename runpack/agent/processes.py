@@ -11,9 +11,6 @@ from typing import Iterable, Iterator, NamedTuple
 
 from . import layout
 
-_LAUNCHER = re.compile(
-    r"(\S*/)?(torchrun|accelerate|deepspeed|torch\.distributed\.(run|launch)|deepspeed\.launcher\.\w+)"
-)
 _HELPERS = ("pt_data_worker", "wandb-core")
 
 
@@ -39,9 +36,9 @@ class Process(NamedTuple):
     def is_supervisor(self) -> bool:
         return self._words("cmdline")[3:5] == [layout.AGENT, "rank"]
 
-    @property
-    def is_launcher(self) -> bool:
-        return any(_LAUNCHER.fullmatch(word) for word in self._words("cmdline")[:4])
+    def runs(self, pattern: str) -> bool:
+        """Whether its program, script or module has a name that matches."""
+        return any(re.fullmatch(rf"(\S*/)?({pattern})", word) for word in self._words("cmdline")[:4])
 
     @property
     def is_python(self) -> bool:
@@ -62,10 +59,11 @@ class Process(NamedTuple):
             return []
 
 
-class Tree:
+class ProcessTree:
     """The processes of this node at one moment."""
 
-    def __init__(self) -> None:
+    def __init__(self, launcher_pattern: str) -> None:
+        self._launchers = launcher_pattern
         self._children: dict[int, list[Process]] = {}
         for process in _running():
             self._children.setdefault(process.parent, []).append(process)
@@ -85,7 +83,7 @@ class Tree:
         for child in self._children.get(pid, []):
             if child.is_supervisor:
                 found.append(child)
-            elif child.is_launcher:
+            elif child.runs(self._launchers):
                 found += self.trainers(child.pid, number)
             elif child.is_python:
                 found += self._ranks_of(child, number)
@@ -102,8 +100,8 @@ class Tree:
             spawned = [child for child in children if child.catches(number) and child.local_rank == program.local_rank]
             if spawned and not program.local_rank:
                 return spawned
-        ranks = [child for child in children if child.local_rank != program.local_rank or child.is_launcher]
-        below = [found for child in ranks if child.is_launcher for found in self.trainers(child.pid, number)]
+        ranks = [child for child in children if child.local_rank != program.local_rank or child.runs(self._launchers)]
+        below = [found for child in ranks if child.runs(self._launchers) for found in self.trainers(child.pid, number)]
         return below or [program, *ranks]
 
 

@@ -17,7 +17,8 @@ import time
 from typing import Any, NamedTuple
 
 from . import layout
-from .job import AgentError, Place, Step, publish
+from .job import AgentError, publish
+from .task_group import TaskGroup, TaskId
 
 LOOPBACK = "127.0.0.1"
 _PORTS = range(20000, 32768)  # below Linux's ephemeral ports, which any connection may take
@@ -33,13 +34,14 @@ class Master(NamedTuple):
     own_address: str  # this task's end of the route to it
 
 
-def meet(step: Step, place: Place, one_host: bool) -> Master:
-    guests = step.nodes * step.tasks_per_node - 1
-    if place.leads_job:
+def meet(group: TaskGroup, task: TaskId, one_host: bool) -> Master:
+    """Wait for the group's other tasks, and return the address and port that they all use."""
+    guests = group.nodes * group.tasks_per_node - 1
+    if task.leads_group:
         port = _claim_port()
-        address = _host(step, guests, port, one_host) if guests else LOOPBACK
+        address = _host(group, guests, port, one_host) if guests else LOOPBACK
         return Master(address, port, address)
-    return _visit(_await_invitation(step), place)
+    return _visit(_await_invitation(group), task)
 
 
 def interfaces() -> dict[str, str]:
@@ -61,7 +63,7 @@ def resolve(name: str) -> str | None:
 
 
 def _claim_port() -> int:
-    """The program binds the port only later. Until then, holding its UDP twin keeps other jobs off it."""
+    """Find a free port. Until the program binds it, holding its UDP twin keeps other jobs off it."""
     for port in random.sample(_PORTS, 500):
         claim = socket.socket(type=socket.SOCK_DGRAM)
         try:
@@ -76,7 +78,7 @@ def _claim_port() -> int:
     raise AgentError(f"no port is free on {socket.gethostname()}")
 
 
-def _host(step: Step, guests: int, port: int, one_host: bool) -> str:
+def _host(group: TaskGroup, guests: int, port: int, one_host: bool) -> str:
     token = os.urandom(8).hex()
     others = [address for address in interfaces() if not address.startswith("127.")]
     arrived: list[socket.socket] = []
@@ -86,7 +88,7 @@ def _host(step: Step, guests: int, port: int, one_host: bool) -> str:
         listener.settimeout(_PATIENCE)
         names = [LOOPBACK] if one_host else [socket.gethostname(), *others]
         invitation = {"names": names, "door": listener.getsockname()[1], "token": token}
-        publish(step.name + ".invitation", invitation)
+        publish(group.name + ".invitation", invitation)
         address = LOOPBACK if one_host else None
         while guests:
             try:
@@ -109,8 +111,8 @@ def _host(step: Step, guests: int, port: int, one_host: bool) -> str:
     return address
 
 
-def _await_invitation(step: Step) -> Any:
-    name, pause = step.name + ".invitation", 0.02
+def _await_invitation(group: TaskGroup) -> Any:
+    name, pause = group.name + ".invitation", 0.02
     deadline = time.monotonic() + _PATIENCE
     while name not in os.listdir(layout.REPORTS):  # listing, unlike stat, gets past NFS's cache
         if time.monotonic() > deadline or "stop" in os.listdir(layout.SIGNALS):
@@ -121,9 +123,9 @@ def _await_invitation(step: Step) -> Any:
         return json.load(file)
 
 
-def _visit(invitation: Any, place: Place) -> Master:
-    names = invitation["names"] if place.node_rank else [LOOPBACK]
-    greeting = f"{invitation['token']} {'far' if place.node_rank else 'near'}\n"
+def _visit(invitation: Any, task: TaskId) -> Master:
+    names = invitation["names"] if task.node_rank else [LOOPBACK]
+    greeting = f"{invitation['token']} {'far' if task.node_rank else 'near'}\n"
     for timeout in (3, 30):
         for address in filter(None, map(resolve, names)):
             with contextlib.suppress(OSError), socket.create_connection((address, invitation["door"]), timeout) as link:

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
 
 from . import hostlist
 from .job import mark
+from .task_group import JobSpec
 
 
-def main(settings: Any, arguments: list[str]) -> int:
+def main(job: JobSpec, arguments: list[str]) -> int:
     if arguments[:1] == ["requeue"]:
-        if not settings["requeue_signal"]:
+        if not job.requeue_signal:
             return _refuse("the job is not requeued, as its recipe has no `requeue`")
         mark("requeue")
     elif arguments[:2] in (["show", "hostname"], ["show", "hostnames"]):

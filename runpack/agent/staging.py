@@ -14,7 +14,8 @@ from pathlib import Path
 from typing import Iterator, Mapping
 
 from . import environment, layout
-from .job import Place, Step, publish
+from .job import publish
+from .task_group import TaskGroup, TaskId
 
 _SHARED_MEMORY = "/dev/shm"
 # What libraries drop for themselves. Anything else counts, since to repeat a step in vain costs only time.
@@ -34,9 +35,9 @@ _MOST_EMPTY = 1000  # more than these are not made anew: their step runs again
 class Staging:
     """One task's share. The last of a node's tasks to end looks, when no other has files in use."""
 
-    def __init__(self, step: Step, place: Place, tmp: str, env: Mapping[str, str]) -> None:
-        self._step, self._place = step, place
-        self._node = f"node{place.node_rank}"
+    def __init__(self, group: TaskGroup, task: TaskId, tmp: str, env: Mapping[str, str]) -> None:
+        self._group, self._task = group, task
+        self._node = f"node{task.node_rank}"
         self._notes = Path(layout.NOTES, self._node)
         self._folders = (tmp, "/tmp", "/var/tmp")
         configs = (f"{tmp}/config/{name}" for name in os.listdir(layout.CONFIG))
@@ -53,11 +54,11 @@ class Staging:
                     Path(path).touch()
 
     def report(self) -> None:
-        ended = self._notes / f"{self._step.name}.ended"
+        ended = self._notes / f"{self._group.name}.ended"
         ended.mkdir(parents=True, exist_ok=True)
-        (ended / f"{self._place.local_task}-{self._started}").touch()
+        (ended / f"{self._task.local_task}-{self._started}").touch()
         starts = [float(name.partition("-")[2]) for name in os.listdir(ended)]
-        if len(starts) == self._step.tasks_per_node:
+        if len(starts) == self._group.tasks_per_node:
             self._skipped |= _mount_points()
             self._report_private()
             self._report_shared_memory(min(starts))
@@ -93,7 +94,7 @@ class Staging:
                 return
 
     def _publish(self, kind: str, content: object) -> None:
-        publish(f"{self._step.name}.{self._node}.{kind}", content)
+        publish(f"{self._group.name}.{self._node}.{kind}", content)
 
     def _walk(self, top: str) -> Iterator[tuple[str, os.stat_result]]:
         folders = [top]

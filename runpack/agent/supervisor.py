@@ -13,13 +13,14 @@ import signal
 import subprocess
 import sys
 import time
-from typing import Any, BinaryIO, Callable
+from typing import BinaryIO, Callable
 
 from . import failure, layout, processes
 from .job import cannot_start, mark, noting_loss
 from .output import Stream
-from .processes import Process, Tree
+from .processes import Process, ProcessTree
 from .save_signal import SaveSignal, has_started_over
+from .task_group import JobSpec
 
 _WARN, _DUMP = signal.SIGUSR1, signal.SIGUSR2  # from one supervisor to another
 _STOP_GRACE = 10.0
@@ -29,17 +30,20 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
-    def __init__(self, settings: Any, step: str, rank: int | None, is_task: bool) -> None:
+    """Watches over a task's program, or with `is_task` false over one rank below a launcher."""
+
+    def __init__(self, job: JobSpec, step: str, rank: int | None, is_task: bool) -> None:
         self._step = step
         self._rank = rank
         self._is_task = is_task
         self._log = None if rank is None else f"{layout.LOGS}/{step}.{rank}.log"
         self._log_start = 0
-        self._secrets: list[str] = settings["secrets"]
-        name = settings["requeue_signal"]
+        self._secrets = job.secrets
+        self._launchers = job.launcher_pattern
+        name = job.requeue_signal
         self._warning = SaveSignal(getattr(signal, f"SIG{name}"), step) if name else None
-        self._handler_grace = min(_HANDLER_GRACE, settings["requeue_before"] / 3)
-        self._poll_interval: float | None = settings["poll_interval"] if is_task else None
+        self._handler_grace = min(_HANDLER_GRACE, job.requeue_before / 3)
+        self._poll_interval: float | None = job.poll_interval if is_task else None
         self._handled: set[str] = set()
         self._received: list[int] = []
         self._timers: list[tuple[float, Callable[[], object]]] = []
@@ -130,7 +134,7 @@ class Supervisor:
         return status
 
     def _poll(self) -> None:
-        """The host signals through files, which reach a task the same way under every runtime and tracker."""
+        """Act on the host's signals. They are files, which reach a task the same way under every runtime."""
         assert self._poll_interval
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(layout.SIGNALS)):
@@ -193,8 +197,12 @@ class Supervisor:
             processes.send([found.pid], number)
 
     def _dump_stacks(self) -> None:
-        """PYTHONFAULTHANDLER makes Python print every thread's stack when it is aborted."""
-        frozen = [found.pid for found in Tree().trainers(os.getpid(), signal.SIGABRT) if not found.is_supervisor]
+        """Abort the frozen ranks, on which PYTHONFAULTHANDLER makes Python print every thread's stack."""
+        frozen = [
+            found.pid
+            for found in ProcessTree(self._launchers).trainers(os.getpid(), signal.SIGABRT)
+            if not found.is_supervisor
+        ]
         processes.forbid_core_files(frozen)
         processes.send(frozen, signal.SIGABRT)
         processes.send(frozen, signal.SIGCONT)
@@ -204,15 +212,15 @@ class Supervisor:
             processes.send([process.pid], chosen)
 
     def _receivers(self, number: int, to_supervisors: int, and_child: bool = False) -> dict[Process, int]:
-        tree = Tree()
+        tree = ProcessTree(self._launchers)
         found = tree.trainers(os.getpid(), number)
         if and_child or not found:
             found += [process for process in tree.descendants(os.getpid()) if process.pid == self._child]
         return {process: to_supervisors if process.is_supervisor else number for process in found}
 
     def _kill_all(self) -> list[str]:
-        """Returns the names of those that were still running."""
-        left = list(Tree().descendants(os.getpid()))
+        """Kill every descendant, and return the names of those that were still running."""
+        left = list(ProcessTree(self._launchers).descendants(os.getpid()))
         processes.send([process.pid for process in left], signal.SIGKILL)
         return sorted({process.name for process in left})
 
@@ -221,7 +229,7 @@ class Supervisor:
 
 
 def _until_all_have_seen(name: str, poll_interval: float) -> float:
-    """Tasks act at one moment by the clock, because a handler that saves often joins a collective."""
+    """The seconds to wait so that all tasks act at one moment, since a handler that saves often joins a collective."""
     longest = poll_interval + 2
     try:
         with open(f"{layout.SIGNALS}/{name}") as file:

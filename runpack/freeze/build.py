@@ -25,14 +25,15 @@ from runpack.freeze.image.freeze import freeze_image
 from runpack.freeze.image.source import FrozenImage
 from runpack.freeze.named_paths import declared_paths, find_mentions
 from runpack.freeze.readme import readme
+from runpack.freeze.resolve import resolve
 from runpack.freeze.survey import Survey, Surveyor
 from runpack.job.sites import find_home
+from runpack.launchers import LAUNCHERS
 from runpack.paths import trust
 from runpack.paths.inputs import with_fingerprints
 from runpack.recipe import draft as drafts
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.resolve import resolve
 from runpack.runs.home import Home
 from runpack.runtimes import apptainer
 
@@ -78,11 +79,11 @@ def build(
 
 def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) -> Draft:
     if recipe or "command" not in keys:
-        return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys)
+        return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys, LAUNCHERS)
     if unused := drafts.find_default(Path()):
         reporter.note(f"{unused} is not used, since a command is given. To use both: runpack build {unused} -- ...")
     env = variables.implied_by_shell(os.environ) | keys.pop("env", {})
-    return drafts.from_command_line(keys | ({"env": env} if env else {}))
+    return drafts.from_command_line(keys | ({"env": env} if env else {}), LAUNCHERS)
 
 
 def _freeze(

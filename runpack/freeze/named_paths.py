@@ -14,7 +14,7 @@ from runpack.bundle.paths import HostPath, Kind
 from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
 from runpack.paths import classify, discover
-from runpack.recipe import launch_line
+from runpack.recipe.command import script_of
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.runs.record import Shape
@@ -73,7 +73,7 @@ def find_mentions(recipe: Recipe, declared: Sequence[HostPath]) -> Mentions:
             env = dict(step.env)
             imports.update(dict.fromkeys(filter(None, env.pop("PYTHONPATH", "").split(":"))))
             words.update(dict.fromkeys([*step.command, *step.launcher_options, *env.values()]))
-            if script := launch_line.script_of(step.command):
+            if script := script_of(step.command):
                 scripts[script] = None
     named = [*discover.in_words(words, workdir), *(p for t in texts for p in discover.in_config(t, workdir))]
     return Mentions(

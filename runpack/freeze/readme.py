@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib import resources
 
+from runpack import launchers
 from runpack.agent import layout
 from runpack.base.shell import Code, Place, array, line
 from runpack.bundle.frozen_files import as_seconds
 from runpack.bundle.manifest import Manifest
 from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
-from runpack.launchers.launchers import rank_command
 from runpack.paths.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.late import LATE_NAMES, Late
@@ -74,9 +74,10 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
         env = manifest.image.env | {"HOME": layout.HOME, "RUNPACK_OUTPUT": layout.OUTPUT}
         if "LD_LIBRARY_PATH" in env:
             env["LD_LIBRARY_PATH"] += ":/.singularity.d/libs"
-        env |= ({} if step.launcher == "single" else _GROUP_OF_ONE) | step.env
+        launcher = launchers.named(step.launcher)
+        env |= (_GROUP_OF_ONE if launcher.distributed else {}) | step.env
         yield array("variables", [_filled(f"{name}={value}") for name, value in env.items()], one_per_line=True)
-        yield array("command", map(_filled, rank_command(step, manifest.image)))
+        yield array("command", map(_filled, launcher.rank_command(step, manifest.image)))
         in_workdir = ["sh", "-c", 'cd "$0" && exec env "$@"', recipe.workdir]
         start = [
             "singularity",

@@ -1,1 +1,56 @@
-"""How the processes of a step are started."""
+"""How the processes of a step are started. A new launcher is one file here and one line in the table."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Sequence
+
+from runpack.base.errors import RunpackError
+from runpack.launchers import accelerate, deepspeed, direct, torchrun
+from runpack.launchers.dialect import LaunchLine
+from runpack.launchers.launcher import Launcher
+from runpack.recipe.command import from_entry_point, with_python
+from runpack.recipe.schema import unknown_launcher
+
+LAUNCHERS: dict[str, Launcher] = {
+    "single": direct.Single(),
+    "srun": direct.Srun(),
+    "torchrun": torchrun.Torchrun(),
+    "accelerate": accelerate.Accelerate(),
+    "deepspeed": deepspeed.DeepSpeed(),
+    "node": direct.Node(),
+}
+DEFAULT = "single"
+
+_HOST_PROGRAMS = ("srun", "sbatch", "mpirun", "mpiexec", "singularity", "apptainer")
+
+
+def named(name: str, where: str = "launcher") -> Launcher:
+    """The launcher of that name. For an unknown one, the error begins with `where`."""
+    if name not in LAUNCHERS:
+        raise RunpackError(f"{where}: {unknown_launcher(name, LAUNCHERS)}")
+    return LAUNCHERS[name]
+
+
+def listed() -> str:
+    """The names for a help text, as in `a, b or c`."""
+    *most, last = LAUNCHERS
+    return f"{', '.join(most)} or {last}"
+
+
+def parse(words: Sequence[str]) -> LaunchLine:
+    """Take a command apart, as the launcher that it begins with would. Raises ValueError if it cannot be run."""
+    typed = from_entry_point(words)
+    for name, launcher in LAUNCHERS.items():
+        for entry_point in launcher.entry_points:
+            start = entry_point.split()
+            if typed[: len(start)] == start:
+                return launcher.parse(name, entry_point, typed[len(start) :])
+    if (program := posixpath.basename(words[0])) in _HOST_PROGRAMS:
+        raise ValueError(f"runpack starts the tasks and the container itself: leave out {program}, and set launcher")
+    return LaunchLine(None, with_python(words))
+
+
+def process_pattern() -> str:
+    """What the agent knows a launcher's process by. It covers them all, since a wrapper may start any."""
+    return "|".join(filter(None, (launcher.process_pattern for launcher in LAUNCHERS.values())))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import posixpath
 import re
 from collections.abc import Iterator
 
@@ -20,12 +21,14 @@ def json_files_named_by(step: Step) -> Iterator[str]:
             yield word.partition("=")[2] if re.match(r"[\w.+-]+=", word) else word
 
 
-def check(name: str, content: str, step: Step, world_size: int) -> None:
+def check(path: str, content: str, step: Step, world_size: int, uses_deepspeed: bool) -> None:
+    """Refuse a file whose sizes do not fit. Without `uses_deepspeed`, the file or the command must show its use."""
+    uses_deepspeed = uses_deepspeed or any(word.startswith("--deepspeed") for word in step.command)
     try:
         config = json.loads(content, strict=False)  # a value known only in the job leaves a control character
     except (ValueError, RecursionError):
         return
-    if not isinstance(config, dict) or not (config.keys() & {_KEYS[1], "zero_optimization"} or _named_so(step)):
+    if not isinstance(config, dict) or not (config.keys() & {_KEYS[1], "zero_optimization"} or uses_deepspeed):
         return
     total, micro, steps = (size if isinstance(size := config.get(key), int) else None for key in _KEYS)
     if total is None:
@@ -38,12 +41,8 @@ def check(name: str, content: str, step: Step, world_size: int) -> None:
             return
     factors = [f"{key} {size}" for key, size in zip(_KEYS[1:], (micro, steps), strict=True) if size]
     raise RunpackError(
-        f"{name}: train_batch_size {total} is not {'' if micro and steps else 'a multiple of '}"
+        f"{posixpath.basename(path)}: train_batch_size {total} is not {'' if micro and steps else 'a multiple of '}"
         f"{' x '.join([*factors, f'world size {world_size}'])} = {(micro or 1) * (steps or 1) * world_size}",
         "Change the run's shape, or let the config follow it under `configs`, with ${{ world_size }}. "
         'If the program splits the model over ranks, say so with "pipeline": {} in the config.',
     )
-
-
-def _named_so(step: Step) -> bool:
-    return step.launcher == "deepspeed" or any(word.startswith("--deepspeed") for word in step.command)

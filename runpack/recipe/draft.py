@@ -13,7 +13,7 @@ import yaml
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
 from runpack.recipe import yamlfile
-from runpack.recipe.schema import WrittenRecipe
+from runpack.recipe.schema import LauncherTable, WrittenRecipe
 from runpack.recipe.yamlfile import Document
 
 DEFAULT_NAMES = ("runpack.yaml", "runpack.yml")
@@ -36,7 +36,7 @@ class Draft:
         return self.path(self.written.workdir or ".", "workdir")
 
 
-def from_file(file: Path, changes: Mapping[str, Any]) -> Draft:
+def from_file(file: Path, changes: Mapping[str, Any], launchers: LauncherTable) -> Draft:
     if file.is_dir():
         file = find_default(file) or file / DEFAULT_NAMES[0]
     if not file.is_file():
@@ -55,12 +55,12 @@ def from_file(file: Path, changes: Mapping[str, Any]) -> Draft:
             b"#   " + row for row in _dump(changes).splitlines(True)
         )
     folder = hostpath.absolute(file, hostpath.current_folder()).parent
-    return Draft(document.validate(WrittenRecipe), document, folder, text)
+    return Draft(document.validate(WrittenRecipe, launchers), document, folder, text)
 
 
-def from_command_line(keys: Mapping[str, Any]) -> Draft:
+def from_command_line(keys: Mapping[str, Any], launchers: LauncherTable) -> Draft:
     document = Document("the command line", dict(keys))
-    return Draft(document.validate(WrittenRecipe), document, hostpath.current_folder(), _dump(keys))
+    return Draft(document.validate(WrittenRecipe, launchers), document, hostpath.current_folder(), _dump(keys))
 
 
 def find_default(folder: Path) -> Path | None:

@@ -8,13 +8,13 @@ from pydantic import Field
 
 from runpack.base.model import AbsolutePath, Model
 from runpack.recipe.resources import Line
-from runpack.recipe.schema import Label, Launcher, Settings, Variables
+from runpack.recipe.schema import Label, LauncherName, Settings, Variables
 from runpack.recipe.values import Text, Value
 
 
 class Step(Model):
     name: Label
-    launcher: Launcher
+    launcher: LauncherName
     launcher_options: tuple[Text, ...] = ()  # the user's own flags, less those about topology
     command: Annotated[tuple[Text, ...], Field(min_length=1)]  # what each process runs
     passes_local_rank: bool = False  # as deepspeed and torch.distributed.launch do, after the script

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from runpack.base.errors import suggest
 from runpack.recipe import sbatch
@@ -15,9 +16,21 @@ from runpack.recipe.section import Section, is_blank
 from runpack.recipe.values import SWITCHES, Text, Value
 from runpack.recipe.words import split_command
 
-LAUNCHERS = ("single", "srun", "torchrun", "accelerate", "deepspeed", "node")
-
 _T = TypeVar("_T")
+
+
+class KnownLauncher(Protocol):
+    """What a recipe's reader needs of a launcher."""
+
+    @property
+    def entry_points(self) -> tuple[str, ...]: ...
+
+
+LauncherTable = Mapping[str, KnownLauncher]  # passed down as the context of a validation
+
+
+def unknown_launcher(name: str, known: Iterable[str]) -> str:
+    return f'unknown launcher "{name}". {suggest(name, known)}'
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -29,16 +42,19 @@ def _matching(pattern: str, rule: str) -> AfterValidator:
     return AfterValidator(check)
 
 
-def _launcher(name: str) -> str:
-    if name not in LAUNCHERS:
-        raise ValueError(f'unknown launcher "{name}". {suggest(name, LAUNCHERS)}')
+def _launcher(name: str, info: ValidationInfo) -> str:
+    """Refuse a name that is not in the table. A saved file is read without one, and checked when it is run."""
+    if info.context and name not in info.context:
+        raise ValueError(unknown_launcher(name, info.context))
     return name
 
 
-def _words(command: Any) -> Any:
+def _words(command: Any, info: ValidationInfo) -> Any:
     if isinstance(command, str) and "\0" in command:
         raise ValueError("cannot hold a NUL character")
-    words = split_command(command) if isinstance(command, str) else command
+    launchers: LauncherTable = info.context or {}
+    programs = [entry.split()[0] for launcher in launchers.values() for entry in launcher.entry_points]
+    words = split_command(command, programs) if isinstance(command, str) else command
     if isinstance(words, list) and not (words and words[0]):
         raise ValueError("names no program")
     if isinstance(words, list) and (setting := re.match(r"([A-Za-z_]\w*)=", str(words[0]))):
@@ -58,7 +74,7 @@ def _shorthand(key: str) -> BeforeValidator:
 
 Identifier = Annotated[str, _matching(r"[A-Za-z_]\w*", "letters, digits and _, and not start with a digit")]
 Label = Annotated[Text, _matching(r"\w[\w.-]{0,99}", "letters, digits, _, . and -")]
-Launcher = Annotated[Text, AfterValidator(_launcher)]
+LauncherName = Annotated[Text, AfterValidator(_launcher)]
 Command = Annotated[tuple[Text, ...], BeforeValidator(_words)]
 Filled = Annotated[_T, BeforeValidator(_filled)]
 Paths = dict[Identifier, Filled[Text]]
@@ -74,7 +90,7 @@ class Code(Section):
 class WrittenStep(Section):
     name: Label
     command: Command
-    launcher: Launcher | None = None
+    launcher: LauncherName | None = None
     when: Text | None = None
     env: Variables = {}
 
@@ -150,7 +166,7 @@ class WrittenRecipe(Settings):
     image: Annotated[ImageSource, _shorthand("from")] = ImageSource()
     code: Annotated[Code, _shorthand("roots")] = Code()
     workdir: Text | None = None
-    launcher: Launcher | None = None
+    launcher: LauncherName | None = None
     command: Command | None = None
     steps: tuple[WrittenStep, ...] = ()
     configs: dict[Label, Filled[Value]] = {}

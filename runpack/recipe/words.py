@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from runpack.recipe.template import EXPRESSION
 
 _SHELL_HINT = "No shell runs the command. Quote it to pass it on as text, or use: bash -c '...'"
-_PROGRAM = re.compile(r"python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|cd|cp|echo|export|mkdir|mv|rm|source")
+_PROGRAM = re.compile(r"python[\d.]*|bash|sh|cd|cp|echo|export|mkdir|mv|rm|source")
 _SCRIPT = re.compile(r"[^-=][^=]*\.(py|sh)")
 _TOKEN = re.compile(
     r"""(?P<gap>\s+(?:\\\s+)*|\\\n(?=\s)|\\[ ](?=--))   # YAML folds a continued line into `a \ b`
@@ -25,8 +25,11 @@ _TOKEN = re.compile(
 )
 
 
-def split_command(line: str) -> list[str]:
-    """Raises ValueError. A `${{ }}` is carried through whole, whatever it holds."""
+def split_command(line: str, launchers: Collection[str] = ()) -> list[str]:
+    """The words of a command line, with each `${{ }}` whole, whatever it holds.
+
+    Raises ValueError for shell syntax, and for a second line that starts with a common program or one of `launchers`.
+    """
     expressions = iter([match[0] for match in EXPRESSION.finditer(line)])
     words: list[str] = []
     at_start = True
@@ -34,7 +37,7 @@ def split_command(line: str) -> list[str]:
     for token in _TOKEN.finditer(masked):
         if token["gap"] or not token.lastgroup:
             if token[0].endswith("\n") and "\\" not in token[0]:
-                _refuse_second_command(words, "".join(masked[token.end() :].split(maxsplit=1)[:1]))
+                _refuse_second_command(words, "".join(masked[token.end() :].split(maxsplit=1)[:1]), launchers)
             at_start = at_start or bool(token["gap"])
             continue
         text = token[token.lastgroup]
@@ -54,9 +57,11 @@ def split_command(line: str) -> list[str]:
     return [re.sub("\0", lambda _: next(expressions), word) for word in words]
 
 
-def _refuse_second_command(words: Sequence[str], following: str) -> None:
+def _refuse_second_command(words: Sequence[str], following: str, launchers: Collection[str]) -> None:
     """A line break is a space, as long as the next line is indented or reads as more arguments."""
-    if _PROGRAM.fullmatch(following) or (_SCRIPT.fullmatch(following) and any(map(_SCRIPT.fullmatch, words))):
+    # A module can only follow -m, so it starts no command.
+    is_program = _PROGRAM.fullmatch(following) or (following in launchers and "." not in following)
+    if is_program or (_SCRIPT.fullmatch(following) and any(map(_SCRIPT.fullmatch, words))):
         raise ValueError(
             f'the line that starts with "{following}" looks like a second command. '
             "List several commands under `steps`, or end the line above with \\"

@@ -33,9 +33,10 @@ class Document:
         line = f":{self.lines[known]}" if known in self.lines else ""
         return f"{self.label}{line}" + (f": {'.'.join(map(str, known))}" if known else "")
 
-    def validate(self, schema: type[ModelT]) -> ModelT:
+    def validate(self, schema: type[ModelT], context: object = None) -> ModelT:
+        """The data as a model, or an error that names the line. `context` is for the model's validators."""
         try:
-            return schema.model_validate(self.data)
+            return schema.model_validate(self.data, context=context)
         except pydantic.ValidationError as failure:
             # A misspelt key also makes the right one missing; the misspelling is the better message.
             error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")

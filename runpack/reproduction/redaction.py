@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
@@ -11,6 +12,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from runpack.agent.task_group import JobSpec
 from runpack.base.errors import RunpackError
 from runpack.base.files import chunks
 from runpack.bundle.manifest import parse_saved
@@ -67,6 +69,11 @@ class Redactor:
 
 def in_attempts(folder: RunFolder) -> Iterator[Secret]:
     """Those that each attempt was started with. The record has only the last one's site."""
+    for file in folder.private.glob(f"attempt-*/{folder.settings.name}"):
+        with contextlib.suppress(ValueError, KeyError):  # cut short, or with its steps in the files below
+            for group in JobSpec.read(file).groups:
+                yield from secret_values.in_words(group.command)
+                yield from secret_values.in_words([f"{name}={value}" for name, value in group.variables.items()])
     for part in ("command", "variables"):
         for file in folder.private.glob(f"attempt-*/*.{part}"):
             yield from secret_values.in_words(os.fsdecode(file.read_bytes()).split("\0"))

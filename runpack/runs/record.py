@@ -12,7 +12,7 @@ from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
 from runpack.bundle.paths import HostPath
 from runpack.recipe.resources import Count, Natural, Resources
-from runpack.recipe.schema import Identifier, Label, Launcher
+from runpack.recipe.schema import Identifier, Label, LauncherName
 from runpack.recipe.site import Site
 from runpack.recipe.values import Text, Value
 
@@ -25,7 +25,7 @@ class Flags(Model):
     """What `runpack run` was asked for, beyond the bundle."""
 
     resources: Resources = Resources()
-    launcher: Launcher | None = None
+    launcher: LauncherName | None = None
     params: dict[Identifier, Text] = {}  # as typed
     env: dict[Identifier, Text] = {}
     paths: dict[str, Text] = {}

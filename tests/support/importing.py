@@ -8,11 +8,12 @@ from textwrap import dedent
 
 import pytest
 
+from runpack.freeze.resolve import resolve
 from runpack.importer.api import import_script, lint_script
 from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
+from runpack.launchers import LAUNCHERS
 from runpack.recipe import draft, site
-from runpack.recipe.resolve import resolve
 from runpack.recipe.template import for_agent
 from runpack.runs.record import Shape
 
@@ -45,7 +46,7 @@ class Result:
     def draft(self, **todos):
         filled = self.imported.recipe.with_name("filled.yaml")
         filled.write_text(fill_todos(self.text, **todos))
-        return draft.from_file(filled, {})
+        return draft.from_file(filled, {}, LAUNCHERS)
 
     def recipe(self, **todos):
         return resolve(self.draft(**todos))

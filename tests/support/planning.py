@@ -7,12 +7,13 @@ from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.image import Image, Layer, Torch
 from runpack.bundle.manifest import Manifest, parse_saved
+from runpack.freeze.resolve import resolve
 from runpack.job.flags import make_flags
 from runpack.job.plan import params, shape
 from runpack.job.plan.plan import Point, Request, make_plan
+from runpack.launchers import LAUNCHERS
 from runpack.recipe import draft
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.resolve import resolve
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding
@@ -34,7 +35,7 @@ def load(folder, text):
     """The recipe as a run reads it back from a bundle."""
     file = folder / "runpack.yaml"
     file.write_bytes(text if isinstance(text, bytes) else textwrap.dedent(text).encode())
-    return parse_saved(Recipe, resolve(draft.from_file(file, {})).to_json(), "recipe.json")
+    return parse_saved(Recipe, resolve(draft.from_file(file, {}, LAUNCHERS)).to_json(), "recipe.json")
 
 
 def plan(recipe, torch=CPU_TORCH, site=None, **flags):

@@ -16,7 +16,7 @@ def command(
 ) -> None:
     """Write a commented recipe: runpack init [-- COMMAND...]"""
     from runpack.base.files import write_atomically
-    from runpack.recipe.starter import starter_recipe
+    from runpack.freeze.starter import starter_recipe
 
     if output.exists() and not force:
         raise RunpackError(f"{output} exists", "Edit it, or replace it with --force.")

@@ -13,7 +13,7 @@ from runpack.importer.shell.builtins import whole_path
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, Status
 from runpack.importer.shell.symbols import Symbol
-from runpack.recipe.launch_line import PYTHON
+from runpack.recipe.command import PYTHON
 from runpack.recipe.sbatch import Options
 
 _LOOKING = frozenset(

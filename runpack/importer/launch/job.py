@@ -8,6 +8,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runpack import launchers
 from runpack.importer import counts, header
 from runpack.importer.launch import chores, containers, environments, outputs, project, staging, starters
 from runpack.importer.launch.found import Launch, Placement
@@ -16,7 +17,7 @@ from runpack.importer.remarks import Refusal
 from runpack.importer.shell import builtins, tree
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, State, Status
-from runpack.recipe import launch_line
+from runpack.recipe.command import PYTHON
 
 _ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
 
@@ -243,12 +244,12 @@ class Job:
             label = before.lstrip("-") if re.fullmatch(r"--[\w.-]+", before) and word[:1] != "-" else "argument"
             is_named = equals and re.fullmatch(r"[\w.+-]{1,50}", name) and hide("", name, line) == name
             words.append(f"{name}={hide(name.lstrip('-+'), value, line)}" if is_named else hide(label, word, line))
-        if call.stdin and launch_line.PYTHON.fullmatch(words[0]) and words[1:2] in ([], ["-"]):
+        if call.stdin and PYTHON.fullmatch(words[0]) and words[1:2] in ([], ["-"]):
             words[1:2] = ["-c", self._variables.without_secrets("program", call.stdin, line)]
         elif call.stdin or shell.is_piped_into:
             shell.note(line, "required", "The program reads its standard input, which a run does not provide.")
         try:
-            parsed = launch_line.parse(words)
+            parsed = launchers.parse(words)
         except ValueError as error:
             raise Refusal(line, symbols.shown(str(error)), "Change that, and import again.") from None
         if (program := _ENVIRONMENT_PROGRAM.fullmatch(symbols.shown(words[0]))) and not self._placement.container:

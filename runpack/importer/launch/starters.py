@@ -12,7 +12,8 @@ from runpack.importer.launch import containers
 from runpack.importer.options import Dialect
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, State
-from runpack.recipe import launch_line, sbatch
+from runpack.recipe import sbatch
+from runpack.recipe.command import PYTHON
 
 _SRUN_SWITCHES = header.SWITCHES - {"wait"} | set(
     "exact immediate kill-on-bad-exit label multi-prog overlap preserve-env pty unbuffered".split()
@@ -55,7 +56,7 @@ def wrapper_length(shell: Shell, call: Call) -> int:
             shell.note(call.line, "todo", f"`{name}` is left out: the command starts directly, in the image.{advice}")
         return len(wrapper[0].split())
     names = [posixpath.basename(word) for word in words]
-    if launch_line.PYTHON.fullmatch(words[0]) and names[1:2] and names[1] in _LAUNCHERS:
+    if PYTHON.fullmatch(words[0]) and names[1:2] and names[1] in _LAUNCHERS:
         return 1
     if names[0] in _TUNERS and (at := next((at for at, name in enumerate(names) if name in _LAUNCHERS + _HOSTS), 0)):
         shell.note(call.line, "todo", f"`{names[0]}` is left out: runpack starts {names[at]} itself.")
@@ -131,4 +132,4 @@ def _is_an_option_of_srun(word: str) -> bool:
 
 def _is_whole(words: Sequence[str]) -> bool:
     """Whether these words need no program before them, as in `$PROFILER python train.py`."""
-    return not words or bool(launch_line.PYTHON.fullmatch(words[0])) or words[0] in ("torchrun", "accelerate", "srun")
+    return not words or bool(PYTHON.fullmatch(words[0])) or words[0] in ("torchrun", "accelerate", "srun")

@@ -21,7 +21,8 @@ from runpack.importer.recipe.templates import Templates, free_name
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import BadSyntax, Note, Notes, Refusal
 from runpack.importer.script import Ending, Script
-from runpack.recipe.launch_line import parse, script_of
+from runpack.launchers import parse
+from runpack.recipe.command import script_of
 
 MAX_STEPS = 100
 _FAILURES_TRIED = 4  # each costs a pass through the script

@@ -11,7 +11,7 @@ from runpack.importer.launch.found import Launch
 from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
 from runpack.importer.shell.symbols import Symbols
-from runpack.recipe.launch_line import script_of
+from runpack.recipe.command import script_of
 from runpack.recipe.sbatch import Options
 
 # What a variable or an option of each name can stand for. Its value has to agree.

@@ -13,7 +13,8 @@ from runpack.importer.recipe.shape import Shape, launcher_of
 from runpack.importer.remarks import Notes, Topic
 from runpack.importer.shell.state import Turn
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
-from runpack.recipe.launch_line import LaunchLine, script_of, script_position
+from runpack.launchers.dialect import LaunchLine
+from runpack.recipe.command import script_of, script_position
 
 _ALWAYS_SET = ("MASTER_ADDR", "MASTER_PORT", "NNODES", "NODE_RANK", "GPUS_PER_NODE", "PROCS_PER_NODE")
 _SIZES, _RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE"), ("RANK", "LOCAL_RANK")

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from runpack.base.errors import RunpackError
+from runpack.launchers import LAUNCHERS
 from runpack.recipe import draft
 from tests.support.importing import SCRIPTS
 
@@ -211,7 +212,7 @@ def test_what_cannot_be_known_stops_the_build_and_names_its_line(imported, text,
     assert list(result.notes("required")) == [line]
     assert f"# TODO (line {line})" in result.text
     with pytest.raises(RunpackError, match=r"runpack.yaml:\d+: "):
-        draft.from_file(result.imported.recipe, {})
+        draft.from_file(result.imported.recipe, {}, LAUNCHERS)
 
 
 def test_an_open_param_takes_the_place_of_the_unknown_value(imported):

@@ -4,11 +4,12 @@ import shlex
 
 import pytest
 
-from runpack.recipe import launch_line
+from runpack import launchers
+from runpack.recipe.command import script_of
 
 
 def parse(command):
-    return launch_line.parse(shlex.split(command))
+    return launchers.parse(shlex.split(command))
 
 
 @pytest.mark.parametrize(
@@ -102,4 +103,4 @@ def test_what_slurm_cannot_give_is_refused(typed, reason):
     ],
 )
 def test_the_script_of_a_command_is_found_behind_env(typed, script):
-    assert launch_line.script_of(shlex.split(typed)) == script
+    assert script_of(shlex.split(typed)) == script

@@ -5,16 +5,17 @@ from contextlib import nullcontext
 
 import pytest
 
+from runpack import launchers
 from runpack.base.errors import RunpackError
 from runpack.bundle.image import Image, Torch
-from runpack.launchers import batch_size, launchers
-from runpack.recipe import launch_line
+from runpack.launchers import batch_size
+from runpack.launchers.launcher import LaunchContext
 from runpack.recipe.frozen import Step
 from runpack.runs.record import Shape
 
 
 def step_of(command):
-    line = launch_line.parse(command.split())
+    line = launchers.parse(command.split())
     return Step(name="main", launcher=line.launcher, command=line.command, passes_local_rank=line.passes_local_rank)
 
 
@@ -32,7 +33,7 @@ def step_of(command):
 )
 def test_sizes_that_deepspeed_would_work_out_or_share_among_model_parallel_ranks_fit(config, arguments, fits):
     with nullcontext() if fits else pytest.raises(RunpackError, match="world size 8"):
-        batch_size.check("ds.json", json.dumps(config), step_of(f"deepspeed train.py {arguments}"), 8)
+        batch_size.check("ds.json", json.dumps(config), step_of(f"deepspeed train.py {arguments}"), 8, True)
 
 
 @pytest.mark.parametrize(
@@ -48,7 +49,8 @@ def test_an_old_image_is_started_by_what_it_has(command, torch, deepspeed, start
         packages={"torch": torch, "deepspeed": deepspeed}, torch=Torch(version=torch, has_torchrun=torch != "1.4.0")
     )
     step = step_of(f"{command} train.py")
-    launch = launchers.launch(launchers.Context(step, Shape(nodes=2, gpus_per_node=4, procs_per_node=4), image, "", {}))
+    launcher = launchers.named(step.launcher)
+    launch = launcher.launch(LaunchContext(step, Shape(nodes=2, gpus_per_node=4, procs_per_node=4), image, "", {}.get))
 
     assert " ".join(launch.argv).startswith(f"{start} --nnodes=2 --nproc_per_node=4 --node_rank=")
-    assert launchers.rank_command(step, image)[2].startswith("--local_rank=")
+    assert launcher.rank_command(step, image)[2].startswith("--local_rank=")

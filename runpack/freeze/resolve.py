@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
-from runpack.base import hostpath
+from runpack import launchers
 from runpack.base.errors import RunpackError
-from runpack.recipe import launch_line, template, yamlfile
+from runpack.launchers.dialect import LaunchLine
+from runpack.recipe import template, yamlfile
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Config, Recipe, Step
-from runpack.recipe.launch_line import LaunchLine
 from runpack.recipe.schema import Settings, WrittenRecipe, WrittenStep
-from runpack.recipe.values import BareWord, as_text
+from runpack.recipe.values import BareWord
 from runpack.recipe.yamlfile import Location
 
 _SHAPE_NAMES = {"nodes", "gpus_per_node", "procs_per_node", "world_size"}
@@ -27,10 +26,13 @@ def resolve(draft: Draft) -> Recipe:
     steps, shape = [], dict[str, int]()
     for location, step in _written_steps(written):
         try:
-            line = launch_line.parse(step.command)
-            line = _with_default_config(line, step.launcher or line.launcher or written.launcher)
-            steps.append(_step(step, line, written.launcher))
-            for key, number in _shape_of(line, draft).items():
+            line = launchers.parse(step.command)
+            name = step.launcher or line.launcher or written.launcher or launchers.DEFAULT
+            launcher = launchers.named(name)
+            line = launcher.with_host_defaults(line)
+            steps.append(_step(step, line, name))
+            typed = launcher.topology(line, draft.workdir, written.resources)
+            for key, number in _shape_of(typed, draft).items():
                 if shape.setdefault(key, number) != number:
                     raise ValueError(f"an earlier step has another {key}, but steps share one allocation")
         except ValueError as error:
@@ -54,16 +56,7 @@ def _written_steps(written: WrittenRecipe) -> list[tuple[Location, WrittenStep]]
     return [(("steps", index, "command"), step) for index, step in enumerate(written.steps)]
 
 
-def _with_default_config(line: LaunchLine, launcher: str | None) -> LaunchLine:
-    """What `accelerate config` wrote is part of the experiment, and a run's home would not have it."""
-    file = hostpath.hugging_face_home() / "accelerate/default_config.yaml"
-    if launcher != "accelerate" or launch_line.option(line.options, "config_file") or not file.is_file():
-        return line
-    return replace(line, options=(*line.options, f"--config_file={file}"))
-
-
-def _step(step: WrittenStep, line: LaunchLine, default_launcher: str | None) -> Step:
-    launcher = step.launcher or line.launcher or default_launcher or "single"
+def _step(step: WrittenStep, line: LaunchLine, launcher: str) -> Step:
     if line.launcher and line.launcher != launcher:
         raise ValueError(f"the command starts with {line.launcher}, but launcher says {launcher}; keep one")
     return Step(
@@ -71,15 +64,14 @@ def _step(step: WrittenStep, line: LaunchLine, default_launcher: str | None) -> 
         launcher=launcher,
         launcher_options=line.options,
         command=line.command,
-        passes_local_rank=line.passes_local_rank if line.launcher else launcher == "deepspeed",
+        passes_local_rank=line.passes_local_rank if line.launcher else launchers.named(launcher).passes_local_rank,
         when=step.when,
         env={name: _expand_home(value) for name, value in step.env.items()},
     )
 
 
-def _shape_of(line: LaunchLine, draft: Draft) -> dict[str, int]:
-    """What the launcher's own flags, or accelerate's config file, say about nodes and processes."""
-    typed = _accelerate_topology(line, draft) | line.topology
+def _shape_of(typed: dict[str, str], draft: Draft) -> dict[str, int]:
+    """The numbers of nodes and processes among a launcher's counts."""
     shape = {}
     for key, text in typed.items():
         if template.names_in(text) & _SHAPE_NAMES or text in ("auto", "gpu", "cpu", "xpu", "-1"):
@@ -94,16 +86,6 @@ def _shape_of(line: LaunchLine, draft: Draft) -> dict[str, int]:
             raise ValueError(f"{total} processes cannot be spread evenly over {nodes} nodes")
         shape["procs_per_node"] = total // nodes
     return shape
-
-
-def _accelerate_topology(line: LaunchLine, draft: Draft) -> dict[str, str]:
-    name = launch_line.option(line.options, "config_file")
-    # A config's counts describe the machine it was written on, so the recipe's own number of GPUs beats them.
-    if not name or not (file := draft.workdir / name).is_file() or draft.written.resources.gpus_per_node:
-        return {}
-    config = yamlfile.read(file).data
-    keys = {"num_machines": "nodes", "num_processes": "world_size"}
-    return {keys[key]: as_text(config[key]) for key in keys if isinstance(config, dict) and key in config}
 
 
 def _config(name: str, source: Any, draft: Draft) -> Config:

@@ -3,7 +3,7 @@
 # No shell runs the command. ${{ }} fills in params, paths, output, nodes, world_size and more.
 command: COMMAND
 
-# launcher: torchrun          # or single, srun, accelerate, deepspeed, node; a command that starts with one sets it
+# launcher: torchrun          # or OTHER_LAUNCHERS; a command that starts with one sets it
 # image: host                 # the active venv or conda environment, or a .sif file, docker://REF, a Dockerfile...
 
 # params:                     # change one with: runpack run bundle.tar --set lr=3e-4

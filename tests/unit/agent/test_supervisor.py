@@ -1,0 +1,78 @@
+"""The agent runs a program to its end, passes signals on, and leaves nothing behind."""
+
+import os
+
+import pytest
+
+from runpack.agent.task_group import LauncherTraits
+
+SAVES = """
+    import os, signal
+    signal.signal(signal.SIGUSR1, lambda *_: (os.write(1, b"saved\\n"), os._exit(3)))
+    os.write(1, b"ready\\n")
+    while True:
+        signal.pause()
+"""
+
+
+def test_both_streams_reach_the_job_and_the_ranks_log_without_secrets(node):
+    node.plan("import os, sys; print('key', os.environ['KEY']); print('oh', file=sys.stderr)", secrets=["KEY"])
+
+    code, output = node.finish(node.start(own={"KEY": "hunter2-hunter2"}))
+
+    assert code == 0
+    assert sorted(output.splitlines()) == sorted(node.log(0).splitlines()) == ["key ***", "oh"]
+
+
+def test_what_the_program_left_running_is_stopped_and_named(node):
+    node.plan("""
+        import subprocess as s
+        print(s.Popen(["sleep", "600"], start_new_session=True, stdout=s.DEVNULL, stderr=s.DEVNULL).pid)
+    """)
+
+    code, output = node.finish(node.start())
+
+    assert code == 0 and "the program left sleep running; stopped" in output
+    with pytest.raises((FileNotFoundError, ProcessLookupError)):  # a zombie has no program either
+        os.readlink(f"/proc/{node.log(0).strip()}/exe")
+
+
+def test_a_program_that_the_host_stops_has_not_failed(node):
+    node.plan(SAVES)
+    task = node.start()
+    assert task.stdout.readline() == "ready\n"
+
+    node.signal("stop")
+
+    assert node.finish(task)[0] == 143
+    assert not (node.reports / "main.failure").exists()
+
+
+def test_any_exit_code_after_the_save_signal_is_a_way_to_stop(node):
+    node.plan(SAVES, requeue_signal="USR1")
+    task = node.start()
+    assert task.stdout.readline() == "ready\n"
+
+    node.signal("warn")
+
+    assert node.finish(task) == (0, "saved\n")
+    reports = set(os.listdir(node.reports))
+    assert {"warned", "main.handled", "main.stopped"} <= reports and "main.failure" not in reports
+
+
+def test_the_save_signal_passes_a_launcher_by_and_reaches_its_rank(node):
+    launcher = node.write("toyrun", "import subprocess, sys; subprocess.run(sys.argv[1:]); print('launcher lived')")
+    node.plan(
+        SAVES,
+        launcher=[*launcher, str(node.root / "agent/rank.sh")],
+        traits=LauncherTraits(distributed=True, tasks_are_ranks=False, replaces_visible_gpus=False),
+        launcher_pattern="toyrun",
+        requeue_signal="USR1",
+    )
+    task = node.start()
+    assert task.stdout.readline() == "ready\n"
+
+    node.signal("warn")
+
+    assert node.finish(task) == (0, "saved\nlauncher lived\n")
+    assert node.log(0) == "ready\nsaved\n"
