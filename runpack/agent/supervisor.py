@@ -198,11 +198,8 @@ class Supervisor:
 
     def _dump_stacks(self) -> None:
         """Abort the frozen ranks, on which PYTHONFAULTHANDLER makes Python print every thread's stack."""
-        frozen = [
-            found.pid
-            for found in ProcessTree(self._launchers).trainers(os.getpid(), signal.SIGABRT)
-            if not found.is_supervisor
-        ]
+        trainers = ProcessTree(self._launchers).trainers(os.getpid(), signal.SIGABRT)
+        frozen = [found.pid for found in trainers if not found.is_supervisor]
         processes.forbid_core_files(frozen)
         processes.send(frozen, signal.SIGABRT)
         processes.send(frozen, signal.SIGCONT)

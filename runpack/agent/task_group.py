@@ -77,5 +77,7 @@ class JobSpec(NamedTuple):
     def read(cls, path: str | os.PathLike[str]) -> JobSpec:
         with open(path, "rb") as file:
             data = json.loads(os.fsdecode(file.read()))
-        groups = [TaskGroup(**dict(group, traits=LauncherTraits(**group["traits"]))) for group in data["groups"]]
-        return cls(**dict(data, groups=groups))
+        for group in data["groups"]:
+            group["traits"] = LauncherTraits(**group["traits"])
+        data["groups"] = [TaskGroup(**group) for group in data["groups"]]
+        return cls(**data)

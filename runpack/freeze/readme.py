@@ -15,7 +15,7 @@ from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
 from runpack.paths.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.late import LATE_NAMES, Late
+from runpack.recipe.late import LATE_NAMES, Placeholder
 from runpack.runs.record import Shape
 from runpack.runtimes.container import mount_option
 
@@ -102,4 +102,4 @@ def _writable(manifest: Manifest, config_folder: str) -> Iterator[Mount]:
 
 
 def _filled(text: str) -> str:
-    return Late.MARK.sub(lambda mark: _LONE.get(LATE_NAMES[int(mark[1])], "0"), text)
+    return Placeholder.MARK.sub(lambda mark: _LONE.get(LATE_NAMES[int(mark[1])], "0"), text)

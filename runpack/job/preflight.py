@@ -15,7 +15,7 @@ from runpack.job.plan.plan import Plan
 from runpack.job.plan.shape import merge
 from runpack.paths.aliases import file_system_of
 from runpack.paths.view import HostView
-from runpack.recipe import launch_line
+from runpack.recipe.command import script_of
 from runpack.recipe.frozen import Step
 from runpack.runs.folder import RunFolder
 from runpack.schedulers.scheduler import Capacity, Scheduler
@@ -53,13 +53,11 @@ def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporte
             reporter.note(f"This is a rehearsal: {shape.nodes} containers on this machine stand for the nodes.")
         if (needed := shape.nodes * shape.gpus_per_node) > capacity.gpus_per_node:
             reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {capacity.gpus_per_node}.")
-    for step in plan.steps:
-        has_strategy = step.launcher[:1] == ["accelerate"] and "--multi_gpu" not in step.launcher
-        if has_strategy and shape.world_size > 1 and "ACCELERATE_USE_CPU=true" in step.variables:
-            reporter.warn("on CPUs, accelerate ignores DeepSpeed and FSDP settings, and trains with plain DDP.")
+    for warning in plan.warnings:
+        reporter.warn(warning)
     if not shape.gpus_per_node:
         return
-    if shape.procs_per_node < shape.gpus_per_node and any(step.launcher != "single" for step in plan.rendered.steps):
+    if shape.procs_per_node < shape.gpus_per_node and any(step.group.traits.distributed for step in plan.steps):
         reporter.warn(
             f"each node has {shape.gpus_per_node} GPUs, but {counted(shape.procs_per_node, 'rank')}. "
             f"For one a GPU, add --procs-per-node {shape.gpus_per_node}."
@@ -94,7 +92,7 @@ def _check_program(step: Step, image: Image, view: HostView) -> None:
             f'the image has no program "{program}"',
             "Install it and build again." if "Choose" in hint else hint,
         )
-    script = launch_line.script_of(step.command) or (program if "/" in program else None)
+    script = script_of(step.command) or (program if "/" in program else None)
     if script and "\0" not in script and view.is_missing_from_code(script):
         raise RunpackError(
             f"{script} is not in the bundle",

@@ -1,16 +1,23 @@
-"""How the processes of a step are started. A new launcher is one file here and one line in the table."""
+"""How the processes of a step are started. A new launcher is one file here and one line in the table.
+
+`runpack --help` reads the table, so these files import models for their types only, and parsers where they use them.
+"""
 
 from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from runpack.base.errors import RunpackError
+from runpack.base.errors import DamagedError, RunpackError
 from runpack.launchers import accelerate, deepspeed, direct, torchrun
 from runpack.launchers.dialect import LaunchLine
 from runpack.launchers.launcher import Launcher
 from runpack.recipe.command import from_entry_point, with_python
-from runpack.recipe.schema import unknown_launcher
+from runpack.recipe.launcher_table import unknown_launcher
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
 
 LAUNCHERS: dict[str, Launcher] = {
     "single": direct.Single(),
@@ -30,6 +37,14 @@ def named(name: str, where: str = "launcher") -> Launcher:
     if name not in LAUNCHERS:
         raise RunpackError(f"{where}: {unknown_launcher(name, LAUNCHERS)}")
     return LAUNCHERS[name]
+
+
+def check_saved(recipe: Recipe, bundle: str) -> None:
+    """Refuse the recipe of a bundle, by that label, if it names a launcher that this release lacks."""
+    for index, step in enumerate(recipe.steps):
+        if step.launcher not in LAUNCHERS:
+            problem = unknown_launcher(step.launcher, LAUNCHERS)
+            raise DamagedError(f"the recipe of {bundle} is not valid: steps.{index}.launcher: Value error, {problem}")
 
 
 def listed() -> str:

@@ -6,17 +6,16 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runpack.agent.layout import RANK_PROGRAM
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
-from runpack.launchers.dialect import Dialect, LaunchLine, option
+from runpack.launchers.dialect import LauncherDialect, LaunchLine, option
 from runpack.launchers.launcher import MASTER_ADDR, MASTER_PORT, NODE_RANK, LaunchContext, Launcher, LaunchSpec
-from runpack.recipe import yamlfile
-from runpack.recipe.resources import Resources
-from runpack.recipe.template import for_agent
-from runpack.recipe.values import as_text, plain
+
+if TYPE_CHECKING:
+    from runpack.recipe.resources import Resources
 
 _COUNTS = {"num_machines": "nodes", "num_processes": "world_size"}  # as flags, and as keys of a config
 _USE_CPU = "ACCELERATE_USE_CPU"
@@ -25,7 +24,7 @@ _USE_CPU = "ACCELERATE_USE_CPU"
 class Accelerate(Launcher):
     entry_points = ("accelerate launch", "accelerate-launch", "accelerate.commands.launch")
     process_pattern = "accelerate"
-    dialect = Dialect(
+    dialect = LauncherDialect(
         switches="q quiet cpu multi_gpu tpu ipex enable_cpu_affinity dynamo_use_fullgraph "
         "dynamo_use_dynamic dynamo_use_regional_compilation use_deepspeed use_fsdp use_parallelism_config "
         "use_megatron_lm use_xpu same_network downcast_bf16 fp8_use_autocast_during_eval debug",
@@ -43,13 +42,15 @@ class Accelerate(Launcher):
         return replace(line, options=(*line.options, f"--config_file={file}"))
 
     def topology(self, line: LaunchLine, workdir: Path, resources: Resources) -> dict[str, str]:
+        from runpack.recipe import values, yamlfile
+
         name = option(line.options, "config_file")
         # A config's counts describe the machine it was written on, so the recipe's own number of GPUs beats them.
         if not name or not (file := workdir / name).is_file() or resources.gpus_per_node:
             return line.topology
         config = yamlfile.read(file).data
         keys = [key for key in _COUNTS if isinstance(config, dict) and key in config]
-        return {_COUNTS[key]: as_text(config[key]) for key in keys} | line.topology
+        return {_COUNTS[key]: values.as_text(config[key]) for key in keys} | line.topology
 
     def json_files(self, context: LaunchContext) -> Iterator[str]:
         section = _config(context).get("deepspeed_config")
@@ -98,12 +99,14 @@ class Accelerate(Launcher):
 
 def _config(context: LaunchContext) -> dict[str, Any]:
     """The user's own config, if the step names one."""
+    from runpack.recipe import template, values, yamlfile
+
     if not (name := option(context.step.launcher_options, "config_file")):
         return {}
     if (text := context.read(name)) is None:
         raise RunpackError(f"accelerate's config file {name} is not in the bundle", "Check its path, and build again.")
-    config = yamlfile.parse(for_agent(text).encode(), name).data
-    return config if isinstance(config, dict) else {}
+    config = yamlfile.parse(template.for_agent(text).encode(), name).data
+    return values.plain(config) if isinstance(config, dict) else {}
 
 
 def _options(context: LaunchContext) -> dict[str, str]:
@@ -115,7 +118,7 @@ def _is_on_cpus(context: LaunchContext, config: dict[str, Any]) -> bool:
     """Whether to ask for CPUs. Ranks that find no GPU, and were not told so, would each train alone and exit with 0."""
     torch = context.image.torch
     can_use_gpus = context.shape.gpus_per_node and torch and (torch.cuda or torch.rocm)
-    return "cpu" in _options(context).values() or plain(config.get("use_cpu")) is True or not can_use_gpus
+    return "cpu" in _options(context).values() or config.get("use_cpu") is True or not can_use_gpus
 
 
 def _has_strategy(context: LaunchContext, config: dict[str, Any]) -> bool:
@@ -128,9 +131,8 @@ def _has_strategy(context: LaunchContext, config: dict[str, Any]) -> bool:
 
 def _without_ssh(config: dict[str, Any], step: str) -> dict[str, str]:
     """A copy of a config that asks for pdsh or the like, because in older releases it beats the flag."""
-    copy = plain(config)
-    section = copy.get("deepspeed_config")
+    section = config.get("deepspeed_config")
     if not isinstance(section, dict) or section.get("deepspeed_multinode_launcher", "standard") == "standard":
         return {}
-    section["deepspeed_multinode_launcher"] = "standard"
+    copy = config | {"deepspeed_config": section | {"deepspeed_multinode_launcher": "standard"}}
     return {f"accelerate-{step}.json": json.dumps(copy, indent=2) + "\n"}

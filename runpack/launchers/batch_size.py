@@ -6,9 +6,12 @@ import json
 import posixpath
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
-from runpack.recipe.frozen import Step
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Step
 
 _KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _MODEL_PARALLEL_KEYS = {"tensor_parallel", "pipeline", "sequence_parallel_size", "data_parallel_size"}

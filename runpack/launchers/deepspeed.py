@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from runpack.agent.layout import RANK_PROGRAM
 from runpack.launchers import torchrun
-from runpack.launchers.dialect import Dialect
+from runpack.launchers.dialect import LauncherDialect
 from runpack.launchers.launcher import (
     MASTER_ADDR,
     MASTER_PORT,
@@ -31,7 +31,7 @@ class DeepSpeed(Launcher):
     process_pattern = r"deepspeed|deepspeed\.launcher\.\w+"
     passes_local_rank = True
     implies_deepspeed = True
-    dialect = Dialect(
+    dialect = LauncherDialect(
         switches="q quiet no_local_rank no_ssh no_ssh_check force_multi save_pid bind_cores_to_rank elastic_training",
         topology={
             "num_nodes": "nodes",

@@ -21,7 +21,7 @@ class LaunchLine:
 
 
 @dataclass(frozen=True)
-class Dialect:
+class LauncherDialect:
     """A launcher's flags, by their names with underscores and no leading dashes."""
 
     switches: str = ""  # flags that take no value

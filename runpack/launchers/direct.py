@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from runpack.agent import layout
 from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
-from runpack.recipe.frozen import Step
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Step
 
 
 class Srun(Launcher):

@@ -10,20 +10,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-
-from packaging.version import InvalidVersion, Version
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
-from runpack.bundle.image import Image
 from runpack.launchers import batch_size
-from runpack.launchers.dialect import Dialect, LaunchLine
+from runpack.launchers.dialect import LauncherDialect, LaunchLine
 from runpack.recipe.command import script_position
-from runpack.recipe.frozen import Step
-from runpack.recipe.late import Late
-from runpack.recipe.resources import Resources
-from runpack.runs.record import Shape
+from runpack.recipe.late import Placeholder
 
-NODE_RANK, MASTER_ADDR, MASTER_PORT = Late("node_rank"), Late("master_addr"), Late("master_port")
+if TYPE_CHECKING:
+    from runpack.bundle.image import Image
+    from runpack.recipe.frozen import Step
+    from runpack.recipe.resources import Resources
+    from runpack.runs.record import Shape
+
+NODE_RANK, MASTER_ADDR, MASTER_PORT = Placeholder("node_rank"), Placeholder("master_addr"), Placeholder("master_port")
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Launcher(ABC):
     """A way to start the processes of a step. The defaults fit a program that runs once a node and starts its ranks."""
 
     entry_points: tuple[str, ...] = ()  # how a command that uses it begins: a program, or a module after `python -m`
-    dialect = Dialect()
+    dialect = LauncherDialect()
     process_pattern = ""  # a regular expression for its programs and modules, which must get no save signal
     distributed = True  # False if it starts one process on one node
     tasks_are_ranks = False  # whether the scheduler starts each rank itself
@@ -110,7 +111,7 @@ class Launcher(ABC):
         if not step.passes_local_rank:
             return step.command
         cut = script_position(step.command) + 1
-        return (*step.command[:cut], f"{self.local_rank_flag(image)}={Late('local_rank')}", *step.command[cut:])
+        return (*step.command[:cut], f"{self.local_rank_flag(image)}={Placeholder('local_rank')}", *step.command[cut:])
 
     def local_rank_flag(self, image: Image) -> str:
         return "--local_rank"
@@ -118,6 +119,8 @@ class Launcher(ABC):
 
 def has_at_least(image: Image, package: str, version: str) -> bool:
     """Whether the image's package is of that version or later. One that cannot be read counts as new."""
+    from packaging.version import InvalidVersion, Version
+
     try:
         return Version(image.packages.get(package, "")) >= Version(version)
     except InvalidVersion:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from runpack.agent.layout import RANK_PROGRAM
-from runpack.bundle.image import Image
-from runpack.launchers.dialect import Dialect, LaunchLine
+from runpack.launchers.dialect import LauncherDialect, LaunchLine
 from runpack.launchers.launcher import (
     MASTER_ADDR,
     MASTER_PORT,
@@ -18,13 +18,16 @@ from runpack.launchers.launcher import (
     has_at_least,
 )
 
+if TYPE_CHECKING:
+    from runpack.bundle.image import Image
+
 _OLD_MODULE = "torch.distributed.launch"
 
 
 class Torchrun(Launcher):
     entry_points = ("torchrun", "torch.distributed.run", _OLD_MODULE)
     process_pattern = r"torchrun|torch\.distributed\.(run|launch)"
-    dialect = Dialect(
+    dialect = LauncherDialect(
         switches="standalone run_path use_env virtual_local_rank",
         topology={"nnodes": "nodes", "nnode": "nodes", "nproc_per_node": "procs_per_node", "nproc": "procs_per_node"},
         plumbing="node_rank master_addr master_port rdzv_backend rdzv_endpoint rdzv_id local_addr "

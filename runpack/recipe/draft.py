@@ -13,7 +13,8 @@ import yaml
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
 from runpack.recipe import yamlfile
-from runpack.recipe.schema import LauncherTable, WrittenRecipe
+from runpack.recipe.launcher_table import LauncherTable
+from runpack.recipe.schema import WrittenRecipe
 from runpack.recipe.yamlfile import Document
 
 DEFAULT_NAMES = ("runpack.yaml", "runpack.yml")

@@ -14,7 +14,7 @@ class Nothing(str):
     """What `'--flag' if condition` gives when the condition is false."""
 
 
-class Late:
+class Placeholder:
     """A value known only inside the job. In text it leaves a mark, which no argument can hold otherwise."""
 
     MARK = re.compile(r"\0<(\d)>\0")

@@ -14,7 +14,7 @@ from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from runpack.base.errors import RunpackError, suggest
-from runpack.recipe.late import Late, Nothing
+from runpack.recipe.late import Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH
 
 MAX_EXPRESSION = 2_000
@@ -86,7 +86,7 @@ def _size(value: Any) -> int:
 
 def _settled(value: Any) -> Any:
     """The value in the types that a recipe could have held."""
-    if isinstance(value, Late):
+    if isinstance(value, Placeholder):
         return str(value)
     if isinstance(value, jinja2.Undefined):
         return Nothing(value)  # raises, unless it comes from an `if` with no `else`
@@ -120,7 +120,7 @@ class _Sandbox(ImmutableSandboxedEnvironment):
     intercepted_binops = frozenset({"*", "**", "/", "%"})
 
     def call_binop(self, context: Any, operator: str, left: Any, right: Any) -> Any:
-        if operator == "*" and not all(isinstance(side, int | float | Late) for side in (left, right)):
+        if operator == "*" and not all(isinstance(side, int | float | Placeholder) for side in (left, right)):
             raise TypeError("only numbers can be multiplied; `| int` turns a text into one")
         if operator == "**" and (abs(float(right)) > 1024 or abs(float(left)) > 1e100):
             raise ValueError("the power is too large")

@@ -3,34 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, Protocol, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from runpack.base.errors import suggest
 from runpack.recipe import sbatch
 from runpack.recipe.image_source import ImageSource
+from runpack.recipe.launcher_table import programs_of, unknown_launcher
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
 from runpack.recipe.section import Section, is_blank
 from runpack.recipe.values import SWITCHES, Text, Value
 from runpack.recipe.words import split_command
 
 _T = TypeVar("_T")
-
-
-class KnownLauncher(Protocol):
-    """What a recipe's reader needs of a launcher."""
-
-    @property
-    def entry_points(self) -> tuple[str, ...]: ...
-
-
-LauncherTable = Mapping[str, KnownLauncher]  # passed down as the context of a validation
-
-
-def unknown_launcher(name: str, known: Iterable[str]) -> str:
-    return f'unknown launcher "{name}". {suggest(name, known)}'
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -52,9 +37,7 @@ def _launcher(name: str, info: ValidationInfo) -> str:
 def _words(command: Any, info: ValidationInfo) -> Any:
     if isinstance(command, str) and "\0" in command:
         raise ValueError("cannot hold a NUL character")
-    launchers: LauncherTable = info.context or {}
-    programs = [entry.split()[0] for launcher in launchers.values() for entry in launcher.entry_points]
-    words = split_command(command, programs) if isinstance(command, str) else command
+    words = split_command(command, programs_of(info.context or {})) if isinstance(command, str) else command
     if isinstance(words, list) and not (words and words[0]):
         raise ValueError("names no program")
     if isinstance(words, list) and (setting := re.match(r"([A-Za-z_]\w*)=", str(words[0]))):

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runpack.base.errors import RunpackError
-from runpack.recipe.late import LATE_NAMES, Late, Nothing
+from runpack.recipe.late import LATE_NAMES, Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH, SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
@@ -72,7 +72,7 @@ def restore_marks(text: str) -> str:
 
 def for_agent(text: str) -> str:
     """Turn marks into the placeholders that the agent fills, and keep look-alikes as text."""
-    text = Late.MARK.sub(lambda mark: f"@{{{LATE_NAMES[int(mark[1])]}}}", text.replace("@{", "@{}{"))
+    text = Placeholder.MARK.sub(lambda mark: f"@{{{LATE_NAMES[int(mark[1])]}}}", text.replace("@{", "@{}{"))
     if "\0" in text:
         raise RunpackError(f"a value holds a NUL character, or a piece of a value known only in the job: {text!r}")
     return text

@@ -59,8 +59,7 @@ def split_command(line: str, launchers: Collection[str] = ()) -> list[str]:
 
 def _refuse_second_command(words: Sequence[str], following: str, launchers: Collection[str]) -> None:
     """A line break is a space, as long as the next line is indented or reads as more arguments."""
-    # A module can only follow -m, so it starts no command.
-    is_program = _PROGRAM.fullmatch(following) or (following in launchers and "." not in following)
+    is_program = _PROGRAM.fullmatch(following) or following in launchers
     if is_program or (_SCRIPT.fullmatch(following) and any(map(_SCRIPT.fullmatch, words))):
         raise ValueError(
             f'the line that starts with "{following}" looks like a second command. '

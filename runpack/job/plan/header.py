@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runpack.agent.task_group import TaskGroup
 from runpack.base.errors import RunpackError
-from runpack.job.plan.shape import merge, tasks_per_node, widest
+from runpack.job.plan.shape import merge
 from runpack.recipe import sbatch
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
@@ -34,7 +34,7 @@ class ResourceRequest:
     recipe: Recipe
     flags: Flags
     shape: Shape
-    launchers: Sequence[str]  # of the steps that may run
+    tasks_per_node: int  # the most of any step that may run
 
     @functools.cached_property
     def time_limit_seconds(self) -> int | None:
@@ -48,14 +48,14 @@ class ResourceRequest:
         log = str(folder.log).replace("%", "%%")
         return header | more | {"chdir": str(folder.path), "output": log, "open-mode": "append", "export": "ALL"}
 
-    def for_step(self, launcher: str) -> StepResources:
-        nodes, tasks = 1 if launcher == "single" else self.shape.nodes, tasks_per_node(launcher, self.shape)
-        return StepResources(nodes, tasks, self._cpus_per_node(self._options), self._gpu_request(None))
+    def for_group(self, group: TaskGroup) -> StepResources:
+        cpus = self._cpus_per_node(self._options)
+        return StepResources(group.nodes, group.tasks_per_node, cpus, self._gpu_request(None))
 
     @functools.cached_property
     def _wishes(self) -> Options:
         wishes = dict(self._options)
-        tasks = widest(self.launchers, self.shape)
+        tasks = self.tasks_per_node
         header: Options = {"job-name": self.recipe.name, "nodes": str(self.shape.nodes)}
         header["ntasks-per-node"] = str(tasks)
         if cpus := self._cpus_per_node(wishes):
@@ -88,7 +88,7 @@ class ResourceRequest:
         if per_task := options.get("cpus-per-task"):
             if not per_task.isdecimal():
                 raise RunpackError(f"--cpus-per-task={per_task} is not a number")
-            return int(per_task) * widest(self.launchers, self.shape)
+            return int(per_task) * self.tasks_per_node
         if per_node := options.get("cpus-per-node"):
             return int(per_node)
         # Slurm would give a launcher one CPU for all of its processes. With GPUs, sites have their own default.

@@ -1,9 +1,9 @@
 #!/bin/bash
 # The part of a job script that is the same for every run. It needs bash 4.2, coreutils, findutils and tar.
 #
-# main, above, sets: run, store, nodes, requeue_limit, warning_seconds
-# and stall_seconds; after the site's set-up: tmp, steps, own_folders, own_mounts and writable; and before each step:
-# shape, launcher, command and variables.
+# main, above, sets: run, store, nodes, requeue_limit, warning_seconds and stall_seconds; after the site's set-up:
+# tmp, steps, own_folders, own_mounts and writable; and before each step: shape.
+# All that the agent needs is in settings.json. It answers with files that hold one fact each.
 #
 # The scheduler's part defines:
 #   job_id, job_number, job_nodes, restart_count   print the id in the queue (or `local`), a number that is this job's
@@ -131,15 +131,6 @@ prepare_nodes() {
     task=(bash -c "$(declare -f start_task)"'; start_task "$@"' runpack-task)
 }
 
-# The agent reads a step from files, because srun would take a lone ":" among the arguments for itself.
-write_step() {
-    local part words
-    for part in shape launcher command variables; do
-        words="${part}[@]"
-        if [[ -n ${!words+set} ]]; then printf '%s\0' "${!words}"; fi >"$attempt/$1.$part"
-    done
-}
-
 run_step() {
     local name=$1 status=0 watcher='' log relay
     shift
@@ -150,7 +141,7 @@ run_step() {
     [[ ! -e $attempt/signals/warn ]] || requeue timeout
     [[ ! -e $attempt/signals/stop ]] || exit 143
     [[ -z $terminated ]] || requeue preempted
-    write_step "$name"
+    : >"$attempt/$name.started"
     record step "$name"
     [[ $name == main ]] || say "step $name"
     exec {log}> >(relay_log "$name")
@@ -174,15 +165,10 @@ run_step() {
     end_step "$name" "$status"
 }
 
-run_shell() {
-    local name=$1
-    shift
-    write_step "$name"
-    RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "$@" shell "$name"
-}
+run_shell() { RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "${@:2}" shell "$1"; }
 
 end_step() {
-    local first_code
+    local first_code=''
     if [[ -e $attempt/signals/stall ]]; then
         say "no output for $stall_seconds s: stopped, with each rank's stack in its log"
         outcome=stalled
@@ -198,7 +184,8 @@ end_step() {
     fi
     if [[ -n $requeue_limit ]] && lost_a_node "$1"; then requeue node_lost; fi
     # srun reports the highest code, which is usually that of a rank it killed.
-    first_code=$(sed -n 's/^"code": \([1-9][0-9]\{0,2\}\),$/\1/p' "$attempt/reports/$1.failure" 2>/dev/null) || true
+    read -r first_code 2>/dev/null <"$attempt/reports/$1.exit-code" || true
+    [[ $first_code =~ ^[1-9][0-9]{0,2}$ ]] || first_code='' # the program can write there too
     exit "${first_code:-$(($2 ? $2 : 143))}"
 }
 

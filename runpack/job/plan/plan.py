@@ -3,25 +3,26 @@
 from __future__ import annotations
 
 import functools
-import json
 import posixpath
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+from runpack import launchers
 from runpack.agent import layout
+from runpack.agent.task_group import JobSpec, LauncherTraits, TaskGroup
 from runpack.base.errors import RunpackError
 from runpack.base.shell import Place
 from runpack.bundle.image import LAYER_MARKER
 from runpack.bundle.manifest import Manifest
 from runpack.job.plan.header import ResourceRequest
 from runpack.job.plan.render import Facts, Rendered, render
-from runpack.job.plan.shape import chosen_steps, tasks_per_node
-from runpack.launchers import batch_size, launchers
+from runpack.job.plan.shape import chosen_steps
+from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
 from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
 from runpack.paths.resolve import Inheritance
-from runpack.recipe import launch_line, sbatch, yamlfile
+from runpack.recipe import sbatch
 from runpack.recipe.frozen import Recipe, Step
 from runpack.recipe.sbatch import Options
 from runpack.recipe.site import Site
@@ -83,7 +84,8 @@ class Request:
 
     @functools.cached_property
     def resources(self) -> ResourceRequest:
-        return ResourceRequest(self.site, self.recipe, self.flags, self.shape, [step.launcher for step in self.steps])
+        tasks = max(launchers.named(step.launcher).tasks_per_node(self.shape) for step in self.steps)
+        return ResourceRequest(self.site, self.recipe, self.flags, self.shape, tasks)
 
     def header(self, folder: RunFolder, more: Options | None = None) -> Options:
         waits: Options = {"dependency": ":".join(["afterok", *self.after_jobs]), "kill-on-invalid-dep": "yes"}
@@ -104,12 +106,10 @@ class Point:
 
 @dataclass(frozen=True)
 class PlannedStep:
-    name: str
-    shape: tuple[int, int, int]  # nodes, tasks a node, processes a node
+    """A step's tasks, and the command on the host that starts them."""
+
+    group: TaskGroup
     starter: list[str]  # srun, or its local stand-in
-    launcher: list[str]
-    command: list[str]
-    variables: list[str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,6 +128,7 @@ class Plan:
     container: ContainerPlan
     steps: list[PlannedStep]
     files: dict[Path, str]  # to be written beside the script
+    warnings: list[str]  # from the launchers
 
     @property
     def stall_seconds(self) -> int | None:
@@ -143,24 +144,27 @@ def make_plan(request: Request, point: Point) -> Plan:
         raise RunpackError("there is nothing to run: the `when` of every step is false")
 
     container = _container(request, tuple(bound_mounts(point.bindings, point.folder.path)))
-    configs, steps = dict(rendered.configs), []
+    read = functools.partial(_read, request=request, rendered=rendered)
+    configs, steps, warnings = dict(rendered.configs), [], []
     for step in rendered.steps:
         step = step.model_copy(update={"command": step.command + request.flags.arguments})
-        accelerate_config = _accelerate_config(step, request, rendered)
-        _check_batch_sizes(step, accelerate_config, request, rendered)
-        launch = launchers.launch(
-            launchers.Context(step, shape, manifest.image, rendered.config_folder, accelerate_config)
-        )
+        launcher = launchers.named(step.launcher)
+        context = LaunchContext(step, shape, manifest.image, rendered.config_folder, read, request.flags.env)
+        warnings += launcher.check(context)
+        launch = launcher.launch(context)
         configs |= launch.configs
-        steps.append(_planned(step, launch, container.invocation, request, point))
+        group = _task_group(launcher, context, launch, request, point.run_id)
+        resources = request.resources.for_group(group)
+        srun_options = [*launch.srun_options, *site.srun, *container.invocation.srun_options]
+        steps.append(PlannedStep(group, request.scheduler.step_command(resources, srun_options)))
 
     files = {
         point.folder.config / name: for_agent(text) if rendered.has_late_configs else text
         for name, text in configs.items()
     }
-    launched = tuple((step.name, step.launcher) for step in rendered.steps)
-    files[point.folder.settings] = _settings(request, launched, rendered.has_late_configs)
-    return Plan(request, point, rendered, container, steps, files)
+    job = _job_spec(request, [step.group for step in steps], rendered.has_late_configs)
+    files[point.folder.settings] = job.to_json()
+    return Plan(request, point, rendered, container, steps, files, warnings)
 
 
 @functools.lru_cache(maxsize=1)
@@ -174,54 +178,47 @@ def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     return ContainerPlan(mounts, invocation)
 
 
-def _planned(
-    step: Step, launch: launchers.Launch, invocation: Invocation, request: Request, point: Point
-) -> PlannedStep:
-    shape, lone = request.shape, step.launcher == "single"
-    own = {"RUNPACK_OUTPUT": layout.OUTPUT, "RUNPACK_RUN_ID": point.run_id}
-    env = own | launch.env | step.env | request.flags.env
-    srun_options = [*request.site.srun, *invocation.srun_options]
-    return PlannedStep(
-        name=step.name,
-        shape=(1, 1, 1) if lone else (shape.nodes, tasks_per_node(step.launcher, shape), shape.procs_per_node),
-        starter=request.scheduler.step_command(request.resources.for_step(step.launcher), srun_options),
-        launcher=_for_agent(launch.argv),
-        command=_for_agent(launchers.rank_command(step, request.manifest.image)),
-        variables=_for_agent([f"{name}={value}" for name, value in env.items() if name not in request.secrets]),
+def _task_group(
+    launcher: Launcher, context: LaunchContext, launch: LaunchSpec, request: Request, run_id: str
+) -> TaskGroup:
+    shape = context.shape
+    env = context.variables({"RUNPACK_OUTPUT": layout.OUTPUT, "RUNPACK_RUN_ID": run_id} | launch.variables)
+    return TaskGroup(
+        name=context.step.name,
+        nodes=shape.nodes if launcher.distributed else 1,
+        tasks_per_node=launcher.tasks_per_node(shape),
+        procs_per_node=shape.procs_per_node if launcher.distributed else 1,
+        gpus_per_node=shape.gpus_per_node,
+        traits=LauncherTraits(launcher.distributed, launcher.tasks_are_ranks, launch.replaces_visible_gpus),
+        launcher=[for_agent(word) for word in launch.argv],
+        command=[for_agent(word) for word in launcher.rank_command(context.step, context.image)],
+        variables={name: for_agent(value) for name, value in env.items() if name not in request.secrets},
     )
 
 
-def _for_agent(words: Sequence[str]) -> list[str]:
-    return [for_agent(word) for word in words]
-
-
-@functools.lru_cache(maxsize=8)
-def _settings(request: Request, launched: tuple[tuple[str, str], ...], has_late_configs: bool) -> str:
-    """What the agent needs to know, as JSON."""
+def _job_spec(request: Request, groups: list[TaskGroup], has_late_configs: bool) -> JobSpec:
     image, recipe, shape = request.manifest.image, request.recipe, request.shape
-    local = request.scheduler.is_one_machine
-    settings = {
-        "workdir": recipe.workdir,
-        "image_env": image.env,
-        "cuda": image.torch and image.torch.cuda,
-        "layer_markers": {
+    one_host = request.scheduler.is_one_machine
+    gets_signals = not request.scheduler.is_batch or recipe.requeue or recipe.stall_limit
+    return JobSpec(
+        groups=groups,
+        workdir=recipe.workdir,
+        image_env=image.env,
+        cuda=image.torch.cuda if image.torch else None,
+        layer_markers={
             f"{point}/{LAYER_MARKER}": layer.marker for layer in image.layers for point in layer.mount_points
         },
-        "code_roots": {point: root.name for root in request.manifest.code for point in root.mount_points},
-        "launchers": dict(launched),
-        "gpus_per_node": shape.gpus_per_node,
-        "late_configs": has_late_configs,
-        "local": local,
-        "rehearsal_gpus": shape.gpus_per_node if local and shape.nodes > 1 else 0,
-        "requeue_signal": recipe.requeue and recipe.requeue.signal,
-        "requeue_before": recipe.requeue.before if recipe.requeue else 0,
-        "secrets": request.secrets,
+        code_roots={point: root.name for root in request.manifest.code for point in root.mount_points},
+        launcher_pattern=launchers.process_pattern(),
+        late_configs=has_late_configs,
+        one_host=one_host,
+        rehearsal_gpus=shape.gpus_per_node if one_host and shape.nodes > 1 else 0,
+        requeue_signal=recipe.requeue.signal if recipe.requeue else None,
+        requeue_before=recipe.requeue.before if recipe.requeue else 0,
+        secrets=list(request.secrets),
         # All tasks together look for the host's signals about 200 times a second at most.
-        "poll_interval": max(0.25, shape.world_size / 200)
-        if not request.scheduler.is_batch or recipe.requeue or recipe.stall_limit
-        else None,
-    }
-    return json.dumps(settings, indent=1) + "\n"
+        poll_interval=max(0.25, shape.world_size / 200) if gets_signals else None,
+    )
 
 
 def _read(path: str, request: Request, rendered: Rendered) -> str | None:
@@ -230,23 +227,3 @@ def _read(path: str, request: Request, rendered: Rendered) -> str | None:
         return rendered.configs.get(name)
     content = request.view.read(path)
     return None if content is None else content.decode(errors="replace")
-
-
-def _accelerate_config(step: Step, request: Request, rendered: Rendered) -> dict[str, Any]:
-    name = launch_line.option(step.launcher_options, "config_file") if step.launcher == "accelerate" else None
-    if not name:
-        return {}
-    if (text := _read(name, request, rendered)) is None:
-        raise RunpackError(f"accelerate's config file {name} is not in the bundle", "Check its path, and build again.")
-    config = yamlfile.parse(for_agent(text).encode(), name).data
-    return config if isinstance(config, dict) else {}
-
-
-def _check_batch_sizes(step: Step, accelerate: dict[str, Any], request: Request, rendered: Rendered) -> None:
-    if "deepspeed" not in request.manifest.image.packages or step.launcher == "single":
-        return
-    section = accelerate.get("deepspeed_config")
-    through_accelerate = section.get("deepspeed_config_file") if isinstance(section, dict) else None
-    for name in filter(None, (*batch_size.json_files_named_by(step), through_accelerate)):
-        if text := _read(str(name), request, rendered):
-            batch_size.check(posixpath.basename(str(name)), text, step, request.shape.world_size)

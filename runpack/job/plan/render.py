@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
+from runpack import launchers
 from runpack.agent import layout
 from runpack.base.errors import RunpackError
 from runpack.recipe import template
 from runpack.recipe.frozen import Config, Recipe, Step
-from runpack.recipe.late import LATE_NAMES, Late, Nothing
+from runpack.recipe.late import LATE_NAMES, Nothing, Placeholder
 from runpack.recipe.template import Names, restore_marks
 from runpack.recipe.values import SWITCHES, Bare, plain
 from runpack.runs.record import Shape
@@ -49,8 +50,8 @@ def render(
     config_folder = layout.CONFIG
     names = _names(recipe, facts, fixed, config_folder)
     configs = _configs(recipe, names)
-    if any(Late.MARK.search(text) for text in configs.values()):
-        config_folder = f"{Late('tmp')}/config"  # each node needs its own
+    if any(Placeholder.MARK.search(text) for text in configs.values()):
+        config_folder = f"{Placeholder('tmp')}/config"  # each node needs its own
         names = _names(recipe, facts, fixed, config_folder)
         configs = _configs(recipe, names)
     due = [step for step in steps if step.when is None or _holds(step, names)]
@@ -64,7 +65,7 @@ def render(
 
 
 def _names(recipe: Recipe, facts: Facts, fixed: Mapping[str, Any], config_folder: str) -> dict[str, Any]:
-    names: dict[str, Any] = {name: Late(name) for name in LATE_NAMES}
+    names: dict[str, Any] = {name: Placeholder(name) for name in LATE_NAMES}
     names.update(facts.shape, world_size=facts.shape.world_size, run_id=facts.run_id, glob=facts.glob)
     names.update(output=layout.OUTPUT, config=config_folder)
     names["time_limit_seconds"] = facts.time_limit_seconds or RunpackError(
@@ -84,22 +85,22 @@ def _step(step: Step, env: Mapping[str, str], names: Names) -> Step:
         raise RunpackError(f'the command of step "{step.name}" comes out empty')
     options = template.render_words(step.launcher_options, names)
     env = {name: template.render(value, names) for name, value in env.items()}
-    if step.launcher not in ("single", "srun"):
-        once_a_node = [*options, *env.values(), *(command if step.launcher == "node" else [])]
-        _refuse_rank_in(once_a_node, f"what the launcher {step.launcher} gets once for each node")
-    return step.model_copy(update={"command": tuple(command), "launcher_options": tuple(options), "env": env})
+    filled = step.model_copy(update={"command": tuple(command), "launcher_options": tuple(options), "env": env})
+    shared = launchers.named(step.launcher).shared_by_ranks(filled)
+    _refuse_rank_in(shared, f"what the launcher {step.launcher} gets once for each node")
+    return filled
 
 
 def _refuse_rank_in(texts: Iterable[str], place: str) -> None:
     for text in texts:
-        if name := next((name for name in ("rank", "local_rank") if str(Late(name)) in text), None):
+        if name := next((name for name in ("rank", "local_rank") if str(Placeholder(name)) in text), None):
             raise RunpackError(f"{name} cannot be used in {place}", f"Let the program read ${name.upper()}.")
 
 
 def _holds(step: Step, names: Names) -> bool:
     assert step.when is not None
     value = template.evaluate(template.as_condition(step.when), names)
-    if isinstance(value, str) and Late.MARK.search(value):
+    if isinstance(value, str) and Placeholder.MARK.search(value):
         raise RunpackError(f'the `when` of step "{step.name}" uses a value that is known only inside the job')
     return SWITCHES.get(value.lower(), bool(value)) if isinstance(value, str) else bool(value)
 
@@ -117,7 +118,7 @@ def _config_text(name: str, config: Config, names: Names) -> str:
     else:
         text = json.dumps(plain(data), indent=2, ensure_ascii=False) + "\n"
     text = restore_marks(text)
-    if str(Late("hostnames")) in text:
+    if str(Placeholder("hostnames")) in text:
         raise RunpackError(f"{name}: hostnames has several lines", "It fits only a config that is written as a text.")
     return text
 

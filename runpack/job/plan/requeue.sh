@@ -36,7 +36,7 @@ gets_further() {
     [[ ! -e $reports/$1.started-over ]] || return 1
     written=$(timeout 5 find "${writable[@]}" \
         \( -name __pycache__ -o -name .cache -o -name .hydra -o -name wandb \) -prune -o \
-        -type f -newer "$attempt/$1.shape" ! -name '*.log' ! -name '*.tfevents.*' ! -name hparams.yaml \
+        -type f -newer "$attempt/$1.started" ! -name '*.log' ! -name '*.tfevents.*' ! -name hparams.yaml \
         ! -name args.json ! -name 'config.*' -print -quit 2>/dev/null) || status=$?
     [[ -n $written || $status == 124 ]] # too much to look through is no reason to stop
 }
@@ -44,7 +44,7 @@ gets_further() {
 # Only if no rank failed by itself, and some node no longer answers.
 lost_a_node() {
     can_requeue && [[ -z $terminated ]] || return 1
-    ! grep -qs '^"echo": false' "$attempt/reports/$1.failure" && ! try_each_node true
+    [[ ! -e $attempt/reports/$1.failed-by-itself ]] && ! try_each_node true
 }
 
 may_requeue() { can_requeue && [[ -n $requeue_limit ]] && (($(restart_count) < requeue_limit)); }

@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from runpack import __version__
+from runpack.agent.task_group import TaskGroup
 from runpack.base.files import is_within
 from runpack.base.shell import Code, Place, array, library, line, quote, with_variables
 from runpack.bundle.frozen_files import as_seconds
@@ -35,7 +36,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
         *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),
-        array("steps", [step.name for step in plan.steps]),
+        array("steps", [step.group.name for step in plan.steps]),
         *(text for step in plan.steps for text in _step(step, plan, interactive)),
     ]
     return [row for part in parts for row in part.split("\n")]
@@ -149,17 +150,24 @@ def _container(container: ContainerPlan) -> str:
     return "\n".join([*rows, array("container", container.invocation.arguments)])
 
 
+def _described(group: TaskGroup) -> Iterator[str]:
+    """A task group as comments for whoever reads the script, and its shape for a scheduler that starts tasks itself."""
+    yield f"# Step {group.name}, as .runpack/settings.json has it. Each task fills in the @{{...}} values as it starts."
+    arrays = [
+        array("launcher", group.launcher),
+        array("command", group.command),
+        array("variables", [f"{name}={value}" for name, value in group.variables.items()], one_per_line=True),
+    ]
+    yield from (f"#   {row}" for text in arrays for row in text.split("\n"))  # quoting leaves no line break in a word
+    yield f"shape=({group.nodes} {group.tasks_per_node} {group.procs_per_node}) # nodes, tasks a node, processes a node"
+
+
 def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
-    yield from ("", f"# Step {step.name}. Each task fills in the @{{...}} values as it starts.")
-    yield array("shape", map(str, step.shape)) + " # nodes, tasks a node, processes a node"
-    yield array("launcher", step.launcher)
-    yield array("command", step.command)
-    yield array("variables", step.variables, one_per_line=True)
+    name = step.group.name
+    yield from ("", *_described(step.group))
     folder = plan.point.folder
     for binding in plan.point.bindings:
         if is_within(binding.source, folder.output) and binding.source != str(folder.output):
             yield line(["own_output", Place.of(binding.source, run=folder.path).word])
     container = [Code('"${task[@]}"'), *plan.container.invocation.program, Code('"${container[@]}"')]
-    yield line(
-        ["run_shell", step.name, *container] if interactive else ["run_step", step.name, *step.starter, *container]
-    )
+    yield line(["run_shell", name, *container] if interactive else ["run_step", name, *step.starter, *container])

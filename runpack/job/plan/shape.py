@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
+from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.image import Image
 from runpack.recipe.frozen import Recipe, Step
 from runpack.recipe.resources import Resources
-from runpack.recipe.schema import LAUNCHERS
 from runpack.runs.record import Flags, Shape
 from runpack.schedulers.scheduler import Capacity, Scheduler
 
 
 def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
+    """The steps that the flags select, with the launcher that they ask for."""
+    launchers.check_saved(recipe, "the bundle")
+    if flags.launcher is not None:
+        launchers.named(flags.launcher, "the command line: launcher")
     steps = recipe.steps
     if flags.step:
         names = [step.name for step in steps]
@@ -26,8 +28,12 @@ def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
         return steps
     # Among several steps, those that prepare or evaluate in one process stay as they are.
     return tuple(
-        _relaunched(step, flags.launcher) if len(steps) == 1 or step.launcher != "single" else step for step in steps
+        _relaunched(step, flags.launcher) if len(steps) == 1 or is_distributed(step) else step for step in steps
     )
+
+
+def is_distributed(step: Step) -> bool:
+    return launchers.named(step.launcher).distributed
 
 
 def merge(*layers: Resources) -> Resources:
@@ -41,11 +47,12 @@ def decide(
 ) -> Shape:
     held = not scheduler.is_batch
     wish = merge(recipe.resources, flags.resources) if held else merge(site, recipe.resources, flags.resources)
-    lone = all(step.launcher == "single" for step in chosen_steps(recipe, flags))
+    steps = chosen_steps(recipe, flags)
+    lone = not any(map(is_distributed, steps))
     if lone:
         # One step of a larger recipe needs less than the whole. Any other wish for more cannot be met.
         partial = flags.step or flags.launcher
-        _refuse_many(flags.resources if partial else merge(recipe.resources, flags.resources))
+        _refuse_many(steps[0].launcher, flags.resources if partial else merge(recipe.resources, flags.resources))
     nodes = 1 if lone else wish.nodes or capacity.nodes
 
     gpus = wish.gpus_per_node
@@ -70,12 +77,13 @@ def decide(
     return shape
 
 
-def _refuse_many(wish: Resources) -> None:
+def _refuse_many(launcher: str, wish: Resources) -> None:
     if (wish.nodes or 1) > 1 or (wish.procs_per_node or 1) > 1:
         asked = f"{wish.nodes} nodes" if (wish.nodes or 1) > 1 else f"{wish.procs_per_node} processes"
+        others = (name for name, other in launchers.LAUNCHERS.items() if other.distributed)
         raise RunpackError(
-            f'{asked} were asked for, but the launcher "single" starts one process',
-            f"Choose another with --launcher: {', '.join(LAUNCHERS[1:])}.",
+            f'{asked} were asked for, but the launcher "{launcher}" starts one process',
+            f"Choose another with --launcher: {', '.join(others)}.",
         )
 
 
@@ -83,11 +91,3 @@ def _relaunched(step: Step, launcher: str) -> Step:
     if launcher == step.launcher:
         return step
     return step.model_copy(update={"launcher": launcher, "launcher_options": ()})
-
-
-def tasks_per_node(launcher: str, shape: Shape) -> int:
-    return shape.procs_per_node if launcher == "srun" else 1
-
-
-def widest(launchers: Sequence[str], shape: Shape) -> int:
-    return max(tasks_per_node(launcher, shape) for launcher in launchers)

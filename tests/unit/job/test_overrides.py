@@ -56,7 +56,7 @@ def test_a_value_that_does_not_fit_an_axis_is_refused(tmp_path, setting):
 @pytest.mark.parametrize("value", ["false", "no", "OFF", "0"])
 def test_each_spelling_of_false_is_false_in_a_condition_and_a_config(tmp_path, value):
     made = plan(load(tmp_path, RECIPE), params={"bf16": value})
-    assert "--bf16" not in made.steps[0].command and json.loads(made.rendered.configs["c.json"])["bf16"] is False
+    assert "--bf16" not in made.steps[0].group.command and json.loads(made.rendered.configs["c.json"])["bf16"] is False
 
 
 @pytest.mark.parametrize(
@@ -65,4 +65,4 @@ def test_each_spelling_of_false_is_false_in_a_condition_and_a_config(tmp_path, v
 )
 def test_a_word_for_a_number_and_any_text_for_a_text_reach_the_program(tmp_path, setting):
     name, value = setting.split("=")
-    assert value in plan(load(tmp_path, RECIPE), params={name: value}).steps[0].command
+    assert value in plan(load(tmp_path, RECIPE), params={name: value}).steps[0].group.command

@@ -1,5 +1,8 @@
 """A launcher is one class and one line in the table, and a name that is not there gets a hint."""
 
+import subprocess
+import sys
+
 import pytest
 
 from runpack.agent.layout import RANK_PROGRAM
@@ -7,7 +10,7 @@ from runpack.base.errors import RunpackError
 from runpack.freeze.starter import starter_recipe
 from runpack.job.plan.script import job_script
 from runpack.launchers import LAUNCHERS
-from runpack.launchers.dialect import Dialect
+from runpack.launchers.dialect import LauncherDialect
 from runpack.launchers.launcher import MASTER_ADDR, Launcher, LaunchSpec
 from tests.support.planning import load, plan
 
@@ -15,7 +18,7 @@ from tests.support.planning import load, plan
 class Toy(Launcher):
     entry_points = ("toyrun",)
     process_pattern = "toyrun"
-    dialect = Dialect(switches="fast", topology={"n": "procs_per_node"}, plumbing="boss")
+    dialect = LauncherDialect(switches="fast", topology={"n": "procs_per_node"}, plumbing="boss")
 
     def launch(self, context):
         own = (f"-n={context.shape.procs_per_node}", f"--boss={MASTER_ADDR}")
@@ -73,3 +76,11 @@ def test_a_bundle_whose_launcher_this_release_lacks_is_refused(tmp_path, monkeyp
 def test_a_second_line_that_starts_with_a_launcher_is_taken_for_a_second_command(tmp_path):
     with pytest.raises(RunpackError, match='starts with "accelerate" looks like a second command'):
         load(tmp_path, "command: |\n  python prepare.py\n  accelerate launch -m train")
+
+
+def test_the_help_can_list_the_launchers_without_loading_slow_libraries():
+    code = "import sys, runpack.launchers as all; print(all.listed(), sys.modules.keys() & {'pydantic', 'yaml'})"
+
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+
+    assert said.startswith("single, srun, ") and said.endswith(" set()\n")

@@ -22,7 +22,7 @@ resources:
 
 
 def arguments(folder, text, **flags):
-    return plan(load(folder, text), **flags).steps[0].command[2:]
+    return plan(load(folder, text), **flags).steps[0].group.command[2:]
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_file_as_people_save_it_means_the_same(tmp_path, saved):
 
     assert recipe == load(tmp_path, CLEAN)
     assert (recipe.name, recipe.resources.time) == ("café", "20:00:00")
-    assert plan(recipe).steps[0].command == ["python", "train.py", "--lr", "1e-5", "--note", "two words"]
+    assert plan(recipe).steps[0].group.command == ["python", "train.py", "--lr", "1e-5", "--note", "two words"]
 
 
 @pytest.mark.parametrize(
@@ -63,7 +63,7 @@ def test_a_value_reaches_the_command_line_as_typed_and_a_config_as_meant(tmp_pat
 
     for made in (plan(load(tmp_path, recipe + typed)), plan(load(tmp_path, recipe + "0"), params={"x": typed})):
         value = json.loads(made.rendered.configs["c.json"])["x"]
-        assert made.steps[0].command[2:] == [typed]
+        assert made.steps[0].group.command[2:] == [typed]
         assert (value, type(value)) == (in_json, type(in_json))
 
 
@@ -111,8 +111,8 @@ def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay
     made = plan(recipe)
 
     assert (made.request.shape.nodes, made.request.shape.procs_per_node) == (2, 4)
-    assert "--max_restarts=3" in made.steps[0].launcher and "--master_port=1" not in made.steps[0].launcher
-    assert made.steps[0].command == ["python", "a.py", "-x"]
+    assert "--max_restarts=3" in made.steps[0].group.launcher and "--master_port=1" not in made.steps[0].group.launcher
+    assert made.steps[0].group.command == ["python", "a.py", "-x"]
     assert plan(recipe, nodes=8).request.shape.world_size == 32
 
 
