@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
+from runpack.bundle.path_kinds import kind_of
 from runpack.cli import outcome
 from runpack.reproduction.reproduce import Reproduction
 from runpack.runs.record import Binding, Record
@@ -67,7 +68,8 @@ def _cause(result: Reproduction) -> str:
     if not (has_other_metrics or any(map(_WEIGHTS.fullmatch, changed))):
         return "No metric and no weights differ. If those files are no results, leave them out with --ignore."
     record = result.run.record
-    unseen = [b.path or b.source for b in record.bindings if b.kind in ("mount", "cache") and not _is_listed(b, record)]
+    shared = [b for b in record.bindings if kind_of(b).is_shared or kind_of(b).is_cache]
+    unseen = [b.path or b.source for b in shared if not _is_listed(b, record)]
     return (
         "The code, data, parameters and hardware are the same, so the program is probably not deterministic: "
         "look for a missing seed, the clock, or GPU kernels that race."

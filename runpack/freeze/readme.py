@@ -11,6 +11,7 @@ from runpack.agent import layout
 from runpack.base.shell import Code, Place, array, line
 from runpack.bundle.frozen_files import as_seconds
 from runpack.bundle.manifest import Manifest
+from runpack.bundle.path_kinds import kind_of
 from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
 from runpack.paths.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
@@ -61,7 +62,7 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
     for name, text in rendered.configs.items():
         yield f'{line(["printf", "%s", _filled(text)])} >"$run/config/{name}"'
     for path in manifest.paths:
-        if path.kind == "output":
+        if kind_of(path).is_per_run:
             yield f"mkdir -p {Place('run', f'output/{path.name}').word}"
     for name in recipe.secrets:
         yield f"export APPTAINERENV_{name}=${name} SINGULARITYENV_{name}=${name}"
@@ -94,8 +95,8 @@ def _writable(manifest: Manifest, config_folder: str) -> Iterator[Mount]:
     for name, target in (("config", config_folder), ("home", layout.HOME), ("output", layout.OUTPUT)):
         yield Mount(Place("run", name), target)
     for path in manifest.paths:
-        source = Place("run", f"output/{path.name}") if path.kind == "output" else Place.of(path.source)
-        mount = Mount(source, "", read_only=path.kind == "input")
+        source = Place("run", f"output/{path.name}") if kind_of(path).is_per_run else Place.of(path.source)
+        mount = Mount(source, "", read_only=kind_of(path).is_read_only)
         if path.required:
             yield from (replace(mount, target=target) for target in path.mount_points)
     yield Mount(Place("run", "tmp"), "/tmp")

@@ -6,6 +6,7 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, ParamSpec, TypedDict, TypeVar
 
+from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.files import PathLike
 
@@ -31,7 +32,7 @@ class RunOptions(TypedDict, total=False):
     gpus_per_node: Annotated[int | None, Flag("--gpus-per-node", "G", "GPUs on each node; 0 for CPUs.")]
     procs_per_node: Annotated[int | None, Flag("--procs-per-node", "P", "Default: one a GPU, else 1.")]
     time: Annotated[str | None, Flag("--time -t", "T", "Time limit, like 20:00:00 or 90m.")]
-    launcher: Annotated[str | None, Flag("--launcher", "L", "single, srun, torchrun, accelerate, deepspeed or node.")]
+    launcher: Annotated[str | None, Flag("--launcher", "L", f"{launchers.listed()}.")]
     params: Annotated[Mapping[str, Any] | None, Flag("--set", "NAME=VALUE", "Change a parameter.")]
     env: Annotated[Mapping[str, str] | None, Flag("--env", "NAME=VALUE", "Set a variable for the program.")]
     paths: Annotated[

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
+from runpack.bundle.path_kinds import kind_of
 from runpack.job.observe import Observer, scheduler_of
 from runpack.paths.resolve import Layout
 from runpack.runs import catalog
@@ -66,7 +67,7 @@ def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> R
 
 
 def warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:
-    theirs = {binding.name: binding.source for binding in parent.record.bindings if binding.kind == "output"}
+    theirs = {binding.name: binding.source for binding in parent.record.bindings if kind_of(binding).is_per_run}
     for binding in layout.written_in_place:
         if (source := theirs.get(binding.name, binding.source)) != binding.source:
             reporter.warn(

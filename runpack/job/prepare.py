@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from runpack import __version__
+from runpack import __version__, launchers
 from runpack.agent.masking import can_mask
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
+from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
 from runpack.job import parent_code, predecessors, preflight, secrets
 from runpack.job.flags import without_secrets
@@ -62,7 +63,8 @@ def prepare(
     dry_run: bool = False,
     reporter: Reporter,
 ) -> Prepared:
-    """`globs` and `layout` replace what would be looked up, for a run that repeats or continues another."""
+    """Plan a run. `globs` and `layout` replace what would be looked up, for one that repeats or continues another."""
+    launchers.check_saved(bundle.recipe, bundle.label)
     flags, given_secrets = without_secrets(with_pinned_paths(flags, home), bundle.recipe.secrets)
     placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)
     scheduler, capacity = placement.scheduler, placement.capacity
@@ -179,5 +181,5 @@ def _layout(
         return Layout(shared, tuple(HostPath.model_construct(**dict(binding)) for binding in own), {})
     layout = locate(bundle, home, flags, reporter)
     # What the run has created since was missing when its inputs were recorded.
-    missing = {b.path: b for b in earlier.bindings if b.kind == "missing" and b.path} if earlier else {}
+    missing = {b.path: b for b in earlier.bindings if kind_of(b).is_to_come and b.path} if earlier else {}
     return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))

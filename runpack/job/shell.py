@@ -7,6 +7,7 @@ import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runpack import launchers
 from runpack.base import process, signals
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
@@ -28,7 +29,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     """Returns the command's exit code. What it writes to the code or to an output of its own is dropped."""
     start.admit(bundle, reporter)
     program, *arguments = command or ["bash" if "bash" in bundle.manifest.image.programs else "sh"]
-    step = Step(name="shell", launcher="single", command=(program,))
+    step = Step(name="shell", launcher=launchers.DEFAULT, command=(program,))
     recipe = bundle.recipe.model_copy(update={"steps": (step,), "requeue": None, "stall_limit": None})
     resources = flags.resources.model_copy(update={"time": recipe.resources.time or "1-0"})
     flags = flags.model_copy(update={"arguments": tuple(arguments), "resources": resources, "local": True})

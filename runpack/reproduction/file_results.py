@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from runpack.bundle.fingerprint import is_complete
+from runpack.bundle.path_kinds import kind_of
 from runpack.recipe.frozen import Recipe
 from runpack.runs.record import Record
 from runpack.runs.results.clocks import Occasion, is_clock
@@ -95,7 +96,7 @@ def _one(name: str, old: Outcome, new: Outcome, selection: Selection) -> tuple[F
     holder, other = (old, new) if name in old.files.outputs else (new, old)
     place, _, rest = name.partition("/")
     is_shared = place == "paths" and any(
-        b.kind == "mount" and b.name == rest.split("/")[0] for b in old.record.bindings
+        kind_of(b).is_shared and b.name == rest.split("/")[0] for b in old.record.bindings
     )
     if is_shared:
         return "unknown", f"only run {holder.record.id} has it, and other jobs may write to that mount"

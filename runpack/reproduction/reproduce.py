@@ -12,6 +12,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import PathLike, is_within
 from runpack.base.report import Reporter, counted
 from runpack.bundle import leases
+from runpack.bundle.path_kinds import kind_of
 from runpack.credentials.names import may_be_secret
 from runpack.job import follow, input_check, secrets, start
 from runpack.job.cancel import cancel
@@ -135,7 +136,7 @@ def _prepare(
     run_id = catalog.new_id(absolute(run_dir))
     folder = RunFolder(absolute(run_dir) or home.runs / run_id)
     taken = [str(original.run.folder.path)] if original.run else []
-    taken += [b.source for b in record.bindings if b.kind in ("input", "output") and run_dir]
+    taken += [b.source for b in record.bindings if (kind_of(b).is_input or kind_of(b).is_per_run) and run_dir]
     for path in taken:
         if is_within(os.path.realpath(folder.path), os.path.realpath(path)):
             raise RunpackError(f"{folder.path} is inside {path}, which the original used", "Choose another --run-dir.")
@@ -143,7 +144,8 @@ def _prepare(
     if not (original.is_own and trust.is_own(bundle)):
         on_host = [binding for binding in layout.shared if not is_within(binding.source, folder.path)]
         named = {binding.name for binding in record.bindings} | {path.name for path in bundle.manifest.paths}
-        used = [b.source for b in record.bindings if b.kind != "link"] + [k.path for k in record.inputs.values()]
+        used = [b.source for b in record.bindings if not kind_of(b).is_link_target]
+        used += [known.path for known in record.inputs.values()]
         command = f"runpack reproduce {original.label}"
         trust.check(on_host, named, [*asked.paths.values(), *(used if original.is_own else ())], home, command)
     prepared = prepare(

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt
 from runpack.base.model import AbsolutePath, FileName, Model, Sha256
 from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
+from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
 from runpack.recipe.resources import Count, Natural, Resources
 from runpack.recipe.schema import Identifier, Label, LauncherName
@@ -56,7 +57,7 @@ class Binding(Model):
     """A host path, and where this run's program sees it."""
 
     name: FileName | Literal["."]
-    kind: str  # a kind of the manifest's paths, or "link", "cache" or "origin"
+    kind: str  # a key of path_kinds.KINDS
     source: AbsolutePath
     mount_points: Annotated[tuple[AbsolutePath, ...], Field(min_length=1)]
     read_only: bool = False
@@ -71,7 +72,7 @@ class Binding(Model):
             path=path.path,
             source=str(source),
             mount_points=path.mount_points,
-            read_only=read_only or path.kind == "input",
+            read_only=read_only or kind_of(path).is_read_only,
             private=path.private,
         )
 
@@ -187,7 +188,7 @@ class Record(Model):
     @property
     def watched(self) -> list[Binding]:
         """The bindings that `inputs` tells of."""
-        return [b for b in self.bindings if b.name in self.inputs and b.kind not in ("link", "origin")]
+        return [b for b in self.bindings if b.name in self.inputs and not kind_of(b).is_auxiliary]
 
     @property
     def whole_id(self) -> str:

@@ -13,6 +13,7 @@ from runpack.base.files import is_within
 from runpack.base.walk import Tree
 from runpack.bundle import pins
 from runpack.bundle.bundle import open_bundle
+from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.store import Store
 from runpack.job.observe import Observer
 from runpack.reproduction import experiment
@@ -87,7 +88,7 @@ def _check_unneeded(run: Run, folder: Path, staying: Sequence[Run], force: bool)
         if observer.refresh(other).record.state in LIVE_STATES:
             raise RunpackError(f"run {other.record.id} has not ended, and needs the outputs of {name}", "Wait for it.")
         for binding in _bindings(other):
-            if binding.kind == "output" and not binding.read_only and _lies_in(binding.source, folder):
+            if kind_of(binding).is_per_run and not binding.read_only and _lies_in(binding.source, folder):
                 raise RunpackError(
                     f"the folder of run {name} holds the output of run {other.record.id}, in {binding.source}",
                     f"Remove both: runpack rm {other.record.id} {name}",

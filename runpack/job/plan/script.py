@@ -11,6 +11,7 @@ from runpack.agent.task_group import TaskGroup
 from runpack.base.files import is_within
 from runpack.base.shell import Code, Place, array, library, line, quote, with_variables
 from runpack.bundle.frozen_files import as_seconds
+from runpack.bundle.path_kinds import kind_of
 from runpack.job.plan.plan import ContainerPlan, Plan, PlannedStep, Request
 from runpack.paths.mounts import FILES_FOLDER, Mount, nested_points
 from runpack.recipe.sbatch import Options
@@ -82,7 +83,7 @@ def _libraries(plan: Plan) -> list[str]:
 def _own_places(plan: Plan) -> Iterator[str]:
     """Where the program's links are looked for, which mounts they are followed through, and where it can save."""
     run, mounts = plan.point.folder.path, plan.container.mounts
-    outputs = (Place.of(b.source, run=run) for b in plan.point.bindings if b.kind == "output" and not b.read_only)
+    outputs = (Place.of(b.source, run=run) for b in plan.point.bindings if kind_of(b).is_per_run and not b.read_only)
     folders = [Place("run", "output"), Place("run", "work"), Place("run", "home")]
     folders += [place for place in outputs if not place.variable]
 

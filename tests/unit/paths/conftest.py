@@ -10,11 +10,12 @@ from runpack.credentials.scanner import Scanner
 from runpack.freeze import build_report
 from runpack.freeze.image.source import FrozenImage
 from runpack.freeze.named_paths import declared_paths, find_mentions
+from runpack.freeze.resolve import resolve
 from runpack.freeze.survey import Surveyor
+from runpack.launchers import LAUNCHERS
 from runpack.paths.mounts import bound_mounts, plan_mounts
 from runpack.paths.resolve import locate
 from runpack.recipe import draft as drafts
-from runpack.recipe.resolve import resolve
 from runpack.recipe.site import Site
 from runpack.runs.record import Flags
 from tests.support.trees import write
@@ -30,7 +31,7 @@ class Project(Reporter):
     def build(self, *arguments, recipe=""):
         command = " ".join(["main.py", *map(str, arguments)])
         write(self.root, {"main.py": "", "runpack.yaml": f"command: {command}\n{recipe}"})
-        draft = drafts.from_file(self.root / "runpack.yaml", {})
+        draft = drafts.from_file(self.root / "runpack.yaml", {}, LAUNCHERS)
         frozen, declared = resolve(draft), declared_paths(draft)
         named = find_mentions(frozen, declared)
         surveyor = Surveyor(draft, declared, named, None, (), (), self.store, Scanner({}), self)
