@@ -97,6 +97,8 @@ def _sweep_table(points: Sequence[Run]) -> list[list[str]]:
 
     measured = [last_values(point) for point in points]
     axes, measures = list(points[0].record.point), list(dict.fromkeys(name for row in measured for name in row))
+    if sum(map(bool, measured)) > 2:  # a name that one point alone has printed is a part of some message
+        measures = [name for name in measures if sum(name in row for row in measured) > 1]
     # Those that tell the points apart come first.
     measures.sort(key=lambda name: len({row.get(name) for row in measured}) == 1)
     del measures[_MOST_METRICS:]

@@ -64,11 +64,12 @@ class FrozenWork:
     def put_back(self, run: Run) -> dict[str, bool]:
         """Restore what has vanished since the run ended. For each such file: whether the run had changed it."""
         work, at_end = run.folder.work, _read(run.folder.frozen_at_end)
-        expected = self._digests if at_end is None else at_end.keys() & self._digests.keys()
+        # Source that vanished during the attempt was purged too, since no run removes its own.
+        expected = [name for name in self._digests if at_end is None or name in at_end or kinds.is_source(name)]
         gone = {name for name in expected if not os.path.lexists(work / name) and _can_be_made(work, name)}
         restored = dict(self._restore(work, gone)) if gone else {}
         return {
-            name: bool(is_dated and at_end and at_end[name] != _stamp(work / name))
+            name: bool(is_dated and at_end and name in at_end and at_end[name] != _stamp(work / name))
             for name, is_dated in restored.items()
         }
 

@@ -36,8 +36,9 @@ gets_further() {
     [[ ! -e $reports/$1.started-over ]] || return 1
     written=$(timeout 5 find "${writable[@]}" \
         \( -name __pycache__ -o -name .cache -o -name .hydra -o -name wandb \) -prune -o \
-        -type f -newer "$attempt/$1.started" ! -name '*.log' ! -name '*.tfevents.*' ! -name hparams.yaml \
-        ! -name args.json ! -name 'config.*' -print -quit 2>/dev/null) || status=$?
+        -type f -newer "$attempt/$1.started" -regextype posix-extended \
+        ! -regex '.*(\.(log|out|err|csv|tsv|jsonl|png|pdf)|\.tfevents\.[^/]*|/(hparams\.yaml|args\.json|config\.[^/]*))' \
+        -print -quit 2>/dev/null) || status=$?
     [[ -n $written || $status == 124 ]] # too much to look through is no reason to stop
 }
 

@@ -61,7 +61,7 @@ finish_step() {
     done
     if [[ $1 != "${steps[-1]}" ]]; then # a sample tells whether a purge took them all
         mkdir -p "$run/.runpack/made"
-        { find "$run/output" -type f -cnewer "$attempt/$1.shape" -printf '%P\0' 2>/dev/null || true; } |
+        { find "$run/output" -type f -cnewer "$attempt/$1.started" -printf '%P\0' 2>/dev/null || true; } |
             head -z -n 1000 >"$run/.runpack/made/$1"
     fi
     [[ -e $run/.runpack/finished/$1 ]] || has_finished_a_step=yes

@@ -130,7 +130,7 @@ class Occasion:
 
     @functools.cached_property
     def _mentions(self) -> re.Pattern[str]:
-        first, last = (date(1970, 1, 1) + timedelta(seconds=moment) for moment in (self.start, self.end))
+        first, last = (date.fromtimestamp(min(max(moment, 0), 1e10)) for moment in (self.start, self.end))
         days = [first + timedelta(days) for days in range(-1, min((last - first).days, 3650) + 2)]  # any time zone
         dates = "|".join(f"{day:%Y~%m~%d|%d~%m~%Y|%m~%d~%Y|%b ?%d}" for day in days).replace("~", "[-_/.]?")
         short = "|".join(f"{day:(?:%y)?%m-?%d}" for day in days)  # a date only if a time follows

@@ -276,3 +276,11 @@ def test_runs_that_append_to_one_frozen_file_keep_each_others_lines(lab):
     (kept,) = run.folder.glob(f".runpack/**/replaced{table}")
     assert (table.read_text(), kept.read_text()) == ("new\n", "old\na\nb\n")
     assert str(kept) in run.log + run.result.stdout + run.result.stderr
+
+
+def test_source_that_was_purged_during_an_attempt_is_put_back(lab):
+    lab.project(main="import os, sys, helper; print('ran'); os.remove(helper.__file__); sys.exit(1)", helper="")
+    lab.build("--", "main.py")
+    run = lab.run(check=False)
+
+    assert lab.user.runpack("resume", run.folder, check=False).stdout == "ran\n"
