@@ -18,41 +18,41 @@ _PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
 _WIDTH = 100
 
 
-class Code(str):
+class ShellCode(str):
     """Shell text that is written as it is."""
 
 
 @dataclass(frozen=True)
-class Place:
+class ScriptPath:
     """A host path, as the job script names it: below one of its variables, or absolute."""
 
     variable: str | None
     rest: str = ""
 
     @classmethod
-    def of(cls, path: str | Path, **known: Path) -> Place:
+    def of(cls, path: str | Path, **known: Path) -> ScriptPath:
         for variable, folder in known.items():
             if is_within(path, folder):
                 return cls(variable, str(path)[len(str(folder)) + 1 :])
         return cls(None, str(path))
 
     @property
-    def word(self) -> Code:
+    def word(self) -> ShellCode:
         return self.within("", "")
 
-    def within(self, before: str, after: str) -> Code:
+    def within(self, before: str, after: str) -> ShellCode:
         """One word: this path with a text on either side."""
         if not self.variable:
-            return Code(quote(before + self.rest + after))
+            return ShellCode(quote(before + self.rest + after))
         after = f"/{self.rest}{after}" if self.rest else after
         if all(not text or _PLAIN.fullmatch(text) for text in (before, after)):
-            return Code(f'"{before}${self.variable}{after}"')
-        return Code(f'{quote(before) if before else ""}"${self.variable}"{quote(after) if after else ""}')
+            return ShellCode(f'"{before}${self.variable}{after}"')
+        return ShellCode(f'{quote(before) if before else ""}"${self.variable}"{quote(after) if after else ""}')
 
 
 @functools.lru_cache(maxsize=1024, typed=True)  # the points of a sweep share most of their words
 def quote(text: str) -> str:
-    if isinstance(text, Code):
+    if isinstance(text, ShellCode):
         return text
     if text.isprintable() and not re.search("['\\\\\u2018-\u201f]|^~", text):
         # A bare comma in an array, or a word such as `done`, means nothing to bash but alarms shellcheck.
@@ -60,7 +60,7 @@ def quote(text: str) -> str:
     return "$'" + "".join(map(_escape, os.fsencode(text))) + "'"
 
 
-def with_variables(path: str) -> Code:
+def with_variables(path: str) -> ShellCode:
     """For an assignment. Only its variables are left to the shell."""
 
     def word(part: str | hostpath.Variable) -> str:
@@ -70,7 +70,7 @@ def with_variables(path: str) -> Code:
             f"${{{part.name}:?}}" if part.default is None else f"${{{part.name}:-{''.join(map(word, part.default))}}}"
         )
 
-    return Code("".join(map(word, hostpath.parts_of(path, "the site"))))
+    return ShellCode("".join(map(word, hostpath.parts_of(path, "the site"))))
 
 
 def line(words: Iterable[str]) -> str:

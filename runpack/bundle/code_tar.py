@@ -1,7 +1,7 @@
 """The tar of a code root: GNU format, with exactly one way to write each member.
 
 Tar readers disagree about unusual headers, so an archive that one finds harmless can make another write
-anywhere. A header is therefore accepted only if it is, byte for byte, the one that `Member.header` writes.
+anywhere. A header is therefore accepted only if it is, byte for byte, the one that `CodeEntry.header` writes.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from runpack.bundle.code import FROZEN_AT, is_tree_path
 _PATH_MAX = 4096
 
 
-class Member(NamedTuple):
+class CodeEntry(NamedTuple):
     path: str
     type: bytes  # REGTYPE, DIRTYPE or SYMTYPE
     size: int = 0
@@ -45,7 +45,7 @@ def read_exactly(stream: IO[bytes], size: int) -> Iterator[bytes]:
         yield chunk
 
 
-def read_members(tar: IO[bytes]) -> Iterator[Member]:
+def read_members(tar: IO[bytes]) -> Iterator[CodeEntry]:
     """Each member, with `tar` at the start of its content. None that is unsafe to unpack is yielded."""
     length = os.fstat(tar.fileno()).st_size
     types = {"": DIRTYPE}
@@ -79,7 +79,7 @@ def check_code_tar(path: Path) -> None:
             pass
 
 
-def _parse(tar: IO[bytes]) -> Member | None:
+def _parse(tar: IO[bytes]) -> CodeEntry | None:
     """A lenient reading of the next header, which the caller holds against the one true encoding."""
     long_texts: dict[bytes, bytes] = {}
     while True:
@@ -97,10 +97,10 @@ def _parse(tar: IO[bytes]) -> Member | None:
     path = os.fsdecode(long_texts.get(GNUTYPE_LONGNAME, block[:100]).partition(b"\0")[0])
     target = os.fsdecode(long_texts.get(GNUTYPE_LONGLINK, block[157:257]).partition(b"\0")[0])
     if type_ == REGTYPE:
-        return Member(path, REGTYPE, size, executable=block[100:107] == b"0000755")
+        return CodeEntry(path, REGTYPE, size, executable=block[100:107] == b"0000755")
     if type_ == SYMTYPE and target:
-        return Member(path, SYMTYPE, target=target)
-    return Member(path, DIRTYPE) if type_ == DIRTYPE else None
+        return CodeEntry(path, SYMTYPE, target=target)
+    return CodeEntry(path, DIRTYPE) if type_ == DIRTYPE else None
 
 
 def _unsafe(tar: IO[bytes], reason: str) -> DamagedError:

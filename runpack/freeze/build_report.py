@@ -15,7 +15,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
 from runpack.freeze import variables
 from runpack.freeze.survey import Survey
-from runpack.paths import kinds
+from runpack.paths import filetypes
 from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.recipe.frozen import Recipe
 
@@ -93,7 +93,7 @@ def _is_whole_in_place(path: HostPath) -> bool:
 
 def _holds_live_code(folder: str, survey: Survey) -> bool:
     is_pinned = any(is_within(file, folder) for file in survey.code.pinned)
-    return not is_pinned and os.path.isdir(folder) and kinds.holds_modules(folder)
+    return not is_pinned and os.path.isdir(folder) and filetypes.holds_modules(folder)
 
 
 def git_summary(git: GitState | None) -> str:

@@ -8,7 +8,7 @@ from importlib import resources
 
 from runpack import launchers
 from runpack.agent import layout
-from runpack.base.shell import Code, Place, array, line
+from runpack.base.shell import ScriptPath, ShellCode, array, line
 from runpack.bundle.frozen_files import as_seconds
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.path_kinds import kind_of
@@ -16,7 +16,7 @@ from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
 from runpack.paths.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.late import LATE_NAMES, Placeholder
+from runpack.recipe.placeholders import LATE_NAMES, Placeholder
 from runpack.runs.record import Shape
 from runpack.runtimes.singularity.runtime import mount_option
 
@@ -51,7 +51,7 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
 
     yield from ("", "set -e", "store=$PWD", "run=$PWD/run", 'mkdir -p "$run"/{config,home,output,tmp}', _SET_TIMES)
     for root in manifest.code:
-        folder = Place("run", f"work/{root.name}").word
+        folder = ScriptPath("run", f"work/{root.name}").word
         yield f"mkdir -p {folder} && tar -xmf {root.tar.member} -C {folder}"
         if root.times:
             yield f"set_times {root.tar.member} {folder} 3<{root.times.member}"
@@ -63,7 +63,7 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
         yield f'{line(["printf", "%s", _filled(text)])} >"$run/config/{name}"'
     for path in manifest.paths:
         if kind_of(path).is_per_run:
-            yield f"mkdir -p {Place('run', f'output/{path.name}').word}"
+            yield f"mkdir -p {ScriptPath('run', f'output/{path.name}').word}"
     for name in recipe.secrets:
         yield f"export APPTAINERENV_{name}=${name} SINGULARITYENV_{name}=${name}"
 
@@ -84,8 +84,8 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
             "singularity",
             "exec",
             *gpus,
-            Code('"${container[@]}"'),
-            Code('"$@"'),
+            ShellCode('"${container[@]}"'),
+            ShellCode('"$@"'),
             manifest.image.base.member,
         ]
         yield f'{line(start)} \\\n    {line(in_workdir)} "${{variables[@]}}" "${{command[@]}}"'
@@ -93,13 +93,13 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
 
 def _writable(manifest: Manifest, config_folder: str) -> Iterator[Mount]:
     for name, target in (("config", config_folder), ("home", layout.HOME), ("output", layout.OUTPUT)):
-        yield Mount(Place("run", name), target)
+        yield Mount(ScriptPath("run", name), target)
     for path in manifest.paths:
-        source = Place("run", f"output/{path.name}") if kind_of(path).is_per_run else Place.of(path.source)
+        source = ScriptPath("run", f"output/{path.name}") if kind_of(path).is_per_run else ScriptPath.of(path.source)
         mount = Mount(source, "", read_only=kind_of(path).is_read_only)
         if path.required:
             yield from (replace(mount, target=target) for target in path.mount_points)
-    yield Mount(Place("run", "tmp"), "/tmp")
+    yield Mount(ScriptPath("run", "tmp"), "/tmp")
 
 
 def _filled(text: str) -> str:

@@ -18,7 +18,7 @@ from runpack.credentials.scanner import Scanner
 from runpack.freeze.code.roots import FrozenCode, find_root, freeze_code
 from runpack.freeze.image.source import FrozenImage
 from runpack.freeze.named_paths import Mentions
-from runpack.paths import classify, discover, kinds
+from runpack.paths import classify, discover, filetypes
 from runpack.paths.classify import Classifier
 from runpack.paths.need import BUILD, RECIPE, Need
 from runpack.recipe.draft import Draft
@@ -136,7 +136,7 @@ class Surveyor:
 
     def _is_code_folder(self, path: Path) -> bool:
         declared = any(is_within(os.path.realpath(path), need.real_path) for need in self.declared)
-        is_code = kinds.is_python_project(str(path)) or kinds.is_flat_code_folder(path)
+        is_code = filetypes.is_python_project(str(path)) or filetypes.is_flat_code_folder(path)
         return is_code and not (declared or self._in_image(path) or holds_home(path))
 
     def _named_by_hydra(self) -> Iterator[Path]:
@@ -145,8 +145,8 @@ class Surveyor:
         return (path for path in discover.through_configs(configs, workdir) if os.path.isdir(path.parent))
 
     def _is_loose_code(self, path: Path) -> bool:
-        is_code = kinds.is_small_config(path) or (os.path.isfile(path) and kinds.is_source(path.name))
-        return is_code and not kinds.is_private(path)
+        is_code = filetypes.is_small_config(path) or (os.path.isfile(path) and filetypes.is_source(path.name))
+        return is_code and not filetypes.is_private(path)
 
     def _frozen_file(self, path: Path) -> FrozenFile:
         self.scanner.scan_file(path)

@@ -45,7 +45,7 @@ class RunOptions(TypedDict, total=False):
     sbatch: Annotated[Sequence[str], Flag("--sbatch", "OPTION", "Like --sbatch=--account=abc.")]
     local: Annotated[bool, Flag("--local", None, "Run on this machine, even where there is Slurm.")]
     submit: Annotated[bool, Flag("--submit", None, "Queue a job, even from inside an allocation.")]
-    runtime: Annotated[str | None, Flag("--runtime", "R", "singularity or docker.")]
+    runtime: Annotated[str | None, Flag("--runtime", "R", "singularity, or another runtime such as docker.")]
     arguments: Sequence[str]  # those after --
 
 

@@ -24,7 +24,7 @@ from runpack.runs import events, reports
 from runpack.runs.catalog import Run
 from runpack.runs.results import curves, metrics
 from runpack.runs.results.clocks import Occasion
-from runpack.runs.results.compared import Selection
+from runpack.runs.results.compared import ComparedFiles
 from runpack.runs.results.outputs import OUTPUTS_FILE, REMOVED, Outputs
 from runpack.runs.results.span import Span
 from runpack.runs.results.values import logged_digest, value_digest
@@ -79,7 +79,7 @@ def _metrics(run: Run, bundle: Bundle) -> dict[str, Any]:
 
 
 def _files(run: Run, bundle: Bundle, span: Span, reporter: Reporter, is_quick: bool = False) -> dict[str, Any]:
-    selection, occasion = Selection(bundle.recipe), Occasion.of(run.record)
+    selection, occasion = ComparedFiles(bundle.recipe), Occasion.of(run.record)
     products = Products(run, bundle, span, _QUICK_ENTRIES if is_quick else None)
     logs = Tree(str(run.folder.rank_logs)).walk(follow_links=False)
     late = [f"logs/ranks/{log.path}" for log in logs if span.is_late(log.status)]

@@ -16,7 +16,7 @@ from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.fingerprint import FOLDER, Changes
 from runpack.bundle.frozen_files import FrozenMember, as_seconds, digest_on_disk, frozen_digests, frozen_members
 from runpack.bundle.store import Store
-from runpack.paths import kinds
+from runpack.paths import filetypes
 from runpack.paths.mounts import FILES_FOLDER
 from runpack.runs import events
 from runpack.runs.catalog import Run
@@ -65,7 +65,7 @@ class FrozenWork:
         """Restore what has vanished since the run ended. For each such file: whether the run had changed it."""
         work, at_end = run.folder.work, _read(run.folder.frozen_at_end)
         # Source that vanished during the attempt was purged too, since no run removes its own.
-        expected = [name for name in self._digests if at_end is None or name in at_end or kinds.is_source(name)]
+        expected = [name for name in self._digests if at_end is None or name in at_end or filetypes.is_source(name)]
         gone = {name for name in expected if not os.path.lexists(work / name) and _can_be_made(work, name)}
         restored = dict(self._restore(work, gone)) if gone else {}
         return {
@@ -79,7 +79,7 @@ class FrozenWork:
         found = []
         for name, digest in self._digests.items():
             path = run.folder.work / name
-            is_source = kinds.is_source(path.name) and os.path.lexists(path) and path.lstat().st_mtime < until
+            is_source = filetypes.is_source(path.name) and os.path.lexists(path) and path.lstat().st_mtime < until
             if (name in suspects or is_source) and digest_on_disk(path) not in (None, digest):
                 found.append(f"work/{name}")
         changes = Changes.of((name, "changed") for name in dict.fromkeys([*known.first, *found]))

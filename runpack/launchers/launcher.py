@@ -16,7 +16,7 @@ from runpack.base.errors import RunpackError
 from runpack.launchers import batch_size
 from runpack.launchers.dialect import LauncherDialect, LaunchLine
 from runpack.recipe.command import script_position
-from runpack.recipe.late import Placeholder
+from runpack.recipe.placeholders import Placeholder
 
 if TYPE_CHECKING:
     from runpack.bundle.image import Image

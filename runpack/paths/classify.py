@@ -15,7 +15,7 @@ from runpack.base.hostpath import holds_home
 from runpack.base.walk import continues_prefix
 from runpack.bundle.path_kinds import KINDS, ManifestKind, kind_of
 from runpack.bundle.paths import HostPath
-from runpack.paths import kinds
+from runpack.paths import filetypes
 from runpack.paths.need import Access, Need
 
 # These belong to the image or to the kernel. Folders of data further down, as in /usr/share/x, do not.
@@ -115,7 +115,7 @@ def _describe(need: Need, name: str, links: Collection[Path]) -> HostPath:
         source=real,
         mount_points=tuple(dict.fromkeys(names)),
         required=need.named_by.is_explicit and not KINDS[kind].is_optional,
-        private=need.is_private or (not declared and os.path.isfile(path) and kinds.is_private(path)),
+        private=need.is_private or (not declared and os.path.isfile(path) and filetypes.is_private(path)),
     )
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runpack.base import hostpath
 from runpack.paths.classify import files_of_prefix
-from runpack.paths.kinds import is_credential_file, is_small_config
+from runpack.paths.filetypes import is_credential_file, is_small_config
 
 _OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
 # What follows a closing bracket continues an interpolation or a glob, as in ${root}/checkpoints, and is no path.

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from runpack.agent import layout
 from runpack.base.files import is_within
-from runpack.base.shell import Place
+from runpack.base.shell import ScriptPath
 from runpack.bundle.manifest import Manifest
 from runpack.recipe.site import Bind
 from runpack.runs.record import Binding
@@ -19,22 +19,24 @@ FILES_FOLDER = ".files"  # below work/, for frozen files that lie outside every 
 
 @dataclass(frozen=True)
 class Mount:
-    source: Place
+    source: ScriptPath
     target: str
     read_only: bool = False
     is_layer: bool = False
 
 
-def plan_mounts(manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[Bind], agent: Place) -> list[Mount]:
+def plan_mounts(
+    manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[Bind], agent: ScriptPath
+) -> list[Mount]:
     """All of a container's mounts, the outer ones first. Of two for one target, the one listed first here wins."""
     wanted = [
         *_own(agent),
         *frozen_mounts(manifest),
         *bound,
-        *(Mount(Place.of(bind.source), posixpath.normpath(bind.target), bind.read_only) for bind in site_binds),
+        *(Mount(ScriptPath.of(bind.source), posixpath.normpath(bind.target), bind.read_only) for bind in site_binds),
         # The host's own would show live files wherever a checkout or a venv lies below them.
-        Mount(Place("tmp", "tmp"), "/tmp"),
-        Mount(Place("tmp", "var-tmp"), "/var/tmp"),
+        Mount(ScriptPath("tmp", "tmp"), "/tmp"),
+        Mount(ScriptPath("tmp", "var-tmp"), "/var/tmp"),
     ]
     return arrange(manifest, wanted)
 
@@ -43,20 +45,20 @@ def bound_mounts(bindings: Sequence[Binding], run: Path) -> Iterator[Mount]:
     """The mounts for the host paths of the run whose folder is `run`."""
     for binding in bindings:
         for target in binding.mount_points:
-            yield Mount(Place.of(binding.source, run=run), target, binding.read_only)
+            yield Mount(ScriptPath.of(binding.source, run=run), target, binding.read_only)
 
 
 def frozen_mounts(manifest: Manifest) -> Iterator[Mount]:
     """The mounts for a bundle's own layers, code and files."""
     for layer in manifest.image.layers:
         for target in layer.mount_points:
-            yield Mount(Place("store", layer.blob.member), target, read_only=True, is_layer=True)
+            yield Mount(ScriptPath("store", layer.blob.member), target, read_only=True, is_layer=True)
     for root in manifest.code:
         for target in root.mount_points:
-            yield Mount(Place("run", f"work/{root.name}"), target)
+            yield Mount(ScriptPath("run", f"work/{root.name}"), target)
     for index, file in enumerate(manifest.files):
         for target in file.mount_points:
-            yield Mount(Place("run", f"work/{FILES_FOLDER}/{index}"), target)
+            yield Mount(ScriptPath("run", f"work/{FILES_FOLDER}/{index}"), target)
 
 
 def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
@@ -71,7 +73,7 @@ def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
     return sorted(by_target.values(), key=lambda mount: mount.target.count("/"))
 
 
-def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Place, str, Mount]]:
+def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[ScriptPath, str, Mount]]:
     """Each mount point that lies inside a bind: that bind's source, the path below it, and the mount.
 
     A runtime makes only some of these, and tasks that start together race to make them.
@@ -85,16 +87,16 @@ def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Place, str, Mount]]
                 yield outer.source, below, mount
 
 
-def _own(agent: Place) -> Iterator[Mount]:
+def _own(agent: ScriptPath) -> Iterator[Mount]:
     # Never the run folder itself: the host runs job.sh and trusts run.json.
     yield Mount(agent, layout.AGENT, read_only=True)
-    yield Mount(Place("attempt"), layout.ATTEMPT, read_only=True)
-    yield Mount(Place("attempt", "reports"), layout.REPORTS)
-    yield Mount(Place("run", "config"), layout.CONFIG, read_only=True)
-    yield Mount(Place("run", "work"), layout.WORK, read_only=True)
-    yield Mount(Place("run", "logs/ranks"), layout.LOGS)
-    yield Mount(Place("run", "home"), layout.HOME)
-    yield Mount(Place("tmp", "nodes"), layout.TMP)
+    yield Mount(ScriptPath("attempt"), layout.ATTEMPT, read_only=True)
+    yield Mount(ScriptPath("attempt", "reports"), layout.REPORTS)
+    yield Mount(ScriptPath("run", "config"), layout.CONFIG, read_only=True)
+    yield Mount(ScriptPath("run", "work"), layout.WORK, read_only=True)
+    yield Mount(ScriptPath("run", "logs/ranks"), layout.LOGS)
+    yield Mount(ScriptPath("run", "home"), layout.HOME)
+    yield Mount(ScriptPath("tmp", "nodes"), layout.TMP)
 
 
 def _all_names(target: str, name_groups: Sequence[Sequence[str]]) -> Iterator[str]:

@@ -14,7 +14,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
-from runpack.paths import classify, kinds
+from runpack.paths import classify, filetypes
 from runpack.runs.home import Home
 from runpack.runs.record import Binding, Flags
 
@@ -87,7 +87,9 @@ def _dangers(binding: Binding, home: Home) -> Iterator[str]:
     settings: list[str | Path] = [entry for entry in Path(user_home).glob(".*") if entry.name != ".cache"]
     token = Path(os.environ.get("HF_HOME") or f"{user_home}/.cache/huggingface", "token")
     keys = [*settings, *home.site.secrets.values(), *([token] if token.exists() else [])]
-    in_credentials = any(map(kinds.is_credential_folder, Path(source).parts)) or kinds.is_credential_file(Path(source))
+    in_credentials = any(map(filetypes.is_credential_folder, Path(source).parts)) or filetypes.is_credential_file(
+        Path(source)
+    )
     if in_credentials or overlaps(*keys):
         yield "may hold your keys or settings"
     programs = [sys.prefix, str(Path(__file__).parents[1]), *filter(os.path.isabs, os.get_exec_path())]

@@ -12,7 +12,7 @@ from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
-from runpack.paths import classify, kinds, sources
+from runpack.paths import classify, filetypes, sources
 from runpack.paths.links import check_not_hidden, link_targets
 from runpack.paths.sources.context import RunContext
 from runpack.paths.view import HostView
@@ -37,14 +37,14 @@ def needed(bundle: Bundle, site: Site, flags: Flags, taken: Sequence[Binding], r
         keep=lambda path: classify.is_mountable(path) and (not classifier.is_frozen(path) or _is_left_out(path, run)),
     )
     for found in classifier.paths:
-        if kinds.is_small_config(Path(found.path)):
+        if filetypes.is_small_config(Path(found.path)):
             reporter.warn(f"{found.path} is not in the bundle: the job reads it as it is when the job starts.")
     return [Binding.of(found, Path(found.source)) for found in classifier.paths]
 
 
 def _is_left_out(path: Path, run: RunContext) -> bool:
     """Whether it is data in the checkout that the bundle lacks, such as a checkpoint to evaluate. Code never is."""
-    is_data = os.path.exists(path) and not kinds.is_source(path.name) and not kinds.is_output_folder(path.name)
+    is_data = os.path.exists(path) and not filetypes.is_source(path.name) and not filetypes.is_output_folder(path.name)
     return is_data and run.view.is_missing_from_code(str(path))
 
 

@@ -14,7 +14,7 @@ from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from runpack.base.errors import RunpackError, suggest
-from runpack.recipe.late import Nothing, Placeholder
+from runpack.recipe.placeholders import Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH
 
 MAX_EXPRESSION = 2_000

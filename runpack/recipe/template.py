@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from runpack.base.errors import RunpackError
-from runpack.recipe.late import LATE_NAMES, Nothing, Placeholder
+from runpack.recipe.placeholders import LATE_NAMES, Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH, SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)

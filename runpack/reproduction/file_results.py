@@ -17,7 +17,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.recipe.frozen import Recipe
 from runpack.runs.record import Record
 from runpack.runs.results.clocks import Occasion, is_clock
-from runpack.runs.results.compared import Selection, timeless
+from runpack.runs.results.compared import ComparedFiles, timeless
 from runpack.runs.results.curves import Curves
 from runpack.runs.results.metrics import METRICS_FILE
 from runpack.runs.results.outputs import Outputs
@@ -56,7 +56,7 @@ class FileResult(NamedTuple):
 
 
 def compare_files(old: Outcome, new: Outcome, recipe: Recipe) -> Iterator[FileResult]:
-    selection, occasions = Selection(recipe), [Occasion.of(run.record) for run in (old, new)]
+    selection, occasions = ComparedFiles(recipe), [Occasion.of(run.record) for run in (old, new)]
     sides = [_by_timeless_name(run, occasions) for run in (old, new)]
     for key in sides[0] | sides[1]:
         before, after = (side.get(key) for side in sides)
@@ -91,7 +91,7 @@ def _both(old: Outcome, before: str, new: Outcome, after: str) -> tuple[FileVerd
     return "changed", ""
 
 
-def _one(name: str, old: Outcome, new: Outcome, selection: Selection) -> tuple[FileVerdict, str]:
+def _one(name: str, old: Outcome, new: Outcome, selection: ComparedFiles) -> tuple[FileVerdict, str]:
     """For a file that only one of the runs has."""
     holder, other = (old, new) if name in old.files.outputs else (new, old)
     place, _, rest = name.partition("/")

@@ -11,7 +11,7 @@ from runpack.base.model import Model
 from runpack.base.report import counted
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.schema import Metric
-from runpack.runs.results.compared import Selection
+from runpack.runs.results.compared import ComparedFiles
 from runpack.runs.results.curves import Curve, Curves, json_safe, printed_name
 from runpack.runs.results.metrics import IN_BAR, OTHER_RANKS, is_about_the_clock, is_own_curve
 
@@ -58,7 +58,7 @@ class Pair(NamedTuple):
 
 def pairs(old: Curves, new: Curves, recipe: Recipe, *, is_whole: bool, has_same_ranks: bool) -> Iterator[Pair]:
     """Unless both runs are whole, only what they logged as they went."""
-    selection, declared = Selection(recipe), {**old.declared, **new.declared}
+    selection, declared = ComparedFiles(recipe), {**old.declared, **new.declared}
     for name in declared:
         rule = recipe.metrics.get(name)
         is_logged = bool(rule and rule.pattern)

@@ -42,7 +42,7 @@ from runpack.runs.home import Home
 from runpack.runs.record import Flags, Record
 from runpack.runs.results import metrics
 from runpack.runs.results.clocks import Occasion
-from runpack.runs.results.compared import Selection
+from runpack.runs.results.compared import ComparedFiles
 from runpack.runs.results.curves import PRINTED
 
 if TYPE_CHECKING:
@@ -215,7 +215,7 @@ def _judging(recipe: Recipe, ignore: Sequence[str]) -> Recipe:
     """A frozen recipe cannot be edited, so its rules for a verdict can be eased from outside."""
     compared = recipe.compare.model_copy(update={"exclude": (*recipe.compare.exclude, *ignore)})
     judging = recipe.model_copy(update={"compare": compared})
-    Selection(judging)  # a bad pattern is refused before the job
+    ComparedFiles(judging)  # a bad pattern is refused before the job
     return judging
 
 

@@ -22,7 +22,7 @@ from runpack.reproduction.file_results import (
 from runpack.reproduction.metric_results import MetricResult, Pair, Verdict, compare_curves, leading_metric, pairs
 from runpack.runs.results import log_text
 from runpack.runs.results.clocks import may_be_clock
-from runpack.runs.results.compared import Selection
+from runpack.runs.results.compared import ComparedFiles
 from runpack.runs.results.metrics import is_about_the_clock, without_values
 
 
@@ -47,7 +47,9 @@ def compare(
     is_tolerant = any(pair.rule and (pair.rule.rtol or pair.rule.atol) and pair.old and pair.new for pair in paired)
     metrics = {pair.name: _judged(pair, runs, first, is_whole, is_tolerant) for pair in paired}
     files = list(compare_files(old, new, recipe)) if is_whole else []
-    has_other_text = is_whole and has_same_ranks and not Selection(recipe).excludes(LOG_TEXT) and other_lines(old, new)
+    has_other_text = (
+        is_whole and has_same_ranks and not ComparedFiles(recipe).excludes(LOG_TEXT) and other_lines(old, new)
+    )
 
     found = {*(file.verdict for file in files), *(result.verdict for result in metrics.values())}
     is_different = _has_broken(old, new) or bool(found & {"different", "missing", "extra"})
@@ -62,7 +64,7 @@ def compare(
     ]
     if has_other_text and not (is_tolerant or is_different):
         doubts.append(OTHER_TEXT.format("the logs differ"))
-    has_files = any(not Selection(recipe).is_log(file.name) or logged_numbers(old, file.name) for file in files)
+    has_files = any(not ComparedFiles(recipe).is_log(file.name) or logged_numbers(old, file.name) for file in files)
     if not (doubts or has_files or any(result.compared for result in metrics.values())):
         doubts.append("there is nothing to compare: no metrics, and no output files other than logs")
 
@@ -128,7 +130,7 @@ def _unfinished(
 
 def _unmeasured(runs: tuple[Outcome, ...], recipe: Recipe) -> Iterator[str]:
     old, new = (without_values(run.curves, recipe) for run in runs)
-    if silent := [name for name in old if name in new and not Selection(recipe).excludes(name)]:
+    if silent := [name for name in old if name in new and not ComparedFiles(recipe).excludes(name)]:
         yield f"neither run gave a value for {', '.join(silent)}, which the recipe names under `metrics`"
     for run, other in (runs, runs[::-1]):
         if run.curves.printed is None and other.curves.printed:

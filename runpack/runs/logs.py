@@ -56,7 +56,7 @@ def ending(path: Path) -> str:
 
 
 @dataclass
-class Selection:
+class LogSelection:
     """The whole log of a run, or the part of one rank or step. Logs may appear while it is being read."""
 
     folder: RunFolder

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
-from runpack.base.shell import Place
+from runpack.base.shell import ScriptPath
 from runpack.paths.mounts import Mount
 
 Form = Literal["gzip", "folder"]
@@ -27,4 +27,4 @@ def in_form(mount: Mount, forms: Mapping[str, Form]) -> Mount:
     if not mount.is_layer:
         return mount
     is_packed = forms.get(posixpath.basename(mount.source.rest)) != "folder"
-    return replace(mount, source=Place("store", member_in_form(mount.source.rest, forms)), is_layer=is_packed)
+    return replace(mount, source=ScriptPath("store", member_in_form(mount.source.rest, forms)), is_layer=is_packed)

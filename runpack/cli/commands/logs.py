@@ -28,7 +28,7 @@ def command(
     name = found.record.id
     if found.record.points:
         raise RunpackError(f"{name} is a sweep, and each point has a log", f"Name one: runpack logs {name}.0")
-    selection = logs.Selection(found.folder, rank, step)
+    selection = logs.LogSelection(found.folder, rank, step)
     is_whole = rank is None and step is None
     colours = RankColours(found.folder) if is_whole and sys.stdout.isatty() and not os.environ.get("NO_COLOR") else None
     for latest in follow.watch(found, terminal.Terminal()) if keep_following else [found]:

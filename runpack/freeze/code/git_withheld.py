@@ -14,7 +14,7 @@ from typing import NamedTuple
 from runpack.base.files import chunks
 from runpack.freeze.code.git import Git
 from runpack.freeze.code.git_index import SUBMODULE_MODE
-from runpack.paths import kinds
+from runpack.paths import filetypes
 from runpack.recipe.patterns import Patterns
 
 
@@ -38,14 +38,14 @@ class WalkResult:
 
     def is_private(self, path: str) -> bool:
         if path in self.frozen:  # a harmless .env may once have held more
-            return kinds.is_credential_name(posixpath.basename(path))
-        return kinds.is_named_like_credentials(path) or any(step in self.private for step in self._steps(path))
+            return filetypes.is_credential_name(posixpath.basename(path))
+        return filetypes.is_named_like_credentials(path) or any(step in self.private for step in self._steps(path))
 
     def keeps_out(self, path: str) -> bool:
         """Whether a file at `path` would stay out, even if there is none today."""
         return path not in self.frozen and any(
             step in self.kept_out
-            or kinds.is_never_code(posixpath.basename(step))
+            or filetypes.is_never_code(posixpath.basename(step))
             or self.exclude.match(step[len(self.root) + 1 :], is_folder=step != path)
             for step in self._steps(path)
         )

@@ -18,7 +18,7 @@ from runpack.base.files import identity, sha256_of
 from runpack.base.gnu_tar import END, padding
 from runpack.base.report import Advance
 from runpack.bundle.blob import Blob
-from runpack.bundle.code_tar import Member, read_exactly
+from runpack.bundle.code_tar import CodeEntry, read_exactly
 from runpack.bundle.store import Store
 from runpack.credentials.scanner import Finding, Scanner
 
@@ -89,10 +89,10 @@ class _Writer:
                 return status.st_size
             if stat.S_ISLNK(status.st_mode):
                 target = os.readlink(source)
-                self._tar.write(Member(path, SYMTYPE, target=target).header)
+                self._tar.write(CodeEntry(path, SYMTYPE, target=target).header)
                 self.findings += self._scanner.search(source, [os.fsencode(target)])
             elif stat.S_ISDIR(status.st_mode):
-                self._tar.write(Member(path, DIRTYPE).header)
+                self._tar.write(CodeEntry(path, DIRTYPE).header)
             else:
                 raise ChangedError(source)
         except (FileNotFoundError, NotADirectoryError, EOFError):
@@ -119,7 +119,7 @@ class _Writer:
             findings = [Finding(*finding) for finding in self._old.findings.get(version, ())]
         else:
             executable = bool(status.st_mode & stat.S_IXUSR)
-            self._tar.write(Member(path, REGTYPE, status.st_size, executable).header)
+            self._tar.write(CodeEntry(path, REGTYPE, status.st_size, executable).header)
             findings = self._scanner.search(source, self._copy(source, status, is_settled))
             self._tar.write(padding(status.st_size))
         self.findings += findings

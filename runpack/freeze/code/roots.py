@@ -26,7 +26,7 @@ from runpack.freeze.code.scopes import Scopes
 from runpack.freeze.code.selection import CodeSelection, LeftOut
 from runpack.freeze.code.worktree import Rules, Walk
 from runpack.paths.aliases import names_of
-from runpack.paths.kinds import is_environment
+from runpack.paths.filetypes import is_environment
 from runpack.recipe.patterns import Patterns
 
 _PAUSES = (0.2, 1.0)  # seconds before each new try, when a file changed under the build

@@ -20,7 +20,7 @@ from runpack.freeze.code.git import (
     open_repository,
 )
 from runpack.freeze.code.git_state import Checkout
-from runpack.paths import kinds
+from runpack.paths import filetypes
 
 
 def parents_of(paths: Iterable[str]) -> set[str]:
@@ -39,7 +39,7 @@ class Scope:
         self._cut, self._rules, self._checkout = len(f"{top}/"), rules, checkout
         self._files = frozenset(checkout.omitted if checkout else ())
         self._folders = parents_of(self._files)
-        self._source_folders = parents_of(filter(kinds.is_source, self._files))
+        self._source_folders = parents_of(filter(filetypes.is_source, self._files))
 
     def tracks(self, path: str) -> bool:
         """Whether git tracks `path` or, if it is a folder, anything in it."""
@@ -59,11 +59,11 @@ class Scope:
     @functools.cached_property
     def is_owner_only(self) -> bool:
         """Whether owner-only files are the norm here, for the source as for the rest, as under umask 077."""
-        files = [f"{self._top}/{file}" for file in self._files] or kinds.files_in(str(self._top))
+        files = [f"{self._top}/{file}" for file in self._files] or filetypes.files_in(str(self._top))
         if not files:
-            return kinds.is_owner_only(os.stat(self._top).st_mode)
-        source = list(filter(kinds.is_source, files))
-        return kinds.are_mostly_owner_only(source or files) and kinds.are_mostly_owner_only(files)
+            return filetypes.is_owner_only(os.stat(self._top).st_mode)
+        source = list(filter(filetypes.is_source, files))
+        return filetypes.are_mostly_owner_only(source or files) and filetypes.are_mostly_owner_only(files)
 
     def has_source_in(self, folder: str) -> bool:
         """Whether `folder` holds tracked source, or is a submodule."""

@@ -18,7 +18,7 @@ from runpack.freeze.code.packing import ChangedError, unreadable
 from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY, Candidate
 from runpack.freeze.code.scopes import Scope, Scopes, parents_of
 from runpack.freeze.code.selection import CodeSelection, LeftOut
-from runpack.paths import kinds
+from runpack.paths import filetypes
 from runpack.recipe.patterns import Patterns
 
 LARGE_FILE_BYTES = 50_000_000
@@ -77,11 +77,11 @@ class Walk:
         for entry in _list(folder):
             if self._is_skipped(entry):
                 result.skipped.append(entry.path)
-            elif not kinds.is_never_code(entry.name):
+            elif not filetypes.is_never_code(entry.name):
                 entries.append(entry)
         asked = () if above.in_extra else (entry.path for entry in entries)
         ignored = above.scope.ignored_among(asked)
-        if len(ignored) > CROWD and not kinds.is_package(folder):
+        if len(ignored) > CROWD and not filetypes.is_package(folder):
             above = replace(above, in_data=above.in_data or sum(map(_is_data, ignored)) > CROWD)
         for entry in entries:
             is_ignored = entry.path in ignored
@@ -102,24 +102,24 @@ class Walk:
         is_tracked = scope.tracks(path)
         if reason := _never_packed(entry):
             return result.leave_out(path, reason)
-        if kinds.is_credential_folder(entry.name) and not is_tracked:
+        if filetypes.is_credential_folder(entry.name) and not is_tracked:
             return result.keep_private(path, CREDENTIALS)
         is_output = above.in_output or (
-            kinds.is_output_folder(entry.name) and not kinds.is_package(path) and not scope.has_source_in(path)
+            filetypes.is_output_folder(entry.name) and not filetypes.is_package(path) and not scope.has_source_in(path)
         )
         is_included = self._rules.include.match(self._relative(entry), is_folder=True)
         is_root = path in self._rules.roots
         if is_root and (is_ignored or is_output or above.in_extra):
             result.has_code = True
             return None  # it becomes a root of its own, with its own ignore rules
-        is_code = is_ignored and not is_output and kinds.holds_modules(path)
-        is_extra = is_code and kinds.is_python_project(path)
+        is_code = is_ignored and not is_output and filetypes.holds_modules(path)
+        is_extra = is_code and filetypes.is_python_project(path)
         is_settings = is_ignored and not (is_output or above.in_data or path in self._rules.named)
-        is_settings = is_settings and kinds.holds_only_yaml(path)
-        is_closed = not is_root and (above.in_closed or kinds.is_closed_folder(_status(path).st_mode))
+        is_settings = is_settings and filetypes.holds_only_yaml(path)
+        is_closed = not is_root and (above.in_closed or filetypes.is_closed_folder(_status(path).st_mode))
         is_needed = is_tracked or is_included or is_code or self._leads_somewhere(entry)
         if not (is_needed or is_output or is_root or above.in_extra):
-            if is_ignored and kinds.is_named_for_credentials(entry.name):
+            if is_ignored and filetypes.is_named_for_credentials(entry.name):
                 return result.keep_private(path, CREDENTIALS)
             if is_closed and not scope.is_owner_only and not is_repository(path):
                 return result.keep_private(path, OWNER_ONLY)
@@ -182,15 +182,15 @@ class Walk:
             return result.leave_out(path, "not a regular file")
         status = _status(path)
         size = 0 if is_link else status.st_size
-        if kinds.is_bundle(path, size):
+        if filetypes.is_bundle(path, size):
             return result.leave_out(path, "an earlier bundle")
-        is_owner_only = not is_link and (above.in_closed or kinds.is_owner_only(status.st_mode))
+        is_owner_only = not is_link and (above.in_closed or filetypes.is_owner_only(status.st_mode))
         fate = _FROZEN if above.scope.tracks(path) else self._fate_of_untracked(entry, size, is_ignored, above)
         if fate == _FROZEN:
             fate = self._fate_if_private(entry, is_ignored, is_owner_only, above)
         elif fate.in_place and is_owner_only and not above.scope.is_owner_only:
             fate = _Fate(OWNER_ONLY, is_private=True)
-        elif fate.in_place and not above.in_data and kinds.looks_like_credentials(Path(path)):
+        elif fate.in_place and not above.in_data and filetypes.looks_like_credentials(Path(path)):
             fate = _Fate(CREDENTIALS, is_private=True)
         if fate.is_private:
             return result.keep_private(path, fate.reason)
@@ -206,8 +206,10 @@ class Walk:
         result.file_count += 1
         result.size += size
         result.permissions &= status.st_mode
-        result.has_content |= not kinds.is_placeholder(entry.name)
-        result.has_code |= kinds.is_module(entry.name) or (path in self._rules.named and kinds.is_script(Path(path)))
+        result.has_content |= not filetypes.is_placeholder(entry.name)
+        result.has_code |= filetypes.is_module(entry.name) or (
+            path in self._rules.named and filetypes.is_script(Path(path))
+        )
         if is_link:
             result.links.append(path)
         if is_ignored:
@@ -216,23 +218,23 @@ class Walk:
 
     def _fate_of_untracked(self, entry: os.DirEntry[str], size: int, is_ignored: bool, above: _FolderContext) -> _Fate:
         file, is_named = Path(entry), entry.path in self._rules.named
-        if kinds.is_credential_file(file):
+        if filetypes.is_credential_file(file):
             return _Fate(CREDENTIALS, is_private=True)
         if self._rules.include.match(self._relative(entry)):
             return _FROZEN
-        if is_named and (kinds.is_script(file) or kinds.is_small_config(file)):
+        if is_named and (filetypes.is_script(file) or filetypes.is_small_config(file)):
             return _FROZEN
-        is_output = above.in_output or kinds.is_output_file(entry.name, ignored=is_ignored)
+        is_output = above.in_output or filetypes.is_output_file(entry.name, ignored=is_ignored)
         if entry.is_symlink():  # which cannot be mounted
-            if kinds.is_environment(entry.path) and os.path.realpath(file) not in self._rules.never:
+            if filetypes.is_environment(entry.path) and os.path.realpath(file) not in self._rules.never:
                 return _Fate("another environment")
-            is_output |= kinds.is_output_folder(entry.name) and os.path.isdir(file)
+            is_output |= filetypes.is_output_folder(entry.name) and os.path.isdir(file)
             return _Fate(_OUTPUT) if is_output and not is_named else _FROZEN
         if is_output:
             return _IN_PLACE if is_named else _Fate(_OUTPUT)
-        if kinds.is_module(entry.name):
+        if filetypes.is_module(entry.name):
             return _FROZEN
-        if is_ignored and (above.in_data or not kinds.is_small_config(file)):
+        if is_ignored and (above.in_data or not filetypes.is_small_config(file)):
             return _IN_PLACE
         if size > LARGE_FILE_BYTES:
             return _Fate(f"untracked and large ({human_size(size)})", in_place=True)
@@ -244,14 +246,14 @@ class Walk:
         scope = above.scope
         if (
             not is_owner_only
-            and kinds.is_source(entry.name)
+            and filetypes.is_source(entry.name)
             and scope.tracks(entry.path)
             and not scope.hides(entry.path)
         ):
             return _FROZEN  # most files, so they are spared the rest
         if entry.name in self._rules.included_names and self._rules.include.match(self._relative(entry)):
             return _FROZEN
-        if entry.is_symlink() and (scope.tracks(entry.path) or not kinds.has_credential_name(Path(entry))):
+        if entry.is_symlink() and (scope.tracks(entry.path) or not filetypes.has_credential_name(Path(entry))):
             return _FROZEN  # it holds only a path
         is_named = entry.path in self._rules.named
         reason = Candidate(Path(entry), scope, is_owner_only, is_ignored, is_named, above.in_extra).why_private()
@@ -262,13 +264,13 @@ class Walk:
 
 
 def _never_packed(folder: os.DirEntry[str]) -> str | None:
-    if kinds.is_environment(folder.path):
+    if filetypes.is_environment(folder.path):
         return "another environment"
-    return "a run folder" if kinds.is_run_folder(folder.path) else None
+    return "a run folder" if filetypes.is_run_folder(folder.path) else None
 
 
 def _files_to_pin(inner: CodeSelection) -> list[str]:
-    files = (path for path in inner.frozen if not kinds.is_placeholder(posixpath.basename(path)))
+    files = (path for path in inner.frozen if not filetypes.is_placeholder(posixpath.basename(path)))
     return [path for path in files if stat.S_ISREG(_status(path).st_mode)]
 
 
@@ -288,7 +290,7 @@ def _refuse_a_crowd(folder: str, inner: CodeSelection) -> None:
 
 def _is_data(path: str) -> bool:
     name = posixpath.basename(path)
-    return not (kinds.is_module(name) or kinds.is_output_file(name, ignored=True))
+    return not (filetypes.is_module(name) or filetypes.is_output_file(name, ignored=True))
 
 
 def _list(folder: str) -> Iterable[os.DirEntry[str]]:

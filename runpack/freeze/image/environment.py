@@ -11,7 +11,7 @@ from runpack.base import process
 from runpack.base.errors import RunpackError
 from runpack.base.hostpath import holds_home
 from runpack.freeze.image import editables
-from runpack.paths import kinds
+from runpack.paths import filetypes
 
 _ACTIVATE_HINT = (
     "Activate the venv or conda environment that you train in, or give an image: --image FILE.sif. "
@@ -81,7 +81,7 @@ def _active_prefix() -> Path:
 
 
 def _is_environment(prefix: Path) -> bool:
-    return kinds.is_environment(str(prefix)) and _python_of(prefix).exists()
+    return filetypes.is_environment(str(prefix)) and _python_of(prefix).exists()
 
 
 def _python_of(prefix: Path) -> Path:

@@ -13,7 +13,7 @@ from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.recipe.shape import Shape
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
-from runpack.recipe.late import LATE_NAMES
+from runpack.recipe.placeholders import LATE_NAMES
 from runpack.recipe.values import read_bare
 
 _RESERVED = {

@@ -13,7 +13,7 @@ from runpack import launchers
 from runpack.agent import layout
 from runpack.agent.task_group import JobSpec, LauncherTraits, TaskGroup
 from runpack.base.errors import RunpackError
-from runpack.base.shell import Place
+from runpack.base.shell import ScriptPath
 from runpack.bundle.image import LAYER_MARKER
 from runpack.bundle.manifest import Manifest
 from runpack.job.plan.header import ResourceRequest
@@ -170,7 +170,7 @@ def make_plan(request: Request, point: Point) -> Plan:
 @functools.lru_cache(maxsize=1)
 def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     image, site = request.manifest.image, request.site
-    mounts = plan_mounts(request.manifest, bound, site.mounts, Place.of(request.agent, store=request.store))
+    mounts = plan_mounts(request.manifest, bound, site.mounts, ScriptPath.of(request.agent, store=request.store))
     gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
     invocation = request.runtime.invoke(ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None))
     if not invocation.program and request.scheduler.is_one_machine:

@@ -14,7 +14,7 @@ from runpack.agent import layout
 from runpack.base.errors import RunpackError
 from runpack.recipe import template
 from runpack.recipe.frozen import Config, Recipe, Step
-from runpack.recipe.late import LATE_NAMES, Nothing, Placeholder
+from runpack.recipe.placeholders import LATE_NAMES, Nothing, Placeholder
 from runpack.recipe.template import Names, restore_marks
 from runpack.recipe.values import SWITCHES, Bare, plain
 from runpack.runs.record import Shape

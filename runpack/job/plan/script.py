@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from runpack import __version__
 from runpack.agent.task_group import TaskGroup
 from runpack.base.files import is_within
-from runpack.base.shell import Code, Place, array, library, line, quote, with_variables
+from runpack.base.shell import ScriptPath, ShellCode, array, library, line, quote, with_variables
 from runpack.bundle.frozen_files import as_seconds
 from runpack.bundle.path_kinds import kind_of
 from runpack.job.plan.plan import ContainerPlan, Plan, PlannedStep, Request
@@ -83,8 +83,10 @@ def _libraries(plan: Plan) -> list[str]:
 def _own_places(plan: Plan) -> Iterator[str]:
     """Where the program's links are looked for, which mounts they are followed through, and where it can save."""
     run, mounts = plan.point.folder.path, plan.container.mounts
-    outputs = (Place.of(b.source, run=run) for b in plan.point.bindings if kind_of(b).is_per_run and not b.read_only)
-    folders = [Place("run", "output"), Place("run", "work"), Place("run", "home")]
+    outputs = (
+        ScriptPath.of(b.source, run=run) for b in plan.point.bindings if kind_of(b).is_per_run and not b.read_only
+    )
+    folders = [ScriptPath("run", "output"), ScriptPath("run", "work"), ScriptPath("run", "home")]
     folders += [place for place in outputs if not place.variable]
 
     def is_own(mount: Mount) -> bool:
@@ -93,7 +95,7 @@ def _own_places(plan: Plan) -> Iterator[str]:
     own = [mount.target for mount in mounts if is_own(mount)]
     inside = [mount for mount in reversed(mounts) if any(is_within(mount.target, target) for target in own)]
     yield array("own_folders", [folder.word for folder in folders])
-    pairs = (Code(line([mount.target, mount.source.word if is_own(mount) else ""])) for mount in inside)
+    pairs = (ShellCode(line([mount.target, mount.source.word if is_own(mount) else ""])) for mount in inside)
     yield array("own_mounts", pairs, one_per_line=True)
     if plan.request.recipe.requeue:
         others = (mount.source for mount in mounts if not mount.read_only and not mount.source.variable)
@@ -102,7 +104,7 @@ def _own_places(plan: Plan) -> Iterator[str]:
 
 def _work(plan: Plan) -> Iterator[str]:
     files = enumerate(plan.request.manifest.files)
-    pairs = (Code(line([f"{FILES_FOLDER}/{index}", file.mount_points[0]])) for index, file in files)
+    pairs = (ShellCode(line([f"{FILES_FOLDER}/{index}", file.mount_points[0]])) for index, file in files)
     yield array("loose_files", pairs, one_per_line=True)
     yield f"writes_back={'yes' if plan.request.writes_back else ''}"
     yield "fill_work() {"
@@ -113,10 +115,10 @@ def _work(plan: Plan) -> Iterator[str]:
 def _unpacking(plan: Plan) -> Iterator[list[str]]:
     manifest = plan.request.manifest
     for root in manifest.code:
-        undated = [Place("store", root.tar.member).word, "--touch"]
+        undated = [ScriptPath("store", root.tar.member).word, "--touch"]
         yield ["unpack_code", root.name, *([_in_code_folder(plan, f"{root.name}.tar")] if root.times else undated)]
     for index, file in enumerate(manifest.files):
-        mode, blob = "755" if file.executable else "644", Place("store", file.blob.member)
+        mode, blob = "755" if file.executable else "644", ScriptPath("store", file.blob.member)
         time = [] if file.modified is None else [as_seconds(file.modified)]
         yield ["unpack_file", f"{FILES_FOLDER}/{index}", mode, blob.word, *time]
 
@@ -131,14 +133,14 @@ def _inheriting(plan: Plan) -> Iterator[list[str]]:
             yield ["inherit_file", f"{inheritance.work}/{file.theirs}", file.ours, file.old, file.new]
         yield ["inherit_links", parent]
     for source, target in inheritance.outputs:
-        copy = Place.of(target, run=plan.point.folder.path).word
+        copy = ScriptPath.of(target, run=plan.point.folder.path).word
         yield ["copy_output", source, copy]
         if not parent:
             yield ["copy_linked_work", source, copy]
 
 
-def _in_code_folder(plan: Plan, name: str) -> Code:
-    return Place("run", f"{'../../' * plan.point.is_in_sweep}.runpack/code/{name}").word
+def _in_code_folder(plan: Plan, name: str) -> ShellCode:
+    return ScriptPath("run", f"{'../../' * plan.point.is_in_sweep}.runpack/code/{name}").word
 
 
 @functools.lru_cache(maxsize=1)
@@ -169,6 +171,6 @@ def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
     folder = plan.point.folder
     for binding in plan.point.bindings:
         if is_within(binding.source, folder.output) and binding.source != str(folder.output):
-            yield line(["own_output", Place.of(binding.source, run=folder.path).word])
-    container = [Code('"${task[@]}"'), *plan.container.invocation.program, Code('"${container[@]}"')]
+            yield line(["own_output", ScriptPath.of(binding.source, run=folder.path).word])
+    container = [ShellCode('"${task[@]}"'), *plan.container.invocation.program, ShellCode('"${container[@]}"')]
     yield line(["run_shell", name, *container] if interactive else ["run_step", name, *step.starter, *container])

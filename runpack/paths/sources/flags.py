@@ -7,7 +7,7 @@ import os
 from pathlib import Path
 
 from runpack.base.files import is_within
-from runpack.paths import classify, discover, kinds
+from runpack.paths import classify, discover, filetypes
 from runpack.paths.need import FLAGS, Need
 from runpack.paths.sources.context import RunContext
 
@@ -32,4 +32,4 @@ def _read_config(run: RunContext, path: Path) -> bytes | None:
         run.reporter.warn(
             f"{path} has changed since the build, and the run gets the frozen one. To use it, build again."
         )
-    return content if kinds.is_small_config(path) or not path.exists() else None
+    return content if filetypes.is_small_config(path) or not path.exists() else None

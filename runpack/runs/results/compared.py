@@ -26,7 +26,7 @@ _CLOCK_IN_NAME = re.compile(
 )
 
 
-class Selection:
+class ComparedFiles:
     """Files are named like output/model.pt, work/ROOT/model.pt or paths/NAME/model.pt."""
 
     def __init__(self, recipe: Recipe) -> None:

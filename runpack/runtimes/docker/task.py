@@ -33,7 +33,7 @@ _CANNOT_START = 125  # as from `docker run`
 _GPU_HINT = "NVIDIA GPUs need the NVIDIA Container Toolkit. To run without GPUs: --gpus-per-node 0"
 
 
-class Bind(NamedTuple):
+class DockerBind(NamedTuple):
     source: str
     target: str
     read_only: bool
@@ -42,7 +42,7 @@ class Bind(NamedTuple):
 class Task(NamedTuple):
     image: str
     command: Sequence[str]
-    binds: Sequence[Bind]  # outer ones first
+    binds: Sequence[DockerBind]  # outer ones first
     gpu_flag: str | None
 
 
@@ -50,7 +50,7 @@ def parse(words: list[str]) -> Task:
     gpu_flag = words.pop(0) if words[0] in ("--nv", "--rocm") else None
     binds = []
     while (flag := words.pop(0)) != "--":
-        binds.append(Bind(words.pop(0), words.pop(0), read_only=flag == "--ro"))
+        binds.append(DockerBind(words.pop(0), words.pop(0), read_only=flag == "--ro"))
     return Task(words[0], words[1:], binds, gpu_flag)
 
 
@@ -95,7 +95,7 @@ def settings(task: Task, api: APIClient) -> dict[str, Any]:
     }
 
 
-def _make_mount_points(binds: Sequence[Bind]) -> None:
+def _make_mount_points(binds: Sequence[DockerBind]) -> None:
     """Docker would make them as root, in the user's own folders."""
     for index, bind in enumerate(binds):
         outer = next((other for other in reversed(binds[:index]) if is_within(bind.target, other.target)), None)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
-from runpack.base.shell import Code, Place, library, line, with_variables
+from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variables
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
@@ -67,12 +67,12 @@ class Singularity(Runtime):
         return self._able
 
     def invoke(self, container: ContainerSpec) -> Invocation:
-        setup = [f"add_to_path {Place.of(self.folder).word}"] if self.folder else []
+        setup = [f"add_to_path {ScriptPath.of(self.folder).word}"] if self.folder else []
         mounts = [in_form(mount, self.forms) for mount in container.mounts]
-        base = Place("store", member_in_form(container.image.base.member, self.forms))
+        base = ScriptPath("store", member_in_form(container.image.base.member, self.forms))
         if self.site.install_image:
             setup += [f"site_install() {{\n{self.site.install_image.rstrip()}\n}}", f"install_image {base.word}"]
-            base = Place("image")
+            base = ScriptPath("image")
         if self.site.stage_image:
             blobs = container.image.blobs[1 if self.site.install_image else 0 :]
             staged = dict.fromkeys(member_in_form(blob.member, self.forms) for blob in blobs)
@@ -81,7 +81,7 @@ class Singularity(Runtime):
                 f"images={with_variables(self.site.stage_image)}/runpack-images-$UID",
                 line(["stage_image", *staged]),
             ]
-            moved = {Place("store", member): Place("images", member) for member in staged}
+            moved = {ScriptPath("store", member): ScriptPath("images", member) for member in staged}
             mounts = [replace(mount, source=moved.get(mount.source, mount.source)) for mount in mounts]
             base = moved.get(base, base)
         options = self._able.options if self._able else ()
@@ -105,7 +105,7 @@ class Singularity(Runtime):
         return [word for mount in mounts for word in ("--bind", _bind_option(mount))]
 
 
-def mount_option(mount: Mount) -> Code:
+def mount_option(mount: Mount) -> ShellCode:
     """--mount is CSV, so unlike --bind it can carry a path with a comma or a colon."""
     source = replace(mount.source, rest=mount.source.rest.replace('"', '""'))
     mark = '"' if _SPECIAL.search(source.rest) else ""
@@ -114,7 +114,7 @@ def mount_option(mount: Mount) -> Code:
     return source.within(f"type=bind,{mark}src=", f"{mark},{target}{flags}")
 
 
-def _bind_option(mount: Mount) -> Code:
+def _bind_option(mount: Mount) -> ShellCode:
     flags = ",".join([*(["image-src=/"] if mount.is_layer else []), *(["ro"] if mount.read_only else [])])
     return mount.source.within("", f":{mount.target}" + (f":{flags}" if flags else ""))
 
@@ -137,6 +137,6 @@ def _forms_needed(image: Image, able: Abilities, bound: Sequence[str]) -> dict[s
 
 
 def _bound_folders(bundle: Bundle, site: Site) -> list[str]:
-    mounts = plan_mounts(bundle.manifest, (), site.mounts, Place("store"))
+    mounts = plan_mounts(bundle.manifest, (), site.mounts, ScriptPath("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
     return [*(mount.target for mount in mounts if not mount.is_layer), *named]

@@ -1,7 +1,7 @@
 import pytest
 
 from runpack.base.report import Reporter
-from runpack.base.shell import Place
+from runpack.base.shell import ScriptPath
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.manifest import RECIPE, Manifest
@@ -50,7 +50,7 @@ class Project(Reporter):
 
     def mounts(self, *arguments):
         bound = list(bound_mounts(self.locate(*arguments), self.folder / "run"))
-        return plan_mounts(self.bundle.manifest, bound, (), Place.of("/agent"))
+        return plan_mounts(self.bundle.manifest, bound, (), ScriptPath.of("/agent"))
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from typing import get_args
 import pytest
 
 from runpack.base.errors import RunpackError
-from runpack.base.shell import Place
+from runpack.base.shell import ScriptPath
 from runpack.bundle.path_kinds import KINDS, ManifestKind
 from runpack.paths import sources
 from runpack.paths.mounts import Mount
@@ -26,8 +26,8 @@ def test_a_new_source_of_needs_reaches_the_mount_plan(project, tmp_path, monkeyp
     monkeypatch.setattr(sources, "SOURCES", (*sources.SOURCES, needs))
 
     assert [mount for mount in project.mounts() if mount not in before] == [
-        Mount(Place.of(str(weights)), str(weights), read_only=True),
-        Mount(Place.of(str(notes)), str(notes)),
+        Mount(ScriptPath.of(str(weights)), str(weights), read_only=True),
+        Mount(ScriptPath.of(str(notes)), str(notes)),
     ]
 
 

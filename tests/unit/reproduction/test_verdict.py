@@ -14,7 +14,7 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record, Shape
 from runpack.runs.results import metrics
 from runpack.runs.results.clocks import Occasion
-from runpack.runs.results.compared import Selection
+from runpack.runs.results.compared import ComparedFiles
 from runpack.runs.results.curves import Curve, Curves, save
 
 NOW = 1_798_563_601  # 2026-12-29 17:00:01 UTC
@@ -118,7 +118,7 @@ def test_the_recipe_can_say_what_to_compare():
     ]
 
     def chosen(**rules):
-        return list(filter(Selection(recipe(compare=rules)).has, names))
+        return list(filter(ComparedFiles(recipe(compare=rules)).has, names))
 
     assert chosen() == ["output/model.pt", "work/p/tmp/x"]
     assert chosen(exclude=["/tmp"]) == ["output/model.pt"]

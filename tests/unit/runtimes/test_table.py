@@ -7,7 +7,7 @@ import pytest
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
-from runpack.base.shell import Place, library
+from runpack.base.shell import ScriptPath, library
 from runpack.job.placement import place
 from runpack.job.plan.script import job_script, own_lines
 from runpack.recipe.site import Site
@@ -29,7 +29,7 @@ class Toy(Runtime):
         return "toy 1.0"
 
     def invoke(self, container):
-        image = Place("store", container.image.base.member).within("--toy-image=", "")
+        image = ScriptPath("store", container.image.base.member).within("--toy-image=", "")
         return Invocation(container.agent, srun_options=[image], setup=["on_each_node toy-warm-up"])
 
 

@@ -25,7 +25,7 @@ from runpack.freeze.image.host.settings import without_secrets
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.stat_cache import unreadable
 from runpack.freeze.image.variables import telling_values
-from runpack.paths import kinds
+from runpack.paths import filetypes
 
 # Paths from the top of a prefix.
 _SETTINGS = re.compile(
@@ -76,7 +76,7 @@ def remove_private(tree: ImageTree, whole: Sequence[str], secrets: Mapping[str, 
 
 
 def _is_owner_only_by_norm(files: Mapping[str, HostFile], top: str) -> bool:
-    closed = [kinds.is_owner_only(file.stamp.mode) for path, file in files.items() if path.startswith(f"{top}/")]
+    closed = [filetypes.is_owner_only(file.stamp.mode) for path, file in files.items() if path.startswith(f"{top}/")]
     return 2 * sum(closed) > len(closed)
 
 
@@ -86,14 +86,14 @@ def _why_private(
     source = Path(file.source)
     if installed.has(path):
         return None
-    if kinds.is_small(source) and secrets and any(value in _text(file) for value in telling_values(secrets)):
+    if filetypes.is_small(source) and secrets and any(value in _text(file) for value in telling_values(secrets)):
         return CREDENTIALS
-    is_program = bool(file.stamp.mode & 0o111) or kinds.is_module(source.name)
-    if is_program and not kinds.is_credential_name(os.path.basename(path)):
-        is_guarded = kinds.is_owner_only(file.stamp.mode) or source.suffix == ".sh"
-        return CREDENTIALS if is_guarded and kinds.holds_credentials(source) else None
-    is_settings = kinds.is_settings(source.name) or kinds.is_source(source.name)
-    if kinds.has_credential_name(Path(path)) or (is_settings and kinds.holds_credentials(source)):
+    is_program = bool(file.stamp.mode & 0o111) or filetypes.is_module(source.name)
+    if is_program and not filetypes.is_credential_name(os.path.basename(path)):
+        is_guarded = filetypes.is_owner_only(file.stamp.mode) or source.suffix == ".sh"
+        return CREDENTIALS if is_guarded and filetypes.holds_credentials(source) else None
+    is_settings = filetypes.is_settings(source.name) or filetypes.is_source(source.name)
+    if filetypes.has_credential_name(Path(path)) or (is_settings and filetypes.holds_credentials(source)):
         return CREDENTIALS
     return OWNER_ONLY if stands_out else None
 
@@ -101,17 +101,19 @@ def _why_private(
 def _why_private_among_packages(path: str, file: HostFile, installed: _Installed) -> str | None:
     """Why a file among the packages is private. It takes clear signs, as not every installer lists its files."""
     folder, _, name = path.rpartition("/")
-    is_closed = kinds.is_owner_only(file.stamp.mode)
-    if kinds.is_module(name):
+    is_closed = filetypes.is_owner_only(file.stamp.mode)
+    if filetypes.is_module(name):
         is_added = folder.endswith("-packages") and not installed.has(path)
-        return CREDENTIALS if is_added and kinds.sets_secret_constant(Path(file.source)) else None
-    is_named = kinds.has_credential_name(Path(path))
-    if not (is_named or (is_closed and kinds.is_settings(name))) or installed.has(path):
+        return CREDENTIALS if is_added and filetypes.sets_secret_constant(Path(file.source)) else None
+    is_named = filetypes.has_credential_name(Path(path))
+    if not (is_named or (is_closed and filetypes.is_settings(name))) or installed.has(path):
         return None
     is_added = folder.endswith("-packages") or installed.has_files_in(folder)
     if is_named and (is_added or name.startswith(".")):
         return CREDENTIALS
-    return CREDENTIALS if (is_added or is_named) and is_closed and kinds.holds_credentials(Path(file.source)) else None
+    return (
+        CREDENTIALS if (is_added or is_named) and is_closed and filetypes.holds_credentials(Path(file.source)) else None
+    )
 
 
 def _cleaned(path: str, file: HostFile, secrets: Mapping[str, str], removed: Removed) -> HostFile | Generated:
@@ -132,7 +134,7 @@ def _rewritten(file: HostFile, text: str) -> HostFile | Generated:
 def _is_closed(tree: ImageTree, path: str, top: str) -> bool:
     folders = (str(folder) for folder in Path(path).parents if is_within(folder, top) and str(folder) != top)
     modes = (tree.stats.followed(folder).mode for folder in folders)
-    return kinds.is_owner_only(tree.stats.followed(path).mode) or any(map(kinds.is_closed_folder, modes))
+    return filetypes.is_owner_only(tree.stats.followed(path).mode) or any(map(filetypes.is_closed_folder, modes))
 
 
 def _permissions(tree: ImageTree) -> int:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from runpack.paths import kinds
+from runpack.paths import filetypes
 from tests.support.trees import PRIVATE_KEY, commit, git, repository, status, write
 from tests.unit.freeze.code.test_selection import below, reasons
 
@@ -199,4 +199,4 @@ def test_a_linked_env_file_is_used_in_place_and_a_dangling_one_is_only_left_out(
 def test_a_loose_file_is_private_by_its_name_its_text_or_its_mode(tmp_path):
     files = {"a.yaml": "lr: 1", "b.yaml": "", "c.yaml": "", "d.yaml": f"api_key: {CANARY}", "token.json": ""}
     close(write(tmp_path, files), "b.yaml")
-    assert [name for name in files if kinds.is_private(tmp_path / name)] == ["b.yaml", "d.yaml", "token.json"]
+    assert [name for name in files if filetypes.is_private(tmp_path / name)] == ["b.yaml", "d.yaml", "token.json"]

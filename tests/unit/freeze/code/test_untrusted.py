@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.gnu_tar import END
 from runpack.bundle.code import CodeRoot, NestedRepository
-from runpack.bundle.code_tar import Member, check_code_tar
+from runpack.bundle.code_tar import CodeEntry, check_code_tar
 from runpack.reproduction.restore import restore_code
 from tests.support.trees import git, repository, snapshot, write
 
@@ -36,16 +36,16 @@ def assert_refused(freeze, root, tmp_path, match):
 @pytest.mark.parametrize(
     ("members", "reason"),
     [
-        ([Member("../escaped", REGTYPE)], "outside the work tree"),
-        ([Member("/", DIRTYPE)], "outside the work tree"),
-        ([Member(".git", REGTYPE)], "outside the work tree"),
-        ([Member("a", DIRTYPE), Member("a/.GIT", DIRTYPE)], "outside the work tree"),
-        ([Member("a", SYMTYPE, target=".."), Member("a/escaped", REGTYPE)], "not in a folder"),
-        ([Member("a", SYMTYPE, target="../escaped"), Member("a", REGTYPE)], "twice"),
-        ([Member("a", LNKTYPE, target="../home/.gitconfig")], "not one that runpack writes"),
-        ([Member("a", CHRTYPE)], "not one that runpack writes"),
-        ([Member("a", DIRTYPE, size=512), Member("hidden", REGTYPE)], "not one that runpack writes"),
-        ([Member("a", REGTYPE, size=1 << 40)], "ends within"),
+        ([CodeEntry("../escaped", REGTYPE)], "outside the work tree"),
+        ([CodeEntry("/", DIRTYPE)], "outside the work tree"),
+        ([CodeEntry(".git", REGTYPE)], "outside the work tree"),
+        ([CodeEntry("a", DIRTYPE), CodeEntry("a/.GIT", DIRTYPE)], "outside the work tree"),
+        ([CodeEntry("a", SYMTYPE, target=".."), CodeEntry("a/escaped", REGTYPE)], "not in a folder"),
+        ([CodeEntry("a", SYMTYPE, target="../escaped"), CodeEntry("a", REGTYPE)], "twice"),
+        ([CodeEntry("a", LNKTYPE, target="../home/.gitconfig")], "not one that runpack writes"),
+        ([CodeEntry("a", CHRTYPE)], "not one that runpack writes"),
+        ([CodeEntry("a", DIRTYPE, size=512), CodeEntry("hidden", REGTYPE)], "not one that runpack writes"),
+        ([CodeEntry("a", REGTYPE, size=1 << 40)], "ends within"),
     ],
 )
 def test_an_unsafe_tar_is_refused(freeze, root, tmp_path, members, reason):
@@ -61,13 +61,13 @@ def test_headers_that_tar_programs_read_differently_are_refused(tmp_path):
         member = tarfile.TarInfo("harmless")
         member.pax_headers = {"path": "../escaped"}
         tar.addfile(member)
-    for content in (extended.getvalue(), END + Member("after the end", REGTYPE).header + END, b""):
+    for content in (extended.getvalue(), END + CodeEntry("after the end", REGTYPE).header + END, b""):
         with pytest.raises(DamagedError):
             check_code_tar(write(tmp_path, {"code.tar": content}) / "code.tar")
 
 
 def test_a_member_over_8_gib_has_a_header_that_other_readers_understand():
-    header = Member("weights", REGTYPE, size=9 << 30).header
+    header = CodeEntry("weights", REGTYPE, size=9 << 30).header
     assert tarfile.TarInfo.frombuf(header, "utf-8", "strict").size == 9 << 30
 
 
