@@ -15,7 +15,7 @@ _SECRET_NAME = re.compile(
     rf"|(?:^|_)(?:{_SERVICES})_?(?:KEYS?|TOKEN)){_QUALIFIER}"
 )
 # These mean other things too, as in `placeholder_token` or `compiler_pass`.
-_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:TOKEN|PASS|AUTH|PAT|JWT)$")
+_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:TOKEN|PASS|PW|AUTH|PAT|JWT)$")
 _KEY_NAME = re.compile(r"(?:^|_)KEYS?$")
 _VOCABULARY_TOKEN = re.compile(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN$")
 _IDENTIFIER = re.compile(r"[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,15}(?:_[A-Z]{1,15})*")

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from runpack.bundle.store import Store
 from runpack.credentials import recipe_secrets
 from runpack.credentials.scanner import Scanner
 from runpack.freeze import build_report, variables
+from runpack.freeze.code.roots import FrozenCode
 from runpack.freeze.image.environment import find_active
 from runpack.freeze.image.freeze import freeze_image
 from runpack.freeze.image.source import FrozenImage
@@ -82,15 +85,15 @@ def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) ->
         return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys, LAUNCHERS)
     if unused := drafts.find_default(Path()):
         reporter.note(f"{unused} is not used, since a command is given. To use both: runpack build {unused} -- ...")
-    env = variables.implied_by_shell(os.environ) | keys.pop("env", {})
-    return drafts.from_command_line(keys | ({"env": env} if env else {}), LAUNCHERS)
+    return drafts.from_command_line(keys, LAUNCHERS)
 
 
 def _freeze(
     draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter
 ) -> tuple[Bundle, Readers]:
     """The bundle, and who may read it."""
-    recipe = _with_shell_pythonpath(resolve(draft))
+    written = resolve(draft)
+    recipe = _with_shell_pythonpath(written)
     declared = declared_paths(draft)
     named = find_mentions(recipe, declared)
     environment = find_active() if draft.written.image.source == "host" else None
@@ -110,7 +113,7 @@ def _freeze(
         scanner=scanner,
         reporter=reporter,
     )
-    code = surveyor.freeze()
+    recipe, surveyor, code = _freeze_code(recipe, surveyor)
     if not allow_secrets:  # before the slow part, and again after it
         recipe_secrets.refuse(recipe, draft.document.where)
         scanner.raise_if_found()
@@ -138,9 +141,22 @@ def _freeze(
         members={},
     )
     build_report.describe(manifest, recipe, survey, reporter)
+    for verdict, names in variables.verdicts(os.environ, written, recipe).items():
+        reporter.note(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
     bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
     return bundle, _readers(draft, survey, frozen, environment.prefix if environment else None)
+
+
+def _freeze_code(recipe: Recipe, surveyor: Surveyor) -> tuple[Recipe, Surveyor, FrozenCode]:
+    """Freeze the code, and add the variables that it reads. One of them may name a path that changes what is frozen."""
+    code = surveyor.freeze()
+    texts = variables.texts_of(code.roots, [*surveyor.named.paths, *surveyor.named.scripts], surveyor.store)
+    extended = variables.with_shell(recipe, os.environ, itertools.chain([recipe.to_json()], texts))
+    if extended.env != recipe.env and (named := find_mentions(extended, surveyor.declared)) != surveyor.named:
+        surveyor = replace(surveyor, named=named)
+        code = surveyor.freeze()
+    return extended, surveyor, code
 
 
 def _readers(draft: Draft, survey: Survey, frozen: FrozenImage, environment: Path | None) -> Readers:

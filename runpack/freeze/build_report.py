@@ -13,7 +13,6 @@ from runpack.bundle.code import GitState
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
-from runpack.freeze import variables
 from runpack.freeze.survey import Survey
 from runpack.paths import filetypes
 from runpack.paths.classify import PRIVATE_FOLDERS
@@ -52,8 +51,6 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
         left_out = [left.path for left in survey.code.left_out if left.reason == reason]
         in_place = "; used in place" if private.intersection(left_out) else ""
         reporter.note(f"left out ({reason}): {listing(left_out)}{in_place}")
-    for verdict, names in variables.verdicts(os.environ, recipe.env, recipe.secrets).items():
-        reporter.note(f"variables {', '.join(names)}: {verdict}")
     for warning in _surprises(manifest, recipe, survey):
         reporter.warn(warning)
 

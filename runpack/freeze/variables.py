@@ -1,43 +1,114 @@
-"""What a build makes of the shell's variables. None reaches a run unless it is in the recipe."""
+"""Which of the building shell's variables belong to the experiment, and so to the bundle."""
 
 from __future__ import annotations
 
+import os
 import re
-from collections.abc import Collection, Mapping
+import tarfile
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 
+from runpack.bundle.code import CodeRoot
+from runpack.bundle.store import Store
+from runpack.credentials import secret_values
 from runpack.credentials.names import looks_secret
+from runpack.paths import classify, filetypes
+from runpack.recipe import template
+from runpack.recipe.frozen import Recipe
 
-# These describe the experiment rather than the machine, so a command typed in this shell means them.
-_PART_OF_THE_EXPERIMENT = re.compile(
-    r"WANDB_(MODE|PROJECT|ENTITY|NAME|TAGS|RUN_GROUP|JOB_TYPE|DISABLED)|(HF_HUB|HF_DATASETS|TRANSFORMERS)_OFFLINE"
-    r"|TOKENIZERS_PARALLELISM|PYTHONHASHSEED|CUBLAS_WORKSPACE_CONFIG|PYTORCH(_CUDA)?_ALLOC_CONF"
-    r"|CUDA_DEVICE_MAX_CONNECTIONS|DS_ACCELERATOR|HYDRA_FULL_ERROR"
+# Libraries read these themselves, so no line of the project needs to name them.
+_OF_LIBRARIES = re.compile(
+    r"(CUBLAS|CUDA|CUDNN|NVIDIA_TF32|TORCH\w*|PYTORCH|TRITON|HF|HUGGING_?FACE|TRANSFORMERS|TOKENIZERS|DIFFUSERS|WANDB"
+    r"|MLFLOW|COMET|NEPTUNE|ACCELERATE|DS|DEEPSPEED|PL|HYDRA|XLA|JAX|TF|KERAS|VLLM|MUJOCO)_\w+|PYTHON[A-Z0-9]+|TZ"
 )
-_LOOKS_RELEVANT = re.compile(
-    r"(NCCL|GLOO|UCX|FI|CUDA|CUDNN|TORCH|PYTORCH|TRITON|OMP|MKL|HF|HUGGING_?FACE|TRANSFORMERS|WANDB|MLFLOW"
-    r"|COMET|NEPTUNE|ACCELERATE|DS|DEEPSPEED|PL|XLA|JAX|TF|AWS)_\w+|PYTHON\w+|LD_PRELOAD"
+_OF_THE_MACHINE = re.compile(
+    r"(NCCL|TORCH_NCCL|GLOO|UCX|FI|OMP|MKL|OPENBLAS)_\w+|CUDA_(HOME|PATH|ROOT|VERSION)|LD_PRELOAD"
+    r"|(?i:(https?|ftp|all|no)_proxy)"
+)
+# A job has its own, or needs none.
+_OF_THE_SESSION = re.compile(
+    r"(SLURMD?|SBATCH|SALLOC|SRUN|PMIX?|OMPI|RUNPACK|TORCHELASTIC|MASTER|SSH|XDG|DBUS|LC|LD|LMOD|_?CONDA|MAMBA|PYENV"
+    r"|DOCKER|BASH|TMUX|VSCODE|PYTEST)_\w+|(APPTAINER|SINGULARITY|MODULE|VIRTUAL_ENV|TERM|COLOR)\w*|\w+_VISIBLE_DEVICES"
+    r"|(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)|NNODES|(GPUS|PROCS)_PER_NODE|WANDB_SERVICE"
+    r"|(MAN|INFO|PYTHON)?PATH|PYTHON(HOME|STARTUP|USERBASE|INSPECT)|HOME|USER|LOGNAME|MAIL|HOST|HOSTNAME|(OLD)?PWD"
+    r"|TMPDIR|TE?MP|SHELL|SHLVL|TMUX|DISPLAY|COLUMNS|LINES|LANG|LANGUAGE|EDITOR|VISUAL|PAGER|PS\d|_"
 )
 _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
+# As in a string, a shell script, or OmegaConf's oc.env.
+_MENTION = r"""(?<![\w"'])b?(["']){0}\1|\$\{{?{0}\b|\benv:\s*{0}\b"""
+_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
 
 
-def implied_by_shell(shell: Mapping[str, str]) -> dict[str, str]:
-    return {name: shell[name] for name in sorted(shell) if _PART_OF_THE_EXPERIMENT.fullmatch(name)}
+def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes]) -> Recipe:
+    """The recipe with the shell's variables that `texts` name or a library reads. A secret goes by its name alone."""
+    open_ = {name: value for name, value in sorted(shell.items()) if _is_open(name, value, recipe)}
+    named = _mentioned(open_, texts)
+    env, secrets = {}, []
+    for name, value in open_.items():
+        is_library_setting = bool(_OF_LIBRARIES.fullmatch(name))
+        if is_library_setting and name != "TZ" and value.startswith(("/", "~")):  # a cache or a log folder
+            continue
+        if _is_secret(name, value):
+            secrets += [name] * (name in named)
+        elif is_library_setting or name in named:
+            env[name] = template.literal(value)
+    return recipe.model_copy(update={"env": env | recipe.env, "secrets": (*recipe.secrets, *secrets)})
 
 
-def verdicts(shell: Mapping[str, str], env: Mapping[str, str], secrets: Collection[str]) -> dict[str, list[str]]:
+def texts_of(roots: Iterable[CodeRoot], named: Iterable[Path], store: Store) -> Iterator[bytes]:
+    """The frozen sources and settings, and those among the `named` paths."""
+    for root in roots:
+        with tarfile.open(store.path(root.tar), "r:") as tar:
+            for member in tar:
+                is_text = _may_name_variables(os.path.basename(member.name)) or member.mode & 0o100
+                if is_text and member.isfile() and member.size <= filetypes.SMALL_CONFIG_BYTES:
+                    yield from [file.read()] if (file := tar.extractfile(member)) else []
+    for path in named:
+        if _may_name_variables(path.name) and filetypes.is_small(path) and os.access(path, os.R_OK):
+            yield path.read_bytes()
+
+
+def verdicts(shell: Mapping[str, str], written: Recipe, frozen: Recipe) -> dict[str, list[str]]:
     """The shell's variables that look as if they matter, by what became of them."""
     grouped: dict[str, list[str]] = {}
     for name in sorted(shell):
-        if _LOOKS_RELEVANT.fullmatch(name) or _PART_OF_THE_EXPERIMENT.fullmatch(name):
-            grouped.setdefault(_verdict(name, shell[name], env, secrets), []).append(name)
+        is_taken = name in frozen.env or name in frozen.secrets
+        if is_taken or _OF_THE_MACHINE.fullmatch(name) or _OF_LIBRARIES.fullmatch(name) or name.startswith("AWS_"):
+            grouped.setdefault(_verdict(name, shell[name], written, frozen), []).append(name)
     return grouped
 
 
-def _verdict(name: str, value: str, env: Mapping[str, str], secrets: Collection[str]) -> str:
-    if name in secrets:
+def _is_open(name: str, value: str, recipe: Recipe) -> bool:
+    """Whether neither the recipe nor the place where the job runs has the say over it."""
+    if name in recipe.env or name in recipe.secrets or not (name.isascii() and name.isidentifier()):
+        return False
+    if _OF_THE_MACHINE.fullmatch(name) or _OF_THE_SESSION.fullmatch(name):
+        return False
+    # Software of the host, which an image has elsewhere or not at all.
+    return name == "TZ" or not (value.startswith("/") and classify.is_system(value.partition(":")[0]))
+
+
+def _is_secret(name: str, value: str) -> bool:
+    """What only looks like a key counts too, since it loses nothing by being passed at each run."""
+    return any(secret_values.in_value(name, value)) or (not value.startswith("/") and bool(_RANDOM.search(value)))
+
+
+def _mentioned(names: Collection[str], texts: Iterable[bytes]) -> set[str]:
+    waiting = {name.encode(): re.compile(_MENTION.format(name).encode()) for name in names}
+    for text in texts:
+        waiting = {name: mention for name, mention in waiting.items() if not (name in text and mention.search(text))}
+    return {name for name in names if name.encode() not in waiting}
+
+
+def _may_name_variables(name: str) -> bool:
+    return filetypes.is_source(name) or filetypes.is_settings(name) or name == "Makefile"
+
+
+def _verdict(name: str, value: str, written: Recipe, frozen: Recipe) -> str:
+    if name in frozen.secrets:
         return "passed as secrets when the bundle is run"
-    if name in env:
-        return "frozen" if env[name] == value or name == "PYTHONPATH" else "replaced by the recipe's value"
+    if name in frozen.env:
+        return "frozen" if written.env.get(name, value) == value else "replaced by the recipe's value"
     if looks_secret(name, value):
         return "left out; to pass one, use --secret NAME or the recipe's secrets"
     if name in _FINDS_THE_CACHE:

@@ -42,6 +42,11 @@ def render(template: str, names: Names) -> str:
     return text
 
 
+def literal(text: str) -> str:
+    """The template that gives `text`."""
+    return text.replace("${{", "${{ '${{' }}")
+
+
 def render_words(templates: tuple[str, ...], names: Names) -> list[str]:
     """A value stays one argument, except that a list standing alone becomes several, and `Nothing` none."""
     words: list[str] = []

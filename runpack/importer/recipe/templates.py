@@ -14,6 +14,7 @@ from runpack.importer.recipe.shape import Shape
 from runpack.importer.remarks import Notes
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
 from runpack.recipe.placeholders import LATE_NAMES
+from runpack.recipe.template import literal
 from runpack.recipe.values import read_bare
 
 _RESERVED = {
@@ -59,10 +60,7 @@ class Templates:
 
     def text(self, value: str) -> str:
         pieces = re.split(f"({MARK.pattern})", MARK.sub(lambda mark: self._settled(mark[0]), value))
-        return "".join(
-            self._template(piece) if number % 2 else piece.replace("${{", "${{ '${{' }}")
-            for number, piece in enumerate(pieces)
-        )
+        return "".join(self._template(piece) if number % 2 else literal(piece) for number, piece in enumerate(pieces))
 
     def variable(self, name: str, value: str) -> str:
         """A setting that only the variable of its name holds needs no param: `run --env` changes it."""

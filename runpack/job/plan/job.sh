@@ -101,7 +101,7 @@ start_task() {
     RUNPACK_TASK=$(
         {
             printf '%s\0' "RUNPACK_NODE=${RUNPACK_NODE:-$SLURM_NODEID}" "RUNPACK_JOB_ID=$RUNPACK_JOB_ID" \
-                "RUNPACK_LOCAL_TASK=${RUNPACK_LOCAL_TASK:-$SLURM_LOCALID}"
+                "RUNPACK_LOCAL_TASK=${RUNPACK_LOCAL_TASK:-$SLURM_LOCALID}" "RUNPACK_USER=${SLURM_JOB_USER:-${USER:-}}"
             for name in $(compgen -e); do
                 case $name in
                 SLURM_JWT | SLURM_CONF) ;;

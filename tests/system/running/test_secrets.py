@@ -80,6 +80,21 @@ def test_build_names_the_shells_variables_that_look_as_if_they_matter(lab):
     assert {name: env[name] for name in shell if name in env} == {"WANDB_MODE": "offline"}
 
 
+def test_a_program_reads_the_building_shells_variables_as_it_did_on_the_host(lab):
+    data = lab.user.write("scratch/rows.bin", "rows").parent
+    program = """import datetime, os
+print(os.environ.get("BATCH", 8), open(os.environ["DATA_DIR"] + "/rows.bin").read(), len(os.environ["DB_PASSWORD"]))
+print(datetime.datetime.fromtimestamp(1700000000), os.environ["USER"], ascii(os.environ["NOTE"]))
+"""
+    shell = {"BATCH": "64", "DATA_DIR": str(data), "TZ": "Asia/Tokyo", "DB_PASSWORD": VALUE, "NOTE": "${{ a }}\udcff"}
+    lab.project("command: main.py", main=program).build(env=shell)
+    on_host = lab.user.run("python", "main.py", cwd=lab.root, env=shell).stdout
+
+    assert lab.run(env={"DB_PASSWORD": VALUE, "BATCH": "1"}).log == on_host
+    assert on_host.startswith("64 rows") and "07:13:20" in on_host
+    assert VALUE.encode() not in lab.bundle.read_bytes()
+
+
 def _read(path):
     try:
         return path.read_bytes()
