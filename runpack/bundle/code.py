@@ -47,7 +47,7 @@ class GitState(Model):
     subfolder: TreePath | None = None  # where the root lies in the repository, unless it is the top
     packs: tuple[Blob, ...] = ()  # git packs: the commits with their trees, then what is only staged
     shallow: tuple[ObjectId, ...] = ()  # the commits whose parents were left behind
-    index: Blob | None = None  # see runpack.freeze.code.git_index
+    index: Blob | None = None  # see runpack.bundle.git_index
     ignored: tuple[TreePath, ...] = ()  # frozen although git ignores them, perhaps by a rule of that host
     object_format: Literal["sha1", "sha256"] = "sha1"
     # The settings that change what `git status` says.

@@ -13,7 +13,7 @@ from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.files import is_within
 from runpack.base.model import Model, ModelT
 from runpack.bundle.blob import Blob
-from runpack.bundle.code import CodeRoot
+from runpack.bundle.code import CodeRoot, GitState
 from runpack.bundle.image import Image
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import FrozenFile, HostPath
@@ -35,6 +35,7 @@ class Manifest(Model):
     files: tuple[FrozenFile, ...] = ()
     paths: tuple[HostPath, ...] = ()
     full_fingerprints: bool = False  # data is read in full, whatever its size
+    shows_git: bool = False  # a run's copy of the code is a git work tree
     members: dict[str, Blob]  # every member but the manifest, in the order of the tar
 
     @property
@@ -43,6 +44,11 @@ class Manifest(Model):
         listings = [path.fingerprint.listing for path in self.paths if path.fingerprint]
         code = [blob for root in self.code for blob in root.blobs]
         return [*(file.blob for file in self.files), *listings, *code, *self.image.blobs]
+
+    def repositories_in_work(self, root: CodeRoot) -> dict[str, GitState]:
+        """Those that a run sees, by their folders below the root. None has its top above the root."""
+        own = {"": root.git} if root.git and not root.git.subfolder else {}
+        return own | {nested.path: nested.git for nested in root.nested} if self.shows_git else {}
 
     @property
     def size(self) -> int:

@@ -138,6 +138,7 @@ def _freeze(
         files=tuple(survey.files.values()),
         paths=tuple(survey.paths),
         full_fingerprints=full_fingerprints,
+        shows_git=True,
         members={},
     )
     build_report.describe(manifest, recipe, survey, reporter)

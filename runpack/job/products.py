@@ -82,7 +82,8 @@ class Products:
         if not top.is_dir():
             return
         frozen, place = frozen_members(self._bundle, root), f"work/{root.name}"
-        for name, found in self._named(place, Tree(str(top), left_out=mounted), more=len(frozen)):
+        repositories = {posixpath.join(path, ".git") for path in self._bundle.manifest.repositories_in_work(root)}
+        for name, found in self._named(place, Tree(str(top), left_out=mounted | repositories), more=len(frozen)):
             member = frozen.pop(found.path, None)
             if "__pycache__" not in found.path.split("/") and (
                 found.is_folder or not self._is_as_frozen(found, member, root)

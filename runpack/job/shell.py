@@ -12,7 +12,7 @@ from runpack.base import process, signals
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
-from runpack.job import agent_copy, dated_code, secrets, start
+from runpack.job import agent_copy, dated_code, secrets, start, work_git
 from runpack.job.flags import without_secrets
 from runpack.job.placement import place
 from runpack.job.plan.plan import Point, make_plan
@@ -58,6 +58,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         )
         start.write_files(plan, job_script(plan, interactive=True))
         dated_code.write(bundle, folder.code)
+        work_git.write(bundle, folder.code)
         layout.make_folders()
         env = secrets.into(placement.scheduler.environment({}), values)
         with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell

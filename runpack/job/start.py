@@ -16,7 +16,7 @@ from runpack.base.report import Reporter, counted, human_size
 from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code_tar import check_code_tar
-from runpack.job import agent_copy, custody, dated_code, follow, secrets
+from runpack.job import agent_copy, custody, dated_code, follow, secrets, work_git
 from runpack.job.follow import Echo
 from runpack.job.observe import Observer
 from runpack.job.plan.plan import Plan
@@ -78,6 +78,7 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     indexes = range(len(prepared.plans)) if only is None else only
     if not all(prepared.plans[index][0].folder.work.exists() for index in indexes):
         dated_code.write(prepared.bundle, prepared.run.folder.code)
+        work_git.write(prepared.bundle, prepared.run.folder.code)
         if prepared.parent_code:
             prepared.parent_code.write(prepared.run.folder.code)
     for index in indexes:
@@ -230,11 +231,13 @@ def _is_abandoned(folder: RunFolder) -> bool:
 
 def _announce(prepared: Prepared, reporter: Reporter) -> None:
     record, manifest = prepared.run.record, prepared.bundle.manifest
-    code = human_size(sum(root.tar.size for root in manifest.code))
+    code = human_size(sum(blob.size for root in manifest.code for blob in root.blobs))
     gpus = f", {counted(record.shape.gpus_per_node, 'GPU')} a node" if record.shape.gpus_per_node else ""
     reporter.note(f"Run {record.id}: {record.name}, {record.shape} processes{gpus}")
     reporter.note(f"folder: {prepared.run.folder.path} ({code} of code, then logs and outputs)")
     show_access(prepared.layout, record.secrets, reporter)
+    for warning in work_git.warnings(prepared.bundle):
+        reporter.warn(warning)
 
 
 def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:

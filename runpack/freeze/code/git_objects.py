@@ -16,12 +16,12 @@ from dataclasses import dataclass
 from typing import IO
 
 from runpack.base.errors import RunpackError
+from runpack.base.git import Git
 from runpack.base.model import Model
 from runpack.bundle.blob import Blob
 from runpack.bundle.code_tar import read_exactly
 from runpack.bundle.store import Store
 from runpack.credentials.scanner import Scanner
-from runpack.freeze.code.git import Git
 
 MAX_COMMITS = 100
 MAX_HISTORY_BYTES = 50_000_000  # beyond what HEAD's own tree takes

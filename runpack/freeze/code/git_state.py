@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.base.files import is_within
+from runpack.base.git import Git
 from runpack.base.report import Reporter, counted
+from runpack.bundle import git_index
 from runpack.bundle.code import GitState
+from runpack.bundle.git_index import IndexEntry, parse_index
 from runpack.bundle.store import Store
 from runpack.credentials.names import strip_credentials
 from runpack.credentials.scanner import Finding, Scanner
-from runpack.freeze.code import git_index
-from runpack.freeze.code.git import Git
-from runpack.freeze.code.git_index import IndexEntry, parse_index
 from runpack.freeze.code.git_objects import Leak, ObjectPacker, unpushed_commits
 from runpack.freeze.code.git_withheld import Version, WalkResult, other_versions, versions_in, withheld_blobs
 

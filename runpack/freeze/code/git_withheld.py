@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from runpack.base.files import chunks
-from runpack.freeze.code.git import Git
-from runpack.freeze.code.git_index import SUBMODULE_MODE
+from runpack.base.git import Git
+from runpack.bundle.git_index import SUBMODULE_MODE
 from runpack.paths import filetypes
 from runpack.recipe.patterns import Patterns
 

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within, numbered
+from runpack.base.git import enclosing_repository, git_is_installed, open_repository
 from runpack.base.hostpath import holds_home
 from runpack.base.report import Reporter
 from runpack.bundle.code import CodeRoot, GitState, NestedRepository
 from runpack.bundle.store import Store
 from runpack.credentials.scanner import Scanner
-from runpack.freeze.code.git import enclosing_repository, git_is_installed, open_repository
 from runpack.freeze.code.git_state import record_git_state
 from runpack.freeze.code.git_withheld import WalkResult
 from runpack.freeze.code.packing import ChangedError, pack_code

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
-from runpack.freeze.code.git import (
+from runpack.base.git import (
     IgnoreRules,
     borrow_repository,
     enclosing_repository,

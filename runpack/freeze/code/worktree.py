@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
+from runpack.base.git import is_repository
 from runpack.base.report import human_size
 from runpack.base.walk import MAX_DEPTH
-from runpack.freeze.code.git import is_repository
 from runpack.freeze.code.packing import ChangedError, unreadable
 from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY, Candidate
 from runpack.freeze.code.scopes import Scope, Scopes, parents_of

@@ -34,7 +34,8 @@ inherit_work() {
         in_old[./$name]=$old in_new[./$name]=$new
     done <"$4"
 
-    (cd "$source" && find . -mindepth 1 -name __pycache__ -prune -o -printf '%y\0%p\0%l\0') >"$found"
+    (cd "$source" && find . -mindepth 1 -name __pycache__ -prune -o \( -name .git -exec test -e {}/frozen \; \) \
+        -prune -o -printf '%y\0%p\0%l\0') >"$found"
     while read -r -d '' type && IFS= read -r -d '' name && read -r -d '' _; do
         [[ $type != f || -z ${in_old[$name]+listed} ]] || printf '%s\0' "$name"
     done <"$found" | (cd "$source" && xargs -0 -r sha256sum) >"$found.sums"

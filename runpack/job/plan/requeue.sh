@@ -35,7 +35,7 @@ gets_further() {
     [[ ! -e $reports/$1.handled || -e $reports/$1.killed ]] || return 0
     [[ ! -e $reports/$1.started-over ]] || return 1
     written=$(timeout 5 find "${writable[@]}" \
-        \( -name __pycache__ -o -name .cache -o -name .hydra -o -name wandb \) -prune -o \
+        \( -name __pycache__ -o -name .git -o -name .cache -o -name .hydra -o -name wandb \) -prune -o \
         -type f -newer "$attempt/$1.started" -regextype posix-extended \
         ! -regex '.*(\.(log|out|err|csv|tsv|jsonl|png|pdf)|\.tfevents\.[^/]*|/(hparams\.yaml|args\.json|config\.[^/]*))' \
         -print -quit 2>/dev/null) || status=$?

@@ -108,7 +108,9 @@ def _work(plan: Plan) -> Iterator[str]:
     yield array("loose_files", pairs, one_per_line=True)
     yield f"writes_back={'yes' if plan.request.writes_back else ''}"
     yield "fill_work() {"
-    yield from ("    " + line(words) for words in (*_unpacking(plan), ["end_unpacking"], *_inheriting(plan)))
+    yield from (
+        "    " + line(words) for words in (*_unpacking(plan), ["end_unpacking"], *_git(plan), *_inheriting(plan))
+    )
     yield from ("}", "unpack_work fill_work")
 
 
@@ -121,6 +123,13 @@ def _unpacking(plan: Plan) -> Iterator[list[str]]:
         mode, blob = "755" if file.executable else "644", ScriptPath("store", file.blob.member)
         time = [] if file.modified is None else [as_seconds(file.modified)]
         yield ["unpack_file", f"{FILES_FOLDER}/{index}", mode, blob.word, *time]
+
+
+def _git(plan: Plan) -> Iterator[list[str]]:
+    manifest = plan.request.manifest
+    for root in manifest.code:
+        for path in sorted(manifest.repositories_in_work(root), reverse=True):  # a submodule before its parent
+            yield ["unpack_git", _in_code_folder(plan, "git"), posixpath.join(root.name, path).rstrip("/")]
 
 
 def _inheriting(plan: Plan) -> Iterator[list[str]]:

@@ -27,6 +27,13 @@ unpack_file() {
     [[ -z ${4:-} ]] || touch -m -d "@$4" "$run/work.partial/$1"
 }
 
+# With an index that has seen the files, even `git diff-index` finds no change that the host did not have.
+unpack_git() {
+    [[ -d $1/$2/.git ]] || return 0
+    cp -R --reflink=auto "$1/$2/.git" "$run/work.partial/$2"
+    env -i PATH="$PATH" GIT_CONFIG_NOSYSTEM=1 git -C "$run/work.partial/$2" update-index -q --refresh &>/dev/null || true
+}
+
 # Folders and links have no time in a bundle. With the present one, no cache that is keyed on them is stale.
 end_unpacking() {
     local index

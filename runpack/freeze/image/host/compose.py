@@ -8,10 +8,10 @@ from pathlib import Path
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
+from runpack.base.git import git_at, git_is_installed
 from runpack.base.model import Model
 from runpack.bundle.image import Image
 from runpack.credentials.names import without_credentials
-from runpack.freeze.code.git import git_at, git_is_installed
 from runpack.freeze.image import inventory
 from runpack.freeze.image.entries import HostFile, ImageEntry, Link
 from runpack.freeze.image.environment import ActiveEnvironment, venv_settings
