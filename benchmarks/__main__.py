@@ -7,7 +7,7 @@ import sys
 from benchmarks import building, running, scale
 from benchmarks.bench import opened
 
-SECTIONS = {"build": building.measure, "run": running.measure, "scale": scale.measure}
+SECTIONS = {"build": building.measure, "run": running.measure, "logs": scale.long_log, "scale": scale.measure}
 
 
 def main() -> None:

@@ -42,14 +42,13 @@ def measure(bench: Bench) -> None:
 
     _tenfold(bench, "build, {:,} source files", 10_000, source_files)
     _tenfold(bench, "`ls`, {:,} runs", 1_000, runs)
-    _long_log(bench)
     _tenfold(bench, "build, a {:,} MB environment", 1_200, environment)
     bench.user.run("rm", "-rf", venv, bench.home)
     seconds, memory = _once(bench, bench.project, ["run", "bundle.tar", "--local"])
     row("run that bundle from an empty store", f"{seconds:.1f} s, {memory} MB")
 
 
-def _long_log(bench: Bench) -> None:
+def long_log(bench: Bench) -> None:
     """500 MB, with 5 million values."""
     program = "for n in range(5_000_000): print(f'step={n:07} loss={n % 9973 / 9973:.9f} {\"-\" * 69}')"
     project = bench.user.project({"main.py": program}, name="long-log")

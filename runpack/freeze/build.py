@@ -146,7 +146,7 @@ def _freeze(
         reporter.note(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
     bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
-    return bundle, _readers(draft, survey, frozen, environment.prefix if environment else None)
+    return bundle, _readers(draft, manifest, survey, frozen, environment.prefix if environment else None)
 
 
 def _freeze_code(recipe: Recipe, surveyor: Surveyor) -> tuple[Recipe, Surveyor, FrozenCode]:
@@ -160,12 +160,15 @@ def _freeze_code(recipe: Recipe, surveyor: Surveyor) -> tuple[Recipe, Surveyor, 
     return extended, surveyor, code
 
 
-def _readers(draft: Draft, survey: Survey, frozen: FrozenImage, environment: Path | None) -> Readers:
+def _readers(
+    draft: Draft, manifest: Manifest, survey: Survey, frozen: FrozenImage, environment: Path | None
+) -> Readers:
     """Those who can read all that was frozen, where it lies."""
     sources = [readers.of(root.mount_points[0], survey.code.permissions) for root in survey.code.roots]
     sources += [readers.of(environment, frozen.permissions)] if environment else []
     configs = (text for text in draft.written.configs.values() if isinstance(text, str) and "\n" not in text)
     files: list[str | Path] = [*survey.files, *map(draft.path, configs), draft.document.label]
+    files += [path.source for path in manifest.paths if path.fingerprint and path.fingerprint.files]  # listed by name
     files.append(draft.folder / os.path.expanduser(draft.written.image.source))
     return readers.common([*sources, *(readers.of(file) for file in files if os.path.exists(file))])
 

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 import re
-import tarfile
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from runpack.bundle.code import CodeRoot
+from runpack.bundle.code_tar import read_members
 from runpack.bundle.store import Store
 from runpack.credentials import secret_values
 from runpack.credentials.names import looks_secret
@@ -58,11 +58,11 @@ def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes])
 def texts_of(roots: Iterable[CodeRoot], named: Iterable[Path], store: Store) -> Iterator[bytes]:
     """The frozen sources and settings, and those among the `named` paths."""
     for root in roots:
-        with tarfile.open(store.path(root.tar), "r:") as tar:
-            for member in tar:
-                is_text = _may_name_variables(os.path.basename(member.name)) or member.mode & 0o100
-                if is_text and member.isfile() and member.size <= filetypes.SMALL_CONFIG_BYTES:
-                    yield from [file.read()] if (file := tar.extractfile(member)) else []
+        with store.path(root.tar).open("rb") as tar:
+            for member in read_members(tar):
+                is_text = _may_name_variables(os.path.basename(member.path)) or member.mode & 0o100
+                if is_text and 0 < member.size <= filetypes.SMALL_CONFIG_BYTES:
+                    yield tar.read(member.size)
     for path in named:
         if _may_name_variables(path.name) and filetypes.is_small(path) and os.access(path, os.R_OK):
             yield path.read_bytes()

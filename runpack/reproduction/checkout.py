@@ -7,7 +7,7 @@ from pathlib import Path
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
-from runpack.bundle import leases
+from runpack.bundle import leases, readers
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code import CodeRoot
 from runpack.reproduction.restore import restore_code
@@ -28,6 +28,7 @@ def checkout(bundle: Bundle, target: Path, name: str | None, reporter: Reporter)
             if not bundle.store.has(blob):
                 bundle.store.add_chunks(member.chunks(), blob)
         restore_code(root, target, bundle.store)
+    readers.narrow(target, bundle.readers)
     if others := [other for other in roots if other != root.name]:
         reporter.note(f"The bundle has other code roots, which --root restores: {', '.join(others)}")
     return root

@@ -8,7 +8,7 @@ stage_image() {
     images=$store
 }
 
-# A list of sizes stands beside each whole copy, so one that a cleaner has thinned out is made again.
+# Its files' sizes and times stand beside each whole copy, so one that was thinned out or written to is made again.
 stage_on_node() {
     local store=$1 images=$2 part copy
     shift 2
@@ -16,12 +16,12 @@ stage_on_node() {
     exec 9>"$images/lock" && flock 9 || return 1
     for part; do
         copy=$images/$part
-        find "$copy" ! -type d -printf '%s\n' 2>/dev/null | cmp -s - "$copy.sizes" && continue
+        find "$copy" ! -type d -printf '%s %T@\n' 2>/dev/null | cmp -s - "$copy.sizes" && continue
         echo "runpack: copying ${part##*/} to $images on $(uname -n)" >&2
         rm -rf "$copy" "$copy.sizes"
         if ! { mkdir -p "${copy%/*}" && cp -a "$store/$part" "$copy" && touch "$copy" &&
             find "$copy" -exec touch -a -h {} + &&
-            find "$copy" ! -type d -printf '%s\n' >"$copy.sizes"; }; then
+            find "$copy" ! -type d -printf '%s %T@\n' >"$copy.sizes"; }; then
             rm -rf "$copy" "$copy.sizes"
             return 1
         fi

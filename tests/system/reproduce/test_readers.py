@@ -84,3 +84,13 @@ def test_two_users_with_private_projects_share_one_store(lab):
 
     assert all(can_read(other, blob) for blob in theirs)
     assert not any(can_read(third, blob) for blob in store.glob("store/blobs/*/*"))
+
+
+def test_the_names_in_a_private_input_make_a_bundle_and_its_checkout_private(lab):
+    data = lab.user.write("data/patient-17.bin", "").parent
+    data.chmod(0o700)
+    lab.build({"a.py": ""}, "--input", f"data={data}", "--", "a.py")
+
+    lab.user.runpack("checkout", lab.bundle, "restored")
+
+    assert (mode(lab.bundle), mode(lab.dir / "restored")) == (0o600, 0o700)
