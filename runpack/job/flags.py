@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from runpack.base import hostpath
+from runpack.base.errors import RunpackError
 from runpack.base.files import PathLike
 from runpack.credentials.names import looks_secret
 from runpack.job.options import RunOptions, takes_run_options
@@ -26,6 +27,8 @@ _FOR_ONE_SUBMISSION = ("--hold", "--begin", "--deadline", "--dependency")
 @takes_run_options
 def make_flags(**options: Unpack[RunOptions]) -> Flags:
     """The options of a run, checked, in the form that its record keeps."""
+    if options.get("local") and options.get("submit"):
+        raise RunpackError("--local runs here, and --submit in the queue", "Leave out one of them.")
     given = {name: _plain(value) for name, value in options.items() if value is not None}
     given["params"] = {name: as_text(value) for name, value in (options.get("params") or {}).items()}
     resources = {name: given.pop(name) for name in Resources.model_fields if name in given}

@@ -189,6 +189,7 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
         "point": point,
         "from_run": asked.from_run or parent,
         "after": asked.after,
+        "local": asked.local or (old.local and not asked.submit),
         "submit": asked.submit or (old.submit and not asked.local),
     }
     return Flags.model_validate({name: value or getattr(old, name) for name, value in asked} | combined)

@@ -287,3 +287,11 @@ def test_gc_keeps_the_listing_of_an_input_that_a_sweep_waited_for(slurm_lab):
     lab.user.runpack("gc", "--yes")
 
     lab.user.runpack("export", f"{sweep['id']}.0", "-o", "point.tar")
+
+
+def test_submit_beats_the_originals_local_and_the_two_together_are_refused(lab):
+    lab.build({"a.py": ""}, "--", "a.py")
+    original = lab.run("--local")
+
+    assert "#SBATCH" in lab.user.runpack("reproduce", original["id"], "--submit", "--dry-run").stdout
+    assert "Leave out one" in lab.user.runpack("run", lab.bundle, "--local", "--submit", check=False).stderr
