@@ -60,6 +60,9 @@ def main():
     trainer.train()
     trainer.save_model()
     report_weights(model, training.process_index)
+    # Without this, a thread of Gloo's can still hold the last tensor when Python exits, and abort the process.
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":

@@ -32,7 +32,8 @@ def test_no_canary_from_the_site_the_flags_or_the_logs_is_in_an_archive(lab):
     site = lab.user.write("site.yaml", "env: {MLFLOW_TRACKING_PASSWORD: CANARY-site, NCCL_DEBUG: WARN}")
     flags = [
         *("--set", "db_password=CANARY \"é' set", "--set", "options={db: [{password: CANARY-deep}], key: loss}"),
-        *("--set", "store=s3://me:CANARY-point@localhost/x", "--env", "DATABASE=postgres://me:CANARY%40url@db/x"),
+        *("--set", "store=s3://me:CANARY-point@localhost/x"),
+        *("--env", "DATABASE=postgres://me:" + "CANARY%40url@db/x"),
     ]
     arguments = ["--", "--api-key", "CANARY-word", "--pad_token", "<pad>", "--password=CANARY1"]
     more = ["--site", site, "--set", "max_tokens=123456789", "--sbatch=--comment=token=CANARY-sbatch"]

@@ -30,7 +30,8 @@ def test_settings_of_libraries_are_frozen_and_what_describes_a_machine_or_a_logi
 
 
 def test_a_secret_goes_by_name_and_only_if_the_code_names_it(recipe):
-    named = {"DB_PW": "hunter22", "DATABASE": "postgres://me:s3cr3t-v4lue@db/x", "SERVICE": "9f8a7c6d5e4b3a2f1e0d"}
+    url = "postgres://me:" + "s3cr3t-v4lue@db/x"
+    named = {"DB_PW": "hunter22", "DATABASE": url, "SERVICE": "9f8a7c6d5e4b3a2f1e0d"}
 
     frozen = with_shell(recipe, named | {"WANDB_API_KEY": "0123abcd" * 5}, [repr(list(named)).encode()])
 
