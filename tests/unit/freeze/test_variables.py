@@ -24,6 +24,7 @@ def test_a_variable_that_the_code_names_is_frozen(recipe, text):
 def test_settings_of_libraries_are_frozen_and_what_describes_a_machine_or_a_login_never_is(recipe):
     kept = {"WANDB_MODE": "offline", "PYTHONHASHSEED": "0", "TZ": "Asia/Tokyo", "CUBLAS_WORKSPACE_CONFIG": ":16:8"}
     others = {"HF_HOME": "/scratch/hf", "JAVA_HOME": "/usr/lib/jvm/17", "https_proxy": "http://proxy:80"}
+    others |= {"PIP_FIND_LINKS": "/opt/packages", "HF_ENDPOINT": "http://mirror"}
     others |= dict.fromkeys("RANK SLURM_JOB_ID CUDA_VISIBLE_DEVICES NCCL_DEBUG HOME USER MASTER_PORT".split(), "1")
 
     assert with_shell(recipe, kept | others, [repr(list(others)).encode()]).env == kept | recipe.env
