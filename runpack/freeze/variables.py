@@ -49,7 +49,8 @@ def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes])
         if is_library_setting and name != "TZ" and value.startswith(("/", "~")):  # a cache or a log folder
             continue
         if _is_secret(name, value):
-            secrets += [name] * (name in named)
+            if name in named:
+                secrets.append(name)
         elif is_library_setting or name in named:
             env[name] = template.literal(value)
     return recipe.model_copy(update={"env": env | recipe.env, "secrets": (*recipe.secrets, *secrets)})
@@ -96,7 +97,10 @@ def _is_secret(name: str, value: str) -> bool:
 def _mentioned(names: Collection[str], texts: Iterable[bytes]) -> set[str]:
     waiting = {name.encode(): re.compile(_MENTION.format(name).encode()) for name in names}
     for text in texts:
-        waiting = {name: mention for name, mention in waiting.items() if not (name in text and mention.search(text))}
+        for name in [name for name, mention in waiting.items() if name in text and mention.search(text)]:
+            del waiting[name]
+        if not waiting:
+            break
     return {name for name in names if name.encode() not in waiting}
 
 

@@ -23,8 +23,10 @@ def write(bundle: Bundle, folder: Path) -> None:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         (partial := Path(scratch, FOLDER)).mkdir()
         for root in bundle.manifest.code:
-            for path, state in bundle.manifest.repositories_in_work(root).items():
-                if path and not (path in (members := frozen_members(bundle, root)) and members[path].header.isdir()):
+            repositories = bundle.manifest.repositories_in_work(root)
+            members = frozen_members(bundle, root) if any(repositories) else {}  # only nested ones need them
+            for path, state in repositories.items():
+                if path and not (path in members and members[path].header.isdir()):
                     raise DamagedError(f"the repository {path!r} is not a folder of the frozen code")
                 (top := partial / root.name / path).mkdir(parents=True, exist_ok=True)
                 git_dir.make(top, state, bundle.store, with_lfs=False)

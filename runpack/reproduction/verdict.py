@@ -37,7 +37,7 @@ def compare(
     old: Outcome, new: Outcome, recipe: Recipe, first: int | None = None, rtol: float | None = None
 ) -> Comparison:
     """With `first`, by that many values of each metric alone. `rtol` is a tolerance for every metric."""
-    runs = (old, new)
+    runs, compared = (old, new), ComparedFiles(recipe)
     is_whole = not first and all(run.record.state == "completed" and not run.record.results_error for run in runs)
     has_same_ranks = old.record.shape.world_size == new.record.shape.world_size
     paired = list(pairs(old.curves, new.curves, recipe, is_whole=is_whole, has_same_ranks=has_same_ranks))
@@ -47,9 +47,7 @@ def compare(
     is_tolerant = any(pair.rule and (pair.rule.rtol or pair.rule.atol) and pair.old and pair.new for pair in paired)
     metrics = {pair.name: _judged(pair, runs, first, is_whole, is_tolerant) for pair in paired}
     files = list(compare_files(old, new, recipe)) if is_whole else []
-    has_other_text = (
-        is_whole and has_same_ranks and not ComparedFiles(recipe).excludes(LOG_TEXT) and other_lines(old, new)
-    )
+    has_other_text = is_whole and has_same_ranks and not compared.excludes(LOG_TEXT) and other_lines(old, new)
 
     found = {*(file.verdict for file in files), *(result.verdict for result in metrics.values())}
     is_different = _has_broken(old, new) or bool(found & {"different", "missing", "extra"})
@@ -64,7 +62,7 @@ def compare(
     ]
     if has_other_text and not (is_tolerant or is_different):
         doubts.append(OTHER_TEXT.format("the logs differ"))
-    has_files = any(not ComparedFiles(recipe).is_log(file.name) or logged_numbers(old, file.name) for file in files)
+    has_files = any(not compared.is_log(file.name) or logged_numbers(old, file.name) for file in files)
     if not (doubts or has_files or any(result.compared for result in metrics.values())):
         doubts.append("there is nothing to compare: no metrics, and no output files other than logs")
 
