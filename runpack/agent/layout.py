@@ -18,4 +18,5 @@ OUTPUT = ROOT + "/output"
 TMP = ROOT + "/tmp"
 NOTES = TMP + "/notes"  # between the agents of a node
 WORK = ROOT + "/work"
+BORROWED = ROOT + "/borrowed"  # read-only; a link into it stands for a file of the host's until the run writes to it
 HUGGING_FACE = HOME + "/.cache/huggingface"

@@ -6,6 +6,8 @@ import json
 import os
 from typing import NamedTuple
 
+from .watcher.spec import WatchSpec
+
 
 class LauncherTraits(NamedTuple):
     """What the agent must know of a launcher, in place of its name."""
@@ -64,6 +66,7 @@ class JobSpec(NamedTuple):
     requeue_before: int
     secrets: list[str]  # names only
     poll_interval: float | None  # seconds between two looks for the host's signals
+    watch: WatchSpec
 
     def group(self, name: str) -> TaskGroup:
         return next(group for group in self.groups if group.name == name)
@@ -71,7 +74,8 @@ class JobSpec(NamedTuple):
     def to_json(self) -> str:
         """The file's text. Written by `os.fsencode`, each argument keeps its bytes whatever the container's locale."""
         groups = [dict(group._asdict(), traits=group.traits._asdict()) for group in self.groups]
-        return json.dumps(dict(self._asdict(), groups=groups), indent=1, ensure_ascii=False) + "\n"
+        data = dict(self._asdict(), groups=groups, watch=self.watch._asdict())
+        return json.dumps(data, indent=1, ensure_ascii=False) + "\n"
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> JobSpec:
@@ -80,4 +84,5 @@ class JobSpec(NamedTuple):
         for group in data["groups"]:
             group["traits"] = LauncherTraits(**group["traits"])
         data["groups"] = [TaskGroup(**group) for group in data["groups"]]
+        data["watch"] = WatchSpec.from_json(data["watch"])
         return cls(**data)

@@ -39,6 +39,7 @@ class Image(Model):
     packages: dict[str, str] = {}  # normalised name -> version
     torch: Torch | None = None
     has_verbs: bool = False
+    own_folders: tuple[AbsolutePath, ...] = ()  # those at the top of the base that hold anything, such as /opt
 
     @property
     def blobs(self) -> tuple[Blob, ...]:

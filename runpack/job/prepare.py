@@ -91,6 +91,8 @@ def prepare(
         after_jobs=predecessors.jobs_to_await(waits_for, scheduler),
         ancestry=inherited.ancestry if inherited else Ancestry(),
         writes_back=not is_reproduction and trust.is_own(bundle),
+        is_own=trust.is_own(bundle),
+        submitted=time.time(),
     )
     whole = Run(folder, _record(request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
     plans = _plans(request, whole, sweep, layout, parent, view)
@@ -159,7 +161,8 @@ def _plans(
         folder = whole.folder.point(index) if sweep.size else whole.folder
         source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
         inheritance = layout.inheritance(folder, source)
-        point = Point(run_id, folder, sweep.overrides | values, layout.bindings(folder), inheritance, bool(sweep.size))
+        fixed, ancestors = sweep.overrides | values, (source.record.id,) if source else ()
+        point = Point(run_id, folder, fixed, layout.bindings(folder), inheritance, bool(sweep.size), ancestors)
         plans.append(make_plan(request, point))
 
     def run_of(plan: Plan, values: Mapping[str, Any]) -> Run:

@@ -153,6 +153,7 @@ class Record(Model):
     secrets: tuple[Identifier, ...] = ()  # names only
     masks_secrets: bool = False  # every attempt kept their values out of the logs
     withheld: tuple[str, ...] = ()  # in an archive: the flags and site variables whose values were taken out
+    home: AbsolutePath | None = None  # the user's, if the run saw the host's data. None if it was isolated
     bindings: tuple[Binding, ...] = ()
     globs: dict[str, tuple[str, ...]] = {}
     parent: str | None = None  # the run that `--from` named

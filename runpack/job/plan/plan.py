@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Protocol
 from runpack import launchers
 from runpack.agent import layout
 from runpack.agent.task_group import JobSpec, LauncherTraits, TaskGroup
+from runpack.agent.watcher.spec import WatchSpec
 from runpack.base.errors import RunpackError
 from runpack.base.shell import ScriptPath
 from runpack.bundle.image import LAYER_MARKER
@@ -19,6 +20,7 @@ from runpack.bundle.manifest import Manifest
 from runpack.job.plan.header import ResourceRequest
 from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps
+from runpack.job.plan.watch import areas_of
 from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
 from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
 from runpack.paths.resolve import Inheritance
@@ -77,6 +79,8 @@ class Request:
     view: View
     ancestry: Ancestry = Ancestry()
     writes_back: bool = False  # whether what the program writes to a frozen file outside the code reaches the host's
+    is_own: bool = False  # the user built the bundle
+    submitted: float = 0
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -102,6 +106,7 @@ class Point:
     bindings: tuple[Binding, ...]
     inheritance: Inheritance = field(default_factory=Inheritance)
     is_in_sweep: bool = False
+    ancestors: tuple[str, ...] = ()  # the runs that it continues by --from
 
 
 @dataclass(frozen=True)
@@ -162,7 +167,8 @@ def make_plan(request: Request, point: Point) -> Plan:
         point.folder.config / name: for_agent(text) if rendered.has_late_configs else text
         for name, text in configs.items()
     }
-    job = _job_spec(request, [step.group for step in steps], rendered.has_late_configs)
+    watch = _watch_spec(request, point, container)
+    job = _job_spec(request, [step.group for step in steps], rendered.has_late_configs, watch)
     files[point.folder.settings] = job.to_json()
     return Plan(request, point, rendered, container, steps, files, warnings)
 
@@ -196,7 +202,19 @@ def _task_group(
     )
 
 
-def _job_spec(request: Request, groups: list[TaskGroup], has_late_configs: bool) -> JobSpec:
+def _watch_spec(request: Request, point: Point, container: ContainerPlan) -> WatchSpec:
+    return WatchSpec(
+        areas=areas_of(container.mounts, point.bindings, point.folder.path),
+        home=layout.HOME,
+        sees_host=False,
+        is_own=request.is_own,
+        submitted=request.submitted,
+        run_id=point.run_id,
+        rivals=list(point.ancestors),
+    )
+
+
+def _job_spec(request: Request, groups: list[TaskGroup], has_late_configs: bool, watch: WatchSpec) -> JobSpec:
     image, recipe, shape = request.manifest.image, request.recipe, request.shape
     one_host = request.scheduler.is_one_machine
     gets_signals = not request.scheduler.is_batch or recipe.requeue or recipe.stall_limit
@@ -218,6 +236,7 @@ def _job_spec(request: Request, groups: list[TaskGroup], has_late_configs: bool)
         secrets=list(request.secrets),
         # All tasks together look for the host's signals about 200 times a second at most.
         poll_interval=max(0.25, shape.world_size / 200) if gets_signals else None,
+        watch=watch,
     )
 
 

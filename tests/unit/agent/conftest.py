@@ -13,6 +13,7 @@ import pytest
 
 from runpack import agent, launchers
 from runpack.agent.task_group import JobSpec, LauncherTraits, TaskGroup
+from runpack.agent.watcher.spec import WatchSpec
 
 RANKS = LauncherTraits(distributed=True, tasks_are_ranks=True, replaces_visible_gpus=False)
 
@@ -51,6 +52,7 @@ class Node:
             requeue_before=120,
             secrets=[],
             poll_interval=0.05,
+            watch=WatchSpec([], str(self.root / "home"), False, True, 0, "0000", []),
         )
         (self.root / "attempt/settings.json").write_bytes(os.fsencode(job._replace(**changes).to_json()))
 

@@ -1,0 +1,43 @@
+"""What the plan tells the agent about the container's files, so that it can judge what the watcher sees."""
+
+from __future__ import annotations
+
+import enum
+from typing import Any, NamedTuple
+
+
+class Holder(str, enum.Enum):
+    """Whose files a mount shows."""
+
+    IMAGE = "image"  # the base, or a layer
+    CODE = "code"  # the run's own copy of a code root or a loose file
+    OWN = "own"  # another folder of the run's
+    TEMPORARY = "temporary"  # the job's, on one node
+    HOST = "host"
+    SHARED = "shared"  # the host's, and declared as a mount or cache that all runs write to
+
+
+class Area(NamedTuple):
+    point: str  # in the container
+    holder: Holder
+    source: str = ""  # on the host; empty for the image and for temporary folders
+
+
+class WatchSpec(NamedTuple):
+    areas: list[Area]  # the outer ones first
+    home: str  # $HOME in the container
+    sees_host: bool  # false in an isolated run
+    is_own: bool  # the user built this bundle
+    submitted: float  # when, in seconds since 1970
+    run_id: str
+    rivals: list[str]  # runs whose files this one must not replace even after their end: its ancestors by --from
+
+    def area_of(self, path: str) -> Area:
+        """The innermost mount that holds `path`."""
+        inside = (area for area in reversed(self.areas) if f"{path}/".startswith(f"{area.point}/"))
+        return next(inside, Area("/", Holder.IMAGE))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> WatchSpec:
+        areas = [Area(point, Holder(holder), source) for point, holder, source in data["areas"]]
+        return cls(**data)._replace(areas=areas)

@@ -1,0 +1,23 @@
+"""Reads the watcher's notes from a run's reports. A program can write there too, so a bad report is skipped."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from collections.abc import Iterator
+
+import pydantic
+
+from runpack.agent.watcher.notes import Report
+from runpack.runs.folder import RunFolder
+
+_MAX_BYTES = 32 << 20
+_REPORT = pydantic.TypeAdapter(Report)
+
+
+def read(folder: RunFolder) -> Iterator[Report]:
+    """Those of every attempt, step and node, the oldest first."""
+    for path in sorted(folder.private.glob("attempt-*/reports/*.files"), key=lambda path: path.lstat().st_mtime):
+        with contextlib.suppress(OSError, ValueError, RecursionError):
+            if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:
+                yield _REPORT.validate_python(json.loads(path.read_bytes()))
