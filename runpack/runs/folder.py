@@ -66,6 +66,11 @@ class RunFolder:
         return self.private / "code"
 
     @cached_property
+    def unfrozen(self) -> Path:
+        """Copies of the code that it loaded from outside the bundle, each below this at its own path."""
+        return self.private / "unfrozen"
+
+    @cached_property
     def frozen_at_end(self) -> Path:
         """The size and time of each frozen file as the last attempt left it, unless that one was killed."""
         return self.private / "frozen-at-end"
