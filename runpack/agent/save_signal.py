@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import hashlib
 import os
 import re
+import subprocess
 from typing import Sequence
 
 from . import failure, layout
-from .job import mark
+from .job import mark, publish
 from .processes import Process
 
 _CLOCK = re.compile(rb"\d{4}-\d\d-\d\d|\d+:\d\d[\d:.,]*|[\d.]+ ?(?:m?s|sec|\w+/s|s/it)\b")
-_COMPARED_BYTES = 1 << 20  # from the start of each attempt's log
+_COMPARED_BYTES = 1 << 20  # of each attempt's log
 _PROGRESS_LINES = 5
 
 
@@ -42,6 +45,25 @@ class SaveSignal:
             mark(f"{self._step}.killed")
             return True
         return any(status or not os.path.exists(f"{self._notes}/{program.pid}") for program in self._handling)
+
+
+class Bystander:
+    """An idle process beside the program. Some clusters send their TERM to a task alone, and others to all below it."""
+
+    def __init__(self) -> None:
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(["/bin/sh", "-c", "read _; echo"], stdin=pipe, stdout=pipe, env={})
+
+    def dismiss(self) -> bool:
+        """Whether it was still alive."""
+        return bool(self._process.communicate()[0])
+
+
+def report_log(step: str, log: str, offset: int) -> None:
+    """Publish a digest of what this attempt printed, clocks aside, for the host to compare with the one before."""
+    with contextlib.suppress(OSError), open(log, "rb") as file:
+        file.seek(max(offset, os.path.getsize(log) - _COMPARED_BYTES))
+        publish(f"{step}.printed", hashlib.sha256(_CLOCK.sub(b"", file.read())).hexdigest())
 
 
 def has_started_over(log: str, offset: int) -> bool:

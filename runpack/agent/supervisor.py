@@ -19,7 +19,7 @@ from . import failure, layout, processes
 from .job import cannot_start, mark, noting_loss
 from .output import Stream
 from .processes import Process, ProcessTree
-from .save_signal import SaveSignal, has_started_over
+from .save_signal import Bystander, SaveSignal, has_started_over, report_log
 from .task_group import JobSpec
 
 _WARN, _DUMP = signal.SIGUSR1, signal.SIGUSR2  # from one supervisor to another
@@ -62,6 +62,7 @@ class Supervisor:
         except OSError as error:
             raise cannot_start(argv[0], env, error) from None
         assert child.stdout and child.stderr
+        bystander = Bystander() if self._warning and self._is_task else None
         self._child = child.pid
         with contextlib.ExitStack() as stack:
             log: BinaryIO | None = None
@@ -74,14 +75,18 @@ class Supervisor:
             status = self._watch([out, err], wake)
             with noting_loss():  # NFS reports a full disk only now
                 stack.close()
+        was_term_for_all = bystander and not bystander.dismiss()
         leftovers = self._kill_all()
         if leftovers and not status and not self._handled:
             print(f"runpack: warning: the program left {', '.join(leftovers)} running; stopped", file=sys.stderr)
         last_output = (err.tail or out.tail).decode(errors="replace")
         # Slurm's TERM may have reached the program too, whatever it does with the save signal.
-        is_stopped = self._warning and (self._warning.has_stopped(status) or self._is_terminated)
+        is_terminated = self._is_terminated and (status or was_term_for_all)
+        is_stopped = self._warning and (self._warning.has_stopped(status) or is_terminated)
         if is_stopped:
             mark(f"{self._step}.stopped")
+            if self._log and self._rank == 0 and not status:
+                report_log(self._step, self._log, self._log_start)
         # After the signal any exit code is a way to stop, but a traceback is worth showing.
         is_failure = failure.TRACEBACK in last_output if is_stopped else True
         if status and is_failure and not self._handled & {"stop", "stall"}:

@@ -62,12 +62,13 @@ class FrozenWork:
         return self._changed(run, suspects, until=attempts[-1].started + 1)
 
     def put_back(self, run: Run) -> dict[str, bool]:
-        """Restore what has vanished since the run ended. For each such file: whether the run had changed it."""
+        """Restore what a purge took, during the run or since. For each such file: whether the run had changed it."""
         work, at_end = run.folder.work, _read(run.folder.frozen_at_end)
-        # Source that vanished during the attempt was purged too, since no run removes its own.
+        # Source that vanished during the attempt was taken by someone else, since no run removes its own.
         expected = [name for name in self._digests if at_end is None or name in at_end or filetypes.is_source(name)]
         gone = {name for name in expected if not os.path.lexists(work / name) and _can_be_made(work, name)}
         restored = dict(self._restore(work, gone)) if gone else {}
+        run.folder.has_canary.unlink(missing_ok=True)
         return {
             name: bool(is_dated and at_end and name in at_end and at_end[name] != _stamp(work / name))
             for name, is_dated in restored.items()

@@ -50,7 +50,7 @@ _ADVICE = {
     "not_saved": "The program has no handler for the save signal, and no checkpoint that it goes on from, so the job "
     "was not requeued. Let it save on the signal and load that when it starts, or give it the time that it needs: "
     "runpack resume {run} --time MORE",
-    "purged": "A frozen file vanished from work/ between two attempts. This puts it back: runpack resume {run}",
+    "purged": "Frozen files vanished from work/, as in a purge. This puts them back: runpack resume {run}",
     "conflict": "The run that --from names changed a file that this bundle has changed too; the log names it. "
     + HOW_TO_CHOOSE,
     "dependency": "The run that it waited for did not succeed.",

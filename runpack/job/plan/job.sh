@@ -18,6 +18,8 @@ begin_job() {
     local number=1 name
     mkdir -p "$run"/{.runpack/{finished,staged},logs/ranks,output,home,config}
     while [[ -e $run/.runpack/attempt-$number ]]; do number=$((number + 1)); done
+    # Slurm starts a preempted job again even if it finished in its last seconds.
+    if [[ -e $run/.runpack/attempt-$((number - 1))/completed-$(job_id) && $(restart_count) != 0 ]]; then exit 0; fi
     attempt=$run/.runpack/attempt-$number
     mkdir -p "$attempt"/{reports,signals}
     : >"$attempt/reports/all-written"
@@ -174,7 +176,8 @@ end_step() {
         outcome=stalled
         exit 124
     fi
-    if was_stopped "$1"; then requeue_stopped "$1"; fi
+    stop_if_purged
+    if was_stopped "$1" "$2"; then requeue_stopped "$1"; fi
     # After the warning, tasks exit with 0 whatever their programs did.
     if [[ $2 == 0 && ! -e $attempt/signals/stop ]] &&
         [[ ! -e $attempt/reports/warned || ! -e $attempt/reports/$1.failure ]]; then
@@ -246,6 +249,7 @@ end_job() {
     if [[ $outcome == failed ]] && ! has_lost_nothing; then outcome=disk_full; fi
     rm -f "$attempt/reserve"
     leave_work
+    [[ $outcome != completed || -z $terminated ]] || touch "$attempt/completed-$job"
     [[ -z $tmp ]] || remove_tmp
     record ended "$outcome" "$code"
     exit "$code"

@@ -7,13 +7,14 @@ unpack_work() {
     if [[ -d $run/work ]]; then
         check_work
     else
-        rm -rf "$run/work.partial" "$run/.runpack/frozen-at-end"
-        mkdir "$run/work.partial"
+        rm -rf "$run/work.partial" "$run/.runpack"/{frozen-at-end,has-canary}
+        mkdir -p "$run/work.partial/.canary"
         "$@"
         mv "$run/work.partial" "$run/work"
     fi
     rm -rf "$run/.runpack/code" # that of a sweep lies above its points, and stays
     restore_links
+    set_canary
     has_checked_work=yes
 }
 
@@ -51,8 +52,27 @@ stamp_frozen() {
     ); then mv "$1.partial" "$1"; fi
 }
 
+# Frozen files keep their times, so a purge that goes by those can take them from under the program, which may also
+# remove them itself. A file that is as old as the oldest, and that the program cannot see, tells the two apart.
+set_canary() {
+    local oldest
+    [[ -d $run/work/.canary ]] || return 0
+    oldest=$(cd "$run/work" && xargs -0 -r stat -c %Y <"$run/.runpack/frozen" 2>/dev/null | sort -n | head -n 1)
+    [[ -z $oldest ]] || { touch -m -d "@$oldest" "$run/work/.canary/old" && touch "$run/.runpack/has-canary"; }
+}
+
+was_purged() { [[ -e $run/.runpack/has-canary && ! -e $run/work/.canary/old ]]; }
+
+stop_if_purged() {
+    was_purged || return 0
+    say "a purge has taken old files from $run/work, so the program may have gone on without them"
+    outcome=purged
+    exit 1
+}
+
 check_work() {
     local name stamps=$run/.runpack/frozen-at-end
+    stop_if_purged
     [[ -e $stamps ]] || return 0
     while IFS= read -r -d '' name && read -r -d '' _; do
         [[ ! -e $run/work/$name && ! -L $run/work/$name ]] || continue
@@ -69,7 +89,13 @@ leave_work() {
     make_links_portable
     write_back
     forget_used_up
-    if [[ -e $run/.runpack/frozen && -z ${running_step:-} ]]; then stamp_frozen "$run/.runpack/frozen-at-end"; fi
+    [[ -e $run/.runpack/frozen && -z ${running_step:-} ]] || return 0
+    stamp_frozen "$run/.runpack/frozen-at-end"
+    if was_purged; then
+        rm -f "$run/.runpack/frozen-at-end" # what is missing would pass for the program's doing
+    elif [[ -e $run/.runpack/frozen-at-end ]]; then
+        rm -f "$run/.runpack/has-canary" "$run/work/.canary/old"
+    fi
 }
 
 # A small file outside the code was frozen as a config. If the program wrote it, it was a result, and goes to its place.

@@ -1,5 +1,6 @@
 """After the save signal, a program that finished completes, one that saved is requeued, and none loops."""
 
+from tests.stack import wait_for
 from tests.support.jobs import Run
 
 PROGRAM = """
@@ -19,15 +20,15 @@ if kind == "notes":
     signal.signal(signal.SIGUSR1, lambda *_: print("noted"))
 if kind == "stops":
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
-if kind == "says":
-    signal.signal(signal.SIGUSR1, lambda *_: told.append(1))
+if kind in ("says", "flags"):
+    signal.signal(signal.SIGUSR1, lambda *_: told.append(1) or print("noted"))
 if kind in ("dies", "checkpoints"):
     open("train.log" if kind == "dies" else "last.ckpt", "w").write("x")
 wait_for_the_warning()
 if kind == "late":
     time.sleep(0.5)
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
-if kind == "notes":
+if kind in ("notes", "flags"):
     wait_until(lambda: "noted" in open("/runpack/logs/main.0.log").read())
 if kind in ("stops", "late", "dies", "checkpoints"):
     wait_until(stop.is_set)
@@ -42,6 +43,7 @@ ENDINGS = {
     "ignores": ("completed", None),
     "unaware": ("completed", None),
     "notes": ("completed", None),
+    "flags": ("completed", None),
     "says": ("completed", None),
     "stops": ("timeout", "timeout"),
     "late": ("timeout", "timeout"),
@@ -85,3 +87,38 @@ def test_a_program_that_writes_checkpoints_but_starts_over_is_requeued_only_once
     warn_when_running(run, count=2)
 
     assert [attempt["outcome"] for attempt in run.await_end(timeout=60)["attempts"]] == ["requeued", "not_saved"]
+
+
+def test_a_program_that_saves_and_then_finishes_every_time_ends_completed(slurm_lab):
+    program = """
+    import os, signal, sys, time
+    signal.signal(signal.SIGUSR1, lambda *_: print("saved", open("last.ckpt", "w").write("x")))
+    print("is running")
+    while len(open(sys.argv[1] + "/turns.log").read()) <= int(os.environ.get("SLURM_RESTART_COUNT", 0)):
+        time.sleep(0.05)
+    print("has finished")
+    """
+    recipe = "command: main.py ${{ test }}\ninputs: {test: ../test}\nrequeue: {before: 60}\nresources: {time: 1h}"
+    turns = slurm_lab.user.write("test/turns.log", "")
+    slurm_lab.project(recipe, main=program).build()
+    run = slurm_lab.submit()
+
+    for turn in (1, 2, 3):
+        warn_when_running(run, count=turn)
+        run.await_log(*(("saved", turn) if turn < 3 else ("is not told", 1)))
+        slurm_lab.user.write(turns, "x" * turn)
+
+    assert [attempt["outcome"] for attempt in run.await_end()["attempts"]] == ["requeued", "requeued", "completed"]
+
+
+def test_a_program_that_finishes_while_it_is_preempted_does_not_start_again(slurm_lab):
+    recipe = "command: main.py ignores\nrequeue: {before: 60}\nresources: {time: 1h}"
+    slurm_lab.project(recipe, main=PROGRAM).build()
+    run = slurm_lab.submit()
+    run.await_log("is running")
+    job = run.status()["job_id"]
+
+    run.user.run("scontrol", "requeue", job)
+
+    wait_for(lambda: not run.user.run("squeue", "--noheader", "--jobs", job).stdout, 180, "the job's end")
+    assert (run.status()["state"], run.log.count("is running")) == ("completed", 1)

@@ -284,3 +284,41 @@ def test_source_that_was_purged_during_an_attempt_is_put_back(lab):
     run = lab.run(check=False)
 
     assert lab.user.runpack("resume", run.folder, check=False).stdout == "ran\n"
+
+
+def purge(user):
+    """By modification time alone, in all that runpack has written. Returns the names that it took."""
+    places = [user.env["RUNPACK_HOME"], *user.dir.glob("run-*"), user.dir / "bundle.tar"]
+    return user.run("find", *places, "-mtime", "+30", "-delete", "-printf", "%f ").stdout.split()
+
+
+def test_a_purge_by_modification_time_never_lets_a_run_complete_without_a_file(lab):
+    program = """
+    import glob, os, time
+    os.remove("used-up.txt")
+    print("is running")
+    while not os.path.exists("/runpack/output/go"):
+        time.sleep(0.05)
+    print("shards", *sorted(glob.glob("*.shard")))
+    """
+    user, files = lab.user, {"old.shard": "", "new.shard": "", "used-up.txt": ""}
+    user.use_own_store()
+    lab.project(main=program, **files)
+    user.run("touch", "-d", "2001-01-01", "old.shard", "used-up.txt", "main.py", cwd=lab.root)
+    lab.build("--", "main.py")
+    assert purge(user) == []
+    run = Run(user, lab.next_folder())
+    running = user.start("runpack", "run", lab.bundle, "--run-dir", run.folder)
+    run.await_log("is running")
+
+    assert "old.shard" in purge(user)
+    user.write(run.folder / "output/go", "")
+
+    assert running.wait() and run.status()["cause"] == "purged"
+    assert user.runpack("resume", run.folder).stdout.endswith("shards new.shard old.shard\n")
+
+    finished = run.status()
+    assert sorted(purge(user)) == ["main.py", "old.shard"]
+    assert run.status() == finished and finished["state"] == "completed"
+    user.runpack("checkout", run.folder, "again")
+    assert {*files, "main.py"} <= {path.name for path in (user.dir / "again").rglob("*")}
