@@ -71,12 +71,11 @@ class RunFolder:
         return self.private / "unfrozen"
 
     @cached_property
-    @property
     def has_canary(self) -> Path:
         """There while the job counts on a file in work/ whose loss tells of a purge."""
-        return self.frozen_at_end.with_name("has-canary")
+        return self.private / "has-canary"
 
-    @property
+    @cached_property
     def frozen_at_end(self) -> Path:
         """The size and time of each frozen file as the last attempt left it, unless that one was killed."""
         return self.private / "frozen-at-end"

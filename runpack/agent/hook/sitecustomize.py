@@ -132,7 +132,7 @@ def _flags_of(handler: Any) -> list[tuple[Any, str]]:
             reach(namespace[name])
 
     def reach(value: Any) -> None:
-        kind = type(value)
+        kind: Any = type(value)
         if kind in _PLAIN or value is print or value is str:
             return
         if kind is threading.Event:

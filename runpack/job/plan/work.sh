@@ -10,6 +10,7 @@ unpack_work() {
         rm -rf "$run/work.partial" "$run/.runpack"/{frozen-at-end,has-canary}
         mkdir -p "$run/work.partial/.canary"
         "$@"
+        find "$run/work.partial" ! -type d -printf '%T@\n' | sort -n | sed -n 1p >"$run/.runpack/oldest"
         mv "$run/work.partial" "$run/work"
     fi
     rm -rf "$run/.runpack/code" # that of a sweep lies above its points, and stays
@@ -56,9 +57,9 @@ stamp_frozen() {
 # remove them itself. A file that is as old as the oldest, and that the program cannot see, tells the two apart.
 set_canary() {
     local oldest
-    [[ -d $run/work/.canary ]] || return 0
-    oldest=$(cd "$run/work" && xargs -0 -r stat -c %Y <"$run/.runpack/frozen" 2>/dev/null | sort -n | head -n 1)
-    [[ -z $oldest ]] || { touch -m -d "@$oldest" "$run/work/.canary/old" && touch "$run/.runpack/has-canary"; }
+    [[ -d $run/work/.canary ]] && read -r oldest 2>/dev/null <"$run/.runpack/oldest" || return 0
+    touch -m -d "@$oldest" "$run/work/.canary/old"
+    touch "$run/.runpack/has-canary"
 }
 
 was_purged() { [[ -e $run/.runpack/has-canary && ! -e $run/work/.canary/old ]]; }
