@@ -48,7 +48,7 @@ def for_task(job: JobSpec, group: TaskGroup, task: TaskId, master: Master, own: 
     env = {name: value for name, value in os.environ.items() if name.lower() not in _LEAKS}
     _overlay(env, job.image_env, keep=_SEARCH_PATHS)
     env.update(node_caches(late["tmp"]))
-    env.update(HOME=layout.HOME, TMPDIR=late["tmp"], PWD=job.workdir, **_gloo_interface(master))
+    env.update(HOME=job.watch.home, TMPDIR=late["tmp"], PWD=job.workdir, **_gloo_interface(master))
     env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own.get("RUNPACK_USER") else {})
     env.update(PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1", PYTHONNOUSERSITE="1")
     if group.procs_per_node * (group.nodes if job.one_host else 1) > 1:

@@ -34,6 +34,7 @@ Launcher = Annotated[str | None, _option("launcher")]
 Set = Annotated[list[str] | None, _option("params")]
 Env = Annotated[list[str] | None, _option("env")]
 Paths = Annotated[list[str] | None, _option("paths")]
+Isolated = Annotated[bool, _option("isolated")]
 Sbatch = Annotated[list[str] | None, _option("sbatch")]
 Runtime = Annotated[str | None, _option("runtime")]
 

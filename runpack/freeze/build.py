@@ -54,6 +54,7 @@ def build(
     mounts: Mapping[str, PathLike] | None = None,
     env: Mapping[str, str] | None = None,
     secrets: Sequence[str] = (),
+    isolated: bool = False,
     thin: bool = False,
     allow_secrets: bool = False,
     full_fingerprints: bool = False,
@@ -67,7 +68,7 @@ def build(
     keys: dict[str, Any] = {"image": image, "launcher": launcher, "command": list(command)}
     for key, named in (("inputs", inputs), ("outputs", outputs), ("mounts", mounts)):
         keys[key] = drafts.typed_paths(key, named or {})
-    keys |= {"env": dict(env or {}), "secrets": list(secrets)}
+    keys |= {"env": dict(env or {}), "secrets": list(secrets), "isolated": isolated}
     draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
     target = hostpath.absolute(Path(output), hostpath.current_folder())
     targets.check(target, force)

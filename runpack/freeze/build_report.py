@@ -14,7 +14,6 @@ from runpack.bundle.manifest import Manifest
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
 from runpack.freeze.survey import Survey
-from runpack.paths import filetypes
 from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.recipe.frozen import Recipe
 
@@ -60,17 +59,17 @@ def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[s
     for path in manifest.paths:
         if kind_of(path).is_discovered and not kind_of(path).is_optional:
             holds_code = any(is_within(root.mount_points[0], path.source) for root in manifest.code)
-            if holds_code or holds_home(Path(path.source)):
+            if recipe.isolated and (holds_code or holds_home(Path(path.source))):
                 yield (
                     f"to reach {path.path}, a run sees all of {path.source}, and only the frozen folders in it are "
                     f"frozen. To show it less, declare the path: --output {path.name}={path.path}, or --input."
                 )
-            elif _is_whole_in_place(path) and _holds_live_code(path.source, survey):
-                yield f"{path.path} holds Python code, which is not frozen. If the run imports it, add it to `code`."
     left_out = {left.path for left in survey.code.left_out}.difference(survey.code.in_place)
     for named in survey.named:
         if str(named) in PRIVATE_FOLDERS:
             yield f"{named} is private to each job, and is emptied when it ends. Write results below ${{{{ output }}}}."
+        elif not recipe.isolated:
+            continue
         elif {named.resolve(), unfollowed(named)} & left_out and named.is_dir() and any(named.iterdir()):
             yield f"each run starts without {named}. If the program reads it, add --input {named.name}={named}."
         elif is_within(named, f"{recipe.workdir}/~"):
@@ -86,11 +85,6 @@ def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[s
 
 def _is_whole_in_place(path: HostPath) -> bool:
     return kind_of(path).is_discovered and kind_of(path).is_whole
-
-
-def _holds_live_code(folder: str, survey: Survey) -> bool:
-    is_pinned = any(is_within(file, folder) for file in survey.code.pinned)
-    return not is_pinned and os.path.isdir(folder) and filetypes.holds_modules(folder)
 
 
 def git_summary(git: GitState | None) -> str:

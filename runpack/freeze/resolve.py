@@ -45,6 +45,7 @@ def resolve(draft: Draft) -> Recipe:
         **settings,
         name=written.name or "".join(filter(str.isprintable, draft.folder.name)) or "run",
         workdir=str(draft.workdir),
+        isolated=written.isolated,
         steps=tuple(steps),
         configs={name: _config(name, source, draft) for name, source in written.configs.items()},
     )

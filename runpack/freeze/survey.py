@@ -18,7 +18,7 @@ from runpack.credentials.scanner import Scanner
 from runpack.freeze.code.roots import FrozenCode, find_root, freeze_code
 from runpack.freeze.image.source import FrozenImage
 from runpack.freeze.named_paths import Mentions
-from runpack.paths import classify, discover, filetypes
+from runpack.paths import classify, filetypes
 from runpack.paths.classify import Classifier
 from runpack.paths.need import BUILD, RECIPE, Need
 from runpack.recipe.draft import Draft
@@ -91,9 +91,8 @@ class Surveyor:
         yield from (Need(path, BUILD, is_private=True) for path in image.private)
 
     def _mentioned(self, code: FrozenCode, image: FrozenImage) -> list[Need]:
-        """The paths outside the image that the recipe, the code's symlinks and Hydra's configs lead to."""
-        by_hydra = self._named_by_hydra() if "hydra-core" in image.image.packages else ()
-        hinted = [*map(_link_target, code.outside_links), *by_hydra]
+        """The paths outside the image that the recipe and the code's symlinks lead to."""
+        hinted = map(_link_target, code.outside_links)
         named_by = dict.fromkeys(hinted, BUILD) | dict.fromkeys(self.named.paths, RECIPE)
         layers = [point for layer in image.image.layers for point in layer.mount_points]
         return [
@@ -138,11 +137,6 @@ class Surveyor:
         declared = any(is_within(os.path.realpath(path), need.real_path) for need in self.declared)
         is_code = filetypes.is_python_project(str(path)) or filetypes.is_flat_code_folder(path)
         return is_code and not (declared or self._in_image(path) or holds_home(path))
-
-    def _named_by_hydra(self) -> Iterator[Path]:
-        workdir = self.draft.workdir
-        configs = discover.hydra_configs([workdir, *(script.parent for script in self.named.scripts)])
-        return (path for path in discover.through_configs(configs, workdir) if os.path.isdir(path.parent))
 
     def _is_loose_code(self, path: Path) -> bool:
         is_code = filetypes.is_small_config(path) or (os.path.isfile(path) and filetypes.is_source(path.name))

@@ -196,7 +196,9 @@ def _with_store(run: Run) -> Run:
 def _results(run: Run, attempts: Sequence[Attempt]) -> dict[str, Any]:
     # These are needed once in a run's life, and slow to load.
     from runpack.job import results, work_changes
+    from runpack.paths import placeholders
 
+    placeholders.release(run.folder.path)
     facts = results.collect(run, attempts[-1].number if attempts else 0)
     if len(attempts) > 1 or (attempts and run.record.parent):
         with contextlib.suppress(RunpackError, OSError):  # results_error tells of it

@@ -38,6 +38,7 @@ class RunOptions(TypedDict, total=False):
     paths: Annotated[
         Mapping[str, PathLike] | None, Flag("--path", "NAME=DIR|RUN", "Move a path, or feed it a run's output.")
     ]
+    isolated: Annotated[bool, Flag("--isolated", None, "Show it only the paths that are named, and a home of its own.")]
     step: Annotated[str | None, Flag("--step", "NAME", "Run this step alone.")]
     from_run: Annotated[PathLike | None, Flag("--from", "RUN", "Start with its outputs.")]
     after: Annotated[Sequence[PathLike], Flag("--after", "RUN", "Wait for it to succeed.")]

@@ -87,7 +87,7 @@ def prepare(
     runtime, runtime_version = placement.ready_runtime(bundle, dry_run=dry_run, reporter=reporter)
     view = HostView(bundle, layout.shared, dict(globs or {}))
     request = replace(
-        make_request(bundle, home, flags, run_shape, scheduler, runtime, names, view),
+        make_request(bundle, home, flags, run_shape, scheduler, runtime, names, layout, view),
         after_jobs=predecessors.jobs_to_await(waits_for, scheduler),
         ancestry=inherited.ancestry if inherited else Ancestry(),
         writes_back=not is_reproduction and trust.is_own(bundle),
@@ -144,6 +144,8 @@ def _record(
         flags=request.flags,
         site=request.site,
         shape=request.shape,
+        home=request.home,
+        data_variables=dict(request.data_variables),
         secrets=request.secrets,
         masks_secrets=all(map(can_mask, secret_values.values())),
         parent=parent.record.id if parent else None,
@@ -182,7 +184,10 @@ def _layout(
         own = [binding for binding in earlier.bindings if is_within(binding.source, folder.output)]
         shared = tuple(binding for binding in earlier.bindings if binding not in own)
         return Layout(shared, tuple(HostPath.model_construct(**dict(binding)) for binding in own), {})
-    layout = locate(bundle, home, flags, reporter)
+    is_isolated = flags.isolated or bool(earlier and not earlier.home)
+    layout = locate(bundle, home, flags.model_copy(update={"isolated": is_isolated}), reporter)
+    if earlier:
+        layout = replace(layout, data_variables=earlier.data_variables)
     # What the run has created since was missing when its inputs were recorded.
     missing = {b.path: b for b in earlier.bindings if kind_of(b).is_to_come and b.path} if earlier else {}
     return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import stat
@@ -17,7 +18,7 @@ from runpack.bundle.code import FROZEN_AT, CodeRoot
 from runpack.bundle.fingerprint import FOLDER, Item
 from runpack.bundle.frozen_files import FrozenMember, frozen_members
 from runpack.bundle.path_kinds import kind_of
-from runpack.paths import inputs
+from runpack.paths import inputs, lending
 from runpack.paths.mounts import FILES_FOLDER
 from runpack.runs.catalog import Run
 from runpack.runs.record import Binding, Written
@@ -85,12 +86,21 @@ class Products:
         repositories = {posixpath.join(path, ".git") for path in self._bundle.manifest.repositories_in_work(root)}
         for name, found in self._named(place, Tree(str(top), left_out=mounted | repositories), more=len(frozen)):
             member = frozen.pop(found.path, None)
+            if not member and self._is_as_lent(f"{root.name}/{found.path}", found):
+                continue
             if "__pycache__" not in found.path.split("/") and (
                 found.is_folder or not self._is_as_frozen(found, member, root)
             ):
                 yield self._product(name, found)
         gone = (path for path, member in frozen.items() if not member.header.isdir())
         yield from self._removed(place, top, (path for path in gone if not any(is_within(path, m) for m in mounted)))
+
+    @functools.cached_property
+    def _lent(self) -> set[str]:
+        return {item.path for item in lending.saved(self._run.whole_folder) if item.link}
+
+    def _is_as_lent(self, path: str, found: Found) -> bool:
+        return stat.S_ISLNK(found.status.st_mode) and path in self._lent
 
     def _is_as_frozen(self, found: Found, member: FrozenMember | None, root: CodeRoot) -> bool:
         status = found.status

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from runpack.base.errors import RunpackError
+from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.job import agent_copy
 from runpack.job.plan import params
 from runpack.job.plan.plan import Request
-from runpack.paths import resolve, trust
+from runpack.paths import placeholders, resolve, trust
 from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
 from runpack.recipe.frozen import Recipe
@@ -48,9 +50,25 @@ def with_pinned_paths(flags: Flags, home: Home) -> Flags:
 
 def locate(bundle: Bundle, home: Home, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:
     """Find the bundle's paths on this host, and refuse those that it may not have."""
-    layout = resolve.locate(bundle, home.site, flags, reporter, lenient)
+    layout = resolve.locate(bundle, home.site, flags, reporter, lenient, isolated=_is_isolated(bundle, flags, reporter))
     trust.check_run(bundle, home, flags, layout.shared)
     return layout
+
+
+def _is_isolated(bundle: Bundle, flags: Flags, reporter: Reporter) -> bool:
+    if flags.isolated or bundle.recipe.isolated:
+        return True
+    image = bundle.manifest.image
+    if not trust.is_own(bundle):
+        reason = "you did not build this bundle here"
+    elif is_within(image.python, Path.home()) and not any(
+        is_within(image.python, p) for p in bundle.manifest.frozen_points
+    ):
+        reason = f"your home would hide the image's {image.python}"
+    else:
+        return False
+    reporter.note(f"The run is isolated, as {reason}: it sees only the paths that are named.")
+    return True
 
 
 def make_request(
@@ -61,6 +79,7 @@ def make_request(
     scheduler: Scheduler,
     runtime: Runtime,
     secret_names: Sequence[str],
+    layout: Layout,
     view: HostView,
 ) -> Request:
     """For a job that waits for no other and continues none."""
@@ -78,4 +97,9 @@ def make_request(
         secrets=tuple(secret_names),
         after_jobs=(),
         view=view,
+        host=layout.host,
+        home=layout.home,
+        data_variables=layout.data_variables,
+        lends=bool(layout.lent),
+        placeholders=placeholders.register(),
     )

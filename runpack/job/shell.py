@@ -18,6 +18,7 @@ from runpack.job.placement import place
 from runpack.job.plan.plan import Point, make_plan
 from runpack.job.plan.script import job_script
 from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
+from runpack.paths import lending
 from runpack.paths.view import HostView
 from runpack.recipe.frozen import Step
 from runpack.runs.folder import RunFolder
@@ -43,7 +44,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     runtime, _ = placement.ready_runtime(bundle, dry_run=False, reporter=reporter)
     shape = Shape(nodes=1, gpus_per_node=placement.capacity.gpus_per_node, procs_per_node=1)
     view = HostView(bundle, layout.shared)
-    request = make_request(bundle, home, flags, shape, placement.scheduler, runtime, list(values), view)
+    request = make_request(bundle, home, flags, shape, placement.scheduler, runtime, list(values), layout, view)
     request = replace(request, recipe=recipe)
     sweep = Sweep.of(recipe, flags)
     fixed = sweep.overrides | sweep.points[0]
@@ -59,6 +60,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         start.write_files(plan, job_script(plan, interactive=True))
         dated_code.write(bundle, folder.code)
         work_git.write(bundle, folder.code)
+        lending.write(layout.lent, folder.lent)
         layout.make_folders()
         env = secrets.into(placement.scheduler.environment({}), values)
         with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell

@@ -22,7 +22,7 @@ from runpack.job.observe import Observer
 from runpack.job.plan.plan import Plan
 from runpack.job.plan.script import array_script, job_script
 from runpack.job.prepare import Prepared
-from runpack.paths import claims
+from runpack.paths import claims, lending
 from runpack.paths.resolve import Layout
 from runpack.recipe.sbatch import Options
 from runpack.runs import catalog, events
@@ -79,6 +79,8 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     if not all(prepared.plans[index][0].folder.work.exists() for index in indexes):
         dated_code.write(prepared.bundle, prepared.run.folder.code)
         work_git.write(prepared.bundle, prepared.run.folder.code)
+        if prepared.layout.lent:
+            lending.write(prepared.layout.lent, prepared.run.folder.lent)
         if prepared.parent_code:
             prepared.parent_code.write(prepared.run.folder.code)
     for index in indexes:
@@ -242,6 +244,8 @@ def _announce(prepared: Prepared, reporter: Reporter) -> None:
 
 def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:
     """All that a bundle gets of the host."""
+    if layout.host:
+        reporter.note("sees: your home and this machine's data, as a plain job does")
     for verb, read_only in (("reads", True), ("may write", False)):
         sources = list(dict.fromkeys(binding.source for binding in layout.shared if binding.read_only == read_only))
         folders = Counter(map(os.path.dirname, sources))

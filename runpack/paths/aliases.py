@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from runpack.base.files import is_within
 
+_NETWORK = re.compile(r"nfs4?|lustre|gpfs|beegfs|ceph|panfs|wekafs|cifs")
+
 
 class _MountInfo(NamedTuple):
     device: str
@@ -38,6 +40,10 @@ def names_of(folder: Path, *also: Path) -> tuple[str, ...]:
 
 def file_system_of(real: str) -> str | None:
     return holder.type if (holder := _holder_of(real)) else None
+
+
+def network_mounts() -> list[str]:
+    return [mount.point for mount in _mounts() if _NETWORK.fullmatch(mount.type)]
 
 
 def _holder_of(real: str) -> _MountInfo | None:

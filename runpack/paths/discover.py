@@ -75,14 +75,6 @@ def through_configs(
     return list(found)
 
 
-def hydra_configs(folders: Iterable[Path]) -> Iterator[Path]:
-    """The files where Hydra's configs usually are. It names them in the code, not on the command line."""
-    for folder in dict.fromkeys(folders):
-        yield from sorted(folder.glob("config.y*ml"))
-        for name in ("conf", "config", "configs", "cfg"):
-            yield from sorted((folder / name).rglob("*.y*ml"))
-
-
 def fixed_part(pattern: str) -> str:
     """The folder in which a glob starts."""
     while glob.has_magic(pattern):

@@ -13,6 +13,7 @@ from pathlib import Path
 from runpack.credentials import in_text
 
 SMALL_CONFIG_BYTES = 1_000_000
+LARGE_FILE_BYTES = 50_000_000  # an untracked file beyond this is data
 
 _CONFIG = re.compile(r".*\.(ya?ml|json[5c]?|jsonnet|toml|ini|cfg|conf|gin)", re.DOTALL | re.IGNORECASE)
 _MODULE = re.compile(r".*\.(py|pyi|so(\.\d+)*)", re.DOTALL)

@@ -11,6 +11,8 @@ from runpack.agent import layout
 from runpack.base.files import is_within
 from runpack.base.shell import ScriptPath
 from runpack.bundle.manifest import Manifest
+from runpack.paths.classify import PRIVATE_FOLDERS
+from runpack.paths.host_data import HostData
 from runpack.recipe.site import Bind
 from runpack.runs.record import Binding
 
@@ -23,10 +25,21 @@ class Mount:
     target: str
     read_only: bool = False
     is_layer: bool = False
+    # A folder of the host that a node may lack. Each node makes `source` a link to it, or else an empty folder.
+    host_folder: str | None = None
+
+    @property
+    def host_path(self) -> str | None:
+        """Its source, unless that is one of runpack's own folders."""
+        return self.host_folder or (None if self.source.variable else self.source.rest)
 
 
 def plan_mounts(
-    manifest: Manifest, bound: Sequence[Mount], site_binds: Sequence[Bind], agent: ScriptPath
+    manifest: Manifest,
+    bound: Sequence[Mount],
+    site_binds: Sequence[Bind],
+    agent: ScriptPath,
+    host: HostData | None = None,
 ) -> list[Mount]:
     """All of a container's mounts, the outer ones first. Of two for one target, the one listed first here wins."""
     wanted = [
@@ -38,7 +51,27 @@ def plan_mounts(
         Mount(ScriptPath("tmp", "tmp"), "/tmp"),
         Mount(ScriptPath("tmp", "var-tmp"), "/var/tmp"),
     ]
-    return arrange(manifest, wanted)
+    mounts = arrange(manifest, wanted)
+    return _over_host(mounts, host, manifest) if host else mounts
+
+
+def _over_host(mounts: Sequence[Mount], host: HostData, manifest: Manifest) -> list[Mount]:
+    """The host's folders, with those of `mounts` on top that show something else than the host does."""
+    by_place: dict[str, Mount] = {}
+    for mount in mounts:
+        places = host.places_of(mount.target)
+        hides = (other for other in by_place if other not in PRIVATE_FOLDERS and is_within(places[0], other))
+        is_as_on_host = not mount.read_only and mount.host_path == places[0] and host.shows(places[0])
+        for place in places if any(hides) or not is_as_on_host else ():
+            by_place.setdefault(place, replace(mount, target=place))
+    moved = [mount.target for mount in by_place.values() if mount.target not in PRIVATE_FOLDERS]
+    folders = [(folder, folder) for folder in host.folders if not any(is_within(folder, place) for place in moved)]
+    folders += [(folder, "") for folder in host.rebuilt]
+    folders += [(layout.BORROWED + root.mount_points[0], root.mount_points[0]) for root in manifest.code]
+    for index, (target, folder) in enumerate(folders):
+        is_borrowed = is_within(target, layout.BORROWED)
+        by_place.setdefault(target, Mount(ScriptPath("tmp", f"host/{index}"), target, is_borrowed, host_folder=folder))
+    return sorted(by_place.values(), key=lambda mount: mount.target.count("/"))
 
 
 def bound_mounts(bindings: Sequence[Binding], run: Path) -> Iterator[Mount]:
@@ -73,8 +106,8 @@ def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
     return sorted(by_target.values(), key=lambda mount: mount.target.count("/"))
 
 
-def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[ScriptPath, str, Mount]]:
-    """Each mount point that lies inside a bind: that bind's source, the path below it, and the mount.
+def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Mount, str, Mount]]:
+    """Each mount point that lies inside a bind: that bind, the path below it, and the mount.
 
     A runtime makes only some of these, and tasks that start together race to make them.
     """
@@ -83,8 +116,9 @@ def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[ScriptPath, str, Mo
         for outer in around:
             below = posixpath.relpath(mount.target, outer.target)
             is_itself = mount.source == replace(outer.source, rest=posixpath.join(outer.source.rest, below))
-            if not outer.is_layer and not is_itself and (outer is around[-1] or outer.source.variable == "tmp"):
-                yield outer.source, below, mount
+            is_private = outer.source.variable == "tmp" and not outer.host_folder
+            if not outer.is_layer and not is_itself and (outer is around[-1] or is_private):
+                yield outer, below, mount
 
 
 def _own(agent: ScriptPath) -> Iterator[Mount]:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from runpack.agent import layout
@@ -15,7 +15,10 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
-from runpack.paths import classify, undeclared
+from runpack.paths import classify, host_data, undeclared
+from runpack.paths.host_data import HostData
+from runpack.paths.lending import Lent
+from runpack.paths.placeholders import is_placeholder
 from runpack.recipe.site import Site
 from runpack.runs import catalog
 from runpack.runs.catalog import Run
@@ -43,6 +46,11 @@ class Layout:
     shared: tuple[Binding, ...]
     own_outputs: tuple[HostPath, ...]
     starting_from: Mapping[str, Path]  # what to copy into an own output first
+    _: KW_ONLY
+    host: HostData | None = None  # None for a run that is isolated
+    home: str | None = None  # $HOME, unless the run has its own
+    data_variables: Mapping[str, str] = field(default_factory=dict)
+    lent: Sequence[Lent] = ()
 
     @property
     def written_in_place(self) -> list[Binding]:
@@ -81,7 +89,13 @@ def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
 
 
 def locate(
-    bundle: Bundle, site: Site, flags: Flags, reporter: Reporter, lenient: bool = False, pinned: bool = False
+    bundle: Bundle,
+    site: Site,
+    flags: Flags,
+    reporter: Reporter,
+    lenient: bool = False,
+    pinned: bool = False,
+    isolated: bool = True,
 ) -> Layout:
     """Find all that a run needs of this host.
 
@@ -124,9 +138,37 @@ def locate(
 
     taken = [*shared, *(Binding.of(path, Path("/")) for path in own)]
     shared += undeclared.needed(bundle, site, flags, taken, reporter)
-    shared += [old for old in earlier if not any(is_within(old.source, p) for b in shared for p in b.mount_points)]
-    shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
-    return Layout(tuple(shared), tuple(own), starting_from)
+    if isolated:
+        shared += [old for old in earlier if not any(is_within(old.source, p) for b in shared for p in b.mount_points)]
+        shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
+        return Layout(tuple(shared), tuple(own), starting_from)
+
+    new, lent = undeclared.new_in_checkout(bundle, [*shared, *taken])
+    shared += new
+    home = str(hostpath.absolute(Path.home(), Path("/")))
+    host = _host_data(bundle, site, home, shared, own)
+    # A relative link in a folder that has moved starts from where the folder is mounted.
+    moved_data = [b for b in shared if b.source not in map(os.path.realpath, b.mount_points)]
+    shared += [
+        link
+        for link in undeclared.linked(moved_data)
+        if link.mount_points != (link.source,) or not host.shows(link.source)
+    ]
+    host = _host_data(bundle, site, home, shared, own) if moved_data else host
+    variables = host_data.data_variables(os.environ, host)
+    # A run that continues another gets what that one was lent, as it left it.
+    lent = [] if flags.from_run else lent
+    return Layout(tuple(shared), tuple(own), starting_from, host=host, home=home, data_variables=variables, lent=lent)
+
+
+def _host_data(bundle: Bundle, site: Site, home: str, shared: Sequence[Binding], own: Sequence[HostPath]) -> HostData:
+    bound = [(b.mount_points, b.read_only or b.source != os.path.realpath(b.mount_points[0])) for b in shared]
+    bound += [((bind.target,), bind.read_only or bind.source != bind.target) for bind in site.mounts]
+    hiding = {*bundle.manifest.frozen_points, *(point for path in own for point in path.mount_points)}
+    hiding.update(point for points, hides in bound if hides for point in points)
+    points = {*hiding, *(point for points, _ in bound for point in points)}
+    outermost = [p for p in points if not any(is_within(p, other) for other in hiding if other != p)]
+    return host_data.survey(bundle.manifest.image, home, sorted(outermost), [binding.source for binding in shared])
 
 
 def _output_of(run: Run, name: str) -> Path:
@@ -155,6 +197,7 @@ def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -
         path = path.model_copy(update={"mount_points": (path.path,), "kind": "existing"})
     kind = kind_of(path)
     present = bool(classify.files_of_prefix(source / path.prefix)) if path.prefix else source.exists()
+    present = present and (kind.is_created or not is_placeholder(source))
     if present or (kind.is_created and source.parent.is_dir()):
         if kind.is_created and not os.access(source if present else source.parent, os.W_OK):
             raise RunpackError(f'{path.kind} "{path.name}" is not writable: {source}', _move_hint(path, label))

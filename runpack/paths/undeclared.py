@@ -12,8 +12,10 @@ from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
-from runpack.paths import classify, filetypes, sources
+from runpack.paths import classify, filetypes, lending, sources
+from runpack.paths.lending import Lent
 from runpack.paths.links import check_not_hidden, link_targets
+from runpack.paths.need import BUILD, Need
 from runpack.paths.sources.context import RunContext
 from runpack.paths.view import HostView
 from runpack.recipe.site import Site
@@ -40,6 +42,21 @@ def needed(bundle: Bundle, site: Site, flags: Flags, taken: Sequence[Binding], r
         if filetypes.is_small_config(Path(found.path)):
             reporter.warn(f"{found.path} is not in the bundle: the job reads it as it is when the job starts.")
     return [Binding.of(found, Path(found.source)) for found in classifier.paths]
+
+
+def new_in_checkout(bundle: Bundle, taken: Sequence[Binding]) -> tuple[list[Binding], list[Lent]]:
+    """Bindings for the data that the live checkout has gained since the build, and the links for its outputs."""
+    manifest, view = bundle.manifest, HostView(bundle, ())
+    mounted = {*manifest.frozen_points, *(point for binding in taken for point in binding.mount_points)}
+    classifier = classify.Classifier(is_portable=False, taken_names=[binding.name for binding in taken])
+    lent: list[Lent] = []
+    for root in manifest.code:
+        members = view.members(root)
+        found = lending.extras(root, members, [name for name, member in members.items() if member.isdir()], mounted)
+        lent += found.lent
+        for path in found.in_place:
+            classifier.add(Need(path, BUILD))
+    return [Binding.of(found, Path(found.source)) for found in classifier.paths], lent
 
 
 def _is_left_out(path: Path, run: RunContext) -> bool:

@@ -8,7 +8,7 @@ import glob
 import os
 import posixpath
 import tarfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -67,6 +67,9 @@ class HostView:
         members = self._members[holder.name]
         through_link = any(member.issym() and is_within(rest, name) for name, member in members.items())
         return not through_link and not any(is_within(name, rest) for name in members)
+
+    def members(self, root: CodeRoot) -> Mapping[str, tarfile.TarInfo]:
+        return self._members[root.name]
 
     def _absolute(self, path: str) -> str:
         return posixpath.normpath(posixpath.join(self.bundle.recipe.workdir, path))

@@ -32,5 +32,6 @@ class Config(Model):
 class Recipe(Settings):
     name: Line
     workdir: AbsolutePath
+    isolated: bool = True  # a bundle that does not say so had its paths resolved for that view
     steps: Annotated[tuple[Step, ...], Field(min_length=1)]
     configs: dict[Label, Config] = {}

@@ -149,6 +149,7 @@ class WrittenRecipe(Settings):
     image: Annotated[ImageSource, _shorthand("from")] = ImageSource()
     code: Annotated[Code, _shorthand("roots")] = Code()
     workdir: Text | None = None
+    isolated: bool = False
     launcher: LauncherName | None = None
     command: Command | None = None
     steps: tuple[WrittenStep, ...] = ()

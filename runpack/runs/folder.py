@@ -76,6 +76,11 @@ class RunFolder:
         return self.private / "has-canary"
 
     @cached_property
+    def lent(self) -> Path:
+        """A tar of the links in work/ that stand for files of the live checkout."""
+        return self.private / "lent.tar"
+
+    @cached_property
     def frozen_at_end(self) -> Path:
         """The size and time of each frozen file as the last attempt left it, unless that one was killed."""
         return self.private / "frozen-at-end"

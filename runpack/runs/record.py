@@ -30,6 +30,7 @@ class Flags(Model):
     env: dict[Identifier, Text] = {}
     paths: dict[str, Text] = {}
     arguments: tuple[Text, ...] = ()
+    isolated: bool = False
     step: Label | None = None
     point: NonNegativeInt | None = None  # of a sweep, to run alone
     from_run: str | None = None
@@ -154,6 +155,7 @@ class Record(Model):
     masks_secrets: bool = False  # every attempt kept their values out of the logs
     withheld: tuple[str, ...] = ()  # in an archive: the flags and site variables whose values were taken out
     home: AbsolutePath | None = None  # the user's, if the run saw the host's data. None if it was isolated
+    data_variables: dict[Identifier, Text] = {}  # those of the submitting shell that led to data, such as HF_HOME
     bindings: tuple[Binding, ...] = ()
     globs: dict[str, tuple[str, ...]] = {}
     parent: str | None = None  # the run that `--from` named

@@ -73,6 +73,7 @@ def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_
         secrets=(),
         after_jobs=(),
         view=NoFiles(),
+        placeholders=Path("/home/me/placeholders"),
     )
     data = Binding(name="qa", kind="input", source="/lustre/qa", mount_points=("/data/qa",), read_only=True)
     fixed = params.read_overrides(recipe, chosen.params)

@@ -31,7 +31,7 @@ main()
 }
 
 
-def test_a_hydra_project_gets_its_ignored_data_and_local_config_but_not_its_old_outputs(researcher):
+def test_a_hydra_project_gets_its_ignored_data_and_local_config_and_leaves_its_old_outputs_alone(researcher):
     project = researcher.project(HYDRA)
     researcher.write(project / "data/numbers.txt", "1 2")
     researcher.write(project / "outputs/earlier/run/result", "old")
@@ -42,7 +42,7 @@ def test_a_hydra_project_gets_its_ignored_data_and_local_config_but_not_its_old_
     researcher.write(project / "data/numbers.txt", "1 2 3")  # read in place
     folder = run(researcher, project, "--", "shift=4")
 
-    assert [file.read_text() for file in folder.glob("work/*/outputs/*/*/result")] == ["64"]
+    assert [file.read_text() for file in folder.glob("work/*/outputs/2*/*/result")] == ["64"]
     assert [file.read_text() for file in project.glob("outputs/*/*/result")] == ["old"]
 
 
@@ -71,7 +71,7 @@ def test_transformers_loads_a_model_offline_from_the_users_cache_without_the_tok
     project = researcher.project({"load.py": program})
     researcher.env["HF_HUB_OFFLINE"] = "1"
     build(researcher, project, "--", "python", "load.py")
-    folder = run(researcher, project)
+    folder = run(researcher, project, "--isolated")
 
     assert printed(folder, "weight") == [{"weight": "2", "token": "None", "token_files": "0"}]
     assert record_of(folder)["hub_revisions"] == {"tests/tiny": [current]}

@@ -26,6 +26,7 @@ def command(
         list[str] | None,
         Option("--secret", metavar="NAME", help="A variable that is passed, but never frozen."),
     ] = None,
+    isolated: options.Isolated = False,
     thin: Annotated[bool, Option("--thin", help="Leave the image in the store, and out of the file.")] = False,
     allow_secrets: Annotated[bool, Option("--allow-secrets", help="Freeze what looks like a credential.")] = False,
     full_fingerprints: Annotated[
@@ -50,6 +51,7 @@ def command(
         mounts=options.pairs("--mount", mounts),
         env=options.pairs("--env", env),
         secrets=secrets or (),
+        isolated=isolated,
         thin=thin,
         allow_secrets=allow_secrets,
         full_fingerprints=full_fingerprints,

@@ -11,6 +11,7 @@ def command(
     params: options.Set = None,
     env: options.Env = None,
     paths: options.Paths = None,
+    isolated: options.Isolated = False,
     site: options.Site = None,
     runtime: options.Runtime = None,
 ) -> None:
@@ -24,6 +25,7 @@ def command(
         params=options.pairs("--set", params),
         env=options.pairs("--env", env),
         paths=options.pairs("--path", paths),
+        isolated=isolated,
         runtime=runtime,
     )
     home = find_home(site)

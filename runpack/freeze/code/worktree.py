@@ -21,7 +21,6 @@ from runpack.freeze.code.selection import CodeSelection, LeftOut
 from runpack.paths import filetypes
 from runpack.recipe.patterns import Patterns
 
-LARGE_FILE_BYTES = 50_000_000
 CROWD = 100  # more ignored files than this in one folder are data, and are mounted as that folder if they can be
 MOST_MOUNTS = 500  # for one folder; each slows the start of a container
 
@@ -236,7 +235,7 @@ class Walk:
             return _FROZEN
         if is_ignored and (above.in_data or not filetypes.is_small_config(file)):
             return _IN_PLACE
-        if size > LARGE_FILE_BYTES:
+        if size > filetypes.LARGE_FILE_BYTES:
             return _Fate(f"untracked and large ({human_size(size)})", in_place=True)
         return _FROZEN
 

@@ -2,7 +2,7 @@
 # The part of a job script that is the same for every run. It needs bash 4.2, coreutils, findutils and tar.
 #
 # main, above, sets: run, store, nodes, requeue_limit, warning_seconds and stall_seconds; after the site's set-up:
-# tmp, steps, own_folders, own_mounts and writable; and before each step: shape.
+# tmp, placeholders, steps, own_folders, own_mounts and writable; and before each step: shape.
 # All that the agent needs is in settings.json. It answers with files that hold one fact each.
 #
 # The scheduler's part defines:
@@ -79,24 +79,6 @@ own_output() {
     mkdir -p "$1"
 }
 
-# Asks each task for a mount point below $1, a file if $3 is one. It is never made through a symlink.
-mount_point() { printf '%s\0' "$1" "$2" "${3:-}" >>"$attempt/mount-points"; }
-
-# Makes the job's private folders and the mount points on one node.
-set_up_node() {
-    local outer below source tmp=$1 points=$2
-    mkdir -p "${tmp%/*}" && (umask 077 && mkdir -p "$tmp") && [[ -O $tmp && ! -L $tmp ]] &&
-        mkdir -p "$tmp"/{nodes,tmp,var-tmp} || exit 1
-    while IFS= read -r -d '' outer && IFS= read -r -d '' below && IFS= read -r -d '' source; do
-        [[ ! -e $outer/$below && $(realpath -m "$outer/$below") == "$(realpath "$outer")/$below" ]] || continue
-        if [[ -f $source ]]; then
-            mkdir -p "$(dirname "$outer/$below")" && : >>"$outer/$below"
-        else
-            mkdir -p "$outer/$below"
-        fi
-    done <"$points"
-}
-
 # Packs a task's variables for the agent, then becomes the task's command.
 start_task() {
     local name
@@ -122,14 +104,14 @@ start_task() {
 # Each task sets up its node, then becomes the container.
 prepare_tasks() {
     touch "$attempt/mount-points"
-    task=(bash -c "$(declare -f set_up_node start_task)"'; set_up_node "$1" "$2"; start_task "${@:3}"'
+    task=(bash -c "$(node_functions && declare -f start_task)"'; set_up_node "$1" "$2"; start_task "${@:3}"'
         runpack-task "$tmp" "$attempt/mount-points")
 }
 
 # For a runtime whose tasks are in the container from their start, so that the nodes must be set up beforehand.
 prepare_nodes() {
     touch "$attempt/mount-points"
-    on_each_node bash -c "$(declare -f set_up_node)"'; set_up_node "$@"' runpack-node "$tmp" "$attempt/mount-points"
+    on_each_node bash -c "$(node_functions)"'; set_up_node "$@"' runpack-node "$tmp" "$attempt/mount-points"
     task=(bash -c "$(declare -f start_task)"'; start_task "$@"' runpack-task)
 }
 
@@ -248,6 +230,7 @@ end_job() {
     fi
     if [[ $outcome == failed ]] && ! has_lost_nothing; then outcome=disk_full; fi
     rm -f "$attempt/reserve"
+    release_points
     leave_work
     [[ $outcome != completed || -z $terminated ]] || touch "$attempt/completed-$job"
     [[ -z $tmp ]] || remove_tmp

@@ -22,6 +22,7 @@ from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps
 from runpack.job.plan.watch import areas_of
 from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
+from runpack.paths.host_data import HostData
 from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
 from runpack.paths.resolve import Inheritance
 from runpack.recipe import sbatch
@@ -77,10 +78,15 @@ class Request:
     secrets: tuple[str, ...]
     after_jobs: tuple[str, ...]
     view: View
+    placeholders: Path  # their register
     ancestry: Ancestry = Ancestry()
     writes_back: bool = False  # whether what the program writes to a frozen file outside the code reaches the host's
     is_own: bool = False  # the user built the bundle
     submitted: float = 0
+    host: HostData | None = None  # None for a run that is isolated
+    home: str | None = None  # $HOME, unless the run has its own
+    data_variables: Mapping[str, str] = field(default_factory=dict)
+    lends: bool = False  # whether work/ gets links to files of the live checkout
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -176,7 +182,8 @@ def make_plan(request: Request, point: Point) -> Plan:
 @functools.lru_cache(maxsize=1)
 def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     image, site = request.manifest.image, request.site
-    mounts = plan_mounts(request.manifest, bound, site.mounts, ScriptPath.of(request.agent, store=request.store))
+    agent = ScriptPath.of(request.agent, store=request.store)
+    mounts = plan_mounts(request.manifest, bound, site.mounts, agent, request.host)
     gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
     invocation = request.runtime.invoke(ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None))
     if not invocation.program and request.scheduler.is_one_machine:
@@ -188,7 +195,8 @@ def _task_group(
     launcher: Launcher, context: LaunchContext, launch: LaunchSpec, request: Request, run_id: str
 ) -> TaskGroup:
     shape = context.shape
-    env = context.variables({"RUNPACK_OUTPUT": layout.OUTPUT, "RUNPACK_RUN_ID": run_id} | launch.variables)
+    own = {"RUNPACK_OUTPUT": layout.OUTPUT, "RUNPACK_RUN_ID": run_id}
+    env = context.variables({**request.data_variables, **own, **launch.variables})
     return TaskGroup(
         name=context.step.name,
         nodes=shape.nodes if launcher.distributed else 1,
@@ -204,9 +212,9 @@ def _task_group(
 
 def _watch_spec(request: Request, point: Point, container: ContainerPlan) -> WatchSpec:
     return WatchSpec(
-        areas=areas_of(container.mounts, point.bindings, point.folder.path),
-        home=layout.HOME,
-        sees_host=False,
+        areas=areas_of(container.mounts, point.bindings, point.folder.path, request.host),
+        home=request.home or layout.HOME,
+        sees_host=request.host is not None,
         is_own=request.is_own,
         submitted=request.submitted,
         run_id=point.run_id,

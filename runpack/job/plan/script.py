@@ -7,6 +7,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from runpack import __version__
+from runpack.agent.layout import BORROWED
 from runpack.agent.task_group import TaskGroup
 from runpack.base.files import is_within
 from runpack.base.shell import ScriptPath, ShellCode, array, library, line, quote, with_variables
@@ -36,6 +37,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
+        f"placeholders={quote(str(request.placeholders))}",
         *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),
         array("steps", [step.group.name for step in plan.steps]),
         *(text for step in plan.steps for text in _step(step, plan, interactive)),
@@ -77,7 +79,15 @@ def _site_setup(lines: Sequence[str]) -> list[str]:
 
 def _libraries(plan: Plan) -> list[str]:
     inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
-    return ["log.sh", "work.sh", *(["inherit.sh"] if inherits else []), "steps.sh", "requeue.sh"]
+    return [
+        "log.sh",
+        "node.sh",
+        "placeholders.sh",
+        "work.sh",
+        *(["inherit.sh"] if inherits else []),
+        "steps.sh",
+        "requeue.sh",
+    ]
 
 
 def _own_places(plan: Plan) -> Iterator[str]:
@@ -96,10 +106,13 @@ def _own_places(plan: Plan) -> Iterator[str]:
     inside = [mount for mount in reversed(mounts) if any(is_within(mount.target, target) for target in own)]
     yield array("own_folders", [folder.word for folder in folders])
     pairs = (ShellCode(line([mount.target, mount.source.word if is_own(mount) else ""])) for mount in inside)
-    yield array("own_mounts", pairs, one_per_line=True)
+    lenders = (m for m in mounts if m.host_folder and is_within(m.target, BORROWED))
+    borrowed = (ShellCode(line([mount.target, mount.host_folder or ""])) for mount in lenders)
+    yield array("own_mounts", [*pairs, *borrowed], one_per_line=True)
     if plan.request.recipe.requeue:
         others = (mount.source for mount in mounts if not mount.read_only and not mount.source.variable)
-        yield array("writable", [place.word for place in dict.fromkeys([*folders, *others])])
+        named = (ScriptPath.of(b.source) for b in plan.point.bindings if plan.request.host and not b.read_only)
+        yield array("writable", [place.word for place in dict.fromkeys([*folders, *others, *named])])
 
 
 def _work(plan: Plan) -> Iterator[str]:
@@ -108,9 +121,10 @@ def _work(plan: Plan) -> Iterator[str]:
     yield array("loose_files", pairs, one_per_line=True)
     yield f"writes_back={'yes' if plan.request.writes_back else ''}"
     yield "fill_work() {"
-    yield from (
-        "    " + line(words) for words in (*_unpacking(plan), ["end_unpacking"], *_git(plan), *_inheriting(plan))
-    )
+    lent = ScriptPath("run", f"{'../../' * plan.point.is_in_sweep}.runpack/lent.tar").word
+    lending = [["unpack_lent", lent]] if plan.request.lends else []
+    parts = (*_unpacking(plan), ["end_unpacking"], *_git(plan), *lending, *_inheriting(plan))
+    yield from ("    " + line(words) for words in parts)
     yield from ("}", "unpack_work fill_work")
 
 
@@ -155,9 +169,16 @@ def _in_code_folder(plan: Plan, name: str) -> ShellCode:
 @functools.lru_cache(maxsize=1)
 def _container(container: ContainerPlan) -> str:
     rows = list(container.invocation.setup)
+    folders = sorted(
+        (int(m.source.rest.split("/")[1]), m.host_folder) for m in container.mounts if m.host_folder is not None
+    )
+    rows += [line(["host_folder", str(number), folder]) for number, folder in folders]
     for outer, below, mount in nested_points(container.mounts):
         is_folder = mount.is_layer or mount.source.variable in ("tmp", "attempt")
-        rows.append(line(["mount_point", outer.word, below, *([] if is_folder else [mount.source.word])]))
+        source = [] if is_folder else [mount.source.word]
+        if outer.host_path:
+            rows.append(line(["hold_point", posixpath.join(outer.host_path, below), *source]))
+        rows.append(line(["mount_point", outer.source.word, below, *source]))
     rows.append("prepare_tasks" if container.invocation.program else "prepare_nodes")
     return "\n".join([*rows, array("container", container.invocation.arguments)])
 

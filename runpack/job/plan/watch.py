@@ -9,11 +9,12 @@ from pathlib import Path
 from runpack.agent.watcher.spec import Area, Holder
 from runpack.base.files import is_within
 from runpack.bundle.path_kinds import kind_of
+from runpack.paths.host_data import HostData
 from runpack.paths.mounts import Mount
 from runpack.runs.record import Binding
 
 
-def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path) -> list[Area]:
+def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path, host: HostData | None) -> list[Area]:
     shared = {b.source for b in bindings if kind_of(b).is_shared or kind_of(b).is_cache}
 
     def area(mount: Mount) -> Area:
@@ -21,8 +22,14 @@ def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path) ->
         if variable == "run":
             holder = Holder.CODE if is_within(rest, "work") else Holder.OWN
             return Area(mount.target, holder, posixpath.join(run, rest).rstrip("/"))
+        if mount.host_folder:
+            return Area(mount.target, Holder.HOST, mount.host_folder)
         if variable:
             return Area(mount.target, Holder.IMAGE if variable == "store" else Holder.TEMPORARY)
         return Area(mount.target, Holder.SHARED if rest in shared else Holder.HOST, rest)
 
-    return list(map(area, mounts))
+    areas = {mount.target: area(mount) for mount in mounts}
+    # A shared folder that the host's own folders show has no mount of its own.
+    unmounted = {source: Area(source, Holder.SHARED, source) for source in shared if source not in areas}
+    in_view = {point: found for point, found in unmounted.items() if host and host.shows(point)}
+    return sorted((areas | in_view).values(), key=lambda found: found.point.count("/"))

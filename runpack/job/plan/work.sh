@@ -29,6 +29,8 @@ unpack_file() {
     [[ -z ${4:-} ]] || touch -m -d "@$4" "$run/work.partial/$1"
 }
 
+unpack_lent() { tar -xf "$1" --no-same-owner --skip-old-files --warning=no-timestamp -C "$run/work.partial"; }
+
 # With an index that has seen the files, even `git diff-index` finds no change that the host did not have.
 unpack_git() {
     [[ -d $1/$2/.git ]] || return 0

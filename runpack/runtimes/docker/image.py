@@ -6,7 +6,6 @@ import os
 import pwd
 from pathlib import Path
 
-from runpack.agent import layout
 from runpack.base import process
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
@@ -44,7 +43,7 @@ def _add_account(root: Path) -> None:
         name = pwd.getpwuid(uid).pw_name
     except KeyError:
         name = "user"
-    lines = {"passwd": f"{name}:x:{uid}:{gid}::{layout.HOME}:/bin/sh\n", "group": f"{name}:x:{gid}:\n"}
+    lines = {"passwd": f"{name}:x:{uid}:{gid}::{Path.home()}:/bin/sh\n", "group": f"{name}:x:{gid}:\n"}
     for database, line in lines.items():
         file = root / "etc" / database
         if is_within(file.resolve(), root.resolve()):  # a symlink in the image could lead to a file of the host

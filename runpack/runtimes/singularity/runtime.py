@@ -13,6 +13,7 @@ from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variab
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
+from runpack.paths.classify import is_system
 from runpack.paths.mounts import Mount, plan_mounts
 from runpack.recipe.site import Site
 from runpack.runtimes import apptainer, convert
@@ -139,4 +140,5 @@ def _forms_needed(image: Image, able: Abilities, bound: Sequence[str]) -> dict[s
 def _bound_folders(bundle: Bundle, site: Site) -> list[str]:
     mounts = plan_mounts(bundle.manifest, (), site.mounts, ScriptPath("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
-    return [*(mount.target for mount in mounts if not mount.is_layer), *named]
+    in_host_folders = () if bundle.recipe.isolated else (m.target for m in mounts if not is_system(m.target))
+    return [*(mount.target for mount in mounts if not mount.is_layer), *named, *in_host_folders]

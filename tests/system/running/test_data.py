@@ -18,7 +18,7 @@ def test_every_symlink_of_an_input_resolves_however_many_there_are(lab):
     (lab.user.dir / "view/linked").symlink_to("../between")
     lab.project(main=COUNT).build("--input", "data=../view", "--", "main.py", "${{ data }}")
 
-    assert "read 5001" in lab.run().log
+    assert "read 5001" in lab.run("--isolated").log
 
 
 def test_data_that_changes_while_the_job_is_queued_shows_in_status_before_and_after(slurm_lab):
@@ -59,7 +59,7 @@ def test_a_run_says_that_it_uses_the_frozen_config_and_mounts_what_that_one_name
     assert "warning" not in lab.run("--", "--config", "a.json").result.stderr
     lab.user.write(lab.root / "a.json", "{}")
 
-    run = lab.run("--", "--config", "a.json")
+    run = lab.run("--isolated", "--", "--config", "a.json")
 
     assert "a.json has changed since the build, and the run gets the frozen one" in run.result.stderr
     assert "as frozen" in run.log

@@ -90,7 +90,7 @@ def test_a_killed_rank_ends_the_job_and_is_named(slurm_lab, where):
 def test_a_known_cause_comes_with_the_next_step(lab, program, cause, next_step):
     lab.project(main=program).build("--env", f"WHERE=x{lab.user.write('data/rows', '')}", "--", "main.py")
 
-    run = lab.run(check=False)
+    run = lab.run("--isolated", check=False)
 
     assert (run.result.returncode, run.status()["cause"]) == (1, cause)
     assert next_step in run.result.stderr

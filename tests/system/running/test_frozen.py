@@ -1,4 +1,4 @@
-"""A job runs what was frozen, and sees nothing else of the host."""
+"""A job runs what was frozen, and none of the host's live code or settings."""
 
 import json
 
@@ -98,15 +98,15 @@ def test_nothing_of_the_submitting_shell_reaches_the_job_but_each_task_keeps_wha
         assert (env["SLURM_PROCID"], env["SLURM_LOCALID"], env["SLURM_NTASKS"]) == (str(rank), str(rank % 2), "4")
         assert (env["WORLD_SIZE"], env["LOCAL_RANK"]) == ("4", str(rank % 2))
         assert env["CUDA_VISIBLE_DEVICES"] == "0,1"
-        assert env["HOME"] == "/runpack/home"
+        assert env["HOME"] == str(user.home)
 
 
-def test_the_home_folder_and_the_shells_pythonpath_stay_outside(lab):
+def test_an_isolated_run_has_a_home_of_its_own_and_not_the_shells_pythonpath(lab):
     lab.project(main="import os, sys; print('seen:', os.path.exists(os.environ['H'][1:]), os.getenv('PYTHONPATH'))")
     secret = lab.user.write("home/notes.txt", "")
     lab.build("--env", f"H=x{secret}", "--", "main.py")
 
-    assert "seen: False None" in lab.run(env={"PYTHONPATH": "/nowhere"}).log
+    assert "seen: False None" in lab.run("--isolated", env={"PYTHONPATH": "/nowhere"}).log
 
 
 def test_a_mount_that_hides_the_frozen_code_stops_the_job(lab):

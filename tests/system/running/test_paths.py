@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 COPY = """
 import os, sys
 *sources, target = sys.argv[1:]
@@ -51,7 +53,8 @@ def test_a_mount_is_shared_by_runs_and_expands_home_and_variables(lab):
     assert (lab.user.dir / "cache/all").read_text() == "xx"
 
 
-def test_undeclared_paths_behave_as_with_no_container(lab):
+@pytest.mark.parametrize("view", [(), ("--isolated",)])
+def test_undeclared_paths_behave_as_with_no_container(lab, view):
     user = lab.user
     user.write("plain/rows", "plain ")
     user.write("corpora/corpus.bin", "prefix ")
@@ -79,7 +82,7 @@ def test_undeclared_paths_behave_as_with_no_container(lab):
     )
     assert not (user.dir / "results/new").exists()
 
-    run = lab.run()
+    run = lab.run(*view)
 
     assert (user.dir / "results/new/deep/all").read_text() == "plain prefix variable config linked ignored"
     assert (run.folder / "work/project/local.txt").read_text() == "stays in work"
@@ -94,14 +97,14 @@ def test_a_symlink_in_the_checkout_leads_to_its_data(lab):
     lab.user.run("ln", "-s", lab.user.dir / "scratch", lab.root / "data")
     lab.build("--", "main.py", "data/rows", "${{ output }}/copy")
 
-    assert (lab.run().folder / "output/copy").read_text() == "rows"
+    assert (lab.run("--isolated").folder / "output/copy").read_text() == "rows"
 
 
 def test_a_path_that_only_the_runs_flags_name_is_mounted(lab):
     rows = lab.user.write("later/rows", "rows")
     lab.project(main=COPY).build("--", "main.py")
 
-    assert (lab.run("--", rows, "/runpack/output/copy").folder / "output/copy").read_text() == "rows"
+    assert (lab.run("--isolated", "--", rows, "/runpack/output/copy").folder / "output/copy").read_text() == "rows"
 
 
 def test_a_named_path_that_is_gone_stops_the_run_but_an_unnamed_ignored_one_only_warns(lab):
@@ -182,7 +185,9 @@ def test_a_checkpoint_in_the_checkout_that_only_the_runs_flags_name_is_mounted(l
     lab.project(main=COPY, **{".gitignore": "outputs/\n"}).build("--", "main.py")
     lab.user.write(lab.root / "outputs/best.pt", "weights")
 
-    assert (lab.run("--", "outputs/best.pt", "/runpack/output/copy").folder / "output/copy").read_text() == "weights"
+    assert (
+        lab.run("--isolated", "--", "outputs/best.pt", "/runpack/output/copy").folder / "output/copy"
+    ).read_text() == "weights"
 
 
 def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
@@ -203,7 +208,7 @@ def test_what_is_named_behind_a_linked_output_folder_is_read(lab):
         user.run("ln", "-s", user.dir / "scratch" / target, lab.root / link)
     lab.build("--", "main.py", "checkpoints/best.pt", "last.ckpt", "outputs/corpus")
 
-    assert "best.pt last.pt corpus.bin" in lab.run().log
+    assert "best.pt last.pt corpus.bin" in lab.run("--isolated").log
 
 
 def test_only_an_index_makes_a_prefix_of_a_name_in_an_output_folder(lab):
@@ -212,7 +217,7 @@ def test_only_an_index_makes_a_prefix_of_a_name_in_an_output_folder(lab):
         lab.user.write(lab.root / "outputs" / name, "")
     lab.build("--", "main.py", "outputs/run1")
 
-    assert "['corpus.bin', 'corpus.idx']" in lab.run("--", "outputs/corpus").log
+    assert "['corpus.bin', 'corpus.idx']" in lab.run("--isolated", "--", "outputs/corpus").log
     assert not (lab.root / "outputs/run1").exists()
 
 

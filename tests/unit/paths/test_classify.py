@@ -72,13 +72,12 @@ def test_a_list_of_files_becomes_their_folder_and_prose_or_a_stale_path_becomes_
     ]
 
 
-def test_build_warns_where_a_run_will_not_see_what_its_author_may_expect(project, tmp_path):
-    write(tmp_path, {"other/tool.py": ""})
+def test_build_warns_where_an_isolated_run_will_not_see_what_its_author_may_expect(project):
     write(project.root, {".gitignore": "checkpoints/\n", "config.yaml": "data: ~/data", "checkpoints/last.pt": ""})
 
-    project.build("config.yaml", "checkpoints", "/tmp", "../other", "../new/deep")
+    project.build("config.yaml", "checkpoints", "/tmp", "../new/deep", recipe="isolated: true")
 
-    for warning in ("names ~/data", "starts without", "/tmp is private", "holds Python code", "a run sees all of"):
+    for warning in ("names ~/data", "starts without", "/tmp is private", "a run sees all of"):
         assert warning in "\n".join(project.said)
 
 

@@ -57,7 +57,7 @@ def test_nodes_that_are_set_up_beforehand_have_their_folders_before_a_task_gets_
             prepare_nodes
             [[ -d $tmp/var-tmp && -d $1/made/here ]] && "${{task[@]}}" printenv RUNPACK_TASK
         }}
-        {Local().shell_functions()}{library("runpack.job.plan", "job.sh")}"""
+        {Local().shell_functions()}{library("runpack.job.plan", "node.sh")}{library("runpack.job.plan", "job.sh")}"""
     env = {"PATH": "/usr/bin:/bin", "SLURM_NODEID": "3"}
 
     packed = subprocess.check_output(["bash", "-c", script, "job", tmp_path], env=env)

@@ -1,0 +1,179 @@
+"""A run sees home and the data file systems as a plain job does, with the frozen code and environment on top."""
+
+import os
+import signal
+
+import pytest
+
+from runpack.runs import events
+from runpack.runs.folder import RunFolder
+from tests.stack import wait_for
+from tests.support.jobs import Lab, processes_of
+
+LOOK = """
+import os, pwd, helper, package
+def read(path):
+    try:
+        return open(os.path.expanduser(path)).read()
+    except OSError:
+        return "unseen"
+print("seen:", helper.VERSION, package.VERSION, read("~/.settings"), read(os.environ["ROWS"][1:]))
+if os.path.exists(os.path.expanduser("~/.settings")):
+    os.makedirs(os.path.expanduser("~/results"), exist_ok=True)
+    open(os.path.expanduser("~/results/model"), "a").write("weights")
+"""
+WAIT = """
+import os, sys, time
+print("started", flush=True)
+while not os.path.exists(os.path.expanduser("~/go-") + sys.argv[1]):
+    time.sleep(0.05)
+print("seen:", open(os.path.abspath(__file__)).read(10).split()[0])
+"""
+
+
+@pytest.fixture
+def scratch(user):
+    """A data file system at the top of the user's host."""
+    user.run("mkdir", "disk")
+    with user.mounted("/srv", "--bind", user.dir / "disk"):
+        yield "/srv"
+
+
+def lab_at_home(user, **files):
+    """With its checkout in home, and its venv in a folder beside that."""
+    user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "home/envs/venv")
+    user.write(next(user.home.glob("envs/venv/lib/*/site-packages")) / "package.py", "VERSION = 'frozen'")
+    lab = Lab(user, user.home / "envs/venv")
+    lab.root = user.project({"helper.py": "VERSION = 'frozen'"} | files, name="home/code/project")
+    return lab
+
+
+def tree(folder):
+    found = (str(path.relative_to(folder)) for path in folder.rglob("*"))
+    return sorted(path for path in found if not path.startswith((".local", ".apptainer", ".singularity", ".cache")))
+
+
+@pytest.mark.parametrize("runtime", ["apptainer", "old_singularity", "docker_engine"])
+def test_data_is_live_and_code_frozen_whatever_became_of_the_checkout_and_the_venv(user, runtime, request):
+    flags = ["--runtime", "docker"] if runtime == "docker_engine" else []
+    if runtime == "docker_engine":
+        user.env["DOCKER_HOST"] = request.getfixturevalue(runtime).address
+    lab = lab_at_home(user, **{"main.py": LOOK})
+    rows = user.write("data/rows", "old")
+    lab.build("--env", f"ROWS=x{rows}", "--output", "exp=~/exp/one", "--output", "ckpt=ckpt", "--", "python", "main.py")
+    if runtime == "old_singularity":
+        user.env["PATH"] = f"{request.getfixturevalue(runtime)}:{user.env['PATH']}"
+    user.write("home/.settings", "dotfile"), user.write(rows, "rows")
+    user.write(lab.root / "helper.py", "VERSION = 'edited'")
+    user.write(next(user.home.glob("envs/venv/lib/*/site-packages")) / "package.py", "VERSION = 'edited'")
+    before = tree(user.home)
+
+    assert "seen: frozen frozen dotfile rows" in lab.run(*flags).log
+    assert tree(user.home) == sorted([*before, "results", "results/model"])
+
+    user.run("mv", "home/code", "moved")
+    user.run("rm", "-r", "home/envs")
+    assert "seen: frozen frozen dotfile rows" in lab.run(*flags).log
+    assert tree(user.home) == [".settings", "results", "results/model"]
+    assert (user.home / "results/model").read_text() == "weights" * 2
+
+
+def test_an_isolated_run_and_someone_elses_bundle_see_neither_home_nor_data(user, scratch):
+    lab = lab_at_home(user, **{"main.py": LOOK, "runpack.yaml": "command: python main.py\nisolated: true"})
+    user.write("home/.settings", "dotfile"), user.write("disk/rows", "rows")
+    variable = ("--env", f"ROWS=x{scratch}/rows")
+    lab.build(*variable)
+    by_recipe = lab.run()
+    lab.build(*variable, "--", "python", "main.py")
+    by_default, by_flag = lab.run(), lab.run("--isolated")
+    user.run("rm", "home/.local/state/runpack/built")
+    by_origin = lab.run()
+
+    assert "seen: frozen frozen dotfile rows" in by_default.log
+    for run in (by_recipe, by_flag, by_origin):
+        assert "seen: frozen frozen unseen unseen" in run.log
+    assert "isolated, as you did not build this bundle here" in by_origin.result.stderr
+
+
+def test_a_checkout_is_frozen_under_the_links_that_lead_to_it_now(user, scratch):
+    lab = lab_at_home(
+        user, **{"main.py": "import sys\nfor top in sys.argv[1:]: print(open(top[1:] + '/helper.py').read())"}
+    )
+    lab.build("--", "python", "main.py")
+    user.run("mv", "home/code", f"{scratch}/code")
+    user.run("ln", "-s", f"{scratch}/code", "home/code")
+    user.run("ln", "-s", "code/project", "home/alias")
+    user.write("disk/code/project/helper.py", "VERSION = 'edited'")
+
+    log = lab.run("--", f"x{lab.root}", f"x{scratch}/code/project", f"x{user.home}/alias").log
+
+    assert log.count("VERSION = 'frozen'") == 3
+
+
+def test_a_checkout_that_is_gone_from_where_the_user_cannot_write_hides_no_data(user, scratch, tiny_venv):
+    lab = Lab(user, tiny_venv)
+    user.project({"main.py": "print('seen:', open('/srv/shared/rows').read())"}, name="disk/left/project")
+    user.write("disk/shared/rows", "rows")
+    lab.build("--", "python", "main.py", cwd=f"{scratch}/left/project")
+    user.run("rm", "-rf", f"{scratch}/left")
+    os.chown(user.dir / "disk", 0, 0)
+
+    assert "seen: rows" in lab.run().log
+    assert os.listdir(user.dir / "disk") == ["shared"]
+
+
+def test_a_job_keeps_its_mount_points_when_another_that_shares_them_ends_and_a_killed_one_leaves_none(user):
+    lab = lab_at_home(user, **{"main.py": "#frozen\n" + WAIT})
+    lab.build("--", "python", "main.py")
+    user.run("rm", "-rf", "home/code", "home/envs")
+    folders = {name: user.dir / name for name in ("first", "second", "killed")}
+    jobs = {}
+    for name, folder in folders.items():
+        jobs[name] = user.start("runpack", "run", lab.bundle, "--run-dir", folder, "--", name)
+        log = folder / "logs/job.log"
+        wait_for(lambda log=log: log.exists() and "started" in log.read_text(), 180, f"the {name} job")
+
+    for name in ("first", "second"):
+        user.write(f"home/go-{name}", "")
+        assert "seen: #frozen" in jobs[name].communicate(timeout=120)[0]
+    os.killpg(jobs["killed"].pid, signal.SIGKILL)
+    os.kill(events.read(RunFolder(folders["killed"])).owner.pid, signal.SIGKILL)
+    user.write("home/go-killed", "")
+    wait_for(lambda: not processes_of(folders["killed"]), 60, "the job to be gone")
+    user.runpack("status", folders["killed"], check=False)
+
+    assert tree(user.home) == ["go-first", "go-killed", "go-second"]
+
+
+def test_a_run_reads_the_checkouts_old_results_and_new_data_but_not_its_edits(lab):
+    user = lab.user
+    program = """
+    import glob
+    print("seen:", open("checkpoints/latest/last.ckpt").read(), open(".env").read(), *sorted(glob.glob("data/*")))
+    print("also:", *sorted(glob.glob("*.yaml")), open("outputs/old").read())
+    open("checkpoints/new.ckpt", "w").write("new")
+    """
+    lab.project(main=program, **{".gitignore": "checkpoints/\n*.bin\n.env\noutputs\n", "data/index.txt": ""})
+    user.write(lab.root / "data/0.bin", ""), user.write("scratch/old", "linked")
+    user.run("ln", "-s", user.dir / "scratch", lab.root / "outputs")
+    lab.build("--", "main.py")
+    for name, text in {"checkpoints/9/last.ckpt": "weights", "data/1.bin": "", ".env": "A=1", "new.yaml": ""}.items():
+        user.write(lab.root / name, text)
+    user.run("ln", "-s", "9", lab.root / "checkpoints/latest")
+
+    run = lab.run()
+
+    assert "seen: weights A=1 data/0.bin data/1.bin data/index.txt\nalso: linked\n" in run.log
+    assert list(run.status()["outputs"]) == ["work/project/checkpoints/new.ckpt"]
+    assert (run.folder / "work/project/checkpoints/9/last.ckpt").read_text() == "weights"
+    assert not (lab.root / "checkpoints/new.ckpt").exists()
+
+
+def test_the_shell_that_submits_says_where_the_caches_are_but_jit_caches_stay_private(lab):
+    names = ("HF_HOME", "NLTK_DATA", "TRITON_CACHE_DIR", "CUDA_HOME")
+    lab.project(main=f"import os; print('seen:', *(os.getenv(name.upper()) for name in {str(names).lower()}))")
+    lab.build("--", "main.py")
+
+    log = lab.run(env=dict.fromkeys(names, lab.user.home)).log
+
+    assert f"seen: {lab.user.home} {lab.user.home} /runpack/tmp/node0/cache/triton None" in log
