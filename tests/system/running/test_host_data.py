@@ -177,3 +177,27 @@ def test_the_shell_that_submits_says_where_the_caches_are_but_jit_caches_stay_pr
     log = lab.run(env=dict.fromkeys(names, lab.user.home)).log
 
     assert f"seen: {lab.user.home} {lab.user.home} /runpack/tmp/node0/cache/triton None" in log
+
+
+def test_a_folder_that_the_runtimes_own_settings_bind_too_causes_no_warning(user, scratch, apptainer):
+    lab = lab_at_home(user, **{"main.py": LOOK})
+    user.write("home/.settings", "dotfile"), user.write("disk/rows", "rows")
+    lab.build("--env", f"ROWS=x{scratch}/rows", "--", "python", "main.py")
+    user.run("rm", "-rf", "home/code", "home/envs")
+    settings = (apptainer.prefix / "etc/apptainer/apptainer.conf").read_text()
+    changed = user.write("apptainer.conf", f"{settings}\nbind path = {scratch}\nbind path = {user.home}\n")
+
+    assert lab.run(env={"APPTAINER_CONFIG_FILE": changed}).log == "seen: frozen frozen dotfile rows\n"
+
+
+def test_a_checkout_on_a_disk_that_the_nodes_lack_runs_there(slurm_user, tiny_venv):
+    user = slurm_user
+    lab = Lab(user, tiny_venv)
+    user.project({"main.py": "import os; print('seen:', os.listdir('/mnt'))"}, name="disk/project")
+    user.write("disk/rows", "")
+    with user.mounted("/mnt", "--bind", user.dir / "disk"):
+        lab.build("--launcher", "srun", "--", "python", "main.py", cwd="/mnt/project")
+        log = lab.run("--nodes", "2", "--procs-per-node", "2").log
+
+    assert log.count("seen: ['project']") == 4
+    assert "lacks project in /mnt, so that folder is hidden" in log
