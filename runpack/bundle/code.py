@@ -45,8 +45,9 @@ class GitState(Model):
     dirty: bool
     unpushed: tuple[ObjectId, ...] = ()  # those that `packs` holds, newest first
     subfolder: TreePath | None = None  # where the root lies in the repository, unless it is the top
-    packs: tuple[Blob, ...] = ()  # git packs: the commits with their trees, then what is only staged
+    packs: tuple[Blob, ...] = ()  # git packs: the commits with their trees, then what is only staged, then tags
     shallow: tuple[ObjectId, ...] = ()  # the commits whose parents were left behind
+    tags: dict[str, ObjectId] = {}  # those of the commits that `packs` holds
     index: Blob | None = None  # see runpack.bundle.git_index
     ignored: tuple[TreePath, ...] = ()  # frozen although git ignores them, perhaps by a rule of that host
     object_format: Literal["sha1", "sha256"] = "sha1"

@@ -59,6 +59,7 @@ def _make(top: Path, state: GitState, store: Store) -> None:
     if state.shallow:
         (git_dir / "shallow").write_text("".join(f"{commit}\n" for commit in state.shallow))
     _restore_head(git, state)
+    _restore_tags(git, state)
     if state.index:
         _restore_index(git, list(parse_index(os.fsdecode(store.path(state.index).read_bytes()))))
     (git_dir / "info").mkdir()
@@ -87,6 +88,14 @@ def _restore_head(git: Git, state: GitState) -> None:
     if state.commit:
         detach = ["--no-deref"] if state.branch is None else []
         git.run("update-ref", *detach, "HEAD", f"{state.commit}^{{commit}}")
+
+
+def _restore_tags(git: Git, state: GitState) -> None:
+    if bad := [name for name in state.tags if not is_system_text(name)]:
+        raise DamagedError(f"{bad[0]!r} is not the name of a git tag")
+    if state.tags:
+        commands = (text for name, named in state.tags.items() for text in (f"create refs/tags/{name}", named))
+        git.run("update-ref", "-z", "--stdin", stdin=_joined(commands))
 
 
 def _restore_index(git: Git, entries: Sequence[IndexEntry]) -> None:

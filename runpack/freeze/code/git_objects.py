@@ -26,7 +26,7 @@ from runpack.credentials.scanner import Scanner
 MAX_COMMITS = 100
 MAX_HISTORY_BYTES = 50_000_000  # beyond what HEAD's own tree takes
 
-_PACK_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3}
+_PACK_TYPES = {b"commit": 1, b"tree": 2, b"blob": 3, b"tag": 4}
 
 
 class Leak(Model):
@@ -54,6 +54,13 @@ def unpushed_commits(git: Git, head: str) -> dict[str, list[str]]:
     """The parents of the newest commits that no remote has. One more than a bundle keeps shows that it cuts."""
     listing = git.run("rev-list", "--parents", f"-{MAX_COMMITS + 1}", head, "--not", "--remotes", "--")
     return {commit: rest for commit, *rest in map(str.split, listing.text.splitlines())}
+
+
+def tags_of(git: Git, commits: Collection[str]) -> dict[str, str]:
+    """The tags of these commits, each with the object that it names: the commit, or an annotation of it."""
+    listing = git.run("for-each-ref", "--format=%(refname:lstrip=2) %(objectname) %(object)", "refs/tags").text
+    rows = (line.split(" ") for line in listing.split("\n")[:-1])
+    return {name: named for name, named, annotated in rows if (annotated or named) in commits}
 
 
 @dataclass(frozen=True)

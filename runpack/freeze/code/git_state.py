@@ -16,7 +16,7 @@ from runpack.bundle.git_index import IndexEntry, parse_index
 from runpack.bundle.store import Store
 from runpack.credentials.names import strip_credentials
 from runpack.credentials.scanner import Finding, Scanner
-from runpack.freeze.code.git_objects import Leak, ObjectPacker, unpushed_commits
+from runpack.freeze.code.git_objects import Leak, ObjectPacker, tags_of, unpushed_commits
 from runpack.freeze.code.git_withheld import Version, WalkResult, other_versions, versions_in, withheld_blobs
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
@@ -81,6 +81,11 @@ def record_git_state(
     if staged := _staged_objects(checkout, changes.staged):
         packs.append(packer.pack(staged))
         scanner.record(_findings(packs[-1].leaks, git, scanner, "staged"))
+    packed = {*history.unpushed, *history.shallow} if history else set()
+    tags = tags_of(git, packed)
+    if annotations := dict.fromkeys(set(tags.values()) - packed, ""):
+        packs.append(packer.pack(annotations))
+        scanner.record(_findings(packs[-1].leaks, git, scanner, "tagged"))
 
     in_lfs = git.run("ls-files", "-z", "--", ":(attr:filter=lfs)").text.split("\0")[:-1]
     _warn_of_pointers(checkout, in_lfs, reporter)
@@ -93,6 +98,7 @@ def record_git_state(
         subfolder=checkout.subfolder,
         packs=tuple(pack.blob for pack in packs),
         shallow=history.shallow if history else (),
+        tags=tags,
         index=store.add_chunks(entry.record for entry in _index(checkout, changes, head, withheld)),
         ignored=tuple(checkout.ignored),
         object_format=git.object_format,

@@ -240,3 +240,16 @@ def test_a_long_history_with_no_remote_is_cut_and_says_so(freeze, project, monke
     _, copy = round_trip(freeze, project)
     assert git(copy, "log", "--format=%H").split() == newest[:kept]
     assert f"newest {kept} commits" in freeze.said[0]
+
+
+def test_git_describe_finds_the_tags_of_the_commits_that_a_bundle_holds(freeze, project):
+    repository(project, {"a.py": ""})
+    git(project, "tag", "--annotate", "--message=First", "v1.0")
+    commit(project, {"a.py": "1"})
+    git(project, "tag", "runs/é")
+    commit(project, {"a.py": "2"})
+    expected = [git(project, "describe", option) for option in ("--long", "--tags")]
+
+    _, copy = round_trip(freeze, project)
+
+    assert [git(copy, "describe", option) for option in ("--long", "--tags")] == expected

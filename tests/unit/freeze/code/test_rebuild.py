@@ -17,7 +17,7 @@ def test_the_same_content_gives_the_same_blobs_whatever_its_times_and_packing(fr
     write(project, {"staged.py": "", "untracked.py": ""})
     git(project, "add", "staged.py")
     first = freeze(project).roots
-    git(project, "tag", "v1", "HEAD~")
+    git(project, "branch", "old", "HEAD~")
     git(project, "gc", "--quiet", "--aggressive")
     git(project, "config", "core.compression", "9")
     os.utime(project / "a.py", (1, 1))
