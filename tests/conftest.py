@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import hatch_build
 from tests.stack import account, engine, tools, workspace, workstation
 from tests.stack.cluster import NODES, VARIABLE, attached_or_started, started
 from tests.stack.system import CHECKOUT, IS_ROOT, area
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     os.umask(0o022)  # the ordinary user has to read what the tests write
+    hatch_build.build_libraries()
     is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
     if IS_ROOT and config.getoption("numprocesses", None) and not is_unit_only:  # the workers share one cluster
         stack = ExitStack()

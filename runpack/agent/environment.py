@@ -75,6 +75,7 @@ def for_task(job: JobSpec, group: TaskGroup, task: TaskId, master: Master, own: 
 def for_rank(group: TaskGroup) -> dict[str, str]:
     """What a launcher gave this rank, with what launchers leave out or overwrite put right."""
     env = dict(os.environ)
+    env.pop("RUNPACK_HELPER", None)  # it keeps this process out of the watcher's notes
     env.setdefault("LOCAL_RANK", "0")
     env.setdefault("RANK", "0")
     if group.traits.replaces_visible_gpus:

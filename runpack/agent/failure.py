@@ -29,7 +29,9 @@ def exists(step: str) -> bool:
     return step + ".failure" in os.listdir(layout.REPORTS)
 
 
-def claim(step: str, rank: int | None, status: int, last_output: str, out_of_memory: bool = False) -> None:
+def claim(
+    step: str, rank: int | None, status: int, last_output: str, out_of_memory: bool = False, cause: str | None = None
+) -> None:
     """Report a failure, unless another was reported first. `status` is negative for a signal."""
     text = _last_error(last_output)
     echo = bool(_ECHO.search(text)) and status != -9
@@ -45,6 +47,7 @@ def claim(step: str, rank: int | None, status: int, last_output: str, out_of_mem
         "echo": echo,
         "out_of_memory": out_of_memory,
         "output": text,
+        **({"cause": cause} if cause else {}),
     }
     publish(step + ".failure", report)
     _tell_job_script(step)

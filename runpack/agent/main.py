@@ -11,6 +11,7 @@ from .job import AgentError, cannot_start, fill, publish, take_task_variables
 from .staging import Staging
 from .supervisor import Supervisor
 from .task_group import JobSpec, TaskGroup, TaskId
+from .watcher.watch import Watch
 
 _CANNOT_START = 127
 
@@ -56,7 +57,8 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     rank = group.task_number(task) if group.traits.tasks_are_ranks else None
     staging = Staging(group, task, late["tmp"], env)
     staging.restore_empty()
-    status = Supervisor(job, group.name, rank, is_task=True).run(argv, env)
+    watch = Watch(job, group, task, env)
+    status = watch.run(argv, lambda env: Supervisor(job, group.name, rank, is_task=True).run(argv, env, watch.finish))
     if not status and group is not job.groups[-1]:
         staging.report()
     return status

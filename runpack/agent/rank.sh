@@ -1,3 +1,3 @@
 #!/bin/sh
 # Launchers start this in place of the training program, so that each rank has a supervisor.
-exec "$RUNPACK_PYTHON" -I -S /runpack/agent rank "$@"
+RUNPACK_HELPER=1 exec "$RUNPACK_PYTHON" -I -S /runpack/agent rank "$@"

@@ -52,7 +52,8 @@ class Supervisor:
         self._has_ended = False
         self._child = 0
 
-    def run(self, argv: list[str], env: dict[str, str]) -> int:
+    def run(self, argv: list[str], env: dict[str, str], on_end: Callable[[], None] = lambda: None) -> int:
+        """Give the exit code. `on_end` is called when no process is left, and before a failure is reported."""
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay ours to stop
         wake = self._catch_signals()
         oom_kills = failure.oom_kills()
@@ -77,6 +78,7 @@ class Supervisor:
                 stack.close()
         was_term_for_all = bystander and not bystander.dismiss()
         leftovers = self._kill_all()
+        on_end()
         if leftovers and not status and not self._handled:
             print(f"runpack: warning: the program left {', '.join(leftovers)} running; stopped", file=sys.stderr)
         last_output = (err.tail or out.tail).decode(errors="replace")

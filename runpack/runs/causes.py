@@ -60,6 +60,8 @@ _ADVICE = {
 
 def diagnose(failure: Failure, record: Record) -> tuple[str | None, str]:
     """The cause, and the module or path that it concerns."""
+    if failure.cause:
+        return failure.cause, ""
     if failure.out_of_memory:
         return "out_of_memory", ""
     for cause, pattern in _PATTERNS.items():

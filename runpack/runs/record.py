@@ -117,6 +117,7 @@ class Failure(Model):
     echo: bool = False  # it looks like the consequence of a failure that nothing recorded
     out_of_memory: bool = False
     output: str = ""
+    cause: str | None = None  # set if it was the agent that stopped the program
 
 
 class Attempt(Model):

@@ -1,0 +1,59 @@
+"""Builds the watcher's library with zig, for each kind of machine that a job may run on."""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+WATCHER = Path(__file__).parent / "runpack/agent/watcher"
+MACHINES = ("x86_64", "aarch64")
+GLIBC = "2.17"
+FLAGS = (
+    "-std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -fno-delete-null-pointer-checks -U_FORTIFY_SOURCE"
+    " -Wall -Wextra -Wshadow -Werror"
+).split()
+
+
+def sources() -> list[Path]:
+    return sorted(WATCHER.glob("source/*.c"))
+
+
+def build_libraries() -> None:
+    """Bring lib/MACHINE.so up to date with the source."""
+    inputs = [Path(__file__), *sorted(WATCHER.glob("source/*"))]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
+    folder = WATCHER / "lib"
+    folder.mkdir(exist_ok=True)
+    with open(folder / "built-from", "a+") as stamp:
+        fcntl.flock(stamp, fcntl.LOCK_EX)
+        stamp.seek(0)
+        if stamp.read() == digest and all((folder / f"{machine}.so").exists() for machine in MACHINES):
+            return
+        for machine in MACHINES:
+            (folder / f"{machine}.so").write_bytes(_compile(machine))
+        stamp.truncate(0)
+        stamp.write(digest)
+
+
+def _compile(machine: str) -> bytes:
+    with tempfile.TemporaryDirectory() as scratch:
+        library = Path(scratch, "watcher.so")
+        # Bound at once, since binding at the first call needs more stack than a signal handler may have.
+        options = ["-target", f"{machine}-linux-gnu.{GLIBC}", "-s", "-Wl,-z,now", "-o", library]
+        caches = dict.fromkeys(("ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), scratch)
+        command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, *options, *sources()]
+        subprocess.run(command, env=caches | dict(os.environ), check=True)
+        return library.read_bytes()
+
+
+class BuildHook(BuildHookInterface):
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        build_libraries()

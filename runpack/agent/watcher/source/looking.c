@@ -1,0 +1,91 @@
+/* The calls that only look: stat, access, chdir, and those that list a folder. */
+#include "watcher.h"
+
+#include <dirent.h>
+
+static void looked(int at, const char *name, bool is_found, uint32_t use) {
+    struct place place;
+    if (!is_found && errno != ENOENT)
+        return;
+    if (!name || (!*name && use == SEEN)) /* a form of fstat */
+        return;
+    locate(&place, at, name);
+    note_look(&place, is_found, use);
+}
+
+#define LOOK(at, use, call) \
+    int result = call; \
+    looked(at, name, result >= 0, use); \
+    return result
+
+/* glibc has only __xstat before 2.33, and hides it from dlsym since. Both take the kernel's struct stat. */
+#define STAT(function, at, flags, ...) \
+    LOOK(at, SEEN, NEXT(function) ? NEXT(function)(__VA_ARGS__) : raw_stat(at, name, status, flags))
+
+#define FAMILY(size) \
+    WRAP(int, stat##size, (const char *name, struct stat *status)) { \
+        STAT(stat##size, AT_FDCWD, 0, name, status); \
+    } \
+    WRAP(int, lstat##size, (const char *name, struct stat *status)) { \
+        STAT(lstat##size, AT_FDCWD, AT_SYMLINK_NOFOLLOW, name, status); \
+    } \
+    WRAP(int, fstatat##size, (int at, const char *name, struct stat *status, int flags)) { \
+        STAT(fstatat##size, at, flags, at, name, status, flags); \
+    } \
+    WRAP(int, __xstat##size, (int version, const char *name, struct stat *status)) { \
+        STAT(__xstat##size, AT_FDCWD, 0, version, name, status); \
+    } \
+    WRAP(int, __lxstat##size, (int version, const char *name, struct stat *status)) { \
+        STAT(__lxstat##size, AT_FDCWD, AT_SYMLINK_NOFOLLOW, version, name, status); \
+    } \
+    WRAP(int, __fxstatat##size, (int version, int at, const char *name, struct stat *status, int flags)) { \
+        STAT(__fxstatat##size, at, flags, version, at, name, status, flags); \
+    } \
+    WRAP(int, scandir##size, (const char *name, void *list, void *filter, void *order)) { \
+        LOOK(AT_FDCWD, LISTED, NEXT(scandir##size)(name, list, filter, order)); \
+    } \
+    WRAP(int, scandirat##size, (int at, const char *name, void *list, void *filter, void *order)) { \
+        LOOK(at, LISTED, NEXT(scandirat##size)(at, name, list, filter, order)); \
+    }
+
+FAMILY()
+FAMILY(64)
+
+WRAP(int, statx, (int at, const char *name, int flags, unsigned mask, void *status)) {
+    LOOK(at, SEEN, NEXT(statx) ? NEXT(statx)(at, name, flags, mask, status)
+                               : (int)syscall(SYS_statx, (long)at, name, (long)flags, (long)mask, status));
+}
+
+WRAP(int, access, (const char *name, int mode)) { LOOK(AT_FDCWD, SEEN, NEXT(access)(name, mode)); }
+WRAP(int, eaccess, (const char *name, int mode)) { LOOK(AT_FDCWD, SEEN, NEXT(eaccess)(name, mode)); }
+WRAP(int, euidaccess, (const char *name, int mode)) { LOOK(AT_FDCWD, SEEN, NEXT(euidaccess)(name, mode)); }
+
+WRAP(int, faccessat, (int at, const char *name, int mode, int flags)) {
+    LOOK(at, SEEN, NEXT(faccessat)(at, name, mode, flags));
+}
+
+WRAP(DIR *, opendir, (const char *name)) {
+    DIR *folder = NEXT(opendir)(name);
+    looked(AT_FDCWD, name, folder, LISTED);
+    return folder;
+}
+
+WRAP(DIR *, fdopendir, (int descriptor)) {
+    DIR *folder = NEXT(fdopendir)(descriptor);
+    looked(descriptor, "", folder, LISTED);
+    return folder;
+}
+
+WRAP(int, chdir, (const char *name)) {
+    int result = NEXT(chdir)(name);
+    forget_working_folder();
+    if (result)
+        looked(AT_FDCWD, name, false, SEEN);
+    return result;
+}
+
+WRAP(int, fchdir, (int descriptor)) {
+    int result = NEXT(fchdir)(descriptor);
+    forget_working_folder();
+    return result;
+}

@@ -1,0 +1,164 @@
+/* Notes what a call did with a path, and asks the agent before those calls that it must judge. */
+#include "watcher.h"
+
+/* This thread's latest look-up, if that was a miss, and whether the one before it missed the same name. */
+static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+    struct entry *entry;
+    bool is_search;
+} last_miss;
+
+static enum pool pool_for(const struct place *place, uint32_t flags) {
+    if (flags & (STARTED | NOT_STARTED | LIBRARY | UNWATCHED))
+        return CODE;
+    if (flags & (WRITES | MISSED))
+        return flags & WRITES ? CHANGES : MISSES;
+    return place->nearest->zone == HOST ? HOST_READS : OTHER_READS;
+}
+
+void make_entry(struct place *place, enum pool pool) {
+    place->nearest = enter(place->nearest, place->path, place->length, pool);
+}
+
+void note(struct place *place, uint32_t flags) {
+    if (!place->nearest)
+        return;
+    make_entry(place, pool_for(place, flags));
+    struct entry *entry = place->nearest;
+    if (has_entry(place)) {
+        /* What is read after this is the run's own work, and no input. */
+        set_flags(&entry->flags, entry->flags & REPLACED ? flags & ~READ : flags);
+    } else {
+        _Atomic uint32_t *calls = flags & WRITES   ? &entry->crowd_writes
+                                  : flags & MISSED ? &entry->crowd_misses
+                                                   : &entry->crowd_reads;
+        set_flags(&entry->crowd_uses, flags & USES);
+        if (*calls < INT32_MAX)
+            atomic_fetch_add_explicit(calls, 1, memory_order_relaxed);
+    }
+}
+
+/* Keeps what the path was when the run first found it. */
+static void describe(struct entry *entry, const struct stat *status) {
+    if (atomic_fetch_or(&entry->flags, DESCRIBED) & DESCRIBED)
+        return;
+    entry->size = status->st_size;
+    entry->modified = (int64_t)((uint64_t)status->st_mtim.tv_sec * 1000000000 + (uint64_t)status->st_mtim.tv_nsec);
+    entry->changed = (int64_t)((uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec);
+    entry->flags |= S_ISDIR(status->st_mode) ? FOLDER : S_ISREG(status->st_mode) ? STAMPED : 0;
+}
+
+static bool has_same_name(const struct entry *entry, const struct place *place) {
+    const char *name = base_name(place->path) - 1;
+    size_t size = strlen(name);
+    return entry->length >= size && !memcmp(text_at(entry->text) + entry->length - size, name, size);
+}
+
+/* For a call that does not write. If it has failed, errno says why. */
+void note_look(struct place *place, bool is_found, uint32_t use) {
+    if (!place->is_known || (!is_found && errno != ENOENT))
+        return;
+    struct entry *earlier = last_miss.entry;
+    bool is_search = earlier && place->length && earlier != place->nearest && has_same_name(earlier, place);
+    if (is_search)
+        set_flags(&earlier->flags, IN_SEARCH);
+    note(place, is_found ? use : use & STARTED ? MISSED | NOT_STARTED : MISSED);
+    if (is_found || place->nearest) {
+        last_miss.entry = !is_found && has_entry(place) ? place->nearest : NULL;
+        last_miss.is_search = is_search;
+    }
+    if (is_found && has_entry(place) && !(place->nearest->flags & (DESCRIBED | CREATED))) {
+        KEEP_ERRNO;
+        struct stat status;
+        if (!raw_stat(place->at, place->name, &status, AT_EMPTY_PATH))
+            describe(place->nearest, &status);
+    }
+}
+
+/* A shell has given up on a command. It was the name of the search that has just failed. */
+void note_failed_search(void) {
+    if (last_miss.entry && last_miss.is_search)
+        set_flags(&last_miss.entry->flags, NOT_STARTED | IN_SEARCH);
+}
+
+/* Asks unless the path is known to be harmless, and remembers a consent as `allowed`. */
+static bool is_allowed(enum topic topic, struct place *place, uint32_t allowed, bool is_link, bool truncates) {
+    struct entry *folder = has_entry(place) ? parent_of(place->nearest) : place->nearest;
+    bool is_in_folder = place->length && folder->length == base_name(place->path) - 1 - place->path;
+    if (flags_of(place) & allowed || (is_in_folder && folder->flags & NOT_THE_HOSTS && !is_link))
+        return true;
+    enum stage answer = ask(topic, place, NULL, truncates);
+    if (answer == GO_ON_IN_FOLDER && is_in_folder)
+        set_flags(&folder->flags, NOT_THE_HOSTS);
+    if (answer != REFUSE && has_entry(place))
+        set_flags(&place->nearest->flags, allowed);
+    return answer != REFUSE;
+}
+
+bool may_load(struct place *place) {
+    KEEP_ERRNO;
+    struct stat status;
+    if (!place->nearest || flags_of(place) & CODE_ALLOWED)
+        return true;
+    if (raw_stat(place->at, place->name, &status, AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH) || S_ISDIR(status.st_mode))
+        return true;
+    make_entry(place, CODE);
+    /* A crowd of source files is a data set. */
+    return !has_entry(place) || is_allowed(LOADS_CODE, place, CODE_ALLOWED, S_ISLNK(status.st_mode), false);
+}
+
+/* By its last suffix that is not a version number, as in libz.so.1.3. */
+static bool is_named_like_code(const struct place *place) {
+    const char *end = place->path + place->length, *start = end;
+    for (bool is_number = true; start > place->path && *--start != '/' && end - start < 8;) {
+        if (*start != '.') {
+            is_number &= *start >= '0' && *start <= '9';
+        } else if (is_number) {
+            end = start;
+        } else {
+            size_t size = (size_t)(end - start);
+            for (const char *suffix = table->code_suffixes; *suffix; suffix++)
+                if (*suffix == '.' && suffix[1] == start[1] && suffix[size] == ' ' && !memcmp(suffix, start, size))
+                    return true;
+            break;
+        }
+    }
+    return false;
+}
+
+bool may_read(struct place *place) {
+    return !place->nearest || place->nearest->zone == IMAGE || !is_named_like_code(place) || may_load(place);
+}
+
+/* `use` is what the call does to a file that exists, and holds CREATED if it would make one that does not. */
+bool may_write(struct place *place, uint32_t use, bool truncates) {
+    if (!place->nearest)
+        return true;
+    KEEP_ERRNO;
+    struct stat status;
+    place->was_absent = raw_stat(place->at, place->name, &status, AT_SYMLINK_NOFOLLOW);
+    bool is_link = !place->was_absent && S_ISLNK(status.st_mode);
+    if (is_link && !(use & AS_NAME))
+        place->was_absent = raw_stat(place->at, place->name, &status, 0);
+    else if (is_link && use & (REPLACED | REMOVED))
+        ask(WILL_DROP_LINK, place, NULL, false);
+    if (!(use & (place->was_absent ? CREATED : WRITES & ~CREATED)))
+        return true; /* the call will fail, or will change nothing */
+    place->was_special = !place->was_absent && !S_ISREG(status.st_mode) && !(use & AS_NAME);
+    make_entry(place, CHANGES);
+    if (has_entry(place) && !place->was_absent && !S_ISLNK(status.st_mode))
+        describe(place->nearest, &status);
+    /* One more new file in a crowd harms nobody. */
+    bool matters = place->was_absent ? has_entry(place) : use & REPLACED && !place->was_special;
+    if (!matters || use & (FOLDER | APPENDED))
+        return true;
+    return is_allowed(WILL_WRITE, place, WRITE_ALLOWED, is_link, truncates);
+}
+
+/* After a call that may_write has allowed, and that has succeeded. */
+void note_write(struct place *place, uint32_t use) {
+    if (place->was_absent && use & CREATED)
+        use = (use & (AS_NAME | FOLDER | APPENDED)) | (flags_of(place) & REMOVED ? REPLACED : CREATED);
+    else
+        use &= ~CREATED;
+    note(place, use & USES && !place->was_special ? use : SEEN);
+}

@@ -1,0 +1,142 @@
+"""Watches one task: preloads the library, keeps its questions answered, and writes its report."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import sys
+import threading
+import time
+from typing import Callable
+
+from .. import failure, layout, processes
+from ..job import noting_loss
+from ..processes import ProcessTree
+from ..task_group import JobSpec, TaskGroup, TaskId
+from .answerer import Answerer, Stop
+from .desk import Desk
+from .folding import fold
+from .notes import Note, Report
+from .reading import Reader
+from .table import Flag, Reply, Table
+
+ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], ...] = ()
+
+LIBRARY = f"{os.path.dirname(os.path.abspath(__file__))}/lib/{os.uname().machine}.so"
+_NOTES_OF_A_JOB = 200_000
+_FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0  # between two reports
+_BEATS_TO_RECLAIM = 120
+_STOPPED = 1  # the exit code of a task that an answerer has failed
+
+
+def budget_for(tasks: int) -> int:
+    """How many notes each task may report."""
+    return max(50, min(20_000, _NOTES_OF_A_JOB // tasks))
+
+
+class Watch:
+    """Where the library cannot be set up, the program runs all the same and is reported as unwatched."""
+
+    def __init__(self, job: JobSpec, group: TaskGroup, task: TaskId, env: dict[str, str]) -> None:
+        self._job, self._step, self._env = job, group.name, env
+        name = f"{group.name}.node{task.node_rank}.{task.local_task}"
+        self._report = f"{layout.REPORTS}/{name}.files"
+        self._folder = f"{layout.NOTES}/watch-{os.urandom(6).hex()}"
+        self._budget = budget_for(group.nodes * group.tasks_per_node)
+        self._reader = Reader(job.watch, env.get("LD_LIBRARY_PATH", ""))
+        self._has_ended = threading.Event()
+        self._snapshot = b""
+        self._notes: list[Note] = []
+        self._desk: Desk | None = None
+        if os.path.exists(LIBRARY):
+            with contextlib.suppress(OSError):
+                os.makedirs(self._folder)
+                os.symlink(LIBRARY, f"{self._folder}/watcher.so")
+                self._table = Table(f"{self._folder}/table", job.watch, max(self._budget, 5000))
+                self._desk = Desk(self._table, job.watch, self._reader, self._halt)
+
+    def run(self, argv: list[str], supervise: Callable[[dict[str, str]], int]) -> int:
+        """Let `supervise` run the program with the variables that it is given. It must call `finish`."""
+        env, desk = self._env, self._desk
+        program = os.path.abspath(shutil.which(argv[0], path=env.get("PATH")) or argv[0])
+        if not desk:
+            self._write(Report([], [program]))
+            return supervise(env)
+        for make in ANSWERERS:
+            with desk.guarded():
+                answerer = make(self._job, self._step, self._read)
+                answerer.begin(env)
+                desk.answerers.append(answerer)
+        if desk.before_start(program) != Reply.GO_ON_ALONE:
+            env = dict(env, LD_PRELOAD=":".join(filter(None, [env.get("LD_PRELOAD"), f"{self._folder}/watcher.so"])))
+        for chore in (desk.serve, self._beat, self._keep_reporting):
+            threading.Thread(target=chore, daemon=True).start()
+        status = _STOPPED if desk.stop else supervise(env)
+        return _STOPPED if desk.stop else status
+
+    def finish(self) -> None:
+        """Write the last report, once the program has ended."""
+        if self._desk:
+            with self._desk.lock:
+                self._has_ended.set()
+                self._snapshot = b""  # files may have come and gone by calls that changed no entry
+                self._publish(self._desk, lambda answerer: answerer.finish)
+                self._table.header.heartbeat = 0
+        with contextlib.suppress(OSError):  # the link stays, or a process that outlives us would start with an error
+            os.unlink(f"{self._folder}/table")
+
+    def _halt(self, stop: Stop) -> None:
+        """The claim comes first, or the death of a rank would count as the failure."""
+        failure.claim(self._step, None, _STOPPED, str(stop), cause=stop.cause)
+        below = ProcessTree(self._job.launcher_pattern).descendants(os.getpid())
+        processes.send([process.pid for process in below], signal.SIGKILL)
+        with contextlib.suppress(OSError):
+            print(f"runpack: {stop}", file=sys.stderr)
+
+    def _beat(self) -> None:
+        assert self._desk
+        header = self._table.header
+        while not self._has_ended.wait(0.5):
+            header.heartbeat += 1
+            if header.heartbeat % _BEATS_TO_RECLAIM == 0:
+                self._desk.reclaim_slots()
+
+    def _keep_reporting(self) -> None:
+        assert self._desk
+        pause, reported = _FIRST_PAUSE, b""
+        while not self._has_ended.wait(pause):
+            began = time.thread_time()
+            with self._desk.lock:
+                snapshot = self._table.snapshot()
+                if snapshot != reported and not self._has_ended.is_set():
+                    self._publish(self._desk, lambda answerer: answerer.review)
+                reported = snapshot
+            # The reports of a long job take no more than a part in 500 of one core.
+            pause = max(min(2 * pause, _LONGEST_PAUSE), 500 * (time.thread_time() - began))
+
+    def _publish(self, desk: Desk, hook: Callable[[Answerer], Callable[[list[Note]], None]]) -> None:
+        with desk.guarded():
+            notes = self._read()
+            self._write(Report(fold(notes, self._budget), sorted(desk.unwatched)))
+            for answerer in desk.answerers:
+                with desk.guarded():
+                    hook(answerer)(notes)
+
+    def _read(self) -> list[Note]:
+        assert self._desk
+        snapshot = self._table.snapshot()
+        if snapshot != self._snapshot:
+            entries = list(self._table.entries(snapshot))
+            self._desk.unwatched.update(entry.path for entry in entries if entry.flags & Flag.UNWATCHED)
+            self._snapshot, self._notes = snapshot, self._reader.notes(entries)
+        return self._notes
+
+    def _write(self, report: Report) -> None:
+        partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
+        with noting_loss():
+            with open(partial, "w") as file:
+                file.write(json.dumps(report))
+            os.rename(partial, self._report)
