@@ -11,6 +11,7 @@ from string import Template
 
 import rattler
 
+import hatch_build
 from runpack.runtimes import apptainer as runtime
 from tests.stack.system import CHECKOUT, FILES, IS_ROOT, area, call, locked
 
@@ -94,6 +95,7 @@ def install_runpack(folder, interpreter=PYTHON):
     venv = empty_venv(folder / "venv", interpreter)
     packages, python = _site_packages(venv), venv / "bin/python"
     (packages / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
+    hatch_build.build_libraries()
     shutil.copytree(CHECKOUT / "runpack", packages / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
     call("chmod", "-R", "a+rX", packages)
     call(python, "-m", "compileall", "-q", packages)

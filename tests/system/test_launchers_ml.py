@@ -1,9 +1,11 @@
 """accelerate, deepspeed and torch.distributed.launch, typed as people type them, on the real libraries."""
 
 import json
+import os
 
 import pytest
 
+from runpack.agent.watcher.notes import Use
 from tests.support.training import build, printed, record_of, run
 
 # Needs no torch, which would cost each rank seconds.
@@ -12,6 +14,7 @@ import os, socket, sys
 names = "RANK LOCAL_RANK WORLD_SIZE CUDA_VISIBLE_DEVICES FSDP_VERSION"
 names += " ACCELERATE_USE_CPU ACCELERATE_DEEPSPEED_ZERO_STAGE"
 facts = {name.lower(): os.environ.get(name, "") for name in names.split()}
+facts.update(has_own_file=os.path.exists(f"of-rank-{os.environ['RANK']}"))
 facts.update(host=socket.gethostname(), arguments=",".join(sys.argv[1:]))
 os.write(1, " ".join(f"{name}={value}" for name, value in facts.items()).encode() + b"\\n")
 if "torch" in sys.argv:
@@ -71,7 +74,14 @@ def run_at(user, project, nodes, procs, *more, where="slurm"):
     assert places == [(rank, rank % procs, nodes * procs) for rank in range(nodes * procs)]
     hosts = [rank["host"] for rank in ranks]
     assert hosts == [host for host in dict.fromkeys(hosts) for _ in range(procs * (nodes if where == "local" else 1))]
+    assert missed_by(folder) >= {f"of-rank-{rank}" for rank in range(nodes * procs)}  # so every rank was watched
     return folder
+
+
+def missed_by(folder):
+    reports = [json.loads(file.read_text()) for file in folder.rglob("attempt-*/reports/*.files")]
+    assert all(program.endswith("/ldconfig") for _, unwatched in reports for program in unwatched)
+    return {os.path.basename(path) for notes, _ in reports for path, _, uses, *_ in notes if uses & Use.MISSED}
 
 
 def column(folder, name):
