@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import time
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from pathlib import Path
@@ -16,7 +17,7 @@ from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.fingerprint import FOLDER, Changes
 from runpack.bundle.frozen_files import FrozenMember, as_seconds, digest_on_disk, frozen_digests, frozen_members
 from runpack.bundle.store import Store
-from runpack.paths import filetypes
+from runpack.paths import filetypes, lending
 from runpack.paths.mounts import FILES_FOLDER
 from runpack.runs import events
 from runpack.runs.catalog import Run
@@ -68,6 +69,7 @@ class FrozenWork:
         expected = [name for name in self._digests if at_end is None or name in at_end or filetypes.is_source(name)]
         gone = {name for name in expected if not os.path.lexists(work / name) and _can_be_made(work, name)}
         restored = dict(self._restore(work, gone)) if gone else {}
+        restored |= dict.fromkeys(_lend_again(run, at_end), False)
         run.folder.has_canary.unlink(missing_ok=True)
         return {
             name: bool(is_dated and at_end and name in at_end and at_end[name] != _stamp(work / name))
@@ -106,6 +108,18 @@ class FrozenWork:
 @lru_cache(maxsize=1)
 def of_bundle(bundle_id: str, store: str) -> FrozenWork:
     return FrozenWork(open_bundle(bundle_id, Store(Path(store))))
+
+
+def _lend_again(run: Run, at_end: Stamps | None) -> Iterator[str]:
+    """Restore the links to the checkout's own files that have vanished."""
+    work = run.folder.work
+    for name, link, modified in lending.saved(run.whole_folder):
+        is_expected = at_end is None or name in at_end
+        if link and is_expected and not os.path.lexists(work / name) and _can_be_made(work, name):
+            (work / name).parent.mkdir(parents=True, exist_ok=True)
+            (work / name).symlink_to(link)
+            os.utime(work / name, (time.time(), modified), follow_symlinks=False)
+            yield name
 
 
 def _extract(tar: TarFile, member: FrozenMember, path: Path) -> None:

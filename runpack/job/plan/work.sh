@@ -29,7 +29,10 @@ unpack_file() {
     [[ -z ${4:-} ]] || touch -m -d "@$4" "$run/work.partial/$1"
 }
 
-unpack_lent() { tar -xf "$1" --no-same-owner --skip-old-files --warning=no-timestamp -C "$run/work.partial"; }
+unpack_lent() {
+    tar -xf "$1" --no-same-owner --skip-old-files --warning=no-timestamp -C "$run/work.partial"
+    (cd "$run/work.partial" && find . -type l -print0) >"$run/.runpack/frozen-links" # a purge takes old links too
+}
 
 # With an index that has seen the files, even `git diff-index` finds no change that the host did not have.
 unpack_git() {
@@ -49,9 +52,9 @@ end_unpacking() {
 stamp_frozen() {
     if (
         cd "$run/work" || exit
-        LC_ALL=C timeout 20 xargs -0 -r stat --printf '%n\0%s %.9Y\0' <"$run/.runpack/frozen" 2>/dev/null |
-            cat >"$1.partial"
-        [[ ${PIPESTATUS[*]} == '0 0' || ${PIPESTATUS[*]} == '123 0' ]] # 123: some are gone
+        cat "$run/.runpack"/frozen{,-links} 2>/dev/null |
+            LC_ALL=C timeout 20 xargs -0 -r stat --printf '%n\0%s %.9Y\0' 2>/dev/null | cat >"$1.partial"
+        [[ ${PIPESTATUS[*]:1} == '0 0' || ${PIPESTATUS[*]:1} == '123 0' ]] # 123: some are gone
     ); then mv "$1.partial" "$1"; fi
 }
 

@@ -295,16 +295,20 @@ def purge(user):
 def test_a_purge_by_modification_time_never_lets_a_run_complete_without_a_file(lab):
     program = """
     import glob, os, time
-    os.remove("used-up.txt")
+    if os.path.exists("used-up.txt"):
+        os.remove("used-up.txt")
     print("is running")
     while not os.path.exists("/runpack/output/go"):
         time.sleep(0.05)
-    print("shards", *sorted(glob.glob("*.shard")))
+    print("shards", *sorted(glob.glob("*.shard")), *(open(name).read() for name in glob.glob("checkpoints/*")))
     """
-    user, files = lab.user, {"old.shard": "", "new.shard": "", "used-up.txt": ""}
+    user, files = lab.user, {"old.shard": "", "new.shard": "", "used-up.txt": "", ".gitignore": "checkpoints"}
     user.use_own_store()
     lab.project(main=program, **files)
-    user.run("touch", "-d", "2001-01-01", "old.shard", "used-up.txt", "main.py", cwd=lab.root)
+    lent = user.write(lab.root / "checkpoints/a.pt", "lent")
+    last = lent.with_name("last.pt")
+    user.run("ln", "-s", "a.pt", last)
+    user.run("touch", "-h", "-d", "2001-01-01", "old.shard", "used-up.txt", "main.py", lent, last, cwd=lab.root)
     lab.build("--", "main.py")
     assert purge(user) == []
     run = Run(user, lab.next_folder())
@@ -315,10 +319,11 @@ def test_a_purge_by_modification_time_never_lets_a_run_complete_without_a_file(l
     user.write(run.folder / "output/go", "")
 
     assert running.wait() and run.status()["cause"] == "purged"
-    assert user.runpack("resume", run.folder).stdout.endswith("shards new.shard old.shard\n")
+    assert user.runpack("resume", run.folder).stdout.endswith("shards new.shard old.shard lent lent\n")
 
     finished = run.status()
-    assert sorted(purge(user)) == ["main.py", "old.shard"]
+    assert sorted(purge(user)) == ["last.pt", "main.py", "old.shard"]
     assert run.status() == finished and finished["state"] == "completed"
     user.runpack("checkout", run.folder, "again")
     assert {*files, "main.py"} <= {path.name for path in (user.dir / "again").rglob("*")}
+    assert user.runpack("resume", run.folder, "--force").stdout.endswith("shards new.shard old.shard lent lent\n")
