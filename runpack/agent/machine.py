@@ -30,6 +30,12 @@ def check_mounts(job: JobSpec) -> None:
         )
 
 
+def mount_points() -> set[str]:
+    with open("/proc/self/mountinfo", "rb") as table:
+        points = [line.split(b" ")[4] for line in table]
+    return {os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), point)) for point in points}
+
+
 def describe() -> dict[str, Any]:
     gpus = [_find(r"Model:\s*(.*)", path) for path in sorted(glob.glob(_NVIDIA + "/gpus/*/information"))]
     return {

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Iterator, Mapping
 
-from . import environment, layout
+from . import environment, layout, machine
 from .job import publish
 from .task_group import TaskGroup, TaskId
 
@@ -59,7 +59,7 @@ class Staging:
         (ended / f"{self._task.local_task}-{self._started}").touch()
         starts = [float(name.partition("-")[2]) for name in os.listdir(ended)]
         if len(starts) == self._group.tasks_per_node:
-            self._skipped |= _mount_points()
+            self._skipped |= machine.mount_points()  # a checkout or a data set that lies below /tmp lasts
             self._report_private()
             self._report_shared_memory(min(starts))
 
@@ -109,9 +109,3 @@ class Staging:
                             folders.append(entry.path)
                         if stat.S_IFMT(status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
                             yield entry.path, status
-
-
-def _mount_points() -> set[str]:
-    """A checkout or a data set that lies below /tmp is mounted there, and lasts."""
-    points = (line.split(b" ")[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
-    return {os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), point)) for point in points}

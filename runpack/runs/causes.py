@@ -53,6 +53,8 @@ _ADVICE = {
     "purged": "Frozen files vanished from work/, as in a purge. This puts them back: runpack resume {run}",
     "conflict": "The run that --from names changed a file that this bundle has changed too; the log names it. "
     + HOW_TO_CHOOSE,
+    "unmounted": "A folder that the job had mounted over was deleted or moved while it ran. Continue with: runpack "
+    "resume {run}. A run with --isolated is spared this.",
     "dependency": "The run that it waited for did not succeed.",
     "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
 }

@@ -29,6 +29,9 @@ class Answerer:
         """None or GO_ON passes the question on to the next answerer."""
         return None
 
+    def check(self) -> None:
+        """Called every few seconds while the program runs."""
+
     def review(self, notes: list[Note]) -> None:
         """Called now and then while the program runs, when the notes have changed."""
 

@@ -18,12 +18,17 @@ from ..processes import ProcessTree
 from ..task_group import JobSpec, TaskGroup, TaskId
 from .answerer import Answerer, Stop
 from .desk import Desk
+from .edges import Edges
 from .folding import fold
+from .mount_guard import MountGuard
 from .notes import Note, Report
 from .reading import Reader
 from .table import Flag, Reply, Table
 
-ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], ...] = ()
+ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], ...] = (
+    MountGuard,
+    Edges,
+)
 
 LIBRARY = f"{os.path.dirname(os.path.abspath(__file__))}/lib/{os.uname().machine}.so"
 _NOTES_OF_A_JOB = 200_000
@@ -72,7 +77,7 @@ class Watch:
                 desk.answerers.append(answerer)
         if desk.before_start(program) != Reply.GO_ON_ALONE:
             env = dict(env, LD_PRELOAD=":".join(filter(None, [env.get("LD_PRELOAD"), f"{self._folder}/watcher.so"])))
-        for chore in (desk.serve, self._beat, self._keep_reporting):
+        for chore in (desk.serve, self._beat, self._keep_checking, self._keep_reporting):
             threading.Thread(target=chore, daemon=True).start()
         status = _STOPPED if desk.stop else supervise(env)
         return _STOPPED if desk.stop else status
@@ -103,6 +108,13 @@ class Watch:
             header.heartbeat += 1
             if header.heartbeat % _BEATS_TO_RECLAIM == 0:
                 self._desk.reclaim_slots()
+
+    def _keep_checking(self) -> None:
+        assert self._desk
+        while not self._has_ended.wait(_FIRST_PAUSE):
+            for answerer in self._desk.answerers:
+                with self._desk.guarded():
+                    answerer.check()
 
     def _keep_reporting(self) -> None:
         assert self._desk

@@ -8,7 +8,7 @@ import pytest
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 from tests.stack import wait_for
-from tests.support.jobs import Lab, processes_of
+from tests.support.jobs import Lab, Run, processes_of
 
 LOOK = """
 import os, pwd, helper, package
@@ -201,3 +201,59 @@ def test_a_checkout_on_a_disk_that_the_nodes_lack_runs_there(slurm_user, tiny_ve
 
     assert log.count("seen: ['project']") == 4
     assert "lacks project in /mnt, so that folder is hidden" in log
+
+
+def test_a_job_whose_venv_is_deleted_under_it_stops_and_can_be_resumed(user):
+    lab = lab_at_home(user, **{"main.py": "#frozen\n" + WAIT})
+    lab.build("--", "python", "main.py", "on")
+    run = Run(user, lab.next_folder())
+    job = user.start("runpack", "run", lab.bundle, "--run-dir", run.folder)
+    run.await_log("started")
+
+    user.run("rm", "-r", "home/envs")
+
+    assert "was deleted or moved while it ran" in job.communicate(timeout=120)[1]
+    assert run.status()["cause"] == "unmounted"
+    user.write("home/go-on", "")
+    assert "seen: #frozen" in user.runpack("resume", run.folder).stdout
+
+
+EDGES = """
+import os, pathlib, shutil, sys
+home, show = pathlib.Path.home(), lambda *paths: print(*(pathlib.Path(path).read_text() for path in paths))
+def write(path, text):
+    pathlib.Path(path).write_text(text)
+    return path
+
+os.replace(write("a.tmp", "out of the checkout"), home / "a")
+os.rename(write(home / "b", "into the checkout"), "b")
+os.mkdir(staged := os.environ.get("TMPDIR", "/tmp") + "/staged"), write(staged + "/c", "from tmp")
+os.rename(staged, home / "staged")
+os.replace(write("ignored.tmp", "over a mounted file"), "ignored.bin")
+show(home / "a", "b", home / "staged/c", "ignored.bin")
+print(*map(os.path.exists, ["a.tmp", home / "b", staged, "ignored.tmp"]))
+
+write("exp/old", "old"), shutil.rmtree("exp"), os.makedirs("exp"), write("exp/kept", "renamed with its folder")
+os.rename("exp", "exp.old"), os.mkdir("next"), write("next/new", "renamed onto a mount"), os.rename("next", "exp")
+show("exp.old/kept", "exp/new")
+print(os.listdir("exp"), os.listdir("exp.old"))
+
+write("checkpoints/replaced", "new"), open("checkpoints/appended", "a").write(" more")
+os.remove("checkpoints/many/1"), write("checkpoints/many/2", "new"), os.mkdir("checkpoints/many/folder")
+show(*(f"checkpoints/{name}" for name in ("replaced", "appended", "many/2", "many/3")))
+print(len(os.listdir("checkpoints/many")))
+"""
+
+
+def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_checkouts_results_alone(user):
+    lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\n"})
+    for name in ("replaced", "appended", *(f"many/{number}" for number in range(600))):
+        user.write(lab.root / "checkpoints" / name, "old")
+    user.write(lab.root / "ignored.bin", "old")
+    lab.build("--output", "exp=exp", "--", "python", "main.py")
+
+    frozen = lab.run().log
+
+    assert {file.read_text() for file in lab.root.glob("checkpoints/**/*") if file.is_file()} == {"old"}
+    user.run("sh", "-c", "rm -r ~/a ~/staged; mkdir exp", cwd=lab.root)
+    assert frozen == user.run("python", "main.py", cwd=lab.root, env={"TMPDIR": user.dir}).stdout
