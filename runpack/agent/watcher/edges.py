@@ -58,6 +58,14 @@ def _take_over(path: str, truncates: bool) -> bool:
     return has_changed
 
 
+def _take_over_all(top: str) -> None:
+    """For what leaves the run's copy of the code, where alone a borrowed link is of use."""
+    if os.path.islink(top) and os.readlink(top).startswith(f"{layout.BORROWED}/"):
+        _replace_link(top, os.readlink(top), False)
+    for name in os.listdir(top) if os.path.isdir(top) and not os.path.islink(top) else ():
+        _take_over_all(f"{top}/{name}")
+
+
 def _replace_link(link: str, lent: str, truncates: bool) -> None:
     """A folder becomes one of links. Ranks on several nodes may ask at once, and only one may make the copy."""
     turn = Path(link).with_name(f".{Path(link).name}.runpack-copy")
@@ -105,6 +113,8 @@ def _rename(origin: str, target: str, spec: WatchSpec, emptied: set[str]) -> Ans
     on_host = [_on_host(path, spec) for path in (origin, target)]
     if on_host == [origin, target]:
         return None  # the host has that edge too
+    if spec.area_of(target).holder is not spec.area_of(origin).holder:
+        _take_over_all(origin)
     try:
         os.rename(on_host[0] or origin, on_host[1] or target)
     except OSError as error:

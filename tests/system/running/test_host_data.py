@@ -238,6 +238,11 @@ os.rename("exp", "exp.old"), os.mkdir("next"), write("next/new", "renamed onto a
 show("exp.old/kept", "exp/new")
 print(os.listdir("exp"), os.listdir("exp.old"))
 
+os.system("find checkpoints -maxdepth 1 -type f | sort; tar -c checkpoints/moved | tar -xO")
+os.system("stat -c %F checkpoints/moved; realpath checkpoints/moved")
+print(pathlib.Path("checkpoints/moved").resolve())
+print([entry.is_symlink() for entry in os.scandir("checkpoints") if entry.is_file()])
+shutil.move("checkpoints/moved", home / "moved")
 write("checkpoints/replaced", "new"), open("checkpoints/appended", "a").write(" more")
 os.remove("checkpoints/many/1"), write("checkpoints/many/2", "new"), os.mkdir("checkpoints/many/folder")
 show(*(f"checkpoints/{name}" for name in ("replaced", "appended", "many/2", "many/3")))
@@ -247,7 +252,7 @@ print(len(os.listdir("checkpoints/many")))
 
 def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_checkouts_results_alone(user):
     lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\n"})
-    for name in ("replaced", "appended", *(f"many/{number}" for number in range(600))):
+    for name in ("replaced", "appended", "moved", *(f"many/{number}" for number in range(600))):
         user.write(lab.root / "checkpoints" / name, "old")
     user.write(lab.root / "ignored.bin", "old")
     lab.build("--output", "exp=exp", "--", "python", "main.py")
@@ -255,5 +260,6 @@ def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_ch
     frozen = lab.run().log
 
     assert {file.read_text() for file in lab.root.glob("checkpoints/**/*") if file.is_file()} == {"old"}
+    assert (user.home / "moved").read_text() == "old"
     user.run("sh", "-c", "rm -r ~/a ~/staged; mkdir exp", cwd=lab.root)
-    assert frozen == user.run("python", "main.py", cwd=lab.root, env={"TMPDIR": user.dir}).stdout
+    assert frozen == user.run("python", "main.py", cwd=lab.root, env={"TMPDIR": user.dir, "PYTHONUNBUFFERED": 1}).stdout

@@ -20,7 +20,12 @@ static void looked(int at, const char *name, bool is_found, uint32_t use) {
 
 /* glibc has only __xstat before 2.33, and hides it from dlsym since. Both take the kernel's struct stat. */
 #define STAT(function, at, flags, ...) \
-    LOOK(at, SEEN, NEXT(function) ? NEXT(function)(__VA_ARGS__) : raw_stat(at, name, status, flags))
+    LOOK(at, SEEN, past_lent(at, name, status, \
+                             NEXT(function) ? NEXT(function)(__VA_ARGS__) : raw_stat(at, name, status, flags)))
+
+static int past_lent(int at, const char *name, struct stat *status, int result) {
+    return !result && S_ISLNK(status->st_mode) && is_lent(at, name) ? raw_stat(at, name, status, 0) : result;
+}
 
 #define FAMILY(size) \
     WRAP(int, stat##size, (const char *name, struct stat *status)) { \
@@ -52,6 +57,8 @@ FAMILY()
 FAMILY(64)
 
 WRAP(int, statx, (int at, const char *name, int flags, unsigned mask, void *status)) {
+    if (flags & AT_SYMLINK_NOFOLLOW && is_lent(at, name))
+        flags &= ~AT_SYMLINK_NOFOLLOW;
     LOOK(at, SEEN, NEXT(statx) ? NEXT(statx)(at, name, flags, mask, status)
                                : (int)syscall(SYS_statx, (long)at, name, (long)flags, (long)mask, status));
 }

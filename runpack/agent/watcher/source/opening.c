@@ -53,6 +53,10 @@ static void note_open(struct place *place, int flags, bool is_open) {
     mode_t mode = flags & O_CREAT || (flags & O_TMPFILE) == O_TMPFILE ? va_arg(rest, mode_t) : 0; \
     va_end(rest)
 
+static int past_lent(int at, const char *name, int flags) {
+    return flags & O_NOFOLLOW && is_lent(at, name) ? flags & ~O_NOFOLLOW : flags;
+}
+
 static int flags_for(const char *mode) {
     int flags = *mode == 'r' ? 0 : O_WRONLY | O_CREAT | (*mode == 'a' ? O_APPEND : O_TRUNC);
     for (; *mode && *mode != ','; mode++)
@@ -63,16 +67,20 @@ static int flags_for(const char *mode) {
 #define FAMILY(size) \
     WRAP(int, open##size, (const char *name, int flags, ...)) { \
         TAKE_MODE; \
+        flags = past_lent(AT_FDCWD, name, flags); \
         OPEN(AT_FDCWD, name, flags, -1, NEXT(open##size)(name, flags, mode)); \
     } \
     WRAP(int, openat##size, (int at, const char *name, int flags, ...)) { \
         TAKE_MODE; \
+        flags = past_lent(at, name, flags); \
         OPEN(at, name, flags, -1, NEXT(openat##size)(at, name, flags, mode)); \
     } \
     WRAP(int, __open##size##_2, (const char *name, int flags)) { \
+        flags = past_lent(AT_FDCWD, name, flags); \
         OPEN(AT_FDCWD, name, flags, -1, NEXT(__open##size##_2)(name, flags)); \
     } \
     WRAP(int, __openat##size##_2, (int at, const char *name, int flags)) { \
+        flags = past_lent(at, name, flags); \
         OPEN(at, name, flags, -1, NEXT(__openat##size##_2)(at, name, flags)); \
     } \
     WRAP(int, creat##size, (const char *name, mode_t mode)) { \

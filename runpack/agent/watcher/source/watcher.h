@@ -64,6 +64,9 @@ void note_write(struct place *place, uint32_t use);
 enum stage ask(enum topic topic, const struct place *place, const struct place *origin, bool truncates);
 enum stage ask_about_failure(enum topic topic, const struct place *place, const struct place *origin, bool truncates);
 
+/* lent.c */
+bool is_lent(int at, const char *name);
+
 /* programs.c, libraries.c */
 void note_own_start(int count, char **arguments);
 void note_libraries(void);
