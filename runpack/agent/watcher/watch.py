@@ -23,11 +23,13 @@ from .folding import fold
 from .mount_guard import MountGuard
 from .notes import Note, Report
 from .reading import Reader
+from .saves import Saves
 from .table import Flag, Reply, Table
 
 ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], ...] = (
     MountGuard,
     Edges,
+    Saves,
 )
 
 LIBRARY = f"{os.path.dirname(os.path.abspath(__file__))}/lib/{os.uname().machine}.so"

@@ -61,7 +61,11 @@ gets_further() {
 
 # Applies find's expression to the files that the step $1 wrote, less logs and caches.
 find_written() {
-    timeout 5 find "${writable[@]}" \
+    local path places=("${writable[@]}")
+    while IFS= read -r -d '' path; do
+        [[ $path != /* ]] || places+=("$path")
+    done < <(cat "$attempt/reports/$1".*.saved 2>/dev/null | sort -zu | head -z -n 1000)
+    timeout 5 find "${places[@]}" \
         \( -name __pycache__ -o -name .git -o -name .cache -o -name .hydra -o -name wandb \) -prune -o \
         -type f -newer "$attempt/$1.started" -regextype posix-extended ! -regex '.*\.(log|out|err|tfevents\.[^/]*)' \
         \( "${@:2}" \) 2>/dev/null

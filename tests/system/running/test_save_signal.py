@@ -24,13 +24,15 @@ if kind in ("says", "flags"):
     signal.signal(signal.SIGUSR1, lambda *_: told.append(1) or print("noted"))
 if kind in ("dies", "checkpoints"):
     open("train.log" if kind == "dies" else "last.ckpt", "w").write("x")
+if kind == "elsewhere":
+    open(os.path.expanduser("~/last.ckpt"), "w").write("x")
 wait_for_the_warning()
 if kind == "late":
     time.sleep(0.5)
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
 if kind in ("notes", "flags"):
     wait_until(lambda: "noted" in open("/runpack/logs/main.0.log").read())
-if kind in ("stops", "late", "dies", "checkpoints"):
+if kind in ("stops", "late", "dies", "checkpoints", "elsewhere"):
     wait_until(stop.is_set)
 if kind == "says":
     wait_until(lambda: told)
@@ -48,6 +50,7 @@ ENDINGS = {
     "stops": ("timeout", "timeout"),
     "late": ("timeout", "timeout"),
     "checkpoints": ("timeout", "timeout"),
+    "elsewhere": ("timeout", "timeout"),
     "dies": ("failed", "not_saved"),
     "fails": ("failed", None),
 }
