@@ -15,6 +15,7 @@ class Layer(Model):
     blob: Blob
     mount_points: tuple[AbsolutePath, ...]
     marker: str  # the text of LAYER_MARKER at the layer's top, by which a job tells it from the live folder
+    files: int = 0  # how many it holds; 0 where unknown
 
 
 class Torch(Model):

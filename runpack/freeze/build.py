@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ from runpack.freeze import build_report, variables
 from runpack.freeze.code.roots import FrozenCode
 from runpack.freeze.image.environment import find_active
 from runpack.freeze.image.freeze import freeze_image
-from runpack.freeze.image.source import FrozenImage
+from runpack.freeze.image.source import FrozenImage, Project
 from runpack.freeze.named_paths import declared_paths, find_mentions
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
@@ -125,6 +124,7 @@ def _freeze(
         store=home.store,
         runtime=runtimes.for_building(home.site),
         reporter=reporter,
+        project=_project(recipe, surveyor, code),
     )
     survey = surveyor.sort_paths(code, frozen)
     for file in frozen.settings_files:
@@ -143,7 +143,7 @@ def _freeze(
         members={},
     )
     build_report.describe(manifest, recipe, survey, reporter)
-    for verdict, names in variables.verdicts(os.environ, written, recipe).items():
+    for verdict, names in variables.verdicts(os.environ, written, recipe, frozen.image.env).items():
         reporter.note(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
     bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
@@ -153,12 +153,24 @@ def _freeze(
 def _freeze_code(recipe: Recipe, surveyor: Surveyor) -> tuple[Recipe, Surveyor, FrozenCode]:
     """Freeze the code, and add the variables that it reads. One of them may name a path that changes what is frozen."""
     code = surveyor.freeze()
-    texts = variables.texts_of(code.roots, [*surveyor.named.paths, *surveyor.named.scripts], surveyor.store)
-    extended = variables.with_shell(recipe, os.environ, itertools.chain([recipe.to_json()], texts))
+    extended = variables.with_shell(recipe, os.environ, _texts(recipe, surveyor, code))
     if extended.env != recipe.env and (named := find_mentions(extended, surveyor.declared)) != surveyor.named:
         surveyor = replace(surveyor, named=named)
         code = surveyor.freeze()
     return extended, surveyor, code
+
+
+def _texts(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Iterator[bytes]:
+    """All that may name a variable or a program."""
+    yield recipe.to_json()
+    yield from variables.texts_of(code.roots, [*surveyor.named.paths, *surveyor.named.scripts], surveyor.store)
+
+
+def _project(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Project:
+    named = surveyor.named
+    to_be_written = [path for path in named.paths if not (os.path.lexists(path) or path in named.import_folders)]
+    data = (*surveyor.never, *(need.path for need in surveyor.declared), *to_be_written)
+    return Project(lambda: _texts(recipe, surveyor, code), data, surveyor.scanner)
 
 
 def _readers(
@@ -167,6 +179,7 @@ def _readers(
     """Those who can read all that was frozen, where it lies."""
     sources = [readers.of(root.mount_points[0], survey.code.permissions) for root in survey.code.roots]
     sources += [readers.of(environment, frozen.permissions)] if environment else []
+    sources += [readers.of(prefix, frozen.permissions) for prefix in frozen.prefixes]
     configs = (text for text in draft.written.configs.values() if isinstance(text, str) and "\n" not in text)
     files: list[str | Path] = [*survey.files, *map(draft.path, configs), draft.document.label]
     files += [path.source for path in manifest.paths if path.fingerprint and path.fingerprint.files]  # listed by name

@@ -71,7 +71,7 @@ class Surveyor:
         _add_left_out(classifier, mentioned, code)
         outside = [need for need in mentioned if not classifier.is_frozen(need.path)]
         loose = [need.path for need in outside if self._is_loose_code(need.path) and not classifier.covers(need.path)]
-        files = {path: self._frozen_file(path) for path in (*loose, *code.pinned)}
+        files = {path: self._frozen_file(path) for path in (*loose, *code.pinned, *image.loose_files)}
         classifier.add_uncovered([n for n in outside if n.path not in files and classify.is_mountable(n.path)])
         return Survey(code, classifier.paths, self.named.paths, files)
 
@@ -131,7 +131,12 @@ class Surveyor:
         )
 
     def _in_image(self, path: Path) -> bool:
-        return classify.is_system(path) or bool(self.environment and is_within(path, self.environment))
+        is_installed = path.name.endswith("-packages") and path in map(
+            Path, os.environ.get("PYTHONPATH", "").split(":")
+        )
+        return classify.is_system(path) or bool(
+            self.environment and (is_installed or is_within(path, self.environment))
+        )
 
     def _is_code_folder(self, path: Path) -> bool:
         declared = any(is_within(os.path.realpath(path), need.real_path) for need in self.declared)

@@ -27,10 +27,11 @@ _OF_THE_MACHINE = re.compile(
 )
 # A job has its own, or needs none.
 _OF_THE_SESSION = re.compile(
-    r"(SLURMD?|SBATCH|SALLOC|SRUN|PMIX?|OMPI|RUNPACK|TORCHELASTIC|MASTER|SSH|XDG|DBUS|LC|LD|LMOD|_?CONDA|MAMBA|PYENV"
+    r"(SLURMD?|SBATCH|SALLOC|SRUN|PMIX?|OMPI|RUNPACK|TORCHELASTIC|MASTER|SSH|XDG|DBUS|LC|LD|_*LMOD|_?CONDA|_CE|MAMBA|PYENV"
     r"|PIP|UV|DOCKER|BASH|TMUX|VSCODE|PYTEST)_\w+|(APPTAINER|SINGULARITY|MODULE|VIRTUAL_ENV|TERM|COLOR)\w*|\w+_VISIBLE_DEVICES"
     r"|(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)|NNODES|(GPUS|PROCS)_PER_NODE|WANDB_SERVICE"
     r"|(MAN|INFO|PYTHON)?PATH|PYTHON(HOME|STARTUP|USERBASE|INSPECT)|HOME|USER|LOGNAME|MAIL|HOST|HOSTNAME|(OLD)?PWD"
+    r"|LOADEDMODULES|_LMFILES_|_+Module\w+|_+MODULES_\w+|FPATH|ENV"
     r"|TMPDIR|TE?MP|SHELL|SHLVL|TMUX|DISPLAY|COLUMNS|LINES|LANG|LANGUAGE|EDITOR|VISUAL|PAGER|PS\d|_"
 )
 _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
@@ -48,7 +49,7 @@ def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes])
         is_library_setting = bool(_OF_LIBRARIES.fullmatch(name))
         if is_library_setting and name != "TZ" and value.startswith(("/", "~")):  # a cache or a log folder
             continue
-        if _is_secret(name, value):
+        if is_secret(name, value):
             if name in named:
                 secrets.append(name)
         elif is_library_setting or name in named:
@@ -69,14 +70,25 @@ def texts_of(roots: Iterable[CodeRoot], named: Iterable[Path], store: Store) -> 
             yield path.read_bytes()
 
 
-def verdicts(shell: Mapping[str, str], written: Recipe, frozen: Recipe) -> dict[str, list[str]]:
+def verdicts(
+    shell: Mapping[str, str], written: Recipe, frozen: Recipe, in_image: Collection[str]
+) -> dict[str, list[str]]:
     """The shell's variables that look as if they matter, by what became of them."""
     grouped: dict[str, list[str]] = {}
     for name in sorted(shell):
         is_taken = name in frozen.env or name in frozen.secrets
         if is_taken or _OF_THE_MACHINE.fullmatch(name) or _OF_LIBRARIES.fullmatch(name) or name.startswith("AWS_"):
-            grouped.setdefault(_verdict(name, shell[name], written, frozen), []).append(name)
+            verdict = "frozen" if name in in_image and not is_taken else _verdict(name, shell[name], written, frozen)
+            grouped.setdefault(verdict, []).append(name)
     return grouped
+
+
+def is_of_the_session(name: str) -> bool:
+    return bool(_OF_THE_SESSION.fullmatch(name)) and name != "XDG_DATA_DIRS"
+
+
+def is_of_the_machine(name: str) -> bool:
+    return bool(_OF_THE_MACHINE.fullmatch(name))
 
 
 def _is_open(name: str, value: str, recipe: Recipe) -> bool:
@@ -89,7 +101,7 @@ def _is_open(name: str, value: str, recipe: Recipe) -> bool:
     return name == "TZ" or not (value.startswith("/") and classify.is_system(value.partition(":")[0]))
 
 
-def _is_secret(name: str, value: str) -> bool:
+def is_secret(name: str, value: str) -> bool:
     """What only looks like a key counts too, since it loses nothing by being passed at each run."""
     return any(secret_values.in_value(name, value)) or (not value.startswith("/") and bool(_RANDOM.search(value)))
 

@@ -16,6 +16,7 @@ _MOST_THREADS = 16  # a login node is shared
 _OPTIONS = (
     *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "64M"),
     *("-all-root", "-no-xattrs", "-root-mode", "755", "-root-time", "0", "-mkfs-time", "0"),
+    "-no-duplicates",  # in 4.7.5 that search can write a large file wrongly, with no error
 )
 LEVEL = 2  # of compression; docs/reference/performance.md says what other levels cost
 _QUICK = ("-Xcompression-level", str(LEVEL))

@@ -24,6 +24,7 @@ class User:
             "PATH": path,
             "USER": account.NAME,
             "LANG": "C.UTF-8",
+            "RUNPACK_SYSTEM": "minimal",  # the whole system takes long to pack, to copy and to convert
             "DOCKER_HOST": f"unix://{folder}/no-engine",  # never the machine's own
             "RUNPACK_HOME": str(account.make_folder(folder / "runpack-home")),
             **{f"GIT_{role}_NAME": "Test" for role in ("AUTHOR", "COMMITTER")},

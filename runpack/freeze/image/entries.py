@@ -37,3 +37,10 @@ ImageEntries = dict[str, ImageEntry]
 
 def size_of(entry: ImageEntry) -> int:
     return entry.stamp.size if isinstance(entry, HostFile) else 0
+
+
+def is_program(entry: ImageEntry) -> bool:
+    """Whether it may be one, given that it lies on PATH."""
+    if isinstance(entry, HostFile):
+        return bool(entry.stamp.mode & 0o111)
+    return isinstance(entry, Link) or (isinstance(entry, Generated) and entry.executable)

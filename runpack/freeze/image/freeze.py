@@ -9,7 +9,7 @@ from pathlib import Path
 from runpack.base.report import Reporter
 from runpack.bundle.store import Store
 from runpack.freeze.image import host
-from runpack.freeze.image.source import FrozenImage, ImageRequest
+from runpack.freeze.image.source import FrozenImage, ImageRequest, Project
 from runpack.recipe.image_source import ImageSource
 from runpack.runtimes import apptainer
 from runpack.runtimes.apptainer import Apptainer
@@ -23,9 +23,16 @@ def freeze_image(
     store: Store,
     runtime: Apptainer,
     reporter: Reporter,
+    project: Project | None = None,
+    missed: Sequence[str] = (),
 ) -> FrozenImage:
-    """Put the image's blobs in the store. Work whose inputs have not changed is not done again."""
-    request = ImageRequest(wanted, base_dir, tuple(code_roots), store, runtime, reporter)
+    """Put the image's blobs in the store. Work whose inputs have not changed is not done again.
+
+    `missed` has programs and paths that earlier runs lacked. A host image takes those that it can, as `image.with`.
+    """
+    request = ImageRequest(
+        wanted, base_dir, tuple(code_roots), store, runtime, reporter, project or Project(), tuple(missed)
+    )
     if host.accepts(wanted.source):
         return host.freeze(request)
     from runpack.freeze.image import on_base  # most builds need none of its many imports

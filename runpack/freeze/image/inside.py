@@ -50,10 +50,10 @@ class Inside:
 
     def inventory(self) -> Inventory:
         store = self.request.store
-        if memo := store.recall("inventory", self._key()):
+        if memo := store.recall("inventory", self._key(*Inventory.model_fields)):
             return Inventory.model_validate(memo)
         facts = self.take_inventory()
-        store.remember("inventory", self._key(), facts.model_dump())
+        store.remember("inventory", self._key(*Inventory.model_fields), facts.model_dump())
         return facts
 
     def take_inventory(self) -> Inventory:

@@ -51,6 +51,7 @@ class Inventory(Model):
     search_path: str
     programs: tuple[str, ...]
     has_verbs: bool
+    own_folders: tuple[str, ...] = ()
     conda_packages: tuple[tuple[str, str, str, str], ...]
 
     @property

@@ -45,6 +45,7 @@ def freeze(request: ImageRequest) -> FrozenImage:
         packages=facts.packages,
         torch=facts.torch,
         has_verbs=of_base.has_verbs,
+        own_folders=of_base.own_folders,
     )
     local = [overlay_file, None if "://" in request.source else request.path(request.source)]
     permissions = _permissions(path for path in local if path and path.exists())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +16,20 @@ from runpack.base.report import Reporter
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
+from runpack.credentials.scanner import Scanner
 from runpack.recipe.image_source import ImageSource
 from runpack.runtimes.apptainer import Apptainer
 
 SCRIPTS = Path(__file__).parent / "scripts"
+
+
+@dataclass(frozen=True)
+class Project:
+    """What a host image must know of the run, to choose its software."""
+
+    texts: Callable[[], Iterable[bytes]] = tuple  # the recipe, sources and settings, which may name programs
+    data: tuple[Path, ...] = ()  # what a run uses as it is on the host, and so no layer may hide
+    scanner: Scanner = field(default_factory=lambda: Scanner({}))
 
 
 @dataclass(frozen=True)
@@ -32,6 +42,8 @@ class ImageRequest:
     store: Store
     runtime: Apptainer
     reporter: Reporter
+    project: Project = field(default_factory=Project)
+    missed: tuple[str, ...] = ()  # like `image.with`, but one that cannot be frozen is passed over
 
     @property
     def source(self) -> str:
@@ -79,3 +91,5 @@ class FrozenImage:
     settings_files: tuple[Path, ...] = ()  # packed host files in which people leave credentials
     private: tuple[Path, ...] = ()  # empty in the layers; the owner's run mounts the real ones
     permissions: int = 0o444  # the read bits that all packed host files have
+    prefixes: tuple[Path, ...] = ()  # the host's folders that are layers, beside the environment
+    loose_files: tuple[Path, ...] = ()  # programs and libraries that the bundle must freeze one by one

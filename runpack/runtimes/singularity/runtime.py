@@ -24,6 +24,8 @@ from runpack.runtimes.runtime import ContainerSpec, Invocation, Runtime
 from runpack.runtimes.singularity import abilities, checks
 from runpack.runtimes.singularity.abilities import Abilities
 
+# Each takes 20 ms of a start, and in SingularityCE one of a node's 256 loop devices: enough for 8 tasks.
+_MOST_MOUNTED_LAYERS = 30
 _SPLITS_BIND = re.compile(r"[,:\n]")
 _SPECIAL = re.compile(r'[,"\n]')
 
@@ -128,6 +130,7 @@ def _forms_needed(image: Image, able: Abilities, bound: Sequence[str]) -> dict[s
         forms[image.base.sha256] = "gzip" if "gzip" in able.bases else "folder"
     if "zstd" not in able.layers:
         forms |= {layer.blob.sha256: "gzip" if "gzip" in able.layers else "folder" for layer in image.layers}
+    forms |= dict.fromkeys(_beyond_the_limit(image), "folder")
     if not able.nests:
         points = {point: layer.blob.sha256 for layer in image.layers for point in layer.mount_points}
         for point in sorted(points):  # a layer that becomes a folder hides those inside it in turn
@@ -135,6 +138,16 @@ def _forms_needed(image: Image, able: Abilities, bound: Sequence[str]) -> dict[s
             if any(is_within(point, folder) for folder in folders):
                 forms[points[point]] = "folder"
     return forms
+
+
+def _beyond_the_limit(image: Image) -> list[str]:
+    """The layers to unpack so that few are mounted: those with the fewest files, which cost least as folders."""
+    excess, chosen = sum(len(layer.mount_points) for layer in image.layers) - _MOST_MOUNTED_LAYERS, []
+    for layer in sorted((layer for layer in image.layers if layer.files), key=lambda layer: layer.files):
+        if excess > 0:
+            chosen.append(layer.blob.sha256)
+            excess -= len(layer.mount_points)
+    return chosen
 
 
 def _bound_folders(bundle: Bundle, site: Site) -> list[str]:

@@ -45,7 +45,10 @@ def main(source, *roots):
         )
     except RunpackError as error:
         return {"error": str(error)}
-    files = {name: [str(file) for file in getattr(frozen, name)] for name in ("settings_files", "private")}
+    files = {
+        name: [str(file) for file in getattr(frozen, name)]
+        for name in ("settings_files", "private", "prefixes", "loose_files")
+    }
     return vars(frozen) | vars(recorder) | {"image": frozen.image.model_dump(), **files}
 
 

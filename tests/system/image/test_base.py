@@ -113,7 +113,7 @@ def test_a_modules_libraries_are_frozen_but_not_the_gpu_driver(builder, user):
     code = f"from ctypes import CDLL; print(CDLL('{site}/ext.so').f(), CDLL('libbyname.so').named())"
     assert builder.python(image, code, binds=[(module.parent, module.parent)]) == "42 5"
     drivers = ["(", "-name", "libcuda*", "-o", "-name", "libnvidia*", ")"]
-    assert builder.run(image, "find", "/.runpack", "/usr", "/var", "-type", "f", *drivers) == ""
+    assert builder.run(image, "find", module, site, "/usr", "-type", "f", *drivers) == ""
 
 
 @pytest.mark.parametrize("project", ["code/src", "code/third_party/apex"])

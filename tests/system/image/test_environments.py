@@ -86,8 +86,8 @@ def test_a_venv_is_frozen_under_each_of_its_odd_names(builder, user):
     image = builder.freeze().image
     shutil.rmtree(real)
     [layer] = [layer for layer in image.layers if layer.name == "environment"]
-    assert layer.mount_points == (f"{real}/venv", f"{user.dir}/short/venv")
-    assert builder.run(image, "cat", *(f"{name}/{LAYER_MARKER}" for name in layer.mount_points)) == layer.marker * 2
+    assert layer.mount_points == (f"{real}/venv", f"{user.dir}/short/venv", "/.runpack/environment")
+    assert builder.run(image, "cat", *(f"{name}/{LAYER_MARKER}" for name in layer.mount_points)) == layer.marker * 3
     assert builder.run(image, "tool") == "ran"
     assert builder.python(image, "import package; print(package.version)") == "1.0"
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from runpack.base import process
 from runpack.base.errors import RunpackError
 from runpack.freeze.image import variables
-from runpack.freeze.image.host import system
+from runpack.freeze.image.host import distribution
 from runpack.freeze.image.source import SCRIPTS
 
 _TIMEOUT = 120
@@ -17,7 +17,7 @@ _TIMEOUT = 120
 
 def conda_variables(prefix: Path) -> dict[str, str]:
     """The variables that conda's activation sets. It runs in an empty shell, so that no others come along."""
-    env = {"CONDA_PREFIX": str(prefix), "PATH": ":".join([f"{prefix}/bin", *system.PATH])}
+    env = {"CONDA_PREFIX": str(prefix), "PATH": ":".join([f"{prefix}/bin", *distribution.PATH])}
     for file in sorted(prefix.glob("etc/conda/env_vars.d/*")):
         env |= _read_json(file)
     if (state := prefix / "conda-meta/state").is_file():

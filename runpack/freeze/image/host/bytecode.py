@@ -24,6 +24,7 @@ from runpack.freeze.image.stat_cache import stamp_of
 _HEADER = struct.Struct("<4xIII")  # flags, and the time and size of the source
 _IN_RECORD = re.compile(r"^([^,\n]*\.pyc),", re.MULTILINE)
 _IN_EGG_INFO = re.compile(r"^\.\./(.*\.pyc)$", re.MULTILINE)
+_RELEASE = re.compile(r"/lib(?:64)?/python(\d)\.(\d+)/")
 _BATCH = 250  # fixed, because what a process compiled earlier can change the bytes that it writes
 _MOST_PROCESSES = 8
 
@@ -46,11 +47,13 @@ class Bytecode:
         for path, source in entries.items():
             if not (path.endswith(".py") and isinstance(source, HostFile)):
                 continue
-            cache, full_path = self._cache_of(path), f"{top}/{path}"
+            full_path = f"{top}/{path}"
+            tag = self._tag_for(full_path)
+            cache = _cache_of(path, tag)
             host_cache = f"{top}/{cache}"
             in_venv = self._venv and full_path.startswith(f"{self._venv}/")
             found[cache] = None if in_venv and host_cache not in self._installed else _if_fresh(host_cache, source)
-            if not found[cache]:
+            if not found[cache] and tag == self._cache_tag:
                 jobs[cache] = (source.source, full_path, f"{scratch}/{len(jobs)}.pyc")
         self._compile(list(jobs.values()))
         found |= {cache: _host_file(output) for cache, (*_, output) in jobs.items()}
@@ -62,9 +65,10 @@ class Bytecode:
                 added[cache] = file
         return added
 
-    def _cache_of(self, path: str) -> str:
-        folder, slash, name = path.rpartition("/")
-        return f"{folder}{slash}__pycache__/{name[:-3]}.{self._cache_tag}.pyc"
+    def _tag_for(self, path: str) -> str:
+        """Names the Python that imports a file. Another environment may have another release."""
+        release = _RELEASE.search(path)
+        return f"cpython-{release[1]}{release[2]}" if release else self._cache_tag
 
     def _compile(self, jobs: list[tuple[str, str, str]]) -> None:
         env = {"PYTHONHASHSEED": "0", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
@@ -80,6 +84,11 @@ class Bytecode:
             ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool,
         ):
             list(pool.map(run, batches))
+
+
+def _cache_of(path: str, tag: str) -> str:
+    folder, slash, name = path.rpartition("/")
+    return f"{folder}{slash}__pycache__/{name[:-3]}.{tag}.pyc"
 
 
 def _listed_by_installers(site: Path) -> Iterator[str]:

@@ -1,19 +1,17 @@
-"""Adds the host's GCC, with which Triton, DeepSpeed and torch extensions compile at run time."""
+"""Adds the distribution's GCC to a minimal base. Triton and torch extensions compile with it at run time."""
 
 from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 from runpack.base import process
-from runpack.base.files import is_within
 from runpack.freeze.image.entries import Link
-from runpack.freeze.image.host import system
+from runpack.freeze.image.host import distribution
 from runpack.freeze.image.host.tree import ImageTree
 
-_BINUTILS = ("as", "ld", "ld.bfd", "ar", "ranlib", "nm", "objdump", "readelf", "strip", "make", "ninja")
+BINUTILS = ("as", "ld", "ld.bfd", "ar", "ranlib", "nm", "objdump", "readelf", "strip", "make", "ninja")
 _HELPERS = ("cc1", "cc1plus", "collect2", "lto-wrapper", "liblto_plugin.so", "as", "ld")
 _LINKED_BY_DEFAULT = re.compile(
     r"\w*crt\w*\.o|specs|libgomp\.spec"
@@ -37,16 +35,15 @@ _HEADER_FOLDERS = (
 _SHARED_HEADERS = re.compile(r"/usr/include(/\w+-linux-\w+)?")
 
 
-def add_compiler(tree: ImageTree, frozen: Sequence[str], python_headers: str) -> list[str]:
-    """Add the first GCC on PATH outside the `frozen` folders. Returns what PATH needs for it."""
-    driver = _find_driver(tree, frozen)
+def add_compiler(tree: ImageTree, python_headers: str) -> bool:
+    """Add GCC with its headers and link inputs. False if the system has none."""
+    driver = _find_driver(tree)
     if not driver:
-        return []
+        return False
     folder = os.path.dirname(driver)
     for name, alias in (("gcc", "cc"), ("g++", "c++")):
         if tree.add(f"{folder}/{name}") and (place := tree.add(folder)):
             tree.put(f"{place}/{alias}", Link(name))
-    system.add_programs(tree, _BINUTILS)
 
     search = dict(re.findall(r"^(\w+): =?(.*)$", _ask(driver, "-print-search-dirs").text, re.MULTILINE))
     for programs in search.get("programs", "").split(":"):
@@ -61,15 +58,15 @@ def add_compiler(tree: ImageTree, frozen: Sequence[str], python_headers: str) ->
     listed = report.partition("<...> search starts here:\n")[2].partition("End of search list")[0]
     for headers in map(str.strip, listed.splitlines()):
         _add_headers(tree, headers, python_headers)
-    return [] if folder in system.PATH else [folder]
+    return True
 
 
-def _find_driver(tree: ImageTree, frozen: Sequence[str]) -> str | None:
+def _find_driver(tree: ImageTree) -> str | None:
     for name in ("g++", "gcc"):
-        for folder in filter(os.path.isabs, (*os.get_exec_path(), *system.PATH)):
-            path = os.path.normpath(f"{folder}/{name}")
+        for folder in distribution.PATH:
+            path = f"{folder}/{name}"
             real = tree.stats.resolve(path)
-            if not real or any(is_within(real, other) for other in frozen) or not os.access(real, os.R_OK):
+            if not real or not distribution.is_system(real) or not os.access(real, os.R_OK):
                 continue
             # A wrapper, such as ccache, has the real compiler after it.
             if name in os.path.basename(real) and _ask(path, "-print-prog-name=cc1").text.startswith("/"):
@@ -78,9 +75,8 @@ def _find_driver(tree: ImageTree, frozen: Sequence[str]) -> str | None:
 
 
 def _ask(driver: str, *arguments: str) -> process.Result:
-    """Ask the compiler, without CPATH and its like, which a job will not have."""
-    env = {name: os.environ[name] for name in ("PATH", "LD_LIBRARY_PATH") if name in os.environ}
-    return process.run([driver, *arguments], env=env, check=False)
+    """Ask the compiler, without CPATH and its like, which lead to modules."""
+    return process.run([driver, *arguments], env={"PATH": ":".join(distribution.PATH)}, check=False)
 
 
 def _add_link_input(tree: ImageTree, path: str) -> None:

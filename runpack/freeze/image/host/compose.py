@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
@@ -12,20 +13,48 @@ from runpack.base.git import git_at, git_is_installed
 from runpack.base.model import Model
 from runpack.bundle.image import Image
 from runpack.credentials.names import without_credentials
+from runpack.freeze.code.privacy import CREDENTIALS
 from runpack.freeze.image import inventory
-from runpack.freeze.image.entries import HostFile, ImageEntry, Link
+from runpack.freeze.image.entries import is_program
 from runpack.freeze.image.environment import ActiveEnvironment, venv_settings
-from runpack.freeze.image.host import activation, compiler, layers, privacy, python, system
+from runpack.freeze.image.host import (
+    activation,
+    distribution,
+    layers,
+    linker_cache,
+    minimal,
+    needs,
+    privacy,
+    programs,
+    python,
+    system,
+    walk,
+)
 from runpack.freeze.image.host.bytecode import Bytecode
 from runpack.freeze.image.host.libraries import Libraries
 from runpack.freeze.image.host.packing import Packer
+from runpack.freeze.image.host.prefixes import Prefixes
+from runpack.freeze.image.host.shell import Shell, paths_in
+from runpack.freeze.image.host.software import Software
 from runpack.freeze.image.host.tree import ImageTree
+from runpack.freeze.image.host.whole import WholeSystem
 from runpack.freeze.image.inventory import Inventory
 from runpack.freeze.image.source import ImageRequest
 from runpack.freeze.image.stat_cache import StatCache
 from runpack.freeze.image.variables import secret_warning, secrets_among
+from runpack.paths import filetypes
 
-_NAME_WITHOUT_COLON = "/.runpack/environment"
+
+@dataclass(frozen=True)
+class Host:
+    """What is known of this machine before any file of the environment is read."""
+
+    active: ActiveEnvironment
+    extensions: Sequence[str]  # the code's compiled files
+    shell: Shell
+    system: WholeSystem | None  # None for a minimal base
+    programs: programs.Programs
+    needs: needs.Needs
 
 
 class Composed(Model):
@@ -37,11 +66,14 @@ class Composed(Model):
     rewritten: tuple[str, ...]
     permissions: int
     warnings: tuple[str, ...]
+    taken: dict[str, str]  # each prefix outside the environment -> why it was needed, if it is large
+    left: tuple[str, ...]  # large trees
+    loose: tuple[str, ...]
 
 
-def compose(request: ImageRequest, active: ActiveEnvironment, extensions: Sequence[str], stats: StatCache) -> Composed:
-    """Make an image of the active environment, with the libraries that the code's compiled `extensions` load."""
-    facts = _inventory(active)
+def compose(request: ImageRequest, host: Host, stats: StatCache) -> Composed:
+    """Make an image of the active environment, the system, and the software that the shell has beside them."""
+    active, facts = host.active, _inventory(host.active)
     prefix = os.path.realpath(active.prefix)
     code_roots = [os.path.realpath(root) for root in request.code_roots]
     for project in facts.egg_links:  # `setup.py develop` keeps the version with the source
@@ -49,50 +81,80 @@ def compose(request: ImageRequest, active: ActiveEnvironment, extensions: Sequen
             stats.stamp(str(info))
     tree = ImageTree(stats)
     whole = python.add_environment(tree, active, facts, code_roots, request.store.root)
-    frozen = [*whole, *code_roots]
 
     variables, secrets = _activation(active)
-    env = system.add_system(tree) | system.add_certificates(tree, facts.certificates) | variables
-    compiler_path = compiler.add_compiler(tree, frozen, facts.include_dir)
-    env["PATH"] = ":".join(_program_path(tree, active, whole, variables.get("PATH", ""), compiler_path))
+    warnings = _user_site_warnings(stats, active, facts)
+    data = [os.path.realpath(path) for path in (request.base_dir, request.store.root, *request.project.data)]
+    software = Software(tree, Prefixes(host.shell, data), [*whole, *code_roots], host.system)
+    _add_software(software, tree, host, facts)
+    env = system.add_certificates(tree, facts.certificates) | variables
+    if package := needs.compiles_cuda(facts):
+        cuda_env = {**host.shell.env, **variables}
+        if home := needs.add_cuda(software, host.programs, cuda_env, facts.site_dirs, f"{package} compiles CUDA"):
+            env["CUDA_HOME"] = home
+        else:
+            warnings.append(
+                f"{package} runs nvcc on a GPU node, and this shell has none. "
+                "Load a CUDA module or set CUDA_HOME, and build again."
+            )
 
-    search_path = _folders(os.environ.get("LD_LIBRARY_PATH", ""), env.pop("LD_LIBRARY_PATH", ""))
-    libraries = Libraries(tree, str(active.python), search_path, frozen)
-    libraries.add_all(extensions)
-    if folders := libraries.container_search_path():
-        env["LD_LIBRARY_PATH"] = ":".join(folders)
+    library_path = _library_path(stats, host.shell, env.pop("LD_LIBRARY_PATH", ""))
+    libraries = Libraries(tree, str(active.python), library_path, software, host.system)
+    libraries.add_all(host.extensions)
+    env["PATH"] = ":".join(_program_path(stats, host, variables.get("PATH", "")))
+    env |= {"LD_LIBRARY_PATH": ":".join(library_path)} if library_path else {}
 
-    removed = privacy.remove_private(tree, whole, secrets)
+    scanner = request.project.scanner
+    found = {top: privacy.files_with_credentials(tree, top, scanner, request.store) for top in software.taken}
+    removed = privacy.remove_private(tree, whole, found, secrets)
     setters = dict.fromkeys(secrets, "the conda environment") | removed.variables
-    warnings = [secret_warning(setter, name) for name, setter in setters.items()]
-    warnings += _user_site_warnings(stats, active, facts)
+    warnings = [*(secret_warning(setter, name) for name, setter in setters.items()), *warnings]
+    withheld = {path for path in software.loose if filetypes.is_private(Path(path))}
 
-    parts = layers.split(tree, prefix, [os.path.realpath(site) for site in facts.site_dirs])
+    names = {top: top for top in software.taken} | {prefix: "environment"}
+    names[os.path.dirname(linker_cache.REPLACEABLE)] = "linker"
+    base, *parts = layers.split(tree, names, [os.path.realpath(site) for site in facts.site_dirs])
     bytecode = Bytecode(active.python, facts.cache_tag, prefix if active.is_venv else None, request.reporter)
-    base, packed = Packer(request, bytecode, salt=facts.version).pack(parts)
+    packed = Packer(request, bytecode, salt=facts.version).pack(parts if host.system else [base, *parts])
     image = Image(
         source=request.source,
         architecture=facts.architecture,
-        base=base,
-        layers=packed,
+        base=host.system.base if host.system else packed.pop(0).blob,
+        layers=tuple(packed),
         python=os.path.normpath(active.python),
         python_version=facts.version,
         env=env,
-        programs=_programs(tree, env["PATH"]),
+        programs=_programs(tree, host, env["PATH"]),
         packages=facts.packages,
         torch=facts.torch,
         has_verbs=libraries.has("libibverbs.so.1"),
+        own_folders=host.system.own_folders if host.system else system.own_folders(base.entries),
     )
     return Composed(
         image=image,
         requirements=facts.requirements(_clone_origins(stats, active)),
         conda_list=facts.conda_list(),
         settings_files=tuple(sorted(removed.to_scan)),
-        private=removed.files,
+        private=removed.files | software.private | dict.fromkeys(sorted(withheld), CREDENTIALS),
         rewritten=tuple(removed.rewritten),
         permissions=removed.permissions,
         warnings=tuple(warnings),
+        taken=dict(sorted(software.taken.items())),
+        left=tuple(sorted(software.left)),
+        loose=tuple(sorted(software.loose - withheld)),
     )
+
+
+def _add_software(software: Software, tree: ImageTree, host: Host, facts: Inventory) -> None:
+    of_the_environment = list(tree.entries)
+    if host.system:
+        software.add_local()
+    else:
+        minimal.add_system(tree, facts.include_dir, host.shell.locale().values())
+        system.add_frame(tree)
+    needs.add_search_paths(software, host.shell)
+    needs.add(software, host.needs)
+    needs.add_java(software, host.programs, of_the_environment)
 
 
 def _inventory(active: ActiveEnvironment) -> Inventory:
@@ -112,33 +174,37 @@ def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], dict[str, st
     return {name: value for name, value in variables.items() if name not in secrets}, secrets
 
 
-def _program_path(
-    tree: ImageTree, active: ActiveEnvironment, whole: Sequence[str], activated: str, compiler_path: Sequence[str]
-) -> list[str]:
-    own = str(active.prefix)
-    if ":" in own:  # which PATH cannot hold
-        tree.put(_NAME_WITHOUT_COLON, Link(own))
-        own = _NAME_WITHOUT_COLON
-    added = [path for path in _folders(activated) if is_within(os.path.realpath(path), whole[0])]
-    shared = [f"{top}/bin" for top in whole[1:] if top in tree.mounts and ":" not in top]
-    return list(dict.fromkeys([*added, f"{own}/bin", *shared, *compiler_path, *system.PATH]))
+def _program_path(stats: StatCache, host: Host, activated: str) -> list[str]:
+    """The shell's PATH in its own order, with the environment's folders first if the shell lacks them."""
+    prefix = str(host.active.prefix)
+    own = f"{python.NAME_WITHOUT_COLON if ':' in prefix else prefix}/bin"
+    added = [path for path in paths_in(activated) if is_within(os.path.realpath(path), os.path.realpath(prefix))]
+    of_the_shell = [path for path in host.shell.paths("PATH") if stats.is_folder(path)]
+    first = [path for path in (*added, own) if path not in of_the_shell]
+    usable = [path for path in of_the_shell if path == own or not programs.serves_the_host(path)]
+    return list(dict.fromkeys([*first, *usable, *distribution.PATH]))
 
 
-def _folders(*search_paths: str) -> list[str]:
-    folders = (folder for search_path in search_paths for folder in search_path.split(":"))
-    return list(dict.fromkeys(os.path.normpath(folder) for folder in folders if os.path.isabs(folder)))
+def _library_path(stats: StatCache, shell: Shell, activated: str) -> list[str]:
+    """The shell's LD_LIBRARY_PATH, less a toolkit's stubs, which would hide the GPU driver."""
+    folders = paths_in(shell.env.get("LD_LIBRARY_PATH", ""), activated)
+    return [path for path in folders if stats.is_folder(path) and walk.can_list(path) and not path.endswith("/stubs")]
 
 
-def _programs(tree: ImageTree, search_path: str) -> tuple[str, ...]:
-    own = tree.entries.get(_NAME_WITHOUT_COLON)
-    folders = [*search_path.split(":"), *([f"{own.target}/bin"] if isinstance(own, Link) else [])]
+def _programs(tree: ImageTree, host: Host, search_path: str) -> tuple[str, ...]:
+    folders = [*search_path.split(":"), f"{host.active.prefix}/bin"]
     places = {*folders, *map(os.path.realpath, folders)}
-    paths = (path for path in tree.entries if path.rpartition("/")[0] in places)
-    return tuple(sorted({os.path.basename(path) for path in paths if _is_program(tree.entries[path])}))
+    paths = [path for path, entry in tree.entries.items() if path.rpartition("/")[0] in places and is_program(entry)]
+    paths += [path for path in (host.system.programs if host.system else ()) if os.path.dirname(path) in places]
+    # The code's own, loose files, and those that are used in place.
+    others = (folder for folder in folders if not distribution.is_system(folder) and walk.can_list(folder))
+    paths += [path for folder in others for path in _executables(tree.stats, folder)]
+    return tuple(sorted(set(map(os.path.basename, paths))))
 
 
-def _is_program(entry: ImageEntry) -> bool:
-    return isinstance(entry, Link) or (isinstance(entry, HostFile) and bool(entry.stamp.mode & 0o111))
+def _executables(stats: StatCache, folder: str) -> list[str]:
+    paths = (f"{folder}/{name}" for name in stats.names(folder))
+    return [path for path in paths if os.path.isfile(path) and os.access(path, os.X_OK)]
 
 
 def _user_site_warnings(stats: StatCache, active: ActiveEnvironment, facts: Inventory) -> list[str]:

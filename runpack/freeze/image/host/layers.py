@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from runpack.base.files import is_within
 from runpack.freeze.image.entries import HostFile, ImageEntries, ImageEntry, size_of
+from runpack.freeze.image.host import system
 from runpack.freeze.image.host.tree import ImageTree
 
 # A large package gets its own layer, so that installing a small one repacks little. Each layer
@@ -35,6 +36,8 @@ class Part:
         """Two digests: of what the packed file will show, and one that also tells when a host file was touched."""
         shown, touched = [self.mount_points[0]], []
         for path, entry in self.entries.items():
+            if self.is_base and "/__pycache__" in path:  # the distribution's bytecode grows whenever root runs Python
+                continue
             if isinstance(entry, HostFile):
                 mode, size, mtime_ns, ctime_ns = entry.stamp
                 shown.append(f"{path}\0{size} {mtime_ns}")
@@ -44,11 +47,11 @@ class Part:
         return (marker := _digest(shown)), marker + _digest(touched)
 
 
-def split(tree: ImageTree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
+def split(tree: ImageTree, layer_names: Mapping[str, str], site_dirs: Sequence[str]) -> list[Part]:
     """Split an image into parts: the base first, and each layer before those that are mounted inside it."""
     paths = sorted(tree.entries)[1:]
     mounts = dict(tree.mounts)
-    names = dict.fromkeys(mounts, "python") | {prefix: "environment"}
+    names = dict.fromkeys(mounts, "python") | dict(layer_names)
     for package in _large_packages(tree.entries, paths, site_dirs):
         outer = max((top for top in mounts if is_within(package, top)), key=len, default="/")
         inside = os.path.relpath(package, outer)
@@ -61,7 +64,8 @@ def split(tree: ImageTree, prefix: str, site_dirs: Sequence[str]) -> list[Part]:
         layers.append(Part(names[top], mounts[top], {path[cut:]: tree.entries[path] for path in paths[below]}))
         del paths[below]
     # A mount point that the base has is not made again inside a bind that covers it, such as the code's.
-    base = Part("base", ("/",), {path[1:]: tree.entries[path] for path in paths if path not in mounts})
+    own = (path for path in paths if path not in mounts and system.is_of_the_base(path))
+    base = Part("base", ("/",), {path[1:]: tree.entries[path] for path in own})
     return [base, *reversed(layers)]
 
 

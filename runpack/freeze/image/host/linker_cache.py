@@ -10,9 +10,13 @@ import os
 import re
 import struct
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
+from runpack.freeze.image.stat_cache import StatCache
+
 PATH = "/etc/ld.so.cache"
+REPLACEABLE = "/.runpack/linker/ld.so.cache"  # where a whole system keeps it, so that a layer can bring another
 
 _MAGIC = b"glibc-ld.so.cache1.1"
 _HEADER = struct.Struct("=20sII20x")  # magic, number of entries, size of the strings
@@ -23,6 +27,10 @@ class Cached(NamedTuple):
     name: str
     path: str
     flags: int  # the architecture
+
+
+def of_this_machine(stats: StatCache) -> list[Cached]:
+    return parse(Path(PATH).read_bytes()) if stats.is_file(PATH) else []
 
 
 def parse(content: bytes) -> list[Cached]:
@@ -41,6 +49,7 @@ def parse(content: bytes) -> list[Cached]:
 
 
 def render(libraries: Iterable[Cached]) -> bytes:
+    """Write ld.so.cache. Of two libraries with one name, the linker takes the first."""
     ordered = sorted(libraries, key=_search_order, reverse=True)
     start = _HEADER.size + len(ordered) * _ENTRY.size
     table, strings = bytearray(), bytearray()

@@ -21,33 +21,34 @@ _AT_ONCE = 3  # enough to keep the cores busy while one part is read or hashed
 
 
 class Packer:
-    def __init__(self, request: ImageRequest, bytecode: Bytecode, salt: str) -> None:
+    def __init__(self, request: ImageRequest, bytecode: Bytecode | None = None, salt: str = "") -> None:
         """`salt` tells apart blobs of the same files that would not serve for one another."""
         self._request = request
         self._bytecode = bytecode
         self._salt = salt
         self._mksquashfs = squashfs.find_tool("mksquashfs", request.runtime)
 
-    def pack(self, parts: Sequence[Part]) -> tuple[Blob, tuple[Layer, ...]]:
-        """The base and the layers."""
+    def pack(self, parts: Sequence[Part]) -> list[Layer]:
+        """A layer for each part, in the same order."""
         largest_first = sorted(parts, key=lambda part: -sum(map(size_of, part.entries.values())))
         pool = ThreadPoolExecutor(_AT_ONCE)
         try:
             packed = {layer.mount_points: layer for layer in pool.map(self._layer, largest_first)}
         finally:
             pool.shutdown(cancel_futures=True)
-        base, *layers = (packed[part.mount_points] for part in parts)
-        return base.blob, tuple(layers)
+        return [packed[part.mount_points] for part in parts]
 
     def _layer(self, part: Part) -> Layer:
         marker, key = part.digests()
         blob = self._request.once("layer", [self._salt, key], lambda: self._pack(part, marker))
-        return Layer(name=part.name, blob=blob, mount_points=part.mount_points, marker=marker)
+        return Layer(name=part.name, blob=blob, mount_points=part.mount_points, marker=marker, files=len(part.entries))
 
     def _pack(self, part: Part, marker: str) -> Blob:
         store, reporter = self._request.store, self._request.reporter
         with store.scratch() as scratch:
-            entries = part.entries | self._bytecode.for_entries(part.mount_points[0], part.entries, scratch)
+            entries = dict(part.entries)
+            if self._bytecode:
+                entries |= self._bytecode.for_entries(part.mount_points[0], part.entries, scratch)
             entries[LAYER_MARKER] = Generated(marker.encode())
             output = scratch / "image"
             offset = sif_format.DATA_OFFSET if part.is_base else 0

@@ -11,16 +11,19 @@ import json
 import operator
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.base.files import is_within
+from runpack.bundle.store import Store
+from runpack.credentials import in_text
 from runpack.credentials.names import without_credentials
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY
 from runpack.freeze.code.scopes import parents_of
 from runpack.freeze.image.entries import Generated, HostFile
+from runpack.freeze.image.host.layers import Part
 from runpack.freeze.image.host.settings import without_secrets
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.stat_cache import unreadable
@@ -47,23 +50,33 @@ class Removed:
     permissions: int = 0o444  # the read bits that all packed host files have
 
 
-def remove_private(tree: ImageTree, whole: Sequence[str], secrets: Mapping[str, str]) -> Removed:
-    """Take private files out of the image. `whole` are the folders taken whole, `secrets` the variables not set."""
+def remove_private(
+    tree: ImageTree, whole: Sequence[str], software: Mapping[str, Collection[str]], secrets: Mapping[str, str]
+) -> Removed:
+    """Take private files out of the image.
+
+    `whole` are the environment's folders, and `software` the others, each with its files that hold a credential.
+    `secrets` are the variables that are not set.
+    """
     removed = Removed()
     files = {path: entry for path, entry in tree.entries.items() if isinstance(entry, HostFile)}
     installed, rewritten = _Installed(files), {}
     is_closed = {top: _is_owner_only_by_norm(files, top) for top in whole}
+    tops = sorted([*whole, *software], reverse=True)  # the inner ones first
     for path, file in files.items():
-        top = next((top for top in whole if path.startswith(f"{top}/")), "")
+        top = next((top for top in tops if path.startswith(f"{top}/")), "")
         inside = path[len(top) + 1 :] if top in tree.mounts else None  # otherwise it is in no prefix
         reason = None
         if _STARTUP_FILE.fullmatch(path) or (inside and _SETTINGS.fullmatch(inside)):
             rewritten[path] = _cleaned(path, file, secrets, removed)
         elif _RECORDED_URLS.fullmatch(path):
             rewritten[path] = _rewritten(file, without_credentials(_text(file)))
+        elif path in software.get(top, ()) and not installed.has(path):
+            reason = CREDENTIALS
         elif inside and not _PACKAGES.match(inside):
-            reason = _why_private(path, file, installed, secrets, not is_closed[top] and _is_closed(tree, path, top))
-            if not reason and "/" not in inside:
+            stands_out = top in whole and not is_closed[top] and _is_closed(tree, path, top)
+            reason = _why_private(path, file, installed, secrets, stands_out)
+            if not reason and "/" not in inside and top in whole:
                 removed.to_scan.append(path)
         elif top:
             reason = _why_private_among_packages(path, file, installed)
@@ -73,6 +86,34 @@ def remove_private(tree: ImageTree, whole: Sequence[str], secrets: Mapping[str, 
     removed.permissions = _permissions(tree)
     tree.entries.update(rewritten)
     return removed
+
+
+def files_with_credentials(tree: ImageTree, top: str, scanner: Scanner, store: Store) -> list[str]:
+    """The text files of a prefix that hold a token, and its scripts that set a password."""
+    files = {path: entry for path, entry in tree.entries.items() if path.startswith(f"{top}/")}
+    key = json.dumps([scanner.cache_key, Part(top, (top,), files).digests()])
+    if (found := store.recall("credentials", key)) is None:
+        found = []
+        for path, entry in files.items():
+            text = small_text(entry) if isinstance(entry, HostFile) else b""
+            is_script = text.startswith(b"#!") and (os.path.dirname(path) == top or "bin/" in path)
+            if scanner.search(path, [text]) or (
+                is_script and in_text.gives_password(text, is_python=b"python" in text.partition(b"\n")[0])
+            ):
+                found.append(path)
+        store.remember("credentials", key, found)
+    return list(found)
+
+
+def small_text(file: HostFile) -> bytes:
+    """Its content, if it is text that a person could have edited."""
+    if file.stamp.size > filetypes.SMALL_CONFIG_BYTES or file.source.endswith(".pyc"):
+        return b""
+    try:
+        with open(file.source, "rb") as stream:
+            return b"" if b"\0" in (start := stream.read(1024)) else start + stream.read()
+    except OSError as error:
+        raise unreadable(file.source, error) from None
 
 
 def _is_owner_only_by_norm(files: Mapping[str, HostFile], top: str) -> bool:

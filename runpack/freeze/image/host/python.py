@@ -11,13 +11,13 @@ from pathlib import Path
 from runpack.base.files import is_within
 from runpack.freeze.image.entries import Folder
 from runpack.freeze.image.environment import ActiveEnvironment, is_system_prefix, venv_settings
-from runpack.freeze.image.host import system
+from runpack.freeze.image.host import minimal
 from runpack.freeze.image.host.tree import ImageTree
+from runpack.freeze.image.host.walk import NOT_OF_A_PREFIX
 from runpack.freeze.image.inventory import Inventory
 from runpack.paths.aliases import names_of
 
-# conda's base environment holds all the others, and its downloads.
-_NOT_OF_THE_ENVIRONMENT = ("envs", "pkgs", "conda-bld")
+NAME_WITHOUT_COLON = "/.runpack/environment"  # for PATH, which cannot hold one
 _NOT_OF_THE_STDLIB = re.compile(r".*/(python[^/]+/(site-packages|dist-packages|test)|libpython[^/]*\.a)")
 # What conda's builds of OpenSSL, ncurses and Python read from their own prefix.
 _BASE_PYTHON_DATA = ("share/zoneinfo", "share/terminfo/x")
@@ -31,7 +31,8 @@ def add_environment(
     prefix = os.path.realpath(active.prefix)
     base = os.path.realpath(facts.base_prefix)
     home = venv_settings(active.prefix).get("home", f"{base}/bin")
-    tree.mount(names_of(active.prefix, *_names_in_scripts(active.prefix)))
+    names = names_of(active.prefix, *_names_in_scripts(active.prefix))
+    tree.mount([*names, *([NAME_WITHOUT_COLON] if ":" in str(active.prefix) else [])])
     if base != prefix and not is_system_prefix(base):
         tree.mount(names_of(Path(facts.base_prefix), Path(home)))
 
@@ -43,10 +44,10 @@ def add_environment(
     elif outer_sites:
         whole += outer_sites
         shared = (found for found in facts.distributions if not is_within(os.path.realpath(found.location), prefix))
-        system.add_programs(tree, [script for found in shared for script in found.scripts])
+        minimal.add_programs(tree, [script for found in shared for script in found.scripts])
 
     left_out = {*code_roots, os.path.realpath(store), *_personal_folders()}
-    left_out |= {f"{folder}/{name}" for folder in (prefix, base) for name in _NOT_OF_THE_ENVIRONMENT}
+    left_out |= {f"{folder}/{name}" for folder in (prefix, base) for name in NOT_OF_A_PREFIX}
     interpreter = os.path.realpath(active.python)
     for folder in whole:
         tree.add_folder(folder, left_out.__contains__, frozen=[interpreter, *code_roots])

@@ -1,37 +1,14 @@
-"""The small operating system under the environment: a shell, everyday tools, and public data.
-
-Files are chosen by name, never by asking a package manager. Of /etc, only what is listed here is taken.
-"""
+"""What every base has, whole or minimal: mount points, generated settings, certificates and the runtime's scripts."""
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Iterable, Sequence
 
 from runpack.freeze.image.entries import Folder, Generated, Link
+from runpack.freeze.image.host import distribution
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.source import SCRIPTS
-
-PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
-
-_COREUTILS = """
-    [ arch base64 basename cat chgrp chmod chown cksum comm coreutils cp csplit cut date dd df dirname du
-    echo env expand expr false fmt fold groups head id install join ln ls md5sum mkdir mkfifo mktemp mv
-    nice nl nohup nproc numfmt od paste printenv printf pwd readlink realpath rm rmdir seq sha1sum
-    sha256sum sha512sum shuf sleep sort split stat stty sync tac tail tee test timeout touch tr true
-    truncate tsort tty uname uniq unlink wc whoami yes
-"""
-_TOOLS = """
-    sh bash awk cmp diff egrep fgrep find grep sed xargs which bzip2 gunzip gzip tar unzip xz zcat zstd
-    flock free getconf getent getopt git hostname ibv_devices ibv_devinfo kill ldconfig ldconfig.real ldd
-    locale lscpu numactl pgrep pkill ps setsid taskset
-"""
-
-_PUBLIC_FILES = ("/etc/os-release", "/etc/protocols", "/etc/services")
-_PUBLIC_FOLDERS = ("/usr/lib/locale/C.utf8", "/usr/lib/locale/C.UTF-8", "/etc/libibverbs.d")
-_TIME_ZONES = "/usr/share/zoneinfo"
-_TERMINALS = ("x/xterm", "x/xterm-256color", "s/screen", "s/screen-256color", "t/tmux-256color")
 
 # Where Debian, RHEL and SUSE keep their certificate authorities.
 _CA_BUNDLES = (
@@ -63,34 +40,16 @@ _GENERATED = {
 }
 
 
-def add_system(tree: ImageTree) -> dict[str, str]:
-    """Add the system's files that a job needs, and return the variables that go with them."""
-    for folder in ("/bin", "/sbin", "/lib", "/lib64"):
-        tree.add(folder)
-    add_programs(tree, [*_COREUTILS.split(), *_TOOLS.split()])
-    terminals = [f"{folder}/terminfo/{name}" for folder in ("/lib", "/usr/share") for name in _TERMINALS]
-    for file in (*_PUBLIC_FILES, *terminals):
-        tree.add(file)
-    for folder in _PUBLIC_FOLDERS:
-        tree.add_folder(folder)
-    tree.add_folder(_TIME_ZONES, lambda path: os.path.basename(path) in ("right", "posix", "localtime"))
+def add_frame(tree: ImageTree) -> None:
+    """Add what a container runtime expects of a root file system."""
     for folder in _MOUNT_POINTS:
         tree.put(folder, Folder())
     for path, text in _GENERATED.items():
         tree.put(path, Generated(text.encode()))
-    _add_runtime_scripts(tree)
-    has_locale = any(tree.stats.is_folder(folder) for folder in _PUBLIC_FOLDERS if "locale" in folder)
-    return {"LANG": "C.UTF-8"} if has_locale else {}
-
-
-def add_programs(tree: ImageTree, names: Iterable[str]) -> None:
-    """Add those of the programs `names` that the system has."""
-    for name in names:
-        paths = [f"{folder}/{name}" for folder in reversed(PATH)]  # the distribution's own before a site's
-        present = [path for path in paths if tree.stats.is_file(path) and os.access(path, os.R_OK)]
-        for path in present:
-            if tree.stats.resolve(path) == tree.stats.resolve(present[0]):
-                tree.add(path)
+    tree.put("/.singularity.d/env/99-base.sh", Generated((SCRIPTS / "99-base.sh").read_bytes(), True))
+    tree.put("/.singularity.d/runscript", Generated((SCRIPTS / "action.sh").read_bytes(), True))
+    for action in ("exec", "run", "shell"):
+        tree.put(f"/.singularity.d/actions/{action}", Link("../runscript"))
 
 
 def add_certificates(tree: ImageTree, openssl_defaults: Sequence[str]) -> dict[str, str]:
@@ -107,8 +66,11 @@ def add_certificates(tree: ImageTree, openssl_defaults: Sequence[str]) -> dict[s
     return {"SSL_CERT_FILE": bundles[0]} if bundles and not trusted else {}
 
 
-def _add_runtime_scripts(tree: ImageTree) -> None:
-    tree.put("/.singularity.d/env/99-base.sh", Generated((SCRIPTS / "99-base.sh").read_bytes(), True))
-    tree.put("/.singularity.d/runscript", Generated((SCRIPTS / "action.sh").read_bytes(), True))
-    for action in ("exec", "run", "shell"):
-        tree.put(f"/.singularity.d/actions/{action}", Link("../runscript"))
+def is_of_the_base(path: str) -> bool:
+    """Whether a base may hold it. Anywhere else, the host's own folders would hide it from a job."""
+    return distribution.is_system(path) or path in _MOUNT_POINTS or path == "/var" or path.startswith("/.")
+
+
+def own_folders(paths: Iterable[str]) -> tuple[str, ...]:
+    """The folders at the top of a base that hold anything. `paths` are below its root."""
+    return tuple(sorted({f"/{path.partition('/')[0]}" for path in paths if "/" in path}))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import stat
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -11,10 +10,8 @@ from pathlib import Path
 from runpack.base.files import is_within
 from runpack.base.hostpath import holds_home
 from runpack.freeze.image.entries import Folder, HostFile, ImageEntries, ImageEntry, Link
+from runpack.freeze.image.host.distribution import GPU_DRIVER
 from runpack.freeze.image.stat_cache import StatCache
-
-# It must match the kernel of the node that runs the job, so `--nv` brings it from there.
-GPU_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so(\.[\d.]+)?")
 
 
 class ImageTree:

@@ -118,6 +118,20 @@ def has_verbs() -> bool:
     return any(os.path.exists(os.path.join(folder, "libibverbs.so.1")) for folder in folders if folder)
 
 
+def own_folders() -> list[str]:
+    """In a container, the folders at the top in which the image has a file. What the runtime mounts does not count."""
+    if not os.path.isdir("/.singularity.d"):
+        return []
+    image = os.stat("/.singularity.d").st_dev
+
+    def has_a_file(folder: str) -> bool:
+        paths = [os.path.join(folder, name) for name in names_in(folder)] if os.stat(folder).st_dev == image else []
+        return any(os.path.islink(path) or not os.path.isdir(path) or has_a_file(path) for path in paths)
+
+    tops = ("/" + name for name in names_in("/"))
+    return [top for top in tops if os.path.isdir(top) and has_a_file(top)]
+
+
 def main() -> None:
     base = {"base": sys.base_prefix, "platbase": sys.base_exec_prefix}
     paths = sysconfig.get_paths(vars=base)
@@ -138,6 +152,7 @@ def main() -> None:
         "search_path": os.pathsep.join(os.get_exec_path()),
         "programs": programs(),
         "has_verbs": has_verbs(),
+        "own_folders": own_folders(),
         "conda_packages": conda_packages(),
     }
     print("\n" + json.dumps(facts))

@@ -1,0 +1,28 @@
+"""By default a bundle has the distribution's programs and data, and nothing private to the site."""
+
+import re
+
+import pytest
+
+from tests.support.jobs import Lab
+
+USES_THE_SYSTEM = """
+    import ctypes.util, locale, mimetypes, ssl, subprocess
+    print("type", mimetypes.guess_type("b.webp")[0], "locale", locale.setlocale(locale.LC_ALL, ""))
+    print("library", ctypes.util.find_library("sqlite3"), ssl.create_default_context().cert_store_stats()["x509_ca"])
+    subprocess.run("echo 'int main() {}' | cc -xc - -o /dev/null; perl -MPOSIX -e 'print floor(2.5)'", shell=True)
+"""
+
+
+@pytest.fixture
+def lab(user, tiny_venv):
+    del user.env["RUNPACK_SYSTEM"]
+    return Lab(user, tiny_venv)
+
+
+def test_programs_and_data_of_the_system_work_as_on_the_host(lab, user):
+    built = lab.project(main=USES_THE_SYSTEM).build("--", "python", "main.py")
+    on_the_host = user.run("python", "-u", "main.py", cwd=lab.root).stdout
+    assert "image/webp" in on_the_host
+    assert on_the_host in lab.run("--isolated").log
+    assert re.search(r"software: the system \(\d", built.stderr)
