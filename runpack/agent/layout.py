@@ -19,4 +19,7 @@ TMP = ROOT + "/tmp"
 NOTES = TMP + "/notes"  # between the agents of a node
 WORK = ROOT + "/work"
 BORROWED = ROOT + "/borrowed"  # read-only; a link into it stands for a file of the host's until the run writes to it
+UNFROZEN = ROOT + "/unfrozen"  # copies of code from outside the bundle, each below this at its own path
+CLAIMS = ROOT + "/claims"  # which run wrote which of the host's files
+ENDED = ROOT + "/ended"  # from the host: when those runs ended
 HUGGING_FACE = HOME + "/.cache/huggingface"

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from runpack.cli import terminal
+from runpack.cli import terminal, watch_view
 from runpack.job import follow
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings, with_current_facts
@@ -42,7 +42,7 @@ def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -
             reporter.note(f"\nThe job goes on. Follow it: runpack logs -f {name}. Stop it: runpack cancel {name}")
             raise
     run = with_current_facts(run, reporter)
-    for warning in drift_warnings(run.record):
+    for warning in (*drift_warnings(run.record), *watch_view.warnings(run, run.points())):
         reporter.warn(warning)
     reporter.note("\n".join([f"Run {name}: {state_of(run)}. Its folder: {run.folder.path}", *explanation(run)]))
     if as_json:

@@ -13,7 +13,7 @@ from typing import Any
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import counted
-from runpack.cli import outcome, terminal
+from runpack.cli import outcome, terminal, watch_view
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
 from runpack.runs.catalog import Run
@@ -31,7 +31,8 @@ def show(run: Run, points: Sequence[Run]) -> None:
     if points:
         terminal.show("")
         terminal.show_table(_sweep_table(points))
-    if lines := list(outcome.explanation(run)):
+    warnings = (f"warning: {text}" for text in watch_view.warnings(run, points))
+    if lines := [*warnings, *outcome.explanation(run)]:
         terminal.show("\n".join(["", *lines]))
 
 

@@ -25,6 +25,7 @@ from runpack.freeze.code.roots import FrozenCode
 from runpack.freeze.image.environment import find_active
 from runpack.freeze.image.freeze import freeze_image
 from runpack.freeze.image.source import FrozenImage, Project
+from runpack.freeze.learned import learned
 from runpack.freeze.named_paths import declared_paths, find_mentions
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
@@ -112,6 +113,7 @@ def _freeze(
         store=home.store,
         scanner=scanner,
         reporter=reporter,
+        learned=learned(draft.workdir, bool(environment), reporter),
     )
     recipe, surveyor, code = _freeze_code(recipe, surveyor)
     if not allow_secrets:  # before the slow part, and again after it
@@ -125,6 +127,7 @@ def _freeze(
         runtime=runtimes.for_building(home.site),
         reporter=reporter,
         project=_project(recipe, surveyor, code),
+        missed=surveyor.learned.software,
     )
     survey = surveyor.sort_paths(code, frozen)
     for file in frozen.settings_files:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.base import hostpath
@@ -17,11 +17,14 @@ from runpack.bundle.store import Store
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.code.roots import FrozenCode, find_root, freeze_code
 from runpack.freeze.image.source import FrozenImage
+from runpack.freeze.learned import Learned, sources_in
 from runpack.freeze.named_paths import Mentions
 from runpack.paths import classify, filetypes
 from runpack.paths.classify import Classifier
 from runpack.paths.need import BUILD, RECIPE, Need
 from runpack.recipe.draft import Draft
+
+_MOST_LEARNED = 200  # loose files; each is a mount
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Surveyor:
     store: Store
     scanner: Scanner
     reporter: Reporter
+    learned: Learned = field(default_factory=Learned)
 
     def freeze(self) -> FrozenCode:
         """Put the code roots in the store."""
@@ -71,9 +75,26 @@ class Surveyor:
         _add_left_out(classifier, mentioned, code)
         outside = [need for need in mentioned if not classifier.is_frozen(need.path)]
         loose = [need.path for need in outside if self._is_loose_code(need.path) and not classifier.covers(need.path)]
-        files = {path: self._frozen_file(path) for path in (*loose, *code.pinned, *image.loose_files)}
+        loose += [*code.pinned, *image.loose_files, *self._learned_files(code, image)]
+        files = {path: self._frozen_file(path) for path in loose}
         classifier.add_uncovered([n for n in outside if n.path not in files and classify.is_mountable(n.path)])
         return Survey(code, classifier.paths, self.named.paths, files)
+
+    def _learned_files(self, code: FrozenCode, image: FrozenImage) -> list[Path]:
+        """The unfrozen code of earlier runs that no root has taken, such as what lies in a declared mount."""
+        unfrozen = [*map(str, code.in_place), *(str(left.path) for left in code.left_out)]
+        unfrozen += [need.real_path for need in self.declared]
+        frozen = [part.mount_points[0] for part in code.roots] + [part.mount_points[0] for part in image.image.layers]
+
+        def is_live(path: Path) -> bool:
+            around = [place for place in (*frozen, *unfrozen) if is_within(path, place)]
+            return not around or max(around, key=len) not in frozen
+
+        files = [file for package in filter(is_live, self.learned.packages) for file in sources_in(package)]
+        files += [file for file in self.learned.files if is_live(file) and not self._in_image(file)]
+        if len(files) > _MOST_LEARNED:
+            self.reporter.warn(f"{files[_MOST_LEARNED]} and other code stays unfrozen. Add its folder to `code`.")
+        return files[:_MOST_LEARNED]
 
     def _add_declared(self, classifier: Classifier, code: FrozenCode) -> None:
         for need in self.declared:
@@ -109,6 +130,9 @@ class Surveyor:
             raise RunpackError(f"the working folder {draft.workdir} is in no code root", "Add it to `code`.")
         importable = [path for path in self.named.import_folders if path.is_dir() and not self._in_image(path)]
         roots += [*self.installed_sources, *importable]
+        taken = [*map(os.path.realpath, roots), *(need.real_path for need in self.declared)]
+        packages = (path for path in self.learned.packages if not self._in_image(path))
+        roots += [path for path in packages if not any(is_within(path, other) for other in taken)]
         for script in self.named.scripts:
             known = any(is_within(script.resolve(), root.resolve()) for root in roots)
             folder = script.resolve().parent if script.is_symlink() else script.parent  # where Python imports from

@@ -17,7 +17,7 @@ from runpack.job.sites import find_home
 from runpack.runs import causes, events, logs, reports
 from runpack.runs.catalog import Run
 from runpack.runs.events import History
-from runpack.runs.record import LIVE_STATES, Attempt, Record, State
+from runpack.runs.record import LIVE_STATES, Attempt, Failure, Record, State
 from runpack.schedulers import foreground
 from runpack.schedulers import table as schedulers
 from runpack.schedulers.queue import Queue, QueuedJob, Standing, array_of
@@ -30,6 +30,7 @@ _OUTCOMES: dict[str, Standing] = {
     "timeout": ("timeout", "timeout"),
     "preempted": ("cancelled", "preempted"),
     **{cause: ("failed", cause) for cause in ("stalled", "node_lost", "disk_full", "not_saved", "purged", "conflict")},
+    "missed": ("failed", "missed"),
 }
 _SUBMITTING_SECONDS = 120
 _EXIT_CODES = {"completed": 0, "timeout": 124, "cancelled": 143, "failed": 1}
@@ -254,7 +255,20 @@ def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[
         "attempts": tuple(history.attempts),
         "events_seen": history.size,
     }
-    return facts if state in LIVE_STATES else facts | _results(run, history.attempts)
+    if state in LIVE_STATES:
+        return facts
+    facts |= _findings(run, failure) if history.attempts else {}
+    if failure and not cause and causes.blames_a_miss(failure, facts.get("missed", ())):
+        facts["cause"] = "missed"
+    return facts | _results(run, history.attempts)
+
+
+def _findings(run: Run, failure: Failure | None) -> dict[str, Any]:
+    from runpack.job import findings  # as slow to load as the results
+
+    with contextlib.suppress(RunpackError, OSError):  # results_error tells of it
+        return findings.collect(run, failure)
+    return {}
 
 
 def _saved(run: Run, facts: dict[str, Any]) -> Run:

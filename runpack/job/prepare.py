@@ -17,7 +17,7 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
-from runpack.job import parent_code, predecessors, preflight, secrets
+from runpack.job import parent_code, predecessors, preflight, secrets, watching
 from runpack.job.flags import without_secrets
 from runpack.job.parent_code import ParentCode
 from runpack.job.placement import place
@@ -93,6 +93,7 @@ def prepare(
         writes_back=not is_reproduction and trust.is_own(bundle),
         is_own=trust.is_own(bundle),
         submitted=time.time(),
+        surroundings=watching.surroundings(bundle, home, waits_for, folder if earlier else None, is_reproduction),
     )
     whole = Run(folder, _record(request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
     plans = _plans(request, whole, sweep, layout, parent, view)
@@ -163,7 +164,7 @@ def _plans(
         folder = whole.folder.point(index) if sweep.size else whole.folder
         source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
         inheritance = layout.inheritance(folder, source)
-        fixed, ancestors = sweep.overrides | values, (source.record.id,) if source else ()
+        fixed, ancestors = sweep.overrides | values, watching.ancestors(source, folder)
         point = Point(run_id, folder, fixed, layout.bindings(folder), inheritance, bool(sweep.size), ancestors)
         plans.append(make_plan(request, point))
 

@@ -16,7 +16,7 @@ from runpack.base.report import Reporter, counted, human_size
 from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code_tar import check_code_tar
-from runpack.job import agent_copy, custody, dated_code, follow, secrets, work_git
+from runpack.job import agent_copy, custody, dated_code, follow, secrets, watching, work_git
 from runpack.job.follow import Echo
 from runpack.job.observe import Observer
 from runpack.job.plan.plan import Plan
@@ -96,6 +96,7 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
         whole.folder.script.write_bytes(os.fsencode(script_of(prepared)))
         whole.save()
     prepared.layout.make_folders()
+    watching.enrol(whole, prepared.request, prepared.home, is_new=only is None)
 
 
 def write_files(plan: Plan, script: str) -> None:

@@ -130,6 +130,9 @@ def _own(agent: ScriptPath) -> Iterator[Mount]:
     yield Mount(ScriptPath("run", "work"), layout.WORK, read_only=True)
     yield Mount(ScriptPath("run", "logs/ranks"), layout.LOGS)
     yield Mount(ScriptPath("run", "home"), layout.HOME)
+    yield Mount(ScriptPath("run", ".runpack/unfrozen"), layout.UNFROZEN)
+    yield Mount(ScriptPath("register", "open"), layout.CLAIMS)
+    yield Mount(ScriptPath("register", "ended"), layout.ENDED, read_only=True)
     yield Mount(ScriptPath("tmp", "nodes"), layout.TMP)
 
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 import signal
+from collections.abc import Sequence
 
 from runpack.base.files import is_within
-from runpack.runs.record import Failure, Record
+from runpack.runs.record import Failure, Miss, Record
 
 _PATTERNS = {
     "gpu_out_of_memory": r"(CUDA|HIP) out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED",
@@ -55,6 +56,13 @@ _ADVICE = {
     + HOW_TO_CHOOSE,
     "unmounted": "A folder that the job had mounted over was deleted or moved while it ran. Continue with: runpack "
     "resume {run}. A run with --isolated is spared this.",
+    "missed": "The run needs something that the host has and the bundle lacks. Take it in as the warning or the log "
+    "says, and run the new bundle.",
+    "unfrozen_code": "To run the code as it is now, build again: this project's next build freezes it, or list its "
+    "folder under `code`. If the program makes that code itself, declare its folder under `outputs`.",
+    "shared_result": "To give each run a folder of its own, list it under `outputs`, or build with --output "
+    "NAME=FOLDER. If the runs are meant to share it, list it under `mounts`, or build with --mount NAME=FOLDER. Or "
+    "move the file away once the other run has ended, and go on with: runpack resume {run}",
     "dependency": "The run that it waited for did not succeed.",
     "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
 }
@@ -80,6 +88,11 @@ def diagnose(failure: Failure, record: Record) -> tuple[str | None, str]:
             cause = "not_mounted"
         return cause, subject
     return None, ""
+
+
+def blames_a_miss(failure: Failure, missed: Sequence[Miss]) -> bool:
+    names = (re.escape(os.path.basename(miss.path)) for miss in missed)
+    return any(re.search(rf"(?<![\w.-]){name}(?![\w.-])", failure.output) for name in names)
 
 
 def advice(record: Record) -> str:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections.abc import Iterator
 
 import pydantic
 
 from runpack.agent.watcher.notes import Report
+from runpack.agent.watcher.spec import WatchSpec
 from runpack.runs.folder import RunFolder
 
 _MAX_BYTES = 32 << 20
@@ -21,3 +23,11 @@ def read(folder: RunFolder) -> Iterator[Report]:
         with contextlib.suppress(OSError, ValueError, RecursionError):
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:
                 yield _REPORT.validate_python(json.loads(path.read_bytes()))
+
+
+def spec_of(folder: RunFolder) -> WatchSpec | None:
+    """What its agents were told; of a sweep, those of its first point. None for a run that was never watched."""
+    for candidate in (folder, folder.point(0)):
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            return WatchSpec.from_json(json.loads(os.fsdecode(candidate.settings.read_bytes()))["watch"])
+    return None

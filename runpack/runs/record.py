@@ -120,6 +120,16 @@ class Failure(Model):
     cause: str | None = None  # set if it was the agent that stopped the program
 
 
+MissKind = Literal["program", "software", "code", "temporary", "data"]
+
+
+class Miss(Model):
+    """Something that the program looked for, which the host had and the run lacked."""
+
+    kind: MissKind
+    path: str  # on the host; of a program, its name
+
+
 class Attempt(Model):
     number: int
     job_id: str
@@ -174,6 +184,9 @@ class Record(Model):
     job_id: str | None = None
     failure: Failure | None = None
     attempts: tuple[Attempt, ...] = ()
+    missed: tuple[Miss, ...] = ()
+    unfrozen: tuple[str, ...] = ()  # the first of the files of code that it loaded from outside the bundle
+    unfrozen_count: int = 0
     hardware: tuple[Hardware, ...] = ()
     hub_revisions: dict[str, tuple[str, ...]] = {}
     metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text

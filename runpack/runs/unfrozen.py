@@ -29,3 +29,7 @@ def unkept(folder: RunFolder) -> set[str]:
             if not report.is_symlink() and report.is_file() and report.stat().st_size < 1 << 16:
                 names.add(str(json.loads(report.read_bytes())))
     return names
+
+
+def names(folder: RunFolder) -> list[str]:
+    return sorted({*kept(folder), *unkept(folder)})

@@ -15,7 +15,7 @@ from runpack.bundle import leases, pins
 from runpack.bundle.bundle import open_bundle
 from runpack.bundle.store import STALE, Store
 from runpack.paths.fingerprint import CACHE_TOPIC
-from runpack.runs import catalog
+from runpack.runs import catalog, writers
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES
 from runpack.runtimes import copies
@@ -84,6 +84,11 @@ def collect_garbage(home: Home, shown: Garbage) -> tuple[int, str | None]:
                         path.rename(trash / path.name)
                         _drop_notes_on(path, store)
         return freed + size_of(trash), now.obstacle
+
+
+def drop_stale_claims(home: Home) -> None:
+    """Forget which files the runs wrote whose folders were deleted by hand."""
+    writers.forget(home.runs, lambda run_id: not catalog.search(run_id, home.runs))
 
 
 def _held_by_bundle(store: Store, bundle_id: str) -> list[str]:

@@ -17,7 +17,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.store import Store
 from runpack.job.observe import Observer
 from runpack.reproduction import experiment
-from runpack.runs import catalog
+from runpack.runs import catalog, writers
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
@@ -132,6 +132,7 @@ def remove_run(run: Run, home: Home) -> None:
     for link in home.runs.glob("[0-9a-f]*"):
         if link.is_symlink() and os.path.realpath(link) == os.path.realpath(folder.path):
             link.unlink()
+    writers.forget(home.runs, lambda run_id: run_id.partition(".")[0] == run.record.id)
 
 
 def forget(bundle_id: str, home: Home) -> list[str]:

@@ -16,7 +16,7 @@ from .reading import Reader
 from .spec import Holder, WatchSpec
 from .table import Errand, Reply, Slot, Stage, Table
 
-_ONCE = (Topic.LOADS_CODE, Topic.WRITES)
+_OF_THE_HOSTS = (Topic.LOADS_CODE, Topic.WRITES, Topic.REMOVES)
 _MAX_REMEMBERED = 200_000
 _MAX_UNWATCHED = 100
 
@@ -85,7 +85,7 @@ class Desk:
         key = (question.topic, question.path)
         if key in self._allowed:
             return Answer.GO_ON
-        if question.topic in _ONCE and not self._concerns_host(question):
+        if question.topic in _OF_THE_HOSTS and not self._concerns_host(question):
             return Answer.GO_ON if self._is_hosts(os.path.dirname(question.path)) else Reply.GO_ON_IN_FOLDER
         answer = Answer.GO_ON
         for answerer in self.answerers:
@@ -93,7 +93,7 @@ class Desk:
                 answer = answerer.answer(question) or Answer.GO_ON
             if answer != Answer.GO_ON or self.stop:
                 break
-        if question.topic in _ONCE and answer != Answer.REFUSE and len(self._allowed) < _MAX_REMEMBERED:
+        if question.topic == Topic.LOADS_CODE and answer == Answer.GO_ON and len(self._allowed) < _MAX_REMEMBERED:
             self._allowed.add(key)
         if question.topic == Topic.CANNOT_REMOVE and answer in (Answer.DONE, Answer.RETRY):
             self._table.header.has_settled_removal = True
@@ -106,14 +106,13 @@ class Desk:
         if slot.topic == Errand.WILL_DROP_LINK:
             self._reader.remember_link(path)
             return Answer.GO_ON
-        return self.ask(Question(Topic(slot.topic), path, os.fsdecode(slot.origin), bool(slot.truncates)))
+        return self.ask(Question(Topic(slot.topic), path, os.fsdecode(slot.origin), bool(slot.truncates), slot.process))
 
     def _concerns_host(self, question: Question) -> bool:
         real = os.path.realpath(question.path)
         if real.startswith(layout.BORROWED + "/"):
             return question.topic == Topic.LOADS_CODE
-        holder = self._spec.area_of(real).holder
-        return holder is Holder.HOST or (holder is Holder.SHARED and question.topic == Topic.LOADS_CODE)
+        return self._spec.area_of(real).holder in (Holder.HOST, Holder.SHARED)
 
     def _is_hosts(self, folder: str) -> bool:
         """Whether a file in it can be the host's, as one that is mounted by itself is."""

@@ -59,6 +59,9 @@ class Topic(enum.IntEnum):
     CANNOT_RENAME = 4  # with EXDEV or EBUSY
     CANNOT_REMOVE = 5  # with EBUSY
     CANNOT_MAKE = 6  # mkdir has failed with EEXIST, after the agent had settled a CANNOT_REMOVE
+    REMOVES = 7  # it is about to remove a file of the host's
+    HAS_NO_COMMAND = 8  # a shell has given up its search of PATH; the path is the last that it tried
+    HAS_NO_PROGRAM = 9  # the same, for a program that was named by its path
 
 
 class Question(NamedTuple):
@@ -66,6 +69,7 @@ class Question(NamedTuple):
     path: str  # absolute; of a rename, the new name
     origin: str = ""  # of a rename, the old name
     truncates: bool = False  # the file's content is about to be dropped
+    process: int = 0  # the id of the one that asks
 
 
 class Answer(enum.IntEnum):
@@ -73,3 +77,4 @@ class Answer(enum.IntEnum):
     REFUSE = 2  # the call fails with EACCES, and is not made
     RETRY = 3  # the agent has cleared the way
     DONE = 4  # the agent has done it, so the call succeeds
+    GO_ON_ONCE = 7  # and ask again the next time; 5 and 6 are table.Reply's

@@ -103,7 +103,9 @@ class Reader:
         if not int(note.uses) & _MISSED or note.real.startswith((layout.AGENT + "/", "/proc/", "/sys/", "/dev/")):
             return False
         holder = self._holder(note.real)
-        return holder is Holder.CODE or (holder is Holder.IMAGE and not _IMPORT_NOISE.search(note.real))
+        if holder is Holder.OWN:
+            return note.real.startswith(layout.HOME + "/")  # the user's may have it
+        return holder is not Holder.IMAGE or not _IMPORT_NOISE.search(note.real)
 
     def _is_hosts(self, real: str) -> bool:
         return self._holder(real) in (Holder.HOST, Holder.SHARED) or real.startswith(layout.BORROWED + "/")

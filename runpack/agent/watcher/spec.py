@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Sequence
 
 
 class Holder(str, enum.Enum):
@@ -31,11 +31,22 @@ class WatchSpec(NamedTuple):
     submitted: float  # when, in seconds since 1970
     run_id: str
     rivals: list[str]  # runs whose files this one must not replace even after their end: its ancestors by --from
+    awaited: Sequence[str] = ()  # runs and sweeps that it follows by --after, directly or not
+    created: float = 0  # when it was first submitted, which a resume leaves as it is
+    own_outputs: Sequence[str] = ()  # on the host; --path may have put one anywhere
+    site_points: Sequence[str] = ()  # where the site's own mounts are
+    # The host's programs that the image lacks, with slashes between them. None if the host's software is no yardstick.
+    lacking: str | None = None
 
     def area_of(self, path: str) -> Area:
         """The innermost mount that holds `path`."""
         inside = (area for area in reversed(self.areas) if f"{path}/".startswith(f"{area.point}/"))
         return next(inside, Area("/", Holder.IMAGE))
+
+    def on_host(self, path: str) -> str:
+        """Where the host has what the container shows at the real path `path`."""
+        area = self.area_of(path)
+        return area.source.rstrip("/") + path[len(area.point) :] if area.source else path
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> WatchSpec:

@@ -9,6 +9,7 @@ import os
 import struct
 from typing import Iterator, NamedTuple
 
+from .. import layout
 from .notes import Stamp
 from .spec import Holder, WatchSpec
 
@@ -70,6 +71,7 @@ class Slot(ctypes.Structure):
         ("state", ctypes.c_uint32),
         ("topic", ctypes.c_uint16),
         ("truncates", ctypes.c_uint16),
+        ("process", ctypes.c_uint32),
         ("path", ctypes.c_char * _PATH_SIZE),
         ("origin", ctypes.c_char * _PATH_SIZE),
     ]
@@ -137,5 +139,8 @@ class Table:
 def _pack_areas(spec: WatchSpec) -> bytes:
     zones = {"": _ZONES[Holder.IMAGE], **dict.fromkeys(_NEVER_NOTED, _ZONES[Holder.TEMPORARY])}
     zones.update((area.point.rstrip("/"), _ZONES[area.holder]) for area in spec.areas if area.point not in _NEVER_NOTED)
+    # What is not found in the job's own /tmp may be in the host's.
+    hiding = (area for area in spec.areas if area.holder is Holder.TEMPORARY and not area.point.startswith(layout.ROOT))
+    zones.update((area.point, _ZONES[Holder.IMAGE]) for area in hiding)
     points = sorted(map(os.fsencode, zones), key=len)
     return b"".join(bytes([zones[os.fsdecode(point)]]) + point + b"\0" for point in points if len(point) < _PATH_SIZE)

@@ -20,6 +20,8 @@ from .answerer import Answerer, Stop
 from .desk import Desk
 from .edges import Edges
 from .folding import fold
+from .hazards.answerer import Hazards
+from .misses import MissedPrograms
 from .mount_guard import MountGuard
 from .notes import Note, Report
 from .reading import Reader
@@ -30,6 +32,8 @@ ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], .
     MountGuard,
     Edges,
     Saves,
+    Hazards,
+    MissedPrograms,
 )
 
 LIBRARY = f"{os.path.dirname(os.path.abspath(__file__))}/lib/{os.uname().machine}.so"

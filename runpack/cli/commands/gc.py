@@ -19,7 +19,7 @@ def command(
     """Show what no stored bundle and no run needs, and free it."""
     from runpack.base.disk import size_of
     from runpack.job.sites import find_home
-    from runpack.upkeep.garbage import collect_garbage, find_garbage
+    from runpack.upkeep.garbage import collect_garbage, drop_stale_claims, find_garbage
 
     home, reporter = find_home(site), terminal.Terminal()
     garbage = find_garbage(home)
@@ -38,6 +38,8 @@ def command(
             show(f"Freed {human_size(freed)}.")
         else:
             reporter.note("Nothing was removed. To free it without a question, add --yes.")
+    if not dry_run:
+        drop_stale_claims(home)
     if obstacle:
         reporter.warn(f"every blob stays: {obstacle}")
     if as_json:

@@ -18,6 +18,7 @@ def command(
     site: options.Site = None,
 ) -> None:
     """Print a run's log. On a terminal, each rank has a colour."""
+    from runpack.cli import watch_view
     from runpack.cli.colours import RankColours
     from runpack.job import follow
     from runpack.job.observe import Observer
@@ -35,6 +36,8 @@ def command(
         for chunk in selection.news():
             terminal.echo(colours.paint(chunk) if colours else chunk)
         found = latest
+    for warning in watch_view.warnings(found) if keep_following else ():
+        terminal.Terminal().warn(warning)
     if not selection.has_found_any:
         if found.record.attempts and not is_whole:
             raise RunpackError(f"run {name} has no such log", f"See {found.folder.log.parent} for those it has.")

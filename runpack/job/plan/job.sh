@@ -159,6 +159,7 @@ end_step() {
         exit 124
     fi
     stop_if_purged
+    stop_if_missed "$1"
     if was_stopped "$1" "$2"; then requeue_stopped "$1"; fi
     # After the warning, tasks exit with 0 whatever their programs did.
     if [[ $2 == 0 && ! -e $attempt/signals/stop ]] &&
@@ -234,6 +235,7 @@ end_job() {
     leave_work
     [[ $outcome != completed || -z $terminated ]] || touch "$attempt/completed-$job"
     [[ -z $tmp ]] || remove_tmp
+    close_register
     record ended "$outcome" "$code"
     exit "$code"
 }

@@ -17,10 +17,11 @@ from runpack.base.errors import RunpackError
 from runpack.base.shell import ScriptPath
 from runpack.bundle.image import LAYER_MARKER
 from runpack.bundle.manifest import Manifest
+from runpack.bundle.path_kinds import kind_of
 from runpack.job.plan.header import ResourceRequest
 from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps
-from runpack.job.plan.watch import areas_of
+from runpack.job.plan.watch import Surroundings, areas_of
 from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
 from runpack.paths.host_data import HostData
 from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
@@ -83,6 +84,7 @@ class Request:
     writes_back: bool = False  # whether what the program writes to a frozen file outside the code reaches the host's
     is_own: bool = False  # the user built the bundle
     submitted: float = 0
+    surroundings: Surroundings = field(default_factory=Surroundings)
     host: HostData | None = None  # None for a run that is isolated
     home: str | None = None  # $HOME, unless the run has its own
     data_variables: Mapping[str, str] = field(default_factory=dict)
@@ -219,6 +221,11 @@ def _watch_spec(request: Request, point: Point, container: ContainerPlan) -> Wat
         submitted=request.submitted,
         run_id=point.run_id,
         rivals=list(point.ancestors),
+        awaited=request.surroundings.awaited,
+        created=request.surroundings.created or request.submitted,
+        own_outputs=[binding.source for binding in point.bindings if kind_of(binding).is_per_run],
+        site_points=[posixpath.normpath(bind.target) for bind in request.site.mounts],
+        lacking=request.surroundings.lacking,
     )
 
 

@@ -37,6 +37,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
+        line(["open_register", str(request.surroundings.register or ""), point.run_id]),
         f"placeholders={quote(str(request.placeholders))}",
         *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),
         array("steps", [step.group.name for step in plan.steps]),
@@ -81,6 +82,7 @@ def _libraries(plan: Plan) -> list[str]:
     inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
     return [
         "log.sh",
+        "hazards.sh",
         "node.sh",
         "placeholders.sh",
         "work.sh",

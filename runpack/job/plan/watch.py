@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.agent.watcher.spec import Area, Holder
@@ -12,6 +13,16 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.paths.host_data import HostData
 from runpack.paths.mounts import Mount
 from runpack.runs.record import Binding
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What the watcher must know of the host and of other runs."""
+
+    register: Path | None = None  # of which run wrote which file. None for one of the run's own
+    awaited: tuple[str, ...] = ()
+    created: float | None = None  # when a run that is being resumed was first submitted
+    lacking: str | None = None  # as in WatchSpec
 
 
 def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path, host: HostData | None) -> list[Area]:

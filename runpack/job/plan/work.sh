@@ -111,6 +111,10 @@ write_back() {
     for ((index = 0; index < ${#loose_files[@]}; index += 2)); do
         copy=$run/work/${loose_files[index]} target=${loose_files[index + 1]}
         [[ -n $(find "$copy" -type f -newer "$since" -cnewer "$since" 2>/dev/null) ]] || continue
+        if is_anothers "$copy" "$target" "$run/.runpack/loose/$index"; then
+            say "warning: $target holds another run's result, and is not changed. This run's own is in $copy"
+            continue
+        fi
         if [[ -n $writes_back ]] && write_over "$copy" "$target" "$run/.runpack/loose/$index"; then
             remember_loose "$run/work" "$index"
             continue

@@ -55,6 +55,7 @@ enum stage ask(enum topic topic, const struct place *place, const struct place *
         return UNANSWERED;
     slot->topic = (uint16_t)topic;
     slot->truncates = truncates;
+    slot->process = (uint32_t)syscall(SYS_getpid);
     strcpy(slot->path, place->path);
     strcpy(slot->origin, origin ? origin->path : "");
     uint32_t state = ticket | CLAIMED;

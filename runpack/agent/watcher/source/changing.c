@@ -74,7 +74,7 @@ static void note_rename(struct place *from, uint32_t from_use, struct place *to,
     uint32_t to_use = AS_NAME | CREATED | (flags & NO_REPLACE ? 0 : REPLACED); \
     locate(&from, old_at, old); \
     locate(&to, at, name); \
-    if (!may_write(&from, from_use, false) || (!from.was_absent && !may_write(&to, to_use, true))) \
+    if (!may_rename(&from, from_use, &to, to_use)) \
         return refuse(); \
     ATTEMPT(CANNOT_RENAME, &to, &from, true, call); \
     if (!result) \

@@ -74,22 +74,31 @@ void note_look(struct place *place, bool is_found, uint32_t use) {
     }
 }
 
+void forget_search(void) { last_miss.entry = NULL; }
+
 /* A shell has given up on a command. It was the name of the search that has just failed. */
 void note_failed_search(void) {
-    if (last_miss.entry && last_miss.is_search)
-        set_flags(&last_miss.entry->flags, NOT_STARTED | IN_SEARCH);
+    struct entry *entry = last_miss.entry;
+    if (!entry || !(last_miss.is_search || entry->flags & NOT_STARTED))
+        return;
+    if (last_miss.is_search)
+        set_flags(&entry->flags, NOT_STARTED | IN_SEARCH);
+    struct place place = {.is_known = true};
+    memcpy(place.path, text_at(entry->text), entry->length);
+    ask(last_miss.is_search ? HAS_NO_COMMAND : HAS_NO_PROGRAM, &place, NULL, false);
 }
 
 /* Asks unless the path is known to be harmless, and remembers a consent as `allowed`. */
-static bool is_allowed(enum topic topic, struct place *place, uint32_t allowed, bool is_link, bool truncates) {
+static bool is_allowed(enum topic topic, struct place *place, const struct place *origin, uint32_t allowed,
+                       bool is_link, bool truncates) {
     struct entry *folder = has_entry(place) ? parent_of(place->nearest) : place->nearest;
     bool is_in_folder = place->length && folder->length == base_name(place->path) - 1 - place->path;
     if (flags_of(place) & allowed || (is_in_folder && folder->flags & NOT_THE_HOSTS && !is_link))
         return true;
-    enum stage answer = ask(topic, place, NULL, truncates);
+    enum stage answer = ask(topic, place, origin, truncates);
     if (answer == GO_ON_IN_FOLDER && is_in_folder)
         set_flags(&folder->flags, NOT_THE_HOSTS);
-    if (answer != REFUSE && has_entry(place))
+    if (answer != REFUSE && answer != GO_ON_ONCE && has_entry(place))
         set_flags(&place->nearest->flags, allowed);
     return answer != REFUSE;
 }
@@ -103,7 +112,7 @@ bool may_load(struct place *place) {
         return true;
     make_entry(place, CODE);
     /* A crowd of source files is a data set. */
-    return !has_entry(place) || is_allowed(LOADS_CODE, place, CODE_ALLOWED, S_ISLNK(status.st_mode), false);
+    return !has_entry(place) || is_allowed(LOADS_CODE, place, NULL, CODE_ALLOWED, S_ISLNK(status.st_mode), false);
 }
 
 /* By its last suffix that is not a version number, as in libz.so.1.3. */
@@ -129,8 +138,9 @@ bool may_read(struct place *place) {
     return !place->nearest || place->nearest->zone == IMAGE || !is_named_like_code(place) || may_load(place);
 }
 
-/* `use` is what the call does to a file that exists, and holds CREATED if it would make one that does not. */
-bool may_write(struct place *place, uint32_t use, bool truncates) {
+/* `use` is what the call does to a file that exists, and holds CREATED if it would make one that does not.
+ * Of a rename, `origin` is the other name. */
+static bool may_change(struct place *place, const struct place *origin, uint32_t use, bool truncates) {
     if (!place->nearest)
         return true;
     KEEP_ERRNO;
@@ -147,11 +157,22 @@ bool may_write(struct place *place, uint32_t use, bool truncates) {
     make_entry(place, CHANGES);
     if (has_entry(place) && !place->was_absent && !S_ISLNK(status.st_mode))
         describe(place->nearest, &status);
+    if (use & REMOVED)
+        return origin || !has_entry(place) || !S_ISREG(status.st_mode) ||
+               is_allowed(WILL_REMOVE, place, NULL, 0, false, false);
     /* One more new file in a crowd harms nobody. */
     bool matters = place->was_absent ? has_entry(place) : use & REPLACED && !place->was_special;
-    if (!matters || use & (FOLDER | APPENDED))
+    if (!matters || use & FOLDER)
         return true;
-    return is_allowed(WILL_WRITE, place, WRITE_ALLOWED, is_link, truncates);
+    /* A run gives a name up by removing it, and each rename gives one up. */
+    uint32_t allowed = origin || flags_of(place) & REMOVED ? 0 : WRITE_ALLOWED;
+    return is_allowed(WILL_WRITE, place, origin, allowed, is_link, truncates && use & REPLACED);
+}
+
+bool may_write(struct place *place, uint32_t use, bool truncates) { return may_change(place, NULL, use, truncates); }
+
+bool may_rename(struct place *from, uint32_t from_use, struct place *to, uint32_t to_use) {
+    return may_change(from, to, from_use, false) && (from->was_absent || may_change(to, from, to_use, true));
 }
 
 /* After a call that may_write has allowed, and that has succeeded. */

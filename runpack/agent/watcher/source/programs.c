@@ -196,10 +196,13 @@ WRAP(FILE *, popen, (const char *command, const char *mode)) {
 /* A shell looks for a command with stat, just as `command -v` does. What tells them apart comes next: dash writes
  * a complaint, and bash, whose own writes cannot be seen, exits with 127 from the child that it has forked. */
 WRAP(ssize_t, write, (int descriptor, const char *data, size_t size)) {
-    static const char complaint[] = ": not found";
+    static const char complaint[] = ": not found", probe[] = ": hash: "; /* which dash writes just before it */
     ssize_t written = NEXT(write)(descriptor, data, size);
-    if (descriptor == STDERR_FILENO && written > 0 && written < 512 &&
-        memmem(data, (size_t)written, complaint, strlen(complaint)))
+    if (descriptor != STDERR_FILENO || written <= 0 || written >= 512)
+        return written;
+    if (memmem(data, (size_t)written, probe, strlen(probe)))
+        forget_search();
+    else if (memmem(data, (size_t)written, complaint, strlen(complaint)))
         note_failed_search();
     return written;
 }

@@ -63,15 +63,20 @@ struct entry {
 /* notes.Topic, then table.Errand */
 enum topic {
     LOADS_CODE = 1, WILL_WRITE, IS_READ_ONLY, CANNOT_RENAME, CANNOT_REMOVE, CANNOT_MAKE,
+    WILL_REMOVE, HAS_NO_COMMAND, HAS_NO_PROGRAM,
     WILL_START = 100, WILL_DROP_LINK,
 };
 
 /* table.Stage, with notes.Answer and table.Reply as its last values */
-enum stage { FREE, GO_ON, REFUSE, RETRY, DONE, GO_ON_IN_FOLDER, GO_ON_ALONE, CLAIMED = 100, POSTED, UNANSWERED };
+enum stage {
+    FREE, GO_ON, REFUSE, RETRY, DONE, GO_ON_IN_FOLDER, GO_ON_ALONE, GO_ON_ONCE,
+    CLAIMED = 100, POSTED, UNANSWERED,
+};
 
 struct slot {
     _Atomic uint32_t state; /* a stage in the low byte, below a number that changes with each question */
     uint16_t topic, truncates;
+    uint32_t process;
     char path[PATH_SIZE], origin[PATH_SIZE];
 };
 
@@ -91,7 +96,7 @@ struct table {
     struct entry entries[]; /* the first stands for none; the text follows the last */
 };
 
-_Static_assert(sizeof(struct entry) == 72 && sizeof(struct slot) == 2056, "see table.py");
+_Static_assert(sizeof(struct entry) == 72 && sizeof(struct slot) == 2060, "see table.py");
 
 /* Null in a process that is not watched. */
 extern struct table *_Atomic table;

@@ -55,9 +55,11 @@ void make_entry(struct place *place, enum pool pool);
 void note(struct place *place, uint32_t flags);
 void note_look(struct place *place, bool is_found, uint32_t use);
 void note_failed_search(void);
+void forget_search(void);
 bool may_read(struct place *place);
 bool may_load(struct place *place);
 bool may_write(struct place *place, uint32_t use, bool truncates);
+bool may_rename(struct place *from, uint32_t from_use, struct place *to, uint32_t to_use);
 void note_write(struct place *place, uint32_t use);
 
 /* asking.c */

@@ -1,0 +1,126 @@
+"""Misses, unfrozen code and shared results, from the job to `status` and to the next build."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.jobs import Run
+
+
+def test_a_run_names_the_files_that_it_missed_and_only_those(lab):
+    user, hidden = lab.user, Path(f"/tmp/runpack-test-{os.getpid()}.txt")
+    data, words = user.write("data/pre.pt", "weights"), user.write(user.home / "nltk_data/words", "a b")
+    user.write(user.home / ".toolrc", "x")
+    lab.project(
+        main=f"""
+        import os
+        paths = [{str(data)[::-1]!r}[::-1], {str(hidden)!r}, os.path.expanduser("~/nltk_data/words"), "added.yaml"]
+        others = ["/nowhere/x", "absent.yaml", os.path.expanduser("~/.toolrc"), "made.txt"]
+        print([os.path.exists(path) for path in paths + others].count(True), "found")
+        open("made.txt", "w").close()
+        """,
+    ).build("--isolated", "--", "python", "main.py")
+    for name in ("added.yaml", "made.txt"):
+        user.write(lab.root / name, "x")
+    hidden.write_text("x")
+    try:
+        run = lab.run()
+    finally:
+        hidden.unlink()
+
+    assert "0 found" in run.log
+    missed = {miss["path"] for miss in run.status()["missed"]}
+    assert missed == set(map(str, (data, hidden, words, lab.root / "added.yaml")))
+    for told in (run.result.stderr, user.runpack("status", run.folder).stdout):
+        assert all(path in told for path in missed) and "--input" in told and "Build again" in told
+
+
+def test_a_module_added_after_the_build_is_named_with_the_failure(lab):
+    lab.project(main="import helper").build("--", "python", "main.py")
+    helper = lab.user.write(lab.root / "helper.py", "")
+    assert f"    {helper}\n  Build again" in lab.run(check=False).result.stderr
+
+
+def test_a_script_that_goes_on_without_a_file_of_the_checkout_fails_the_run(lab):
+    recipe = "steps: [{name: first, command: bash go.sh}, {name: second, command: echo went on}]"
+    lab.project(recipe, **{"go.sh": "./added.sh\ntrue"}).build()
+    lab.user.write(lab.root / "added.sh", "#!/bin/sh\n", 0o755)
+    run = lab.run(check=False)
+    assert (run.result.returncode, run.status()["cause"]) == (127, "missed") and "went on" not in run.log
+
+
+def test_unfrozen_code_is_named_stops_a_job_once_it_is_edited_and_is_frozen_by_the_next_build(slurm_lab):
+    lab, user = slurm_lab, slurm_lab.user
+    names = ("lib/flat.py", "lib/package/__init__.py", "home/tools/x.sh", "project/models/net.py")
+    lab.project(
+        main=f"""
+        import os, subprocess, sys
+        sys.path.append({str(user.dir / "lib")[::-1]!r}[::-1])
+        import flat, package, models.net
+        subprocess.run("bash ~/tools/x.sh; . ~/login.sh", shell=True)
+        """,
+        **{"models/net.py": ""},
+    )
+
+    def write_all(word):
+        for name in names:
+            user.write(user.dir / name, f"echo {word}" if name.endswith(".sh") else f"print('{word}')")
+
+    write_all("old")
+    login = user.write(user.home / "login.sh", "export DB_PASSWORD=" + "correct-horse-" + "battery9\n")
+    build = ("--mount", "m=models", "--", "python", "main.py")
+    lab.build(*build)
+    first = lab.run()
+    assert first.status()["unfrozen"] == sorted([*(str(user.dir / name) for name in names), str(login)])
+    assert str(user.dir / names[0]) in user.runpack("status", first.folder).stdout
+    assert (first.folder / f".runpack/unfrozen{user.dir / names[0]}").read_text() == "print('old')"
+
+    held = lab.submit("--sbatch=--hold")
+    write_all("fresh")
+    user.run("scontrol", "release", held.status()["job_id"])
+    assert held.await_end()["cause"] == "unfrozen_code" and "fresh" not in held.log
+
+    assert f"{login}, which may hold a credential" in lab.build(*build).stderr
+    write_all("edited")
+    shutil.rmtree(user.dir / "lib/package")
+    last = lab.run()
+    assert last.log.split().count("fresh") == len(names) and last.status()["unfrozen"] == [str(login)]
+
+
+SAVES = """
+import os, sys
+for path in sys.argv[2:]:
+    with open(os.path.expanduser(path), "w") as file:
+        file.write(sys.argv[1])
+"""
+
+
+@pytest.mark.parametrize("place", ["models/best.pt", "~/results/model.bin"])
+def test_points_of_a_sweep_and_a_child_stop_before_they_replace_a_result(slurm_lab, place):
+    lab, user = slurm_lab, slurm_lab.user
+    recipe = "sweep: {lr: [1, 2, 3]}\ncommand: python main.py ${{ lr }}"
+    lab.project(recipe, main=SAVES.replace("sys.argv[2:]", repr([place])), **{".gitignore": "models/\n"})
+    result = user.write(user.home / place[2:] if place.startswith("~") else lab.root / place, "earlier")
+    lab.build()
+    sweep = lab.run(check=False)
+
+    points = [Run(user, folder).status() for folder in sorted(sweep.folder.glob("points/*"))]
+    [winner] = [point for point in points if point["state"] == "completed"]
+    assert sorted(point["cause"] or "" for point in points) == ["", "shared_result", "shared_result"]
+    assert "--output NAME=FOLDER" in sweep.result.stderr and str(result) in sweep.result.stderr
+    child = lab.run("--from", winner["folder"], "--set", "lr=4", check=False)
+    assert "which this run continues" in child.result.stderr
+    assert result.read_text() == str(winner["point"]["lr"])
+
+    lab.run("--set", "lr=5")
+    assert result.read_text() == "5"
+
+
+def test_runs_that_rewrite_one_frozen_loose_file_each_keep_their_own(lab):
+    scores = lab.user.write("res/scores.json", "{}")
+    lab.project(f"sweep: {{lr: [1, 2]}}\ncommand: python main.py ${{{{ lr }}}} {scores}", main=SAVES).build()
+    sweep = lab.run()
+    own = sweep.folder / "points/1/work/.files/0"
+    assert (scores.read_text(), own.read_text()) == ("1", "2") and str(own) in sweep.result.stdout
