@@ -20,6 +20,7 @@ FLAGS = (
     "-std=gnu11 -O2 -shared -fPIC -fvisibility=hidden -fno-delete-null-pointer-checks -U_FORTIFY_SOURCE"
     " -Wall -Wextra -Wshadow -Werror"
 ).split()
+FLAGS.append(f"-Wl,--version-script={WATCHER}/source/versions.map")
 
 
 def sources() -> list[Path]:

@@ -4,10 +4,16 @@ import argparse
 import os
 import sys
 
-from benchmarks import building, running, scale
+from benchmarks import building, running, scale, watching
 from benchmarks.bench import opened
 
-SECTIONS = {"build": building.measure, "run": running.measure, "logs": scale.long_log, "scale": scale.measure}
+SECTIONS = {
+    "build": building.measure,
+    "run": running.measure,
+    "watch": watching.measure,
+    "logs": scale.long_log,
+    "scale": scale.measure,
+}
 
 
 def main() -> None:

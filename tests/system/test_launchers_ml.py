@@ -24,6 +24,13 @@ if "torch" in sys.argv:
     dist.all_reduce(total)
     os.write(1, b"total=%d\\n" % total)
     dist.destroy_process_group()
+if "HOST_DATA" in os.environ:
+    import pathlib, safetensors.torch
+    data = pathlib.Path(os.environ["HOST_DATA"])
+    def load(files):
+        return torch.tensor(int(files[0].read_text()))
+    samples = list(torch.utils.data.DataLoader(sorted(data.glob("*.txt")), num_workers=2, collate_fn=load))
+    safetensors.torch.save_file({"all": torch.stack(samples)}, f"{data}/{os.environ['RANK']}.safetensors")
 if "accelerate" in sys.argv:
     import accelerate, torch
     accelerator = accelerate.Accelerator()
@@ -74,14 +81,15 @@ def run_at(user, project, nodes, procs, *more, where="slurm"):
     assert places == [(rank, rank % procs, nodes * procs) for rank in range(nodes * procs)]
     hosts = [rank["host"] for rank in ranks]
     assert hosts == [host for host in dict.fromkeys(hosts) for _ in range(procs * (nodes if where == "local" else 1))]
-    assert missed_by(folder) >= {f"of-rank-{rank}" for rank in range(nodes * procs)}  # so every rank was watched
+    assert noted(folder, Use.MISSED) >= {f"of-rank-{rank}" for rank in range(nodes * procs)}  # each was watched
     return folder
 
 
-def missed_by(folder):
+def noted(folder, use):
+    """The base names of what the run used in this way."""
     reports = [json.loads(file.read_text()) for file in folder.rglob("attempt-*/reports/*.files")]
     assert all(program.endswith("/ldconfig") for _, unwatched in reports for program in unwatched)
-    return {os.path.basename(path) for notes, _ in reports for path, _, uses, *_ in notes if uses & Use.MISSED}
+    return {os.path.basename(path) for notes, _ in reports for path, _, uses, *_ in notes if uses & use}
 
 
 def column(folder, name):
@@ -139,10 +147,15 @@ def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
     assert (taken, column(folder, "cuda_visible_devices")) == ("0", ["1"])
 
 
-def test_torch_distributed_launch_passes_its_local_rank_argument(slurm_user, built):
+def test_torch_distributed_launch_passes_its_local_rank_and_its_loaders_are_watched(slurm_user, built):
     project = built("python -m torch.distributed.launch --nproc_per_node 8 --master_port 1 show.py torch")
-    folder = run_at(slurm_user, project, 2, 2)
+    samples = {slurm_user.write(f"home/data/{number}.txt", str(number)).name for number in range(6)}
+    slurm_user.write("home/data/0.safetensors", "of an earlier day")
+    folder = run_at(slurm_user, project, 2, 2, "--env", f"HOST_DATA={slurm_user.home}/data")
 
+    assert noted(folder, Use.READ) >= samples
+    assert noted(folder, Use.CREATED) == {f"{rank}.safetensors" for rank in (1, 2, 3)}
+    assert noted(folder, Use.REPLACED) == {"0.safetensors"}
     assert column(folder, "arguments") == ["--local-rank=0,torch", "--local-rank=1,torch"] * 2
     assert column(folder, "total") == ["10"] * 4
 

@@ -29,6 +29,10 @@ class Answerer:
         """None or GO_ON passes the question on to the next answerer."""
         return None
 
+    def guards(self, path: str) -> bool:
+        """Whether it might object to this file being replaced. Asked where a rename can be judged only afterwards."""
+        return False
+
     def check(self) -> None:
         """Called every few seconds while the program runs."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import threading
 from typing import Callable, Iterator
@@ -15,6 +16,7 @@ from .programs import Fit, fit_of
 from .reading import Reader
 from .spec import Holder, WatchSpec
 from .table import Errand, Reply, Slot, Stage, Table
+from .unseen_renames import UnseenRenames
 
 _OF_THE_HOSTS = (Topic.LOADS_CODE, Topic.WRITES, Topic.REMOVES)
 _MAX_REMEMBERED = 200_000
@@ -27,6 +29,7 @@ class Desk:
         self.unwatched: set[str] = set()
         self.stop: Stop | None = None
         self.lock = threading.RLock()  # held while an answerer runs
+        self.renames = UnseenRenames(lambda path: any(each.guards(path) for each in self.answerers), self.ask)
         self._table = table
         self._spec = spec
         self._reader = reader
@@ -97,19 +100,28 @@ class Desk:
             self._allowed.add(key)
         if question.topic == Topic.CANNOT_REMOVE and answer in (Answer.DONE, Answer.RETRY):
             self._table.header.has_settled_removal = True
-        return answer
+        return Answer.REFUSE if self.stop else answer
 
     def _answer(self, slot: Slot) -> int:
-        path = os.fsdecode(slot.path) or "/"
+        path, origin = re.sub(r"/\.$", "", os.fsdecode(slot.path)) or "/", os.fsdecode(slot.origin)
+        if slot.topic in (Errand.MAY_RENAME_UNSEEN, Errand.HAS_RENAMED_UNSEEN):
+            return self._follow_rename(origin and _unfollowed(origin), _unfollowed(path))
         if slot.topic == Errand.WILL_START:
             return self.before_start(path)
         if slot.topic == Errand.WILL_DROP_LINK:
             self._reader.remember_link(path)
             return Answer.GO_ON
-        return self.ask(Question(Topic(slot.topic), path, os.fsdecode(slot.origin), bool(slot.truncates), slot.process))
+        return self.ask(Question(Topic(slot.topic), path, origin, bool(slot.truncates), slot.process))
+
+    def _follow_rename(self, origin: str, path: str) -> int:
+        if origin:
+            self.renames.settle(origin, path)
+        elif self._concerns_host(Question(Topic.WRITES, path)):
+            self.renames.prepare(path)
+        return Reply.GO_ON_REPLACED if path in self.renames.stamps else Answer.GO_ON
 
     def _concerns_host(self, question: Question) -> bool:
-        real = os.path.realpath(question.path)
+        real = _unfollowed(question.path) if question.origin else os.path.realpath(question.path)
         if real.startswith(layout.BORROWED + "/"):
             return question.topic == Topic.LOADS_CODE
         return self._spec.area_of(real).holder in (Holder.HOST, Holder.SHARED)
@@ -120,3 +132,8 @@ class Desk:
         mounted = (area for area in self._spec.areas if os.path.dirname(area.point) == real)
         holders = {area.holder for area in (self._spec.area_of(real), *mounted)}
         return bool(holders & {Holder.HOST, Holder.SHARED}) or f"{real}/".startswith(layout.BORROWED + "/")
+
+
+def _unfollowed(path: str) -> str:
+    folder, name = os.path.split(path)
+    return os.path.join(os.path.realpath(folder), name)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import os
 from typing import NamedTuple
 
 
@@ -10,7 +11,7 @@ class Use(enum.IntFlag):
     """What was done with a path. A note has all that ever applied."""
 
     SEEN = enum.auto()  # found by a call such as stat or access
-    READ = enum.auto()
+    READ = enum.auto()  # not counted once the run has replaced it
     LISTED = enum.auto()
     STARTED = enum.auto()
     CREATED = enum.auto()  # it was not there before the run
@@ -30,6 +31,10 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        return cls(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class Note(NamedTuple):

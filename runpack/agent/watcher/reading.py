@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from typing import Iterable, Iterator, Sequence
+from typing import Iterable, Iterator, Mapping, Sequence
 
 from .. import layout
-from .notes import WRITES, Note, Use
+from .notes import WRITES, Note, Stamp, Use
 from .spec import Holder, WatchSpec
 from .table import Entry, Flag
 
@@ -38,10 +38,12 @@ class Reader:
         if len(self._dropped_links) < _MAX_DROPPED_LINKS:
             self._dropped_links.setdefault(self._real_name(link), os.path.realpath(link))
 
-    def notes(self, entries: Sequence[Entry]) -> list[Note]:
+    def notes(self, entries: Sequence[Entry], stamps: Mapping[str, Stamp]) -> list[Note]:
+        """`stamps` has those of the files that were replaced before the library could look at them."""
         self._follow_links(entries)
-        writes = [*self._writes(entries)]
-        found = [*writes, *_moved(entries, writes), *self._reads(entries), *self._crowds(entries)]
+        writes, reads = [*self._writes(entries, stamps)], [*self._reads(entries)]
+        crowds = [*self._crowds(entries)]
+        found = [*writes, *_moved(entries, writes), *reads, *crowds, *self._behind_links(crowds, reads)]
         made = {note.real for note in found if int(note.uses) & _CREATED and not note.files}
         notes: dict[tuple[str, str], Note] = {}
         for note in filter(None, (_settled(note, note.real in made) for note in found if not note.files)):
@@ -51,27 +53,33 @@ class Reader:
         return [_tidied(note) for note in kept if self._matters(note)]
 
     def _follow_links(self, entries: Iterable[Entry]) -> None:
-        """Find where the new reads led: through the links that are gone by now, too."""
+        """Find where the new entries led: through the links that are gone by now, too."""
         self._folders.clear()
         for entry in entries:
-            if (entry.flags | entry.crowd_uses) & _READS and entry.path not in self._first_reals:
-                self._first_reals[entry.path] = self._real(entry.path)
+            path = _named(entry)
+            if (
+                (entry.flags | entry.crowd_uses) & _READS or path != entry.path
+            ) and entry.path not in self._first_reals:
+                self._first_reals[entry.path] = self._real(path)
         self._dropped_links.clear()
         self._folders.clear()
 
     def _reads(self, entries: Iterable[Entry]) -> Iterator[Note]:
         for entry in entries:
             real = self._first_reals.get(entry.path)
-            if real and entry.flags & _READS and self._is_hosts(real):
+            if real and entry.flags & _READS and self.is_hosts(real):
                 yield Note(entry.path, real, Use(entry.flags & _READS), entry.stamp, bool(entry.flags & Flag.FOLDER))
 
-    def _writes(self, entries: Iterable[Entry]) -> Iterator[Note]:
+    def _writes(self, entries: Iterable[Entry], stamps: Mapping[str, Stamp]) -> Iterator[Note]:
         for entry in entries:
             if entry.flags & _WRITES:
-                real = self._real_name(entry.path) if entry.flags & Flag.AS_NAME else self._real(entry.path)
+                path = _named(entry)
+                real = self._real_name(path) if path == entry.path else self._first_reals[entry.path]
                 stamp = entry.stamp if self._first_reals.get(entry.path, real) == real else None
-                if self._is_hosts(real):
-                    yield Note(entry.path, real, Use(entry.flags & _WRITES), stamp, bool(entry.flags & Flag.FOLDER))
+                if real in stamps and (not stamp or stamp.changed > stamps[real].changed):
+                    stamp = stamps[real]
+                if self.is_hosts(real):
+                    yield Note(path, real, Use(entry.flags & _WRITES), stamp, bool(entry.flags & Flag.FOLDER))
 
     def _crowds(self, entries: Iterable[Entry]) -> Iterator[Note]:
         for entry in entries:
@@ -79,6 +87,15 @@ class Reader:
                 if entry.crowd_uses & kind:
                     real = self._first_reals[entry.path] if kind == _READS else self._real(entry.path)
                     yield Note(entry.path, real, Use(entry.crowd_uses & kind), None, True, max(calls, 1))
+
+    def _behind_links(self, crowds: Iterable[Note], reads: Iterable[Note]) -> Iterator[Note]:
+        """A crowd in a folder of the run's own may be of links. Those that were noted singly show where they lead."""
+        own = [crowd for crowd in crowds if int(crowd.uses) & _READS and not self.is_hosts(crowd.real)]
+        for crowd in own:
+            below = (note for note in reads if note.path.startswith(crowd.path + "/"))
+            folders = {os.path.dirname(note.real) for note in below}
+            for folder in folders:
+                yield Note(folder, folder, crowd.uses, None, True, max(crowd.files // len(folders), 1))
 
     def _misses(self, entries: Sequence[Entry]) -> Iterator[Note]:
         """What is still not there, less the steps of a search for a program or library that ended well."""
@@ -98,7 +115,7 @@ class Reader:
                 yield Note(entry.path, self._real(entry.path), Use.MISSED | Use.STARTED if is_start else Use.MISSED)
 
     def _matters(self, note: Note) -> bool:
-        if self._is_hosts(note.real):
+        if self.is_hosts(note.real):
             return True
         if not int(note.uses) & _MISSED or note.real.startswith((layout.AGENT + "/", "/proc/", "/sys/", "/dev/")):
             return False
@@ -107,7 +124,7 @@ class Reader:
             return note.real.startswith(layout.HOME + "/")  # the user's may have it
         return holder is not Holder.IMAGE or not _IMPORT_NOISE.search(note.real)
 
-    def _is_hosts(self, real: str) -> bool:
+    def is_hosts(self, real: str) -> bool:
         return self._holder(real) in (Holder.HOST, Holder.SHARED) or real.startswith(layout.BORROWED + "/")
 
     def _holder(self, path: str) -> Holder:
@@ -131,7 +148,7 @@ class Reader:
 
 def _moved(entries: Sequence[Entry], writes: Sequence[Note]) -> Iterator[Note]:
     """What was written in a folder that has been renamed since, under its new name."""
-    by_number = {entry.number: entry for entry in entries}
+    by_number = {entry.number: entry for entry in entries if entry.number}
     reals = {note.path: note.real for note in writes}
     homes: dict[str, list[str]] = {}
     for entry in entries:
@@ -140,13 +157,18 @@ def _moved(entries: Sequence[Entry], writes: Sequence[Note]) -> Iterator[Note]:
             seen.add(former.origin)
             former = by_number[former.origin]
             homes.setdefault(reals.get(former.path, former.path), []).append(entry.path)
-    for note in writes if homes else ():
+    if not homes:
+        return
+    # These were there before the run, whatever has been moved into their place.
+    old = {note.real for note in writes if note.uses & Use.REMOVED and not note.uses & Use.CREATED}
+    new = {note.path for note in writes if note.uses & Use.CREATED}
+    for note in writes:
         folder = note.real
         while folder:
             folder = folder.rpartition("/")[0]
             for home in homes.get(folder, ()):
                 path, real = home + note.real[len(folder) :], reals[home] + note.real[len(folder) :]
-                if os.path.lexists(real):
+                if note.uses != Use.REMOVED and (home in new or real not in old):
                     yield Note(path, real, Use.CREATED, None, note.is_folder)
 
 
@@ -165,6 +187,10 @@ def _tidied(note: Note) -> Note:
     if "/.." in note.path and os.path.realpath(os.path.normpath(note.path)) == note.real:
         return note._replace(path=os.path.normpath(note.path))
     return note
+
+
+def _named(entry: Entry) -> str:
+    return entry.path[:-2] if entry.path.endswith("/.") else entry.path
 
 
 def _name(path: str) -> str:

@@ -18,7 +18,7 @@ _INTERPRETERS = "sh bash dash zsh python perl ruby node lua julia Rscript "
 _NEVER_NOTED = ("/proc", "/sys", "/dev")
 _ZONES = {Holder.TEMPORARY: 0, Holder.IMAGE: 1, Holder.CODE: 2, Holder.OWN: 2, Holder.HOST: 3, Holder.SHARED: 3}
 _PATH_SIZE = 1024
-_ENTRY = struct.Struct("=3I2H5I12x3q")
+_ENTRY = struct.Struct("=3I2H5I20x3q")
 _SYS_FUTEX = {"x86_64": 202, "aarch64": 98}
 _LIBC = ctypes.CDLL(None)
 
@@ -26,7 +26,6 @@ _LIBC = ctypes.CDLL(None)
 class Flag(enum.IntEnum):
     """What an entry says beyond its `Use`."""
 
-    AS_NAME = 1 << 10  # a write went to the name itself, and not to where it may link
     FOLDER = 1 << 11
     STAMPED = 1 << 12
     NOT_STARTED = 1 << 13
@@ -40,6 +39,8 @@ class Errand(enum.IntEnum):
 
     WILL_START = 100
     WILL_DROP_LINK = 101  # the last moment to learn where it led
+    MAY_RENAME_UNSEEN = 102
+    HAS_RENAMED_UNSEEN = 103
 
 
 class Reply(enum.IntEnum):
@@ -47,6 +48,7 @@ class Reply(enum.IntEnum):
 
     GO_ON_IN_FOLDER = 5  # and ask no more about files of that folder, which is not the host's
     GO_ON_ALONE = 6  # the program cannot load the library
+    GO_ON_REPLACED = 8  # the file that was renamed onto had been there before the run
 
 
 class Stage(enum.IntEnum):
@@ -58,7 +60,7 @@ class Stage(enum.IntEnum):
 
 class Entry(NamedTuple):
     number: int
-    path: str
+    path: str  # LINK/. stands for what was written through that link
     flags: int
     stamp: Stamp | None
     origin: int  # of a renamed folder, the number of its former entry
@@ -84,7 +86,8 @@ class Header(ctypes.Structure):
             for name in "budget capacity text_capacity areas_size entries_used text_used".split()
         ),
         *((name, ctypes.c_uint32) for name in "doorbell heartbeat last_heartbeat has_settled_removal".split()),
-        ("spent", ctypes.c_uint32 * 6),
+        ("spent", ctypes.c_uint32 * 5),
+        ("agent", ctypes.c_uint32),
         ("code_suffixes", ctypes.c_char * 256),
         ("interpreters", ctypes.c_char * 256),
         ("slots", Slot * 64),
@@ -109,6 +112,7 @@ class Table:
         header.budget, header.capacity, header.text_capacity = budget, capacity, text_capacity
         header.areas_size = header.text_used = len(areas)
         header.entries_used = header.heartbeat = 1
+        header.agent = os.getpid()
         header.code_suffixes, header.interpreters = _CODE_SUFFIXES.encode(), _INTERPRETERS.encode()
         self._futex = _SYS_FUTEX[os.uname().machine]
 

@@ -7,6 +7,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -21,12 +22,13 @@ from .desk import Desk
 from .edges import Edges
 from .folding import fold
 from .hazards.answerer import Hazards
+from .mapped import libraries_of
 from .misses import MissedPrograms
 from .mount_guard import MountGuard
-from .notes import Note, Report
+from .notes import Note, Question, Report, Stamp, Topic, Use
 from .reading import Reader
 from .saves import Saves
-from .table import Flag, Reply, Table
+from .table import Entry, Flag, Reply, Table
 
 ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], ...] = (
     MountGuard,
@@ -39,6 +41,7 @@ ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], .
 LIBRARY = f"{os.path.dirname(os.path.abspath(__file__))}/lib/{os.uname().machine}.so"
 _NOTES_OF_A_JOB = 200_000
 _FIRST_PAUSE, _LONGEST_PAUSE = 2.0, 60.0  # between two reports
+_LEAST_IN_TABLE = 5000  # more than a task of a large job reports, since the agent folds with better judgement
 _BEATS_TO_RECLAIM = 120
 _STOPPED = 1  # the exit code of a task that an answerer has failed
 
@@ -48,6 +51,12 @@ def budget_for(tasks: int) -> int:
     return max(50, min(20_000, _NOTES_OF_A_JOB // tasks))
 
 
+def _can_be_loaded(library: str) -> bool:
+    """An image may lack libdl, and then no program would start. The shell is a quick one to try."""
+    trial = subprocess.run(["/bin/sh", "-c", ":"], env={"LD_PRELOAD": library}, capture_output=True)
+    return not (trial.returncode or trial.stderr)
+
+
 class Watch:
     """Where the library cannot be set up, the program runs all the same and is reported as unwatched."""
 
@@ -55,18 +64,22 @@ class Watch:
         self._job, self._step, self._env = job, group.name, env
         name = f"{group.name}.node{task.node_rank}.{task.local_task}"
         self._report = f"{layout.REPORTS}/{name}.files"
-        self._folder = f"{layout.NOTES}/watch-{os.urandom(6).hex()}"
+        self._folder = f"{layout.NOTES}/{name}"  # the same in every run, for a program that saves its variables
         self._budget = budget_for(group.nodes * group.tasks_per_node)
         self._reader = Reader(job.watch, env.get("LD_LIBRARY_PATH", ""))
         self._has_ended = threading.Event()
         self._snapshot = b""
         self._notes: list[Note] = []
         self._desk: Desk | None = None
-        if os.path.exists(LIBRARY):
-            with contextlib.suppress(OSError):
-                os.makedirs(self._folder)
-                os.symlink(LIBRARY, f"{self._folder}/watcher.so")
-                self._table = Table(f"{self._folder}/table", job.watch, max(self._budget, 5000))
+        self._mapped: dict[str, Entry] = {}
+        self._written = ""
+        self._longest_pause = min(_LONGEST_PAUSE, 10.0 * group.nodes)
+        with contextlib.suppress(OSError):
+            shutil.rmtree(self._folder, ignore_errors=True)
+            os.makedirs(self._folder)
+            os.symlink(LIBRARY, f"{self._folder}/watcher.so")
+            if _can_be_loaded(f"{self._folder}/watcher.so"):
+                self._table = Table(f"{self._folder}/table", job.watch, max(self._budget, _LEAST_IN_TABLE))
                 self._desk = Desk(self._table, job.watch, self._reader, self._halt)
 
     def run(self, argv: list[str], supervise: Callable[[dict[str, str]], int]) -> int:
@@ -93,6 +106,7 @@ class Watch:
         if self._desk:
             with self._desk.lock:
                 self._has_ended.set()
+                self._desk.renames.clear()
                 self._snapshot = b""  # files may have come and gone by calls that changed no entry
                 self._publish(self._desk, lambda answerer: answerer.finish)
                 self._table.header.heartbeat = 0
@@ -127,13 +141,26 @@ class Watch:
         pause, reported = _FIRST_PAUSE, b""
         while not self._has_ended.wait(pause):
             began = time.thread_time()
-            with self._desk.lock:
+            with self._desk.guarded():
+                has_more = self._note_mapped(self._desk)
                 snapshot = self._table.snapshot()
-                if snapshot != reported and not self._has_ended.is_set():
+                if (has_more or snapshot != reported) and not self._has_ended.is_set():
                     self._publish(self._desk, lambda answerer: answerer.review)
                 reported = snapshot
             # The reports of a long job take no more than a part in 500 of one core.
-            pause = max(min(2 * pause, _LONGEST_PAUSE), 500 * (time.thread_time() - began))
+            pause = max(min(2 * pause, self._longest_pause), 500 * (time.thread_time() - began))
+
+    def _note_mapped(self, desk: Desk) -> bool:
+        """Add the host's libraries that the processes have loaded and not yet noted, and say whether there were any."""
+        below = ProcessTree(self._job.launcher_pattern).descendants(os.getpid())
+        loaded = libraries_of(process.pid for process in below).difference(self._mapped)
+        new = set(filter(self._reader.is_hosts, loaded))
+        for library in new:
+            with contextlib.suppress(OSError):
+                self._mapped[library] = Entry(0, library, Use.READ, Stamp.of(os.stat(library)), 0, 0, (0, 0, 0))
+                self._snapshot = b""
+                desk.ask(Question(Topic.LOADS_CODE, library))
+        return bool(new)
 
     def _publish(self, desk: Desk, hook: Callable[[Answerer], Callable[[list[Note]], None]]) -> None:
         with desk.guarded():
@@ -147,14 +174,17 @@ class Watch:
         assert self._desk
         snapshot = self._table.snapshot()
         if snapshot != self._snapshot:
-            entries = list(self._table.entries(snapshot))
+            entries = [*self._table.entries(snapshot), *self._mapped.values()]
             self._desk.unwatched.update(entry.path for entry in entries if entry.flags & Flag.UNWATCHED)
-            self._snapshot, self._notes = snapshot, self._reader.notes(entries)
+            self._snapshot, self._notes = snapshot, self._reader.notes(entries, self._desk.renames.stamps)
         return self._notes
 
     def _write(self, report: Report) -> None:
         partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
-        with noting_loss():
-            with open(partial, "w") as file:
-                file.write(json.dumps(report))
-            os.rename(partial, self._report)
+        text = json.dumps(report)
+        if text != self._written:
+            with noting_loss():
+                with open(partial, "w") as file:
+                    file.write(text)
+                os.rename(partial, self._report)
+                self._written = text

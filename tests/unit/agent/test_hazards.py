@@ -11,6 +11,7 @@ from runpack.runs import unfrozen
 from runpack.runs.folder import RunFolder
 from runpack.runs.writers import Register
 from tests.stack import wait_for
+from tests.support.watched import RAW_SAVE
 from tests.unit.agent.conftest import Node
 
 PRELUDE = "import os, shutil, subprocess, sys, time\nfrom pathlib import Path\nhost = Path(sys.argv[1])\n"
@@ -88,6 +89,7 @@ def machine(tmp_path):
     [
         SAVE,
         BY_RENAME,
+        RAW_SAVE + "os.chdir(host); save('best.pt', os.environb[b'RESULT'])",
         "(host / 'best.pt').unlink(missing_ok=True); " + SAVE,
         "Path('x').write_text(os.environ['RESULT']); subprocess.run(['cp', 'x', host / 'best.pt'])",
         "os.system(f'printf %s \"$RESULT\" >{host}/best.pt')",

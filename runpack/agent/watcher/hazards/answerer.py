@@ -33,6 +33,10 @@ class Hazards(Answerer):
             return Answer.GO_ON_ONCE if self._code.check(question.path) else None
         return self._results.answer(question) if question.topic in (Topic.WRITES, Topic.REMOVES) else None
 
+    def guards(self, path: str) -> bool:
+        claim = self._claims.on(self._spec.on_host(path))
+        return bool(claim and self._claims.rivalry(claim.run))
+
     def review(self, notes: list[Note]) -> None:
         """The library asks about no more than a part of a crowd of new files."""
         for note in notes:

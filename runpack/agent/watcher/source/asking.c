@@ -7,7 +7,8 @@
 enum { STAGE = 0xff, SECONDS_OF_SILENCE = 15, SECONDS_AT_MOST = 1800 };
 
 struct patience {
-    time_t asked, heard;
+    time_t looked;
+    int waited, silence; /* in seconds, less any for which the whole job was suspended */
     uint32_t heartbeat;
 };
 
@@ -23,13 +24,15 @@ static bool is_agent_there(void) { return table->heartbeat && table->heartbeat !
 static bool await(struct slot *slot, uint32_t state, long nanoseconds, struct patience *patience) {
     syscall(SYS_futex, &slot->state, (long)FUTEX_WAIT, (long)state, &(struct timespec){0, nanoseconds});
     time_t moment = now();
-    if (patience->heartbeat != table->heartbeat) {
-        patience->heartbeat = table->heartbeat;
-        patience->heard = moment;
-    } else if (moment - patience->heard > SECONDS_OF_SILENCE) {
-        table->last_heartbeat = patience->heartbeat; /* spares every later question the wait */
+    if (moment != patience->looked) {
+        uint32_t heartbeat = table->heartbeat;
+        bool has_gone = syscall(SYS_kill, (long)table->agent, 0L) && errno == ESRCH; /* or is in another namespace */
+        int silence = heartbeat == patience->heartbeat ? patience->silence + 1 : 0;
+        *patience = (struct patience){moment, patience->waited + 1, silence, heartbeat};
+        if (silence > (has_gone ? 1 : SECONDS_OF_SILENCE))
+            table->last_heartbeat = heartbeat; /* spares every later question the wait */
     }
-    return is_agent_there() && moment - patience->asked < SECONDS_AT_MOST;
+    return is_agent_there() && patience->waited < SECONDS_AT_MOST;
 }
 
 static struct slot *claim(uint32_t *ticket, struct patience *patience) {
@@ -48,7 +51,7 @@ enum stage ask(enum topic topic, const struct place *place, const struct place *
     if (!place->is_known || place->is_cut || (origin && (!origin->is_known || origin->is_cut)) || !is_agent_there())
         return UNANSWERED;
     KEEP_ERRNO;
-    struct patience patience = {now(), now(), table->heartbeat};
+    struct patience patience = {now(), 0, 0, table->heartbeat};
     uint32_t ticket;
     struct slot *slot = claim(&ticket, &patience);
     if (!slot)

@@ -12,7 +12,7 @@
     X(rename) X(renameat) X(renameat2) X(link) X(linkat) X(symlink) X(symlinkat) X(mkdir) X(mkdirat) X(mkdtemp) \
     X(mkstemp) X(mkstemp64) X(mkostemp) X(mkostemp64) X(mkstemps) X(mkstemps64) X(mkostemps) X(mkostemps64) \
     X(unlink) X(unlinkat) X(rmdir) X(remove) X(truncate) X(truncate64) \
-    X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen) X(write) \
+    X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen) X(write) X(close) \
     X(dlopen) X(dlerror)
 
 #define AS_NUMBER(name) NEXT_##name,

@@ -1,8 +1,10 @@
 /* Notes what a call did with a path, and asks the agent before those calls that it must judge. */
 #include "watcher.h"
 
+enum { MANY_CROWDS = 32 /* as in folding.py */, MANY_NEW_FILES = 1000 };
+
 /* This thread's latest look-up, if that was a miss, and whether the one before it missed the same name. */
-static _Thread_local __attribute__((tls_model("initial-exec"))) struct {
+static THREAD_LOCAL struct {
     struct entry *entry;
     bool is_search;
 } last_miss;
@@ -16,24 +18,47 @@ static enum pool pool_for(const struct place *place, uint32_t flags) {
 }
 
 void make_entry(struct place *place, enum pool pool) {
+    if (place->is_in_crowd)
+        locate_exactly(place);
     place->nearest = enter(place->nearest, place->path, place->length, pool);
+}
+
+static void count(_Atomic uint32_t *calls) {
+    if (*calls < INT32_MAX)
+        atomic_fetch_add_explicit(calls, 1, memory_order_relaxed);
+}
+
+static void note_in_crowd(struct entry *folder, uint32_t flags) {
+    if (flags & (WRITES | MISSED)) {
+        set_flags(&folder->crowd_uses, flags & (WRITES | MISSED));
+        count(flags & WRITES ? &folder->crowd_writes : &folder->crowd_misses);
+        if (!(flags & READ))
+            return;
+    }
+    if (!folder->crowd_reads)
+        parent_of(folder)->crowded_children++;
+    if (folder->length && parent_of(folder)->crowded_children >= MANY_CROWDS && !(parent_of(folder)->flags & ABOVE_AREA))
+        folder = parent_of(folder);
+    set_flags(&folder->crowd_uses, flags & (SEEN | READ | LISTED | STARTED));
+    count(&folder->crowd_reads);
+    if (folder->weight >= HEAVY_WHEN_SHORT)
+        remember_crowd(folder);
 }
 
 void note(struct place *place, uint32_t flags) {
     if (!place->nearest)
         return;
+    if (place->is_in_crowd && !(flags & ~(place->nearest->crowd_uses & (SEEN | READ | LISTED)))) {
+        count(&place->nearest->crowd_reads);
+        return;
+    }
     make_entry(place, pool_for(place, flags));
     struct entry *entry = place->nearest;
     if (has_entry(place)) {
         /* What is read after this is the run's own work, and no input. */
-        set_flags(&entry->flags, entry->flags & REPLACED ? flags & ~READ : flags);
-    } else {
-        _Atomic uint32_t *calls = flags & WRITES   ? &entry->crowd_writes
-                                  : flags & MISSED ? &entry->crowd_misses
-                                                   : &entry->crowd_reads;
-        set_flags(&entry->crowd_uses, flags & USES);
-        if (*calls < INT32_MAX)
-            atomic_fetch_add_explicit(calls, 1, memory_order_relaxed);
+        set_flags(&entry->flags, (entry->flags & (REPLACED | CREATED)) == REPLACED ? flags & ~READ : flags);
+    } else if (flags & USES) {
+        note_in_crowd(entry, flags);
     }
 }
 
@@ -138,6 +163,13 @@ bool may_read(struct place *place) {
     return !place->nearest || place->nearest->zone == IMAGE || !is_named_like_code(place) || may_load(place);
 }
 
+/* A new file harms nobody, and after so many with a number in their names the agent knows of the series. */
+static bool is_one_of_many(const struct place *place) {
+    if (!strpbrk(base_name(place->path), "0123456789"))
+        return false;
+    return !has_entry(place) || parent_of(place->nearest)->new_children++ >= MANY_NEW_FILES;
+}
+
 /* `use` is what the call does to a file that exists, and holds CREATED if it would make one that does not.
  * Of a rename, `origin` is the other name. */
 static bool may_change(struct place *place, const struct place *origin, uint32_t use, bool truncates) {
@@ -147,10 +179,14 @@ static bool may_change(struct place *place, const struct place *origin, uint32_t
     struct stat status;
     place->was_absent = raw_stat(place->at, place->name, &status, AT_SYMLINK_NOFOLLOW);
     bool is_link = !place->was_absent && S_ISLNK(status.st_mode);
-    if (is_link && !(use & AS_NAME))
+    if (place->is_in_crowd)
+        locate_exactly(place);
+    if (is_link && !(use & AS_NAME)) {
         place->was_absent = raw_stat(place->at, place->name, &status, 0);
-    else if (is_link && use & (REPLACED | REMOVED))
+        locate_behind_link(place);
+    } else if (is_link && use & (REPLACED | REMOVED) && has_entry(place)) {
         ask(WILL_DROP_LINK, place, NULL, false);
+    }
     if (!(use & (place->was_absent ? CREATED : WRITES & ~CREATED)))
         return true; /* the call will fail, or will change nothing */
     place->was_special = !place->was_absent && !S_ISREG(status.st_mode) && !(use & AS_NAME);
@@ -160,9 +196,7 @@ static bool may_change(struct place *place, const struct place *origin, uint32_t
     if (use & REMOVED)
         return origin || !has_entry(place) || !S_ISREG(status.st_mode) ||
                is_allowed(WILL_REMOVE, place, NULL, 0, false, false);
-    /* One more new file in a crowd harms nobody. */
-    bool matters = place->was_absent ? has_entry(place) : use & REPLACED && !place->was_special;
-    if (!matters || use & FOLDER)
+    if (use & FOLDER || (place->was_absent ? is_one_of_many(place) : !(use & REPLACED) || place->was_special))
         return true;
     /* A run gives a name up by removing it, and each rename gives one up. */
     uint32_t allowed = origin || flags_of(place) & REMOVED ? 0 : WRITE_ALLOWED;

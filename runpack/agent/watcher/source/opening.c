@@ -45,6 +45,8 @@ static void note_open(struct place *place, int flags, bool is_open) {
     if (result == failed && is_worth_repeating(&place, flags)) \
         errno = error, result = call; \
     note_open(&place, flags, result != failed); \
+    if (use_of(flags) == CREATED && result != failed) \
+        expect_rename(&place, _Generic(result, int: result, default: -1)); \
     return result
 
 #define TAKE_MODE \

@@ -5,6 +5,29 @@
 static _Atomic uint64_t working_folder;
 static _Atomic long owner; /* a child of vfork shares this memory but not the folder, so it must not fill it in */
 
+/* A data loader reads below a few folders, again and again. To know them spares it the cache misses of a look-up. */
+enum { CROWDS = 4 };
+static struct entry *_Atomic crowds[CROWDS];
+static atomic_uint crowds_seen;
+
+void remember_crowd(struct entry *folder) {
+    for (int index = 0; index < CROWDS; index++)
+        if (crowds[index] == folder)
+            return;
+    if (!(folder->flags & ABOVE_AREA))
+        crowds[crowds_seen++ % CROWDS] = folder;
+}
+
+static struct entry *crowd_above(const struct place *place) {
+    for (int index = 0; index < CROWDS; index++) {
+        struct entry *folder = crowds[index];
+        if (folder && folder->length < place->length && place->path[folder->length] == '/' &&
+            !memcmp(place->path, text_at(folder->text), folder->length))
+            return folder;
+    }
+    return NULL;
+}
+
 void forget_working_folder(void) {
     uint64_t known = working_folder;
     while (!atomic_compare_exchange_weak(&working_folder, &known, (known | UINT32_MAX) + 1)) {}
@@ -52,12 +75,16 @@ static long read_descriptor(int descriptor, char *path) {
     return length < 1 || length == PATH_SIZE || path[0] != '/' ? -1 : length - (length == 1);
 }
 
-/* Drops `.` and doubled slashes. A `..` goes only while what precedes it is known to hold no link. */
-static void append(struct place *place, const char *name) {
+/* Drops `.` and doubled slashes. A `..` goes only while what precedes it is known to hold no link, and the
+ * result says whether none has stayed. */
+static bool append(struct place *place, const char *name) {
+    bool stays_below = true;
     for (bool is_real = true; *name;) {
         const char *end = strchrnul(name, '/');
         size_t size = (size_t)(end - name);
-        if (size == 2 && name[0] == '.' && name[1] == '.' && is_real) {
+        bool is_up = size == 2 && name[0] == '.' && name[1] == '.';
+        stays_below &= is_real || !is_up;
+        if (is_up && is_real) {
             while (place->length && place->path[--place->length] != '/') {}
         } else if (size > 1 || (size && *name != '.')) {
             if (place->length + 1 + size >= PATH_SIZE) {
@@ -72,6 +99,22 @@ static void append(struct place *place, const char *name) {
         name = end + (*end == '/');
     }
     place->path[place->length] = 0;
+    return stays_below;
+}
+
+void locate_exactly(struct place *place) {
+    struct entry *nearest = nearest_entry(place->path, place->length);
+    place->nearest = nearest->zone == IGNORED ? NULL : nearest;
+    place->is_in_crowd = false;
+}
+
+/* What is written through a link is noted as LINK/., apart from what is done to the link itself. */
+void locate_behind_link(struct place *place) {
+    if (!place->is_cut && place->length + 2 < PATH_SIZE) {
+        strcpy(place->path + place->length, "/.");
+        place->length += 2;
+        locate_exactly(place);
+    }
 }
 
 static void find(struct place *place, int at, const char *name, bool is_program) {
@@ -87,10 +130,11 @@ static void find(struct place *place, int at, const char *name, bool is_program)
             return;
         place->length = (unsigned)length;
     }
-    append(place, name);
     place->is_known = true;
-    struct entry *nearest = nearest_entry(place->path, place->length);
-    place->nearest = nearest->zone == IGNORED ? NULL : nearest;
+    place->nearest = append(place, name) ? crowd_above(place) : NULL;
+    place->is_in_crowd = place->nearest;
+    if (!place->is_in_crowd)
+        locate_exactly(place);
 }
 
 void locate(struct place *place, int at, const char *name) { find(place, at, name, false); }

@@ -222,6 +222,11 @@ static bool is_interpreter(const char *name) {
     return false;
 }
 
+/* As `-c TEXT`, `-m MODULE` and `-` do: the words that follow are then not a script. */
+static bool brings_own_code(const char *option) {
+    return option[0] == '-' && option[1] != '-' && (!option[1] || strpbrk(option, "cms"));
+}
+
 static void note_started(const char *name) {
     struct place place;
     struct stat status;
@@ -239,9 +244,12 @@ void note_own_start(int count, char **arguments) {
         return;
     on_exit(at_exit, NULL);
     note_started((const char *)getauxval(AT_EXECFN));
+    char program[PATH_SIZE] = {0}; /* of a script, its interpreter */
+    if (syscall(SYS_readlinkat, (long)AT_FDCWD, "/proc/self/exe", program, sizeof program - 1) > 0)
+        note_started(program);
     if (count < 2 || !is_interpreter(base_name(arguments[0])))
         return;
-    for (char **word = arguments + 1; *word && strcmp(*word, "-c") && strcmp(*word, "-m"); word++) {
+    for (char **word = arguments + 1; *word && !brings_own_code(*word); word++) {
         if (**word != '-') {
             note_started(*word);
             break;

@@ -5,10 +5,6 @@
 
 struct table *_Atomic table;
 
-/* An entry adds ONE to the weight of its folder, and an eighth as much at each level further up. So the folder of a
- * data set becomes heavy, however it is divided, and the home folder above it does not. */
-enum { ONE = 1 << 12, HEAVY = 256 * ONE, HEAVY_WHEN_SHORT = 48 * ONE };
-
 static uint32_t hash_of(const char *path, unsigned length) {
     uint64_t hash = length, word;
     for (; length > 8; path += 8, length -= 8) {
@@ -125,6 +121,7 @@ static bool add_areas(struct table *t) {
             entry = add(t, t->entries, "", 0, (enum zone)*area);
         while (entry && entry->length < length) {
             unsigned child = end_of_child(entry, path, length);
+            set_flags(&entry->flags, ABOVE_AREA);
             entry = add(t, entry, path, child, child == length ? (enum zone)*area : (enum zone)entry->zone);
         }
         if (!entry)

@@ -24,7 +24,6 @@ enum flag {
     REMOVED = 1 << 8,
     MISSED = 1 << 9,
     /* table.Flag */
-    AS_NAME = 1 << 10,
     FOLDER = 1 << 11,
     STAMPED = 1 << 12,
     NOT_STARTED = 1 << 13,
@@ -32,12 +31,14 @@ enum flag {
     LIBRARY = 1 << 15,
     UNWATCHED = 1 << 16,
     /* The library's own */
+    AS_NAME = 1 << 10,   /* of a call: it acts on a link itself */
     DESCRIBED = 1 << 17, /* some process has begun to write the stamp, or has found a folder */
     CODE_ALLOWED = 1 << 18,
     WRITE_ALLOWED = 1 << 19,
     NOT_THE_HOSTS = 1 << 20, /* of a folder: only links in it are worth a question */
     TAKES_LIBRARY = 1 << 21,
     REJECTS_LIBRARY = 1 << 22,
+    ABOVE_AREA = 1 << 23,
 
     USES = AS_NAME - 1,
     WRITES = CREATED | REPLACED | APPENDED | UPDATED | REMOVED,
@@ -48,6 +49,10 @@ enum zone { IGNORED, IMAGE, OWN, HOST };
 /* Each has a budget of its own, so that a flood of one kind leaves room for the others. */
 enum pool { HOST_READS, OTHER_READS, CHANGES, MISSES, CODE, POOLS };
 
+/* An entry adds ONE to the weight of its folder, and an eighth as much at each level further up. So the folder of a
+ * data set becomes heavy, however it is divided, and the home folder above it does not. */
+enum { ONE = 1 << 12, HEAVY = 256 * ONE, HEAVY_WHEN_SHORT = 48 * ONE };
+
 struct entry {
     _Atomic uint32_t flags;
     uint32_t parent, text;
@@ -56,6 +61,7 @@ struct entry {
     _Atomic uint32_t crowd_uses; /* of the calls on paths below that have no entry */
     _Atomic uint32_t crowd_reads, crowd_writes, crowd_misses;
     _Atomic uint32_t weight;
+    _Atomic uint32_t crowded_children, new_children;
     uint32_t hash, next;
     int64_t size, modified, changed;
 };
@@ -64,12 +70,12 @@ struct entry {
 enum topic {
     LOADS_CODE = 1, WILL_WRITE, IS_READ_ONLY, CANNOT_RENAME, CANNOT_REMOVE, CANNOT_MAKE,
     WILL_REMOVE, HAS_NO_COMMAND, HAS_NO_PROGRAM,
-    WILL_START = 100, WILL_DROP_LINK,
+    WILL_START = 100, WILL_DROP_LINK, MAY_RENAME_UNSEEN, HAS_RENAMED_UNSEEN,
 };
 
 /* table.Stage, with notes.Answer and table.Reply as its last values */
 enum stage {
-    FREE, GO_ON, REFUSE, RETRY, DONE, GO_ON_IN_FOLDER, GO_ON_ALONE, GO_ON_ONCE,
+    FREE, GO_ON, REFUSE, RETRY, DONE, GO_ON_IN_FOLDER, GO_ON_ALONE, GO_ON_ONCE, GO_ON_REPLACED,
     CLAIMED = 100, POSTED, UNANSWERED,
 };
 
@@ -89,14 +95,14 @@ struct table {
     _Atomic uint32_t last_heartbeat;
     _Atomic uint32_t has_settled_removal;
     _Atomic uint32_t spent[POOLS];
-    uint32_t padding;
+    uint32_t agent; /* its process id */
     char code_suffixes[256], interpreters[256]; /* words, each followed by a space */
     struct slot slots[SLOTS];
     _Atomic uint32_t buckets[BUCKETS];
     struct entry entries[]; /* the first stands for none; the text follows the last */
 };
 
-_Static_assert(sizeof(struct entry) == 72 && sizeof(struct slot) == 2060, "see table.py");
+_Static_assert(sizeof(struct entry) == 80 && sizeof(struct slot) == 2060, "see table.py");
 
 /* Null in a process that is not watched. */
 extern struct table *_Atomic table;

@@ -21,6 +21,9 @@
 static inline void restore_errno(const int *saved) { errno = *saved; }
 #define KEEP_ERRNO __attribute__((cleanup(restore_errno), unused)) const int saved_errno = errno
 
+/* In any other model, a thread's first use of the variable calls malloc. */
+#define THREAD_LOCAL _Thread_local __attribute__((tls_model("initial-exec")))
+
 /* A path that a call names. */
 struct place {
     int at; /* with `name`, as the call gave it */
@@ -28,6 +31,7 @@ struct place {
     struct entry *nearest; /* null if nothing is noted of it */
     unsigned length;
     bool is_known;    /* whether `path` is set */
+    bool is_in_crowd; /* `nearest` is the folder of a crowd above it, and there may be a nearer entry */
     bool is_cut;      /* it was too long, and `path` is a folder above it */
     bool was_absent;  /* before a write */
     bool was_special; /* a pipe or a device, to which a write leaves no content */
@@ -42,6 +46,9 @@ bool is_watching(void);
 /* places.c */
 void locate(struct place *place, int at, const char *name);
 void locate_program(struct place *place, int at, const char *name);
+void locate_exactly(struct place *place);
+void locate_behind_link(struct place *place);
+void remember_crowd(struct entry *folder);
 void forget_working_folder(void);
 void own_working_folder(void);
 const char *base_name(const char *path);
@@ -69,7 +76,8 @@ enum stage ask_about_failure(enum topic topic, const struct place *place, const 
 /* lent.c */
 bool is_lent(int at, const char *name);
 
-/* programs.c, libraries.c */
+/* programs.c, libraries.c, unseen_renames.c */
+void expect_rename(const struct place *place, int descriptor);
 void note_own_start(int count, char **arguments);
 void note_libraries(void);
 void forget_new_libraries(void);
