@@ -8,6 +8,7 @@ from benchmarks import building, running, scale, watching
 from benchmarks.bench import opened
 
 SECTIONS = {
+    "system": building.whole_system,
     "build": building.measure,
     "run": running.measure,
     "watch": watching.measure,

@@ -48,6 +48,28 @@ def measure(bench: Bench) -> None:
     _share("the store grows by", bench.size(bench.home) - store_sizes[-1], "store", store_sizes[-1])
 
 
+def whole_system(bench: Bench) -> None:
+    """What the default image costs. All else is measured over a minimal base."""
+    numbers, figures = itertools.count(), []
+
+    def edit() -> None:
+        bench.user.write(bench.project / "model.py", f"WIDTH = {next(numbers)}\n")
+
+    start = ("runpack", "shell", "bundle.tar", "--", "python", "-c", "pass")
+    for system in ("whole", "minimal"):
+        bench.user.env["RUNPACK_SYSTEM"] = system
+        seconds = bench.medians(
+            bench.timed(*BUILD, before=bench.empty_store),
+            bench.timed(*BUILD, before=edit),
+            bench.timed(*THIN_BUILD, before=edit),
+            bench.timed(*start, before=lambda: bench.time(*start)),
+        )
+        figures.append([*(f"{each:.2f} s" for each in seconds), human_size(bench.size(bench.project / "bundle.tar"))])
+    works = ("first build", "rebuild after a one-line edit", "the same, `--thin`", "start of a shell", "the bundle")
+    for work, whole, minimal in zip(works, *figures, strict=True):
+        row(work, whole, f"minimal: {minimal}")
+
+
 class _Tool(NamedTuple):
     name: str
     argv: tuple[object, ...]

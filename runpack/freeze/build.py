@@ -173,7 +173,7 @@ def _project(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Project:
     named = surveyor.named
     to_be_written = [path for path in named.paths if not (os.path.lexists(path) or path in named.import_folders)]
     data = (*surveyor.never, *(need.path for need in surveyor.declared), *to_be_written)
-    return Project(lambda: _texts(recipe, surveyor, code), data, surveyor.scanner)
+    return Project(lambda: _texts(recipe, surveyor, code), data, tuple(named.paths), surveyor.scanner)
 
 
 def _readers(

@@ -115,11 +115,10 @@ class Surveyor:
         """The paths outside the image that the recipe and the code's symlinks lead to."""
         hinted = map(_link_target, code.outside_links)
         named_by = dict.fromkeys(hinted, BUILD) | dict.fromkeys(self.named.paths, RECIPE)
-        layers = [point for layer in image.image.layers for point in layer.mount_points]
         return [
             Need(path, requester)
             for path, requester in named_by.items()
-            if not classify.is_system(path) and not any(is_within(path, point) for point in layers)
+            if not classify.is_system(path) and not image.has_in_a_layer(path)
         ]
 
     def _roots(self) -> list[Path]:

@@ -41,9 +41,25 @@ def conda_python():
     return _from_conda("python", f"python={version}") / "python"
 
 
+def lmod():
+    """The script that gives bash its `module` command."""
+    return _from_conda("lmod", "lmod").parent / "lmod/lmod/init/bash"
+
+
+def el8_parts():
+    """A prefix with everyday tools that run on glibc 2.28, and that glibc in its sysroot."""
+    return _from_conda("el8", "sysroot_linux-64=2.28 bash coreutils grep sed gawk tar findutils").parent
+
+
+def cuda_toolkit():
+    """A toolkit with nvcc, from NVIDIA's wheels."""
+    parts = [f"nvidia-{name}==13.0.*" for name in ("cuda-nvcc", "cuda-crt", "cuda-runtime", "nvvm")]
+    return _site_packages(cached_venv("cuda", parts)) / "nvidia/cu13"
+
+
 def _from_conda(name, wanted):
     async def install(prefix):
-        records = await rattler.solve(["conda-forge"], [wanted], virtual_packages=rattler.VirtualPackage.detect())
+        records = await rattler.solve(["conda-forge"], wanted.split(), virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
 
     return _cached(name, wanted, lambda prefix: asyncio.run(install(prefix))) / "bin"

@@ -12,6 +12,7 @@ from typing import Any
 from runpack import __version__
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
+from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
@@ -29,6 +30,7 @@ class Project:
 
     texts: Callable[[], Iterable[bytes]] = tuple  # the recipe, sources and settings, which may name programs
     data: tuple[Path, ...] = ()  # what a run uses as it is on the host, and so no layer may hide
+    named: tuple[Path, ...] = ()  # the other paths that the recipe mentions
     scanner: Scanner = field(default_factory=lambda: Scanner({}))
 
 
@@ -92,4 +94,10 @@ class FrozenImage:
     private: tuple[Path, ...] = ()  # empty in the layers; the owner's run mounts the real ones
     permissions: int = 0o444  # the read bits that all packed host files have
     prefixes: tuple[Path, ...] = ()  # the host's folders that are layers, beside the environment
+    hollow: tuple[Path, ...] = ()  # folders that a layer leaves empty, but for the mount points of named paths
     loose_files: tuple[Path, ...] = ()  # programs and libraries that the bundle must freeze one by one
+
+    def has_in_a_layer(self, path: Path) -> bool:
+        points = [Path(point) for layer in self.image.layers for point in layer.mount_points]
+        around = [folder for folder in (*self.hollow, *points) if is_within(path, folder)]
+        return bool(around) and max(around, key=lambda folder: len(folder.parts)) not in self.hollow

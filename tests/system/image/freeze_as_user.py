@@ -47,7 +47,7 @@ def main(source, *roots):
         return {"error": str(error)}
     files = {
         name: [str(file) for file in getattr(frozen, name)]
-        for name in ("settings_files", "private", "prefixes", "loose_files")
+        for name in ("settings_files", "private", "prefixes", "hollow", "loose_files")
     }
     return vars(frozen) | vars(recorder) | {"image": frozen.image.model_dump(), **files}
 

@@ -26,3 +26,11 @@ def test_programs_and_data_of_the_system_work_as_on_the_host(lab, user):
     assert "image/webp" in on_the_host
     assert on_the_host in lab.run("--isolated").log
     assert re.search(r"software: the system \(\d", built.stderr)
+
+
+def test_a_minimal_system_gains_only_what_the_recipe_lists(lab):
+    recipe = "command: sh job.sh\nimage: {system: minimal, with: [perl, /etc/mime.types]}"
+    script = "perl -e 'print qq(perl\\n)'; grep -o -m1 image/webp /etc/mime.types; command -v apt-get || echo none"
+    lab.project(recipe, **{"job.sh": script}).build()
+    assert lab.run("--isolated").log.split() == ["perl", "image/webp", "none"]
+    assert "Set it to whole or minimal" in lab.build("--", "true", env={"RUNPACK_SYSTEM": "x"}, check=False).stderr

@@ -55,6 +55,7 @@ class Host:
     system: WholeSystem | None  # None for a minimal base
     programs: programs.Programs
     needs: needs.Needs
+    in_local: Sequence[str]  # what a run mounts below /usr/local
 
 
 class Composed(Model):
@@ -148,7 +149,7 @@ def compose(request: ImageRequest, host: Host, stats: StatCache) -> Composed:
 def _add_software(software: Software, tree: ImageTree, host: Host, facts: Inventory) -> None:
     of_the_environment = list(tree.entries)
     if host.system:
-        software.add_local()
+        software.add_local(host.in_local)
     else:
         minimal.add_system(tree, facts.include_dir, host.shell.locale().values())
         system.add_frame(tree)

@@ -21,7 +21,7 @@ PUBLIC = """
     /etc/ssl/openssl.cnf /etc/ssl/certs/java /etc/pki/tls/openssl.cnf /etc/pki/java /etc/pki/ca-trust/extracted
     /etc/crypto-policies /etc/gnutls/config /etc/libibverbs.d /etc/libnl* /etc/OpenCL /etc/glvnd /etc/vulkan /etc/alsa
     /etc/java /etc/java-* /etc/maven/m2.conf /etc/python3*/sitecustomize.py /etc/matplotlibrc /etc/R /etc/mecabrc
-    /etc/ImageMagick* /etc/ghostscript /etc/texmf /etc/texlive
+    /etc/ImageMagick* /etc/ghostscript /etc/texmf /etc/texlive /etc/libreoffice /etc/octave* /etc/festival* /etc/mono
     /var/lib/aspell /var/lib/ghostscript /var/lib/mecab /var/lib/texmf
 """.split()
 

@@ -5,6 +5,7 @@ A layer is read-only and hides the host's folder, so it takes a clear sign for a
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 from collections.abc import Sequence
@@ -14,10 +15,11 @@ from runpack.base.files import is_within
 from runpack.base.hostpath import holds_home
 from runpack.freeze.image.host import distribution, walk
 from runpack.freeze.image.host.shell import Shell
+from runpack.paths import filetypes
 
 _CODE_FOLDERS = ("bin", "sbin", "lib", "lib64", "libexec", "include")
 _PARTS = (*_CODE_FOLDERS, "share")
-_LEFT_BY_INSTALLERS = ("pyvenv.cfg", "conda-meta", ".spack", "easybuild")
+_INSTALLERS_RECORDS = (".spack/spec.*", "easybuild/easybuild-*.log*")
 _VERSIONED = re.compile(r"(.*[-_a-z])?\d+\.\d+.*")
 _SOFTWARE_FILE = re.compile(r".*\.(so(\.[\w.]+)?|a|h|hpp|jar|pc|pm|py|sh)")
 _SHARED_PREFIXES = ("/usr", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/include", distribution.LOCAL)
@@ -40,9 +42,11 @@ class Prefixes:
         found = None
         for folder in map(str, [Path(path), *Path(path).parents]):
             # A toolkit has small prefixes inside, such as CUDA's nvvm and targets/x86_64-linux.
-            if found and (_has_a_mark(found) or found.count("/") - folder.count("/") > 2):
+            if found and (self._is_certain(found) or _is_versioned(found) or found.count("/") - folder.count("/") > 2):
                 break
-            if self._is_prefix(folder) and (not found or os.path.isdir(f"{folder}/bin")):
+            is_a_part = path == folder or path[len(folder) + 1 :].partition("/")[0] in _PARTS
+            is_a_toolkit = os.path.isdir(f"{folder}/bin") and (_is_versioned(folder) or bool(found))
+            if (self._is_certain(folder) or is_a_toolkit or (is_a_part and not found)) and self._is_prefix(folder):
                 found = folder
         return found
 
@@ -62,7 +66,8 @@ class Prefixes:
         parent, name = os.path.split(folder)
         if parent == "/" or folder in _SHARED_PREFIXES or distribution.is_library_folder(folder):
             return False
-        if holds_home(Path(folder)) or (name.startswith(".") and holds_home(Path(parent)) and not _has_a_mark(folder)):
+        is_a_tools = name.startswith(".") and holds_home(Path(parent)) and not filetypes.is_environment(folder)
+        if holds_home(Path(folder)) or is_a_tools:
             return False
         return not any(is_within(path, folder) for path in self._data)
 
@@ -71,28 +76,30 @@ class Prefixes:
             self._known[folder] = (
                 walk.can_list(folder)
                 and self.may_hide(folder)
-                and self._looks_installed(folder)
-                and (_has_a_mark(folder) or not walk.is_larger(folder, _NO_PREFIX_IS_LARGER))
+                and (self._is_certain(folder) or self._looks_installed(folder))
+                and (filetypes.is_environment(folder) or not walk.is_larger(folder, _NO_PREFIX_IS_LARGER))
             )
         return self._known[folder]
 
+    def _is_certain(self, folder: str) -> bool:
+        """Whether an installer, a variable or a loaded module says that it is one."""
+        is_a_modules = _is_versioned(folder) and _plain(Path(folder).parent.name) in self._modules
+        records = (record for pattern in _INSTALLERS_RECORDS for record in glob.iglob(pattern, root_dir=folder))
+        return is_a_modules or folder in self._declared or filetypes.is_environment(folder) or any(records)
+
     def _looks_installed(self, folder: str) -> bool:
         parent, name = os.path.split(folder)
-        if _has_a_mark(folder) or folder in self._declared:
-            return True
-        is_versioned = bool(_VERSIONED.fullmatch(name)) and not name.startswith("python")
-        if _plain(os.path.basename(parent)) in self._modules and is_versioned:
-            return True
         if distribution.is_system(folder) and parent != distribution.LOCAL:
             return os.path.isdir(f"{folder}/bin")
-        if not any(os.path.isdir(f"{folder}/{part}") for part in _PARTS):
-            return False
         is_a_modules = any(_plain(part) in self._modules for part in (name, os.path.basename(parent)))
-        return is_versioned or is_a_modules or parent in ("/opt", distribution.LOCAL)
+        is_placed_so = _is_versioned(folder) or is_a_modules or parent in ("/opt", distribution.LOCAL)
+        return is_placed_so and any(os.path.isdir(f"{folder}/{part}") for part in _PARTS)
 
 
-def _has_a_mark(folder: str) -> bool:
-    return any(os.path.exists(f"{folder}/{name}") for name in _LEFT_BY_INSTALLERS)
+def _is_versioned(folder: str) -> bool:
+    """Whether it is named like a release. One such as lib/python3.12 is only a part of a prefix."""
+    parent, name = os.path.split(folder)
+    return bool(_VERSIONED.fullmatch(name)) and os.path.basename(parent) not in _PARTS
 
 
 def _is_named_after(variable: str, folder: str) -> bool:

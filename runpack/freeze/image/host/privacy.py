@@ -105,6 +105,11 @@ def files_with_credentials(tree: ImageTree, top: str, scanner: Scanner, store: S
     return list(found)
 
 
+def has_a_token(path: str, file: HostFile) -> bool:
+    """Whether a file of the system is a known place for logins, or holds a credential of a known format."""
+    return filetypes.is_credential_file(Path(path)) or bool(Scanner({}).search(path, [small_text(file)]))
+
+
 def small_text(file: HostFile) -> bytes:
     """Its content, if it is text that a person could have edited."""
     if file.stamp.size > filetypes.SMALL_CONFIG_BYTES or file.source.endswith(".pyc"):

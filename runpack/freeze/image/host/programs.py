@@ -16,6 +16,7 @@ _BY_PATH = re.compile(rb"(?<![\w.})/-])/(?:[\w.+-]+/)+bin/[\w.+-]+")
 # What comes before and after a command in a string, a shell script or a config. A variable's name has neither.
 _BEFORE = re.compile(rb"""(?:^|["'`|;&]|\$\(|/bin/|\b(?:exec|srun|time|env|xargs|if|then|do|which)\s)\s*$""")
 _AFTER = re.compile(rb"""["'`;)]|[ \t]*$|[ \t]+[^=\s]""", re.MULTILINE)
+_COMMENT = re.compile(rb"^\s*#|\s#\s")
 _AN_OPTION = re.compile(rb" --?[A-Za-z]")
 _LONGEST_WRAPPER = 1 << 16
 
@@ -62,7 +63,7 @@ class Programs:
         if program not in self._reached:
             real = os.path.realpath(program)
             self._reached[program] = reached = [] if self._is_frozen(real) else [program]
-            script = _shell_script(real)
+            script = _commands_in(real)
             for word in sorted(set(script.translate(_SPLITS_WORDS).split())):
                 if self.find(name := os.fsdecode(word)) and _is_a_command(word, script):
                     reached += [path for path in self.reached_by(name) if path not in reached]
@@ -95,7 +96,7 @@ def _is_a_command(word: bytes, text: bytes) -> bool:
     start = -1
     while (start := text.find(word, start + 1)) >= 0:
         before, end = text[max(text.rfind(b"\n", 0, start) + 1, start - 200) : start], start + len(word)
-        if before.lstrip().startswith(b"#") or (before and before[-1] in _IN_A_WORD):
+        if _COMMENT.search(before) or (before and before[-1] in _IN_A_WORD):
             continue
         if _AN_OPTION.match(text, end) or (_AFTER.match(text, end) and _BEFORE.search(before)):
             return True
@@ -110,9 +111,12 @@ def _programs_by_path(text: bytes) -> Iterator[str]:
             yield os.path.normpath(path)
 
 
-def _shell_script(path: str) -> bytes:
+def _commands_in(path: str) -> bytes:
+    """A script's interpreter, and a shell script's text."""
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         return b""
     with open(path, "rb") as file:
         first = file.readline(200)
-        return file.read(_LONGEST_WRAPPER) if re.match(rb"#!.*\b(ba|da|k|z)?sh\b", first) else b""
+        if re.match(rb"#!.*\b(ba|da|k|z)?sh\b", first):
+            return first[2:] + file.read(_LONGEST_WRAPPER)
+        return first[2:] if first.startswith(b"#!") else b""

@@ -60,7 +60,8 @@ class Shell:
             if variables.is_of_the_session(name) or not name.isidentifier() or variables.is_secret(name, value):
                 continue
             paths = paths_in(value)
-            is_setting = not paths and name in self._of_modules and not variables.is_of_the_machine(name)
+            is_of_the_site = variables.is_of_the_machine(name) or "@" in value or "://" in value  # a licence server
+            is_setting = not paths and name in self._of_modules and not is_of_the_site
             if is_setting or any(is_software(os.path.realpath(path)) for path in paths):
                 kept[name] = value
         return kept

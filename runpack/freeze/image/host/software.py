@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import stat
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from runpack.base.files import is_within
 from runpack.base.hostpath import unfollowed
 from runpack.freeze.code.privacy import OWNER_ONLY
-from runpack.freeze.image.entries import Folder, Generated, Link
-from runpack.freeze.image.host import distribution, programs, walk
+from runpack.freeze.image.entries import Folder, Generated, HostFile, Link
+from runpack.freeze.image.host import distribution, privacy, programs, walk
 from runpack.freeze.image.host.prefixes import Prefixes
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.host.whole import WholeSystem
@@ -43,8 +43,8 @@ class Software:
         top = max(tops, key=len)
         return top in self._frozen or (top in self.taken and (real == top or real in self._tree.entries))
 
-    def add_local(self) -> None:
-        """Add /usr/local, less the large trees and the environments in it."""
+    def add_local(self, mounted: Iterable[str]) -> None:
+        """Add /usr/local, less its large trees, environments and data. `mounted` may need mount points in it."""
         top = distribution.LOCAL
         if self._stats.resolve(top) != top:
             return
@@ -52,11 +52,16 @@ class Software:
         for folder in filter(walk.can_list, (top, *outer)):
             for path in (f"{folder}/{name}" for name in self._stats.names(folder)):
                 is_folder = self._stats.resolve(path) == path and path not in distribution.LOCAL_FOLDERS
-                if is_folder and os.path.isdir(path) and (filetypes.is_environment(path) or walk.is_larger(path)):
+                if not (is_folder and os.path.isdir(path)):
+                    continue
+                if not self._prefixes.may_hide(path) or filetypes.is_environment(path) or walk.is_larger(path):
                     self._hollow.add(path)
         self._hollow -= set(self._frozen)
         self.left |= self._hollow
         self._take(top, top, "")
+        for path in mounted:
+            if path not in self._tree.entries:
+                self._tree.put(path, Generated(b"") if os.path.isfile(path) else Folder())
 
     def add(self, path: str, need: str = "", *, only_prefix: bool = False) -> None:
         """Add the software that a file or folder is part of. A large tree is left, unless `need` says what needs it."""
@@ -95,7 +100,8 @@ class Software:
         elif only_prefix or (is_folder and (folder in distribution.PATH or distribution.is_library_folder(folder))):
             return
         elif not is_folder and any(is_within(place, top) for top in self._tree.mounts):
-            self._tree.add(place)  # nothing can be mounted in a layer that lacks the mount point
+            if not filetypes.is_owner_only(self._stats.followed(place).mode):
+                self._tree.add(place)  # nothing can be mounted in a layer that lacks the mount point
         elif not is_folder and distribution.is_system(place):
             self._add_system_file(path, place)
         elif parts := self._prefixes.parts_beside(folder):
@@ -115,7 +121,8 @@ class Software:
 
     def _add_system_file(self, path: str, place: str) -> None:
         """Add a file of the distribution that the base lacks."""
-        if not self._stats.followed(place).mode & stat.S_IROTH:
+        file = HostFile(os.path.realpath(place), self._stats.followed(place))
+        if not file.stamp.mode & stat.S_IROTH or privacy.has_a_token(place, file):
             return
         if self._system or not place.startswith(("/usr/", "/bin/", "/sbin/", "/lib")):
             if not os.path.islink(place):
@@ -126,7 +133,8 @@ class Software:
     def _take(self, top: str, named: str, need: str) -> None:
         names = names_of(Path(top), Path(os.path.normpath(named)))
         # In the system's folders and in a layer, the symlink that makes another name is frozen itself.
-        aliases = [name for name in names[1:] if not any(is_within(name, outer) for outer in self._with_own_links())]
+        with_links = [*self.taken, *(["/usr", "/lib", "/lib64"] if self._system else [])]
+        aliases = [name for name in names[1:] if not any(is_within(name, outer) for outer in with_links)]
         self._tree.mount(list(dict.fromkeys([top, *self._tree.mounts.get(top, ()), *aliases])))
         if not self._system and distribution.is_system(named):
             self._tree.add(named)
@@ -157,9 +165,6 @@ class Software:
             if isinstance(entry, Link):
                 self._follow(path, entry, top, need)
 
-    def _with_own_links(self) -> list[str]:
-        return ["/usr", "/lib", "/lib64", *self.taken] if self._system else list(self.taken)
-
     def _follow(self, path: str, link: Link, top: str, need: str) -> None:
         """Add the software that a symlink leads to. A link to data stays a link to the host's data."""
         real, name = self._stats.resolve(path), os.path.basename(path)
@@ -170,7 +175,7 @@ class Software:
         if self._stats.is_folder(real):
             if name in ("bin", "lib", "lib64"):
                 self.add(real, need)
-        elif filetypes.is_module(name):
+        elif filetypes.is_module(name) or (name.startswith("python") and filetypes.is_environment(top)):
             self.add(real, need)
         elif self._stats.followed(real).mode & 0o111 or distribution.is_public(real):
             self.add(real)

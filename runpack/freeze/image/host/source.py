@@ -63,6 +63,7 @@ def freeze(request: ImageRequest) -> FrozenImage:
         private=tuple(map(Path, composed.private)),
         permissions=composed.permissions,
         prefixes=tuple(map(Path, composed.taken)),
+        hollow=tuple(Path(path) for path in composed.left if is_within(path, distribution.LOCAL)),
         loose_files=tuple(map(Path, composed.loose)),
     )
 
@@ -85,7 +86,9 @@ def _examine(request: ImageRequest, active: ActiveEnvironment, extensions: list[
 
     shell = Shell(os.environ)
     programs = Programs(shell, large_trees, is_frozen)
-    return Host(active, extensions, shell, system, programs, needs.of_the_project(request, programs))
+    mounted = map(os.path.realpath, (Path.home(), *request.code_roots, *request.project.data, *request.project.named))
+    in_local = sorted({path for path in mounted if path.startswith(f"{distribution.LOCAL}/")})
+    return Host(active, extensions, shell, system, programs, needs.of_the_project(request, programs), in_local)
 
 
 def _shell_variables(host: Host, composed: Composed) -> dict[str, str]:
@@ -135,7 +138,9 @@ def _key(request: ImageRequest, host: Host) -> str:
     base_python = Path(venv_settings(active.prefix).get("home", active.prefix))
     names = [str(active.prefix), names_of(active.prefix), names_of(base_python)]
     software = [host.system and host.system.base.sha256, asdict(host.needs), request.project.scanner.cache_key]
-    return json.dumps([__version__, _MEMO_FORMAT, names, roots, variables, paths, holders, stamps, software])
+    return json.dumps(
+        [__version__, _MEMO_FORMAT, names, roots, variables, paths, holders, host.in_local, stamps, software]
+    )
 
 
 def _recall(request: ImageRequest, key: str) -> Composed | None:
@@ -143,7 +148,8 @@ def _recall(request: ImageRequest, key: str) -> Composed | None:
     if not (memo and still_holds(memo["receipt"])):
         return None
     composed = Composed.model_validate(memo["composed"])
-    hides_data = any(is_within(os.path.realpath(path), top) for path in request.project.data for top in composed.taken)
+    tops = composed.taken.keys() - {distribution.LOCAL}
+    hides_data = any(is_within(os.path.realpath(path), top) for path in request.project.data for top in tops)
     return composed if all(map(request.store.has, composed.image.blobs)) and not hides_data else None
 
 

@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterator
 
 from runpack.freeze.image.entries import Folder, HostFile, ImageEntry, Link
-from runpack.freeze.image.stat_cache import Stamp, StatCache
+from runpack.freeze.image.stat_cache import Stamp, StatCache, stamp_of
 
 LARGE = 100_000_000
 # conda's base environment holds all the others, and its downloads.
@@ -15,10 +15,10 @@ NOT_OF_A_PREFIX = ("envs", "pkgs", "conda-bld", ".git")
 
 
 def entries_at(
-    path: str, stats: StatCache, stamp_of: Callable[[str], Stamp | None], is_wanted: Callable[[str, Stamp], bool]
+    path: str, stats: StatCache, look: Callable[[str], Stamp | None], is_wanted: Callable[[str, Stamp], bool]
 ) -> Iterator[tuple[str, ImageEntry]]:
-    """A file, a symlink as it is, or a folder with all that it holds. `stats` remembers at least the folders."""
-    stamp = stamp_of(path)
+    """A file, a symlink as it is, or a folder with all that it holds. `stats` remembers the folders."""
+    stamp = look(path)
     if not stamp or not is_wanted(path, stamp):
         return
     if stat.S_ISLNK(stamp.mode):
@@ -28,7 +28,7 @@ def entries_at(
     elif stat.S_ISDIR(stamp.mode) and can_list(path):
         yield path, Folder()
         for name in stats.names(path):
-            yield from entries_at(f"{path}/{name}", stats, stamp_of, is_wanted)
+            yield from entries_at(f"{path}/{name}", stats, look, is_wanted)
 
 
 def can_list(folder: str) -> bool:
@@ -44,7 +44,7 @@ def is_larger(folder: str, limit: int = LARGE) -> bool:
         with os.scandir(current) as listing:
             for entry in listing:
                 if not entry.is_dir(follow_symlinks=False):
-                    limit -= max(entry.stat(follow_symlinks=False).st_size, 4096)
+                    limit -= max(stamp.size if (stamp := stamp_of(entry.path)) else 0, 4096)
                 elif current != folder or entry.name not in NOT_OF_A_PREFIX:
                     waiting.append(entry.path)
                 if limit < 0:

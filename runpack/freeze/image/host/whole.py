@@ -19,7 +19,7 @@ from runpack.freeze.image.entries import Folder, Generated, HostFile, ImageEntri
 from runpack.freeze.image.host import distribution, linker_cache, system, walk
 from runpack.freeze.image.host.layers import Part
 from runpack.freeze.image.host.packing import Packer
-from runpack.freeze.image.host.privacy import small_text
+from runpack.freeze.image.host.privacy import has_a_token, small_text
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.source import ImageRequest
 from runpack.freeze.image.stat_cache import Stamp, StatCache, stamp_of, still_holds
@@ -91,7 +91,7 @@ def _add_folders(tree: ImageTree) -> list[str]:
     def is_wanted(path: str, stamp: Stamp) -> bool:
         if distribution.is_left_out(path) or not stamp.mode & stat.S_IROTH:
             return False
-        if not stat.S_ISDIR(stamp.mode) or path in distribution.FOLDERS:
+        if not stat.S_ISDIR(stamp.mode) or path in distribution.FOLDERS or distribution.is_library_folder(path):
             return True
         if not stamp.mode & stat.S_IXOTH or filetypes.is_credential_folder(os.path.basename(path)):
             return False
@@ -114,7 +114,7 @@ def _add_folders(tree: ImageTree) -> list[str]:
 
 def _is_large_tree(folder: str) -> bool:
     """Whether it is a prefix of its own, such as a JVM. A folder of data is never one, as no program would name it."""
-    if not os.path.isdir(f"{folder}/bin") or distribution.is_library_folder(folder) or "-packages/" in folder:
+    if not os.path.isdir(f"{folder}/bin") or "-packages/" in folder:
         return False
     return filetypes.is_environment(folder) or walk.is_larger(folder)
 
@@ -144,7 +144,7 @@ def _remove_credentials(request: ImageRequest, entries: ImageEntries) -> None:
     files = {path: entry for path, entry in entries.items() if isinstance(entry, HostFile)}
     if (found := store.recall("credentials", key)) is None:
         with request.reporter.task("Searching the system for credentials"):
-            found = [path for path, file in files.items() if _may_hold_credentials(path, file, scanner)]
+            found = [path for path, file in files.items() if _may_hold_credentials(path, file)]
         store.remember("credentials", key, found)
     for path in found:
         text = _without_logins(path, small_text(files[path]), scanner)
@@ -155,11 +155,8 @@ def _remove_credentials(request: ImageRequest, entries: ImageEntries) -> None:
             entries[path] = Generated(text, is_program(files[path]))
 
 
-def _may_hold_credentials(path: str, file: HostFile, scanner: Scanner) -> bool:
-    if filetypes.is_credential_file(Path(path)):
-        return True
-    text = small_text(file)
-    return bool(scanner.search(path, [text])) or (path.startswith("/etc/") and in_text.gives_password(text))
+def _may_hold_credentials(path: str, file: HostFile) -> bool:
+    return has_a_token(path, file) or (path.startswith("/etc/") and in_text.gives_password(small_text(file)))
 
 
 def _without_logins(path: str, text: bytes, scanner: Scanner) -> bytes:
