@@ -19,8 +19,10 @@ from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.runs.record import Miss, MissKind
 
 _MOST = 50
-_SOFTWARE = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?|var/(lib|cache))(/.*)?", re.S)
-_NO_FILES = re.compile(rf"/(proc|sys|dev|run|var/run|boot|\.singularity\.d|{layout.ROOT[1:]})(/.*)?|/\.\w+env", re.S)
+_SOFTWARE = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?|var/lib)(/.*)?", re.S)
+_NO_FILES = re.compile(
+    rf"/(proc|sys|dev|run|var/(run|cache)|boot|\.singularity\.d|{layout.ROOT[1:]})(/.*)?|/\.\w+env", re.S
+)
 _NOT_WORTH_A_WORD = re.compile(r".*/(__pycache__|\.git)(/.*)?|.*\.pyc", re.S)
 # An image leaves these out on purpose: they must be the node's own, or mean nothing in a job.
 _MACHINES_FILE = re.compile(

@@ -28,6 +28,11 @@ def test_a_sif_is_described_by_its_own_python_and_read_only_once(builder, user, 
     assert frozen.requirements == "torch==2.1+cu121\n"
     assert (frozen.image.torch.cuda, frozen.image.torch.has_torchrun) == ("12.1", False)
     assert frozen.image.torch.gpu_architectures == ("sm_70", "sm_90a", "compute_90")
+    assert (
+        {"/opt", "/usr"}
+        <= set(frozen.image.own_folders)
+        <= {"/.singularity.d", "/bin", "/etc", "/lib", "/lib64", "/opt", "/sbin", "/usr"}
+    )
     again = builder.freeze(file.name)
     assert (again.tasks, again.image) == ([], frozen.image)
 

@@ -102,7 +102,7 @@ def compose(request: ImageRequest, host: Host, stats: StatCache) -> Composed:
     library_path = _library_path(stats, host.shell, env.pop("LD_LIBRARY_PATH", ""))
     libraries = Libraries(tree, str(active.python), library_path, software, host.system)
     libraries.add_all(host.extensions)
-    env["PATH"] = ":".join(_program_path(stats, host, variables.get("PATH", "")))
+    env["PATH"] = ":".join(_program_path(stats, host, software, variables.get("PATH", "")))
     env |= {"LD_LIBRARY_PATH": ":".join(library_path)} if library_path else {}
 
     scanner = request.project.scanner
@@ -175,14 +175,16 @@ def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], dict[str, st
     return {name: value for name, value in variables.items() if name not in secrets}, secrets
 
 
-def _program_path(stats: StatCache, host: Host, activated: str) -> list[str]:
+def _program_path(stats: StatCache, host: Host, software: Software, activated: str) -> list[str]:
     """The shell's PATH in its own order, with the environment's folders first if the shell lacks them."""
     prefix = str(host.active.prefix)
     own = f"{python.NAME_WITHOUT_COLON if ':' in prefix else prefix}/bin"
     added = [path for path in paths_in(activated) if is_within(os.path.realpath(path), os.path.realpath(prefix))]
     of_the_shell = [path for path in host.shell.paths("PATH") if stats.is_folder(path)]
     first = [path for path in (*added, own) if path not in of_the_shell]
-    usable = [path for path in of_the_shell if path == own or not programs.serves_the_host(path)]
+    usable = [
+        path for path in of_the_shell if software.holds(os.path.realpath(path)) or not programs.serves_the_host(path)
+    ]
     return list(dict.fromkeys([*first, *usable, *distribution.PATH]))
 
 

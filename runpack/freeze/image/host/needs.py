@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
-from runpack.freeze.image.host import distribution, programs
+from runpack.freeze.image.host import programs
 from runpack.freeze.image.host.programs import Programs
 from runpack.freeze.image.host.shell import Shell
 from runpack.freeze.image.host.software import Software
@@ -35,9 +35,7 @@ def of_the_project(request: ImageRequest, on_path: Programs) -> Needs:
     files |= {path: f"the code names {name}" for path, name in on_path.named_in(request.project.texts()).items()}
     needs = Needs(files, {}, [])
     for entry in request.missed:
-        path = _located(request, entry, on_path)
-        # Only the user can say that one of the site's settings may be frozen.
-        if path and (not os.path.realpath(path).startswith(("/etc/", "/var/lib/")) or distribution.is_public(path)):
+        if path := _located(request, entry, on_path):
             _note(needs, path, "an earlier run missed it", on_path)
     for entry in request.wanted.with_:
         if not (path := _located(request, entry, on_path)):

@@ -22,7 +22,7 @@ from runpack.credentials.names import without_credentials
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.code.privacy import CREDENTIALS, OWNER_ONLY
 from runpack.freeze.code.scopes import parents_of
-from runpack.freeze.image.entries import Generated, HostFile
+from runpack.freeze.image.entries import Generated, HostFile, is_program
 from runpack.freeze.image.host.layers import Part
 from runpack.freeze.image.host.settings import without_secrets
 from runpack.freeze.image.host.tree import ImageTree
@@ -95,7 +95,7 @@ def files_with_credentials(tree: ImageTree, top: str, scanner: Scanner, store: S
     if (found := store.recall("credentials", key)) is None:
         found = []
         for path, entry in files.items():
-            text = small_text(entry) if isinstance(entry, HostFile) else b""
+            text = _small_text(entry) if isinstance(entry, HostFile) else b""
             is_script = text.startswith(b"#!") and (os.path.dirname(path) == top or "bin/" in path)
             if scanner.search(path, [text]) or (
                 is_script and in_text.gives_password(text, is_python=b"python" in text.partition(b"\n")[0])
@@ -105,12 +105,25 @@ def files_with_credentials(tree: ImageTree, top: str, scanner: Scanner, store: S
     return list(found)
 
 
-def has_a_token(path: str, file: HostFile) -> bool:
-    """Whether a file of the system is a known place for logins, or holds a credential of a known format."""
-    return filetypes.is_credential_file(Path(path)) or bool(Scanner({}).search(path, [small_text(file)]))
+def may_hold_logins(path: str, file: HostFile) -> bool:
+    """Whether a file of the system is a known place for them, has a token, or is a setting that gives a password."""
+    text = _small_text(file)
+    gives_password = path.startswith("/etc/") and in_text.gives_password(text)
+    return gives_password or filetypes.is_credential_file(Path(path)) or bool(Scanner({}).search(path, [text]))
 
 
-def small_text(file: HostFile) -> bytes:
+def without_logins(path: str, file: HostFile) -> Generated | None:
+    """Such a file less its logins, or None. Most are examples in files that programs need, such as openssl.cnf."""
+    scanner, text = Scanner({}), _small_text(file)
+    lines = text.split(b"\n")
+    for finding in scanner.search(path, [text]):
+        lines[finding.line - 1] = os.fsencode(without_credentials(os.fsdecode(lines[finding.line - 1])))
+    text = b"\n".join(b"" if path.startswith("/etc/") and in_text.gives_password(line) else line for line in lines)
+    is_clean = not (filetypes.is_credential_file(Path(path)) or scanner.search(path, [text]))
+    return Generated(text, is_program(file)) if is_clean else None
+
+
+def _small_text(file: HostFile) -> bytes:
     """Its content, if it is text that a person could have edited."""
     if file.stamp.size > filetypes.SMALL_CONFIG_BYTES or file.source.endswith(".pyc"):
         return b""
@@ -134,8 +147,8 @@ def _why_private(
         return None
     if filetypes.is_small(source) and secrets and any(value in _text(file) for value in telling_values(secrets)):
         return CREDENTIALS
-    is_program = bool(file.stamp.mode & 0o111) or filetypes.is_module(source.name)
-    if is_program and not filetypes.is_credential_name(os.path.basename(path)):
+    is_code = bool(file.stamp.mode & 0o111) or filetypes.is_module(source.name)
+    if is_code and not filetypes.is_credential_name(os.path.basename(path)):
         is_guarded = filetypes.is_owner_only(file.stamp.mode) or source.suffix == ".sh"
         return CREDENTIALS if is_guarded and filetypes.holds_credentials(source) else None
     is_settings = filetypes.is_settings(source.name) or filetypes.is_source(source.name)

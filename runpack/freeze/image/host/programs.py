@@ -25,8 +25,7 @@ class Programs:
     def __init__(self, shell: Shell, large_trees: Sequence[str], is_frozen: Callable[[str], bool]) -> None:
         """`is_frozen` says which real paths the image has in any case."""
         self._is_frozen = is_frozen
-        path = [folder for folder in (*shell.paths("PATH"), *distribution.PATH) if not serves_the_host(folder)]
-        self._on_path = _by_name(path)
+        self._on_path = _by_name([*shell.paths("PATH"), *distribution.PATH])
         self._in_homes = _by_name([f"{home}/bin" for home in shell.homes().values()])
         self._in_trees = _by_name([f"{tree}/bin" for tree in large_trees])
         self._reached: dict[str, list[str]] = {}
@@ -73,7 +72,7 @@ class Programs:
 
 
 def serves_the_host(folder: str) -> bool:
-    """Whether it is the `bin` of Slurm, of the container runtime or of runpack alone, none of which a job uses."""
+    """Whether it is the `bin` of Slurm, of the container runtime or of runpack alone, which a job has no use for."""
     if folder in distribution.PATH or not walk.can_list(folder):
         return False
     names = os.listdir(folder)

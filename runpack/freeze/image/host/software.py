@@ -121,14 +121,17 @@ class Software:
 
     def _add_system_file(self, path: str, place: str) -> None:
         """Add a file of the distribution that the base lacks."""
-        file = HostFile(os.path.realpath(place), self._stats.followed(place))
-        if not file.stamp.mode & stat.S_IROTH or privacy.has_a_token(place, file):
+        real = os.path.realpath(place)
+        file = HostFile(real, self._stats.followed(real))
+        if not file.stamp.mode & stat.S_IROTH:
             return
-        if self._system or not place.startswith(("/usr/", "/bin/", "/sbin/", "/lib")):
-            if not os.path.islink(place):
-                self.loose.add(place)
-        else:
+        if self._system or not (real.startswith("/usr/") or distribution.is_public(real)):
+            self.loose.update([] if self.holds(real) else [place])
+        elif not privacy.may_hold_logins(real, file):
             self._tree.add(path)
+        elif cleaned := privacy.without_logins(real, file):
+            self._tree.add(path)
+            self._tree.put(real, cleaned)
 
     def _take(self, top: str, named: str, need: str) -> None:
         names = names_of(Path(top), Path(os.path.normpath(named)))

@@ -12,14 +12,11 @@ from runpack import __version__
 from runpack.base.files import is_within
 from runpack.base.model import Model
 from runpack.bundle.blob import Blob
-from runpack.credentials import in_text
-from runpack.credentials.names import without_credentials
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.image.entries import Folder, Generated, HostFile, ImageEntries, Link, is_program
-from runpack.freeze.image.host import distribution, linker_cache, system, walk
+from runpack.freeze.image.host import distribution, linker_cache, privacy, system, walk
 from runpack.freeze.image.host.layers import Part
 from runpack.freeze.image.host.packing import Packer
-from runpack.freeze.image.host.privacy import has_a_token, small_text
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.source import ImageRequest
 from runpack.freeze.image.stat_cache import Stamp, StatCache, stamp_of, still_holds
@@ -139,29 +136,16 @@ def _share_hard_links(entries: ImageEntries) -> None:
 
 def _remove_credentials(request: ImageRequest, entries: ImageEntries) -> None:
     """Take out what an administrator left readable by mistake."""
-    scanner, store = Scanner({}), request.store
-    key = json.dumps([scanner.cache_key, Part("system", ("/",), entries).digests()])
+    store = request.store
+    key = json.dumps([Scanner({}).cache_key, Part("system", ("/",), entries).digests()])
     files = {path: entry for path, entry in entries.items() if isinstance(entry, HostFile)}
     if (found := store.recall("credentials", key)) is None:
         with request.reporter.task("Searching the system for credentials"):
-            found = [path for path, file in files.items() if _may_hold_credentials(path, file)]
+            found = [path for path, file in files.items() if privacy.may_hold_logins(path, file)]
         store.remember("credentials", key, found)
     for path in found:
-        text = _without_logins(path, small_text(files[path]), scanner)
-        if filetypes.is_credential_file(Path(path)) or scanner.search(path, [text]):
+        if entry := privacy.without_logins(path, files[path]):
+            entries[path] = entry
+        else:
             request.reporter.note(f"left out of the system (credentials): {path}")
             del entries[path]
-        else:
-            entries[path] = Generated(text, is_program(files[path]))
-
-
-def _may_hold_credentials(path: str, file: HostFile) -> bool:
-    return has_a_token(path, file) or (path.startswith("/etc/") and in_text.gives_password(small_text(file)))
-
-
-def _without_logins(path: str, text: bytes, scanner: Scanner) -> bytes:
-    """Most of these are examples in files that programs need, such as openssl.cnf. So only their lines change."""
-    lines = text.split(b"\n")
-    for finding in scanner.search(path, [text]):
-        lines[finding.line - 1] = os.fsencode(without_credentials(os.fsdecode(lines[finding.line - 1])))
-    return b"\n".join(b"" if path.startswith("/etc/") and in_text.gives_password(line) else line for line in lines)
