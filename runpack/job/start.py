@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
+from runpack.agent.layout import BORROWED
 from runpack.base import signals
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter, counted, human_size
@@ -247,6 +248,10 @@ def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter)
     """All that a bundle gets of the host."""
     if layout.host:
         reporter.note("sees: your home and this machine's data, as a plain job does")
+    lent = {item.path for item in layout.lent if not item.link or item.link.startswith(BORROWED)}
+    if names := sorted(path.partition("/")[2] for path in lent if os.path.dirname(path) not in lent):
+        more = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
+        reporter.note(f"lent by the checkout: {', '.join(names[:_LISTED])}{more}; changes stay in the run's folder")
     for verb, read_only in (("reads", True), ("may write", False)):
         sources = list(dict.fromkeys(binding.source for binding in layout.shared if binding.read_only == read_only))
         folders = Counter(map(os.path.dirname, sources))

@@ -164,6 +164,7 @@ def test_a_run_reads_the_checkouts_old_results_and_new_data_but_not_its_edits(la
     run = lab.run()
 
     assert "seen: weights A=1 data/0.bin data/1.bin data/index.txt\nalso: linked\n" in run.log
+    assert "lent by the checkout: checkpoints;" in run.result.stderr
     assert list(run.status()["outputs"]) == ["work/project/checkpoints/new.ckpt"]
     assert (run.folder / "work/project/checkpoints/9/last.ckpt").read_text() == "weights"
     assert not (lab.root / "checkpoints/new.ckpt").exists()
