@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from . import environment, failure, hub, layout, machine, rendezvous, scontrol
+from . import environment, failure, layout, machine, rendezvous, scontrol
 from .job import AgentError, cannot_start, fill, publish, take_task_variables
 from .staging import Staging
 from .supervisor import Supervisor
@@ -92,5 +92,3 @@ def _report_node(job: JobSpec, group: TaskGroup, task: TaskId) -> None:
     warning = group.gpus_per_node and machine.driver_warning(facts["driver"], job.cuda)
     if warning:
         print(f"runpack: warning: {warning}", file=sys.stderr)
-    if task.leads_group:
-        hub.watch(group.name)

@@ -23,7 +23,7 @@ SAMPLED = "sampled:"
 
 _NAMED_CHANGES = 20
 _METHODS = {"full": "", "sampled": "; large files sampled", "sizes": "; names and sizes only"}
-_WORDS = {"unverified": "perhaps changed (too large to have been read in full, and its times differ)"}
+_WORDS = {"unverified": "perhaps changed (it was not read in full, and its times differ)"}
 
 
 class Fingerprint(Model):

@@ -31,6 +31,7 @@ class PathKind:
     is_to_come: bool = False  # the program is expected to create it
     is_optional: bool = False  # a run does without it
     is_link_target: bool = False  # a symlink chose it, and no person
+    is_stand_in: bool = False  # it lies in the run's own folder
 
     @property
     def is_prefix(self) -> bool:
@@ -72,6 +73,8 @@ KINDS = {
     "link": PathKind(is_auxiliary=True, is_read_only=True, is_link_target=True),
     # The real folder behind a reproduction's stand-in.
     "origin": PathKind(is_auxiliary=True, is_read_only=True),
+    # A reproduction's own folder, in place of one of the host's that the watcher's notes name.
+    "stand_in": PathKind(is_auxiliary=True, is_stand_in=True),
     "cache": PathKind(is_cache=True),
 }
 

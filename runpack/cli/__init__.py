@@ -26,7 +26,7 @@ COMMAND_GROUPS = {
     "Set up this machine": ("setup", "doctor"),
     "Write a recipe": ("init", "import", "lint"),
     "Freeze and run": ("build", "inspect", "run", "shell"),
-    "Manage runs": ("ls", "status", "logs", "cancel", "resume"),
+    "Manage runs": ("ls", "status", "logs", "files", "cancel", "resume"),
     "Reproduce and share": ("reproduce", "diff", "export", "checkout"),
     "Look after the store": ("verify", "rm", "gc"),
 }

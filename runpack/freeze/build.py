@@ -148,7 +148,7 @@ def _freeze(
     build_report.describe(manifest, recipe, survey, reporter)
     for verdict, names in variables.verdicts(os.environ, written, recipe, frozen.image.env).items():
         reporter.note(f"variables {', '.join(names)}: {verdict}")
-    manifest = with_fingerprints(manifest, surveyor.never, home.store, reporter)
+    manifest = with_fingerprints(manifest, surveyor.never, recipe.isolated, home.store, reporter)
     bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
     return bundle, _readers(draft, manifest, survey, frozen, environment.prefix if environment else None)
 

@@ -29,6 +29,8 @@ def collect(run: Run, failure: Failure | None) -> dict[str, Any]:
     bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
     judge = Judge(spec, bundle.manifest.image, bundle.recipe.workdir, Span.of(run).end)
     missed = judge.misses(list(notes.read(run.folder)), failure.output if failure else "")
+    if run.record.reproduces:  # it is kept from the host's other data on purpose
+        missed = tuple(miss for miss in missed if miss.kind in ("program", "software"))
     loaded = unfrozen.names(run.folder)
 
     lessons = [Lesson(kind="unfrozen", path=path, run=run.record.id) for path in dict.fromkeys(map(_whole, loaded))]

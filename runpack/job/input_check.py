@@ -27,7 +27,9 @@ def checked(prepared: Prepared, reporter: Reporter, known: Mapping[str, Input] |
     for binding in prepared.layout.shared:
         is_data = not kind_of(binding).is_auxiliary
         if is_data and binding.name not in inputs and not is_cache(binding, prepared.bundle.recipe, prepared.home.site):
-            inputs[binding.name] = found = _input(binding, prepared, reporter)
+            found = _input(binding, prepared, reporter)
+            if found.fingerprint or not (prepared.layout.home and kind_of(binding).is_discovered):
+                inputs[binding.name] = found  # or the watcher's notes alone tell of it
             if found.since_build.count and known is None:
                 what = f'{"input" if kind_of(binding).is_input else "path"} "{binding.name}" ({found.path})'
                 lines = "".join(f"\n  {line}" for line in found.since_build.lines())
@@ -51,7 +53,8 @@ def _input(binding: Binding, prepared: Prepared, reporter: Reporter) -> Input:
     tree = tree_of(binding, left_out)
     source = os.path.realpath(binding.source)
     is_to_come = any(is_within(source, os.path.realpath(run.folder.path)) for run in prepared.waits_for)
-    now = None if is_to_come else fingerprint(tree, effort_for(binding, manifest), store, reporter)
+    effort = effort_for(binding, manifest, is_isolated=not prepared.layout.home)
+    now = None if is_to_come else fingerprint(tree, effort, store, reporter)
     since_build = Changes()
     if now and built and built.fingerprint and built.fingerprint.listing != now.listing:
         since_build = changes(listed(built.fingerprint, store), listed(now, store))

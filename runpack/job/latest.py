@@ -19,8 +19,7 @@ def with_current_facts(run: Run, reporter: Reporter) -> Run:
         return run
     from runpack.bundle.bundle import open_bundle  # these are slow to load, and most looks do without
     from runpack.bundle.store import Store
-    from runpack.job import results
-    from runpack.paths import input_changes
+    from runpack.job import results, used_inputs
     from runpack.runs.results.span import Span
 
     store = Store(Path(record.store))
@@ -28,8 +27,8 @@ def with_current_facts(run: Run, reporter: Reporter) -> Run:
         if record.state not in LIVE_STATES:
             return results.complete(run, store, reporter)
         subject = catalog.load(run.folder.point(0)) if record.points else run
-        found = input_changes.rechecked(
-            subject.record, open_bundle(record.bundle, store), Span.of(subject).until_now(), reporter
+        found = used_inputs.rechecked(
+            subject, open_bundle(record.bundle, store), Span.of(subject).until_now(), reporter
         )
         return replace(run, record=record.model_copy(update={"inputs": found}))
     except (RunpackError, OSError) as error:  # the state is still worth showing

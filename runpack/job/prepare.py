@@ -24,7 +24,7 @@ from runpack.job.placement import place
 from runpack.job.plan import shape
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
 from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
-from runpack.paths import trust
+from runpack.paths import lending, trust
 from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
 from runpack.recipe.frozen import Recipe
@@ -90,6 +90,7 @@ def prepare(
         make_request(bundle, home, flags, run_shape, scheduler, runtime, names, layout, view),
         after_jobs=predecessors.jobs_to_await(waits_for, scheduler),
         ancestry=inherited.ancestry if inherited else Ancestry(),
+        repeats=is_reproduction,
         writes_back=not is_reproduction and trust.is_own(bundle),
         is_own=trust.is_own(bundle),
         submitted=time.time(),
@@ -184,7 +185,9 @@ def _layout(
     if earlier and earlier.reproduces:  # looked up anew, its paths would be the original's
         own = [binding for binding in earlier.bindings if is_within(binding.source, folder.output)]
         shared = tuple(binding for binding in earlier.bindings if binding not in own)
-        return Layout(shared, tuple(HostPath.model_construct(**dict(binding)) for binding in own), {})
+        outputs = tuple(HostPath.model_construct(**dict(binding)) for binding in own)
+        lent = lending.saved(folder)
+        return Layout(shared, outputs, {}, home=earlier.home, data_variables=earlier.data_variables, lent=lent)
     is_isolated = flags.isolated or bool(earlier and not earlier.home)
     layout = locate(bundle, home, flags.model_copy(update={"isolated": is_isolated}), reporter)
     if earlier:

@@ -60,7 +60,7 @@ class Products:
             for _, found in self._named("", Tree(str(folder.work / FILES_FOLDER / str(index)))):
                 if self._span.holds(found.status) and found.status.st_mtime > self._unpacked:
                     yield self._product(f"files{file.mount_points[0]}", found)
-        for binding in self._run.record.watched:
+        for binding in self._run.record.walked:
             if not binding.read_only:
                 yield from self._of_shared(binding)
 

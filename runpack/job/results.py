@@ -6,6 +6,7 @@ That may be long before anyone looks. What was changed in between is listed, and
 from __future__ import annotations
 
 import contextlib
+import itertools
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,11 +18,15 @@ from runpack.base.report import Advance, Reporter
 from runpack.base.walk import TooLargeError, Tree
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.store import Store
+from runpack.job import used_inputs
 from runpack.job.products import Product, Products
+from runpack.job.used_files import UsedFiles
+from runpack.job.used_outputs import NotedProducts
 from runpack.paths import input_changes
 from runpack.paths.fingerprint import digest_of
-from runpack.runs import events, reports
+from runpack.runs import events, hub, reports
 from runpack.runs.catalog import Run
+from runpack.runs.files import Files
 from runpack.runs.results import curves, metrics
 from runpack.runs.results.clocks import Occasion
 from runpack.runs.results.compared import ComparedFiles
@@ -38,7 +43,6 @@ def collect(run: Run, attempt: int) -> dict[str, Any]:
     """Fields of the record. `attempt` is the number of the last one, or 0 if the run never started."""
     facts: dict[str, Any] = {
         "hardware": reports.hardware(run.folder, attempt),
-        "hub_revisions": reports.hub_revisions(run.folder),
         "results_error": None,
         "results_due": None,
     }
@@ -48,9 +52,10 @@ def collect(run: Run, attempt: int) -> dict[str, Any]:
         span, attempts = Span.of(run), tuple(events.read(run.folder).attempts)
         run = replace(run, record=run.record.model_copy(update={**facts, "attempts": attempts}))
         bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
-        facts |= _metrics(run, bundle)
+        used = UsedFiles.of(run, span)
+        facts |= _metrics(run, bundle) | _watched(run, used)
         try:
-            return facts | _files(run, bundle, span, Reporter(), is_quick=True)
+            return facts | _files(run, bundle, span, used, Reporter(), is_quick=True)
         except TooLargeError:
             return facts | Outputs().for_the_record() | {"results_due": min(span.end, 1e18)}
     except (RunpackError, OSError) as error:  # the run's state must be told all the same
@@ -61,7 +66,8 @@ def complete(run: Run, store: Store, reporter: Reporter) -> Run:
     """The run with the results that were too large to take in passing."""
     if run.record.results_due is None:
         return run
-    facts = _files(run, open_bundle(run.record.bundle, store), Span.of(run, run.record.results_due), reporter)
+    span = Span.of(run, run.record.results_due)
+    facts = _files(run, open_bundle(run.record.bundle, store), span, UsedFiles.of(run, span), reporter)
     run = replace(run, record=run.record.model_copy(update=facts | {"results_due": None}))
     with contextlib.suppress(PermissionError):  # a colleague's run can be looked at too
         run.save()
@@ -78,14 +84,23 @@ def _metrics(run: Run, bundle: Bundle) -> dict[str, Any]:
     }
 
 
-def _files(run: Run, bundle: Bundle, span: Span, reporter: Reporter, is_quick: bool = False) -> dict[str, Any]:
+def _watched(run: Run, used: UsedFiles | None) -> dict[str, Any]:
+    if not used:
+        return {"hub_revisions": reports.hub_revisions(run.folder)}
+    return {"hub_revisions": hub.revisions(used.files.entries), "unwatched": used.files.unwatched}
+
+
+def _files(
+    run: Run, bundle: Bundle, span: Span, used: UsedFiles | None, reporter: Reporter, is_quick: bool = False
+) -> dict[str, Any]:
     selection, occasion = ComparedFiles(bundle.recipe), Occasion.of(run.record)
-    products = Products(run, bundle, span, _QUICK_ENTRIES if is_quick else None)
+    limit = _QUICK_ENTRIES if is_quick else None
+    products, noted = Products(run, bundle, span, limit), used and NotedProducts(run, bundle, used, span, limit)
     logs = Tree(str(run.folder.rank_logs)).walk(follow_links=False)
     late = [f"logs/ranks/{log.path}" for log in logs if span.is_late(log.status)]
     counted: list[Product] = []
     ignored = 0
-    for product in products:
+    for product in itertools.chain(products, noted or ()):
         counts = selection.has(product.name) or selection.is_log(product.name)
         if product.is_late and (counts or product.is_folder or product.name.endswith(metrics.METRICS_FILE)):
             late.append(product.name)
@@ -93,8 +108,15 @@ def _files(run: Run, bundle: Bundle, span: Span, reporter: Reporter, is_quick: b
             counted += [product] * counts
             ignored += not counts
     size = sum(product.size for product in counted)
-    if is_quick and (size > _QUICK_BYTES or input_changes.cost_of(run.record) > _QUICK_ENTRIES):
+    read = used_inputs.bytes_to_hash(used, run.record, bundle) if used else 0
+    if is_quick and (size + read > _QUICK_BYTES or input_changes.cost_of(run.record) > _QUICK_ENTRIES):
         raise TooLargeError
+    inputs = used_inputs.rechecked(run, bundle, span, reporter, used)
+    if used and noted:
+        files = used_inputs.fingerprinted(used, run.record, Files.saved(run.folder.files), span, bundle, reporter)
+        files = files.model_copy(update={"crowded": noted.crowded, "names": noted.names})
+        with contextlib.suppress(PermissionError):
+            write_atomically(run.folder.files, files.to_json(indent=None))
 
     def digests(product: Product, advance: Advance) -> tuple[str | None, str | None]:
         if not product.found:
@@ -120,5 +142,5 @@ def _files(run: Run, bundle: Bundle, span: Span, reporter: Reporter, is_quick: b
         "outputs_ignored": ignored,
         "compares_values": True,
         "written": products.written,
-        "inputs": input_changes.rechecked(run.record, bundle, span, reporter),
+        "inputs": inputs,
     }

@@ -12,7 +12,7 @@ from runpack.base.report import Reporter, counted
 from runpack.bundle import pins
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.store import Store
-from runpack.job import secrets, start
+from runpack.job import secrets, start, used_inputs
 from runpack.job.flags import repeated_resources
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings
@@ -20,7 +20,6 @@ from runpack.job.observe import Observer, scheduler_of
 from runpack.job.prepare import Prepared, prepare
 from runpack.job.sites import find_home
 from runpack.job.work_changes import FrozenWork
-from runpack.paths import input_changes
 from runpack.recipe.resources import Resources
 from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
@@ -139,7 +138,7 @@ def _with_work_checked(run: Run, frozen: FrozenWork, reporter: Reporter) -> Run:
 def _with_data_checked(parts: dict[int, Run], bundle: Bundle, reporter: Reporter) -> dict[int, Run]:
     """The points of a sweep share their data, so one look serves them all."""
     first = next(iter(parts.values()))
-    found = input_changes.rechecked(first.record, bundle, Span.of(first).until_now(), reporter)
+    found = used_inputs.rechecked(first, bundle, Span.of(first).until_now(), reporter)
     checked = {
         index: replace(part, record=part.record.model_copy(update={"inputs": found})) for index, part in parts.items()
     }

@@ -17,6 +17,7 @@ from runpack.base.report import Reporter, counted, human_size
 from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code_tar import check_code_tar
+from runpack.bundle.path_kinds import kind_of
 from runpack.job import agent_copy, custody, dated_code, follow, secrets, watching, work_git
 from runpack.job.follow import Echo
 from runpack.job.observe import Observer
@@ -253,7 +254,9 @@ def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter)
         more = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
         reporter.note(f"lent by the checkout: {', '.join(names[:_LISTED])}{more}; changes stay in the run's folder")
     for verb, read_only in (("reads", True), ("may write", False)):
-        sources = list(dict.fromkeys(binding.source for binding in layout.shared if binding.read_only == read_only))
+        sources = list(
+            dict.fromkeys(b.source for b in layout.shared if b.read_only == read_only and not kind_of(b).is_stand_in)
+        )
         folders = Counter(map(os.path.dirname, sources))
         for text in dict.fromkeys(
             source if (count := folders[folder := os.path.dirname(source)]) <= _LISTED else f"{count} paths in {folder}"

@@ -42,6 +42,10 @@ def file_system_of(real: str) -> str | None:
     return holder.type if (holder := _holder_of(real)) else None
 
 
+def mount_points_below(real: str) -> list[str]:
+    return sorted({mount.point for mount in _mounts() if mount.point != real and is_within(mount.point, real)})
+
+
 def network_mounts() -> list[str]:
     return [mount.point for mount in _mounts() if _NETWORK.fullmatch(mount.type)]
 

@@ -80,6 +80,10 @@ def is_system(path: str | Path) -> bool:
     return bool(_SYSTEM.fullmatch(str(path)))
 
 
+def is_of_kernel(path: str) -> bool:
+    return any(is_within(path, folder) for folder in ("/dev", "/proc", "/sys"))
+
+
 def is_mountable(path: Path) -> bool:
     """Whether a run that mentions `path` can mean the host's."""
     return not is_system(path) and str(path) not in PRIVATE_FOLDERS

@@ -8,21 +8,25 @@ import os
 import stat
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, NamedTuple
 
+from runpack.agent.watcher.notes import Stamp
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.files import identity, sha256_of
 from runpack.base.parallel import in_parallel
 from runpack.base.report import Advance, Reporter
 from runpack.base.walk import Found, TooLargeError, Tree
+from runpack.bundle.archive import Member
 from runpack.bundle.fingerprint import FOLDER, SAMPLED, UNREAD, Fingerprint, Item, Method, is_complete, order
 from runpack.bundle.store import Store
+from runpack.runs.files import stamp_of
 
 CACHE_TOPIC = "hashes"
 _SAMPLE = 16 << 10  # bytes, from the start, the middle and the end of a file
+_REMEMBERED_BYTES = 1 << 20  # a smaller file is hashed as quickly as it is looked up
 _SIZED_AHEAD = 100_000  # entries. The progress bar of a larger tree has no total
 
 
@@ -30,11 +34,14 @@ _SIZED_AHEAD = 100_000  # entries. The progress bar of a larger tree has no tota
 class Effort:
     full_bytes: int | None  # a larger file is sampled; None reads everything
     entries: int | None = None  # a larger tree is given up
+    total_bytes: int | None = None  # and so is a heavier one
 
 
 COMPLETE = Effort(full_bytes=None)
 DECLARED = Effort(full_bytes=2_000_000_000)
 UNDECLARED = Effort(full_bytes=500_000_000, entries=10_000)
+# For an undeclared path of a run that sees the host. The watcher tells what was read; this only gives an early warning.
+GLANCE = Effort(full_bytes=500_000_000, entries=1_000, total_bytes=20_000_000)
 SHARED = Effort(full_bytes=10_000_000, entries=10_000)  # for a mount, which often is a cache of models
 
 
@@ -52,6 +59,8 @@ def fingerprint(tree: Tree, effort: Effort, store: Store, reporter: Reporter) ->
     except TooLargeError:
         return None
     size = sum(map(_size, start)) if len(start) < _SIZED_AHEAD else None
+    if effort.total_bytes and size and size > effort.total_bytes:
+        return None
 
     method: Method = "full"
     files = total = 0
@@ -78,6 +87,36 @@ def digest_of(found: Found, effort: Effort = COMPLETE, advance: Advance | None =
         return _sample(found)
     except OSError:
         return UNREAD
+
+
+def digest_as_of(location: str, stamp: Stamp, effort: Effort, store: Store, advance: Advance | None = None) -> str:
+    """The digest of a file that a run read. Empty unless it has that stamp, both before and after it is hashed."""
+    try:
+        status = os.stat(location)
+        if stamp_of(status) != stamp or not stat.S_ISREG(status.st_mode):
+            return ""
+        key, is_large = f"{effort.full_bytes} {identity(status)} {location}", status.st_size > _REMEMBERED_BYTES
+        known = store.recall(CACHE_TOPIC, key) if is_large else None
+        digest = known or digest_of(Found("", location, status), effort, advance)
+        if digest == UNREAD or stamp_of(os.stat(location)) != stamp:
+            return ""
+    except OSError:
+        return ""
+    if is_large and not known and _is_at_rest(status):
+        with suppress(OSError):  # the store may be a colleague's
+            store.remember(CACHE_TOPIC, key, digest)
+    return str(digest)
+
+
+def digest_of_start(location: str, size: int) -> str:
+    """The digest that a file had before it was appended to. Empty if it is shorter, or cannot be read."""
+    digest = hashlib.sha256()
+    try:
+        for chunk in Member(Path(location), 0, size).chunks():
+            digest.update(chunk)
+    except (OSError, DamagedError):
+        return ""
+    return digest.hexdigest()
 
 
 def _sample(found: Found) -> str:

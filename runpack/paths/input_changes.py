@@ -14,14 +14,15 @@ from runpack.bundle.bundle import Bundle
 from runpack.bundle.fingerprint import Changes, changed_files
 from runpack.bundle.path_kinds import kind_of
 from runpack.paths import inputs
-from runpack.paths.fingerprint import fingerprint
+from runpack.paths.fingerprint import GLANCE, fingerprint
 from runpack.runs.record import Binding, Input, Record
 from runpack.runs.results.span import Span
 
 
 def cost_of(record: Record) -> float:
     """About how many files `rechecked` looks at. For a point, times its sweep's other points."""
-    found = [record.inputs[binding.name].fingerprint for binding in _data_of(record)]
+    walked = record.walked
+    found = [record.inputs[binding.name].fingerprint for binding in _data_of(record) if binding in walked]
     return sum(known.files if known else 10**6 for known in found) * (100 if record.point else 1)
 
 
@@ -44,7 +45,8 @@ def _data_of(record: Record) -> list[Binding]:
 
 
 def _rechecked(binding: Binding, record: Record, bundle: Bundle, span: Span, reporter: Reporter) -> Input:
-    known, store, effort = record.inputs[binding.name], bundle.store, inputs.effort_for(binding, bundle.manifest)
+    known, store = record.inputs[binding.name], bundle.store
+    effort = inputs.effort_for(binding, bundle.manifest, is_isolated=not record.home)
     tree = inputs.tree_of(binding, known.left_out)
     if not known.fingerprint and binding.read_only and record.flags.after:  # the awaited run has made it since
         made = fingerprint(tree, effort, store, reporter) if span.start < math.inf else None
@@ -57,10 +59,14 @@ def _rechecked(binding: Binding, record: Record, bundle: Bundle, span: Span, rep
         return not span.is_late(status) and (binding.read_only or not span.covers(status.st_ctime, status))
 
     if known.fingerprint and store.has(known.fingerprint.listing):
-        now = fingerprint(tree, replace(effort, entries=None), store, reporter)
-        assert now
+        if not (
+            now := fingerprint(tree, effort if effort is GLANCE else replace(effort, entries=None), store, reporter)
+        ):
+            return known
         is_same = now.listing == known.fingerprint.listing
         found = () if is_same else changed_files(inputs.listed(known.fingerprint, store), inputs.listed(now, store))
+    elif effort is GLANCE:
+        return known
     else:
         found = touched_since(tree, record.inputs_checked, Span(()))
     changes = Changes.of(change for change in found if is_drift(*change))

@@ -41,31 +41,35 @@ def listed(found: Fingerprint, store: Store) -> Iterable[Item]:
     return read_listing(Member(store.path(found.listing), 0, found.listing.size).chunks())
 
 
-def effort_for(mounted: Mounted, manifest: Manifest) -> Effort:
+def effort_for(mounted: Mounted, manifest: Manifest, is_isolated: bool = True) -> Effort:
     """How closely to fingerprint a path. Another run's output counts as declared data."""
     kind = kind_of(mounted)
     if kind.is_shared:
         return efforts.SHARED
+    if kind.is_discovered and not (is_isolated or manifest.full_fingerprints):
+        return efforts.GLANCE
     is_data = kind.is_input or (isinstance(mounted, Binding) and kind.is_per_run)
     effort = efforts.DECLARED if is_data else efforts.UNDECLARED
     return replace(effort, full_bytes=None) if manifest.full_fingerprints else effort
 
 
-def with_fingerprints(manifest: Manifest, own: Sequence[Path], store: Store, reporter: Reporter) -> Manifest:
+def with_fingerprints(
+    manifest: Manifest, own: Sequence[Path], is_isolated: bool, store: Store, reporter: Reporter
+) -> Manifest:
     """The manifest with its data fingerprinted. `own` are runpack's files and folders, which are nobody's data."""
 
     def fingerprinted(path: HostPath) -> HostPath:
         if not kind_of(path).is_fingerprinted or path.private:
             return path
         left_out = not_its_data(path, manifest, manifest.paths, own)
-        found = fingerprint(tree_of(path, left_out), effort_for(path, manifest), store, reporter)
-        if not found:
+        found = fingerprint(tree_of(path, left_out), effort_for(path, manifest, is_isolated), store, reporter)
+        if not found and is_isolated:
             reporter.warn(
                 f"{path.path} has over {efforts.UNDECLARED.entries:,} entries, so it is not fingerprinted, and only "
                 "its files' times can show a change. "
                 f"If it is data, declare it: --input {path.name}={path.path}"
             )
-        elif path.required or found.files > 1:
+        elif found and (path.required or found.files > 1):
             is_cheap = found.method != "full"
             reporter.note(f"fingerprint of {path.name}: {found}" + " (--full-fingerprints reads it all)" * is_cheap)
         return path.model_copy(update={"fingerprint": found, "left_out": left_out})

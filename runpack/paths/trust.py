@@ -69,6 +69,13 @@ def check(bindings: Sequence[Binding], named: Collection[str], typed: Iterable[s
             )
 
 
+def danger_of_reading(source: str, home: Home) -> str | None:
+    """Why a stranger may not read a path that exists, as the end of a sentence."""
+    return next(
+        _dangers(Binding(name=".", kind="input", source=source, mount_points=("/",), read_only=True), home), None
+    )
+
+
 def _dangers(binding: Binding, home: Home) -> Iterator[str]:
     source, user_home = os.path.realpath(binding.source), os.path.realpath(Path.home())
     store, runs = os.path.realpath(home.store.root), os.path.realpath(home.runs)

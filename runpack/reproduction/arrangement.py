@@ -1,5 +1,6 @@
 """Lays out a reproduction's paths so that it writes only to its own folder.
 
+These are the paths that it declared, and if it was isolated those that it named. noted_paths.py adds the others.
 What the original only read is mounted read-only. Where it wrote, or could have, the reproduction gets a stand-in.
 """
 
@@ -10,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from runpack.agent.layout import HUGGING_FACE
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
@@ -31,9 +31,6 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import Binding, Flags, Input, Record, Written
 from runpack.runs.results.span import Span
-
-# It is named by content, and the job's note of the revisions that it reads needs the real one.
-_HUB = f"{HUGGING_FACE}/hub"
 
 
 @dataclass(frozen=True)
@@ -67,7 +64,7 @@ class Arranger:
 
     def arrange(self) -> PrivateLayout:
         # Mounts, and paths that the site names, are looked up as for any run. They get their stand-ins below.
-        unshared = [binding for binding in self._record.watched if not kind_of(binding).is_shared]
+        unshared = [binding for binding in self._record.walked if not kind_of(binding).is_shared]
         recorded = [b for b in unshared if not is_named_by_site(b, self._record.site)]
         private = [binding for binding in recorded if self._needs_stand_in(binding)]
         # A stand-in inside a folder would hide that folder's other files, unless both are stand-ins.
@@ -81,7 +78,9 @@ class Arranger:
             is_new = binding.name not in self._record.inputs  # a new flag names it
             kind = kind_of(binding)
             is_for_all_runs = kind.is_shared or kind.is_cache or is_named_by_site(binding, self.home.site)
-            if binding.read_only or binding.mount_points == (_HUB,):
+            if kind.is_cache and self.original.ended().used:  # the notes say what it needs of that
+                continue
+            if binding.read_only or (self._record.home and kind.is_discovered):
                 shared.append(binding)
             elif is_for_all_runs:
                 stand_ins.append(self._stand_in(binding, tree_of(binding).top))
@@ -102,7 +101,7 @@ class Arranger:
     def _unlisted(self, binding: Binding) -> Input | None:
         """For a path that was too large to fingerprint: what its files' times say has changed since."""
         known = self._record.inputs.get(binding.name)
-        if not known or known.fingerprint or binding.private:
+        if self._record.home or not known or known.fingerprint or binding.private:
             return None
         tree = tree_of(binding, known.left_out)
         return Input(path=tree.top, left_out=known.left_out, since_original=self._touched(tree))

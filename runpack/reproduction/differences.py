@@ -14,8 +14,11 @@ from runpack.recipe.frozen import Config
 from runpack.recipe.values import as_text, plain
 from runpack.reproduction import patch
 from runpack.reproduction.experiment import Experiment
+from runpack.reproduction.file_results import Outcome
 from runpack.reproduction.verdict import Comparison
 from runpack.reproduction.withheld import stands_for
+from runpack.runs import hub
+from runpack.runs.files import UNDECLARED, holder_of
 from runpack.runs.record import LIVE_STATES, Record
 
 _NAMED = 3  # in a summary
@@ -111,6 +114,8 @@ def _data(old: Experiment, new: Experiment) -> Iterator[Difference]:
                 yield Difference(topic="data", summary=summary, details=tuple(found.lines()))
         elif bool(first) != bool(second):
             yield Difference(topic="data", summary=f'"{name}": {first or "unknown"} -> {second or "unknown"}')
+    if old.outcome and new.outcome and (found := Changes.of(_read_differently(old.outcome, new.outcome))).count:
+        yield Difference(topic="data", summary=f'"{UNDECLARED}" {found.summary()}', details=tuple(found.lines()))
     for record in (side.outcome.record for side in (old, new) if side.outcome):
         for name, known in record.inputs.items():
             if known.since_submission.count:
@@ -119,6 +124,26 @@ def _data(old: Experiment, new: Experiment) -> Iterator[Difference]:
             if known.since_original.count:
                 summary = f'"{name}" {known.since_original.summary()}'
                 yield Difference(topic="data", summary=summary, details=tuple(known.since_original.lines()))
+
+
+def _read_differently(old: Outcome, new: Outcome) -> Iterator[tuple[str, str]]:
+    """Of the files that both read and no fingerprint covers. A reproduction has its own record of those."""
+    if not (old.used and new.used) or new.record.reproduces == old.record.id:
+        return
+    both = [name for name, known in old.record.inputs.items() if known.fingerprint and name in new.record.inputs]
+    listed = {binding.path for binding in old.record.bindings if binding.name in both and binding.path}
+    earlier = {entry.path: entry for entry in old.used.entries if entry.is_input and not entry.files}
+    for entry in new.used.entries:
+        if not (entry.is_input and (known := earlier.get(entry.path))) or holder_of(entry.path, listed):
+            continue
+        place = new.used.on_host(entry.path)
+        if how := None if hub.parse(entry.path) or "/__pycache__/" in entry.path else known.change_to(entry):
+            yield place, how
+        if known.file_names is not None and entry.file_names is not None:
+            before, after = (
+                {*use.file_names, *use.folder_names} for use in (known, entry) if use.file_names is not None
+            )
+            yield from ((f"{place}/{name}", "added" if name in after else "removed") for name in sorted(before ^ after))
 
 
 def _fingerprints(side: Experiment) -> dict[str, Fingerprint | None]:

@@ -18,9 +18,11 @@ from runpack.bundle.manifest import parse_saved
 from runpack.bundle.store import Store
 from runpack.job import results
 from runpack.job.observe import Observer, retake_results
+from runpack.job.used_files import UsedFiles
 from runpack.reproduction.file_results import Outcome
-from runpack.runs import catalog
+from runpack.runs import catalog, unfrozen
 from runpack.runs.catalog import Run
+from runpack.runs.files import Files
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Record
@@ -29,10 +31,12 @@ from runpack.runs.results.clocks import Occasion
 from runpack.runs.results.curves import Curves, read_saved
 from runpack.runs.results.metrics import Log
 from runpack.runs.results.outputs import OUTPUTS_FILE, Outputs
+from runpack.runs.results.span import Span
 
 RECORD = "run/run.json"
 CURVES = "run/curves.json"
 OUTPUTS = f"run/{OUTPUTS_FILE}"
+FILES = "run/files.json"
 _RANK_LOG = re.compile(r"run/logs/ranks/(.+)\.(\d{1,9})\.log")
 
 
@@ -71,6 +75,13 @@ class Experiment:
     def listed(self, found: Fingerprint) -> Iterator[Item]:
         return read_listing(self.listing(found).chunks())
 
+    def unfrozen_code(self) -> dict[str, Member]:
+        """The copies of the code that it loaded from outside its bundle, by their paths."""
+        if self.run:
+            return {path: Member(copy, 0, copy.stat().st_size) for path, copy in unfrozen.kept(self.run.folder).items()}
+        used = self.ended().used
+        return {path: _attachment(self.bundle, name) for path, name in used.code.items()} if used else {}
+
     def bundle_for(self, store: Store) -> Bundle:
         """The bundle, ready to be unpacked into `store`, which need not be the one that holds it."""
         bundle = self.bundle
@@ -84,7 +95,7 @@ def find(reference: str | os.PathLike[str], home: Home, reporter: Reporter | Non
     text = os.fspath(reference)
     if names_run(text, home):
         return of_run(catalog.find(text, home.runs), home, reporter)
-    return _of_bundle(open_bundle(text, home.store))
+    return of_bundle(open_bundle(text, home.store))
 
 
 def names_run(text: str, home: Home) -> bool:
@@ -127,10 +138,16 @@ def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment
     whole = run.whole_folder.path
     is_listed = (home.runs / record.whole_id).resolve() == whole.resolve() or pins.has(home.store, whole)
     is_own = is_listed and run.folder.record.stat().st_uid == os.getuid()
-    return Experiment(record.id, bundle, Outcome(record, curves, listed, run.output), run, is_own)
+    return Experiment(record.id, bundle, Outcome(record, curves, listed, run.output, _used(run)), run, is_own)
 
 
-def _of_bundle(bundle: Bundle) -> Experiment:
+def _used(run: Run) -> Files | None:
+    """For a run that has not ended, the notes so far."""
+    saved = None if run.record.state in LIVE_STATES else Files.saved(run.folder.files)
+    return saved or (found.files if (found := UsedFiles.of(run, Span.of(run))) else None)
+
+
+def of_bundle(bundle: Bundle) -> Experiment:
     if not (attached := attachments.listed(bundle)):
         return Experiment(bundle.label, bundle)
     record = parse_saved(Record, attachments.read(bundle, RECORD), f"the record in {bundle.label}")
@@ -141,7 +158,9 @@ def _of_bundle(bundle: Bundle) -> Experiment:
     in_order = (key for step in bundle.recipe.steps for key in sorted(ranks) if key[0] == step.name)
     logs = (Log(step, _attachment(bundle, ranks[step, rank])) for step, rank in in_order)
     listed = parse_saved(Outputs, attachments.read(bundle, OUTPUTS), OUTPUTS) if OUTPUTS in attached else None
-    return Experiment(bundle.label, bundle, Outcome(record, _with_printed(curves, logs, bundle, record), listed))
+    used = parse_saved(Files, attachments.read(bundle, FILES), FILES) if FILES in attached else None
+    outcome = Outcome(record, _with_printed(curves, logs, bundle, record), listed, used=used)
+    return Experiment(bundle.label, bundle, outcome)
 
 
 def _attachment(bundle: Bundle, name: str) -> Member:

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from runpack.agent.watcher.notes import Stamp
 from runpack.base.errors import RunpackError
 from runpack.base.files import chunks
 from runpack.base.report import Reporter
@@ -16,13 +17,16 @@ from runpack.bundle import target as targets
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.damage import damaged_in_store
 from runpack.credentials import recipe_secrets
+from runpack.credentials.scanner import Scanner
 from runpack.credentials.secret_values import SHORTEST_CERTAIN
 from runpack.job import secrets
+from runpack.paths import filetypes
 from runpack.recipe.site import Site
 from runpack.reproduction import experiment, redaction
-from runpack.reproduction.experiment import CURVES, OUTPUTS, RECORD, Experiment
+from runpack.reproduction.experiment import CURVES, FILES, OUTPUTS, RECORD, Experiment
 from runpack.reproduction.redaction import Redactor
 from runpack.runs import given_secrets
+from runpack.runs.files import Files, FileUse
 from runpack.runs.home import Home
 from runpack.runs.record import Record
 from runpack.runs.results import curves
@@ -100,6 +104,11 @@ def _attached(
         raise RunpackError(
             "a secret of the run is among its metrics", "To export it all the same, add --allow-secrets."
         )
+    if outcome.used:
+        code = _unfrozen_code(subject, values, allow_secrets, reporter)
+        names = {path: f"run/unfrozen/{index}" for index, path in enumerate(code)}
+        attached |= {names[path]: file for path, file in code.items()}
+        attached[FILES] = os.fsencode(redactor.text(_shared_files(outcome.used, names).to_json(indent=None).decode()))
     for index, (name, log) in enumerate(logs.items()):
         attached[name] = scratch / str(index) if values else log
         if values:
@@ -121,6 +130,37 @@ def _shared(record: Record, with_logs: bool) -> Record:
         "failure": record.failure if with_logs else record.failure and record.failure.model_copy(update={"output": ""}),
     }
     return record.model_copy(update=changes)
+
+
+def _shared_files(used: Files, code: dict[str, str]) -> Files:
+    """Of the user's settings and keys only the names, and of the home folder only what the run used."""
+
+    def shared(entry: FileUse) -> FileUse:
+        if entry.is_private or used.is_setting(entry.path):
+            stamp = entry.before and Stamp(min(entry.before.size, 1), 0, 0)
+            entry = entry.model_copy(update={"digest": "", "before": stamp, "is_private": True})
+        if entry.file_names is not None and (entry.path == used.home or used.is_setting(entry.path)):
+            entry = entry.model_copy(update={"file_names": (), "folder_names": ()})
+        return entry
+
+    return used.model_copy(update={"entries": tuple(map(shared, used.entries)), "code": code})
+
+
+def _unfrozen_code(subject: Experiment, values: set[str], allow_secrets: bool, reporter: Reporter) -> dict[str, Path]:
+    code = {path: copy.file for path, copy in subject.unfrozen_code().items()}
+    if allow_secrets:
+        return code
+    used, scanner, redactor = subject.ended().used or Files(), Scanner({}), Redactor(values)
+    for path, file in list(code.items()):
+        if used.is_setting(path) or filetypes.is_named_like_credentials(path):
+            reporter.note(f"not in the archive: {path}, which the run loaded, as it may hold a credential")
+            del code[path]
+        elif scanner.search(path, _pieces(file)) or redactor.finds(_pieces(file)) or filetypes.holds_credentials(file):
+            raise RunpackError(
+                f"run {subject.label} loaded {path}, which is not frozen and holds a credential",
+                "Build and run it again without that, or export it as it is with --allow-secrets.",
+            )
+    return code
 
 
 def _logs(subject: Experiment) -> Iterator[tuple[str, Path]]:

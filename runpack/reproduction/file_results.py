@@ -12,9 +12,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from runpack.base.files import is_within
 from runpack.bundle.fingerprint import is_complete
 from runpack.bundle.path_kinds import kind_of
 from runpack.recipe.frozen import Recipe
+from runpack.runs.files import Files
 from runpack.runs.record import Record
 from runpack.runs.results.clocks import Occasion, is_clock
 from runpack.runs.results.compared import ComparedFiles, timeless
@@ -39,6 +41,7 @@ class Outcome:
     curves: Curves = field(default_factory=Curves)
     listed: Outputs | None = None  # if there are more than the record holds
     output: Path | None = None  # its output folder, if that is here
+    used: Files | None = None  # of the host's files; None if it was not watched
 
     @cached_property
     def files(self) -> Outputs:
@@ -100,6 +103,8 @@ def _one(name: str, old: Outcome, new: Outcome, selection: ComparedFiles) -> tup
     )
     if is_shared:
         return "unknown", f"only run {holder.record.id} has it, and other jobs may write to that mount"
+    if holder.used and not holder.record.reproduces and any(is_within(name, top) for top in holder.used.crowded):
+        return "unknown", f"only run {holder.record.id} has it, and it may be another job's among so many"
     is_unlisted = name == _UNLISTED or _UNLISTED in other.files.outputs
     was_not_looked_at = not other.record.compares_values and (place in ("home", "files") or selection.is_log(name))
     if is_unlisted or was_not_looked_at or (other.record.has_more_outputs and not other.listed):

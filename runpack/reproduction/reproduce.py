@@ -33,6 +33,7 @@ from runpack.reproduction.experiment import Experiment
 from runpack.reproduction.file_results import Outcome
 from runpack.reproduction.log_lines import with_log_lines
 from runpack.reproduction.metric_results import Verdict, leading_metric
+from runpack.reproduction.noted_paths import NotedPaths
 from runpack.reproduction.stand_ins import PrivateLayout
 from runpack.reproduction.verdict import Comparison, compare
 from runpack.runs import catalog
@@ -140,14 +141,18 @@ def _prepare(
     for path in taken:
         if is_within(os.path.realpath(folder.path), os.path.realpath(path)):
             raise RunpackError(f"{folder.path} is inside {path}, which the original used", "Choose another --run-dir.")
-    layout = Arranger(original, bundle, home, asked, folder, reporter).arrange()
-    if not (original.is_own and trust.is_own(bundle)):
+    is_trusted = original.is_own and trust.is_own(bundle)
+    noted = NotedPaths(original, bundle, home, is_trusted, folder, reporter)
+    declared = asked.model_copy(update={"paths": noted.take_moves(asked.paths)})
+    layout = Arranger(original, bundle, home, declared, folder, reporter).arrange()
+    if not is_trusted:
         on_host = [binding for binding in layout.shared if not is_within(binding.source, folder.path)]
         named = {binding.name for binding in record.bindings} | {path.name for path in bundle.manifest.paths}
         used = [b.source for b in record.bindings if not kind_of(b).is_link_target]
         used += [known.path for known in record.inputs.values()]
         command = f"runpack reproduce {original.label}"
-        trust.check(on_host, named, [*asked.paths.values(), *(used if original.is_own else ())], home, command)
+        trust.check(on_host, named, [*declared.paths.values(), *(used if original.is_own else ())], home, command)
+    layout = noted.added_to(layout)
     prepared = prepare(
         bundle,
         home,

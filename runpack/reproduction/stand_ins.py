@@ -1,7 +1,7 @@
 """Private folders that stand in for shared ones, so that a reproduction changes nobody's files.
 
 A stand-in holds what was there before the original ran, and none of its results. Small files are copies, and large
-ones are links into a read-only mount.
+ones are borrowed: links into a read-only mount, which become copies when the program writes to them.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from runpack.agent.layout import ROOT
+from runpack.agent.layout import BORROWED
 from runpack.base.files import is_within
 from runpack.base.walk import Found, Tree
 from runpack.bundle.archive import Member
@@ -48,7 +48,7 @@ class StandIn:
         """Read-only bindings for what its links lead to, and for its large folders."""
         top = os.path.realpath(self.origin.top)
         if self.mounted or any(not found.is_folder for found in self.content):
-            yield self._read_only("origin", top, self._origin_point)
+            yield self._read_only("origin", top, BORROWED + top)
             for target in link_targets(top, self.origin.prefix, is_data=False):
                 yield self._read_only("link", os.path.realpath(target), target)
         below = tree_of(self.binding).top[len(self.binding.source) :]
@@ -64,11 +64,7 @@ class StandIn:
         if not found.path or found.path in self.copied or found.status.st_size <= _COPIED_BYTES:
             return None
         real, top = os.path.realpath(found.location), os.path.realpath(self.origin.top)
-        return self._origin_point + real[len(top) :] if is_within(real, top) else real
-
-    @property
-    def _origin_point(self) -> str:
-        return f"{ROOT}/before/_{self.binding.name}"
+        return BORROWED + real if is_within(real, top) else real
 
     def _read_only(self, kind: str, source: str, *points: str) -> Binding:
         return Binding(name=self.binding.name, kind=kind, source=source, mount_points=points, read_only=True)

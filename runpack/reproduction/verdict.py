@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
 
@@ -54,6 +55,7 @@ def compare(
     is_different |= "changed" in found and not is_tolerant
 
     doubts = [*_unfinished(old, new, recipe, metrics, first), *(_unmeasured(runs, recipe) if is_whole else ())]
+    doubts += _unseen(runs, compared) if is_whole else ()
     doubts += [f"{file.name} cannot be compared: {file.doubt}" for file in files if file.doubt]
     doubts += [
         f"{pair.name} differs, but {_doubt(pair, runs)}"
@@ -109,6 +111,7 @@ def _has_broken(old: Outcome, new: Outcome) -> bool:
     has_failed = old.record.state == "completed" and new.record.state == "failed"
     # What the original only opened for writing is read-only in a reproduction.
     has_failed &= new.record.cause not in ("node_lost", "write_to_input")
+    has_failed &= not (old.record.home and old.record.unwatched)  # it may lack a file that no note names
     return has_failed and not any(known.forgotten for known in new.record.inputs.values())
 
 
@@ -124,6 +127,15 @@ def _unfinished(
         compared = metrics[leader].compared if leader in metrics else 0
         if compared < min(first, len(old.curves.named[leader])):
             yield f"run {new.record.id} ended before it gave {counted(first, 'value')} of {leader}"
+
+
+def _unseen(runs: tuple[Outcome, ...], compared: ComparedFiles) -> Iterator[str]:
+    for program in sorted({program for run in runs if run.record.home for program in run.record.unwatched}):
+        if not compared.excludes(name := posixpath.basename(program)):
+            yield (
+                f"{program} could not be watched, so it may have left results that were not compared. "
+                f"If it writes none outside the run's own folders: --ignore {shlex.quote(name)}"
+            )
 
 
 def _unmeasured(runs: tuple[Outcome, ...], recipe: Recipe) -> Iterator[str]:
@@ -152,5 +164,6 @@ def _limits(old: Outcome, new: Outcome, recipe: Recipe, first: int | None) -> It
         if known.forgotten:
             yield (
                 f"run {old.record.id} overwrote {', '.join(path or known.path for path in known.forgotten[:3])}, "
-                f"so this one started without. If the program reads it, name the old content: --path {name}=PATH"
+                f"so this one started without. If the program reads it, name the old content: "
+                f"--path {shlex.quote(name)}=PATH"
             )

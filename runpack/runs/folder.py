@@ -45,6 +45,16 @@ class RunFolder:
         return self.path / "curves.json"
 
     @cached_property
+    def files(self) -> Path:
+        """What the watcher saw, once the run has ended."""
+        return self.path / "files.json"
+
+    @cached_property
+    def origins(self) -> Path:
+        """Of a reproduction: where the files in its stand-ins came from."""
+        return self.private / "origins.json"
+
+    @cached_property
     def private(self) -> Path:
         return self.path / ".runpack"
 

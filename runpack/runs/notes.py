@@ -14,12 +14,18 @@ from runpack.agent.watcher.spec import WatchSpec
 from runpack.runs.folder import RunFolder
 
 _MAX_BYTES = 32 << 20
+_REPORTS = "attempt-*/reports/*.files"
 _REPORT = pydantic.TypeAdapter(Report)
+
+
+def count(folder: RunFolder) -> int:
+    """Of the reports that are there, good or bad."""
+    return sum(1 for _ in folder.private.glob(_REPORTS))
 
 
 def read(folder: RunFolder) -> Iterator[Report]:
     """Those of every attempt, step and node, the oldest first."""
-    for path in sorted(folder.private.glob("attempt-*/reports/*.files"), key=lambda path: path.lstat().st_mtime):
+    for path in sorted(folder.private.glob(_REPORTS), key=lambda path: path.lstat().st_mtime):
         with contextlib.suppress(OSError, ValueError, RecursionError):
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:
                 yield _REPORT.validate_python(json.loads(path.read_bytes()))

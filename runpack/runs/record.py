@@ -189,6 +189,7 @@ class Record(Model):
     unfrozen_count: int = 0
     hardware: tuple[Hardware, ...] = ()
     hub_revisions: dict[str, tuple[str, ...]] = {}
+    unwatched: tuple[str, ...] = ()  # programs whose reads and writes could not be seen
     metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text
     metrics_missing: tuple[str, ...] = ()  # declared, and never given
     outputs: dict[str, str] = {}  # the digest of each file that a reproduction compares
@@ -206,6 +207,11 @@ class Record(Model):
     def watched(self) -> list[Binding]:
         """The bindings that `inputs` tells of."""
         return [b for b in self.bindings if b.name in self.inputs and not kind_of(b).is_auxiliary]
+
+    @property
+    def walked(self) -> list[Binding]:
+        """Those whose results are found by looking through them. The watcher's notes tell of all other places."""
+        return [b for b in self.watched if not (self.home and kind_of(b).is_discovered)]
 
     @property
     def whole_id(self) -> str:

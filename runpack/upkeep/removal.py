@@ -19,6 +19,7 @@ from runpack.job.observe import Observer
 from runpack.reproduction import experiment
 from runpack.runs import catalog, writers
 from runpack.runs.catalog import Run
+from runpack.runs.files import Files
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Binding
@@ -105,7 +106,16 @@ def _uses(other: Run, run: Run, folder: Path) -> bool:
     record = other.record
     sources = [*(binding.source for binding in _bindings(other)), *record.flags.paths.values()]
     is_child = (record.parent or "").partition(".")[0] == run.record.id
-    return is_child or any(_lies_in(source, folder) for source in sources)
+    return is_child or any(_lies_in(source, folder) for source in (*sources, *_folders_read(other)))
+
+
+def _folders_read(run: Run) -> set[str]:
+    """By the watcher's notes."""
+    with contextlib.suppress(RunpackError, OSError):
+        if files := Files.saved((run.folder.point(0) if run.record.points else run.folder).files):
+            read = (entry for entry in files.entries if entry.is_input and (entry.files or not entry.is_folder))
+            return {files.on_host(e.path if e.files else os.path.dirname(e.path)) for e in read}
+    return set()
 
 
 def _bindings(run: Run) -> Sequence[Binding]:

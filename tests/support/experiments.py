@@ -111,9 +111,8 @@ def forge(source, target, **edits):
     def rehash(data):
         data["members"] |= {name: Blob.of(members[name]).model_dump() for name in data["members"] if name in members}
 
-    for key, name in (("recipe", "recipe.json"), ("manifest", "manifest.json"), ("record", "run/run.json")):
-        if key in edits:
-            rewrite(name, edits[key])
+    for key, edit in edits.items():
+        rewrite({"record": "run/run.json", "files": "run/files.json"}.get(key, f"{key}.json"), edit)
     rewrite("manifest.json", rehash)
     rewrite("run/run.json", lambda record: record.update(bundle=Blob.of(members["manifest.json"]).sha256))
     rewrite("export.json", rehash)

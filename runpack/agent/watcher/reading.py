@@ -173,11 +173,15 @@ def _moved(entries: Sequence[Entry], writes: Sequence[Note]) -> Iterator[Note]:
 
 
 def _settled(note: Note, is_made: bool) -> Note | None:
-    """A note with what its path has come to: nothing, if the run both made and removed it."""
+    """A note with what its path has come to. Of what the run both made and removed, only its folder tells."""
     uses = int(note.uses)
     if is_made:
         uses = uses & ~(_REPLACED | _REMOVED) | _CREATED
-        return note._replace(uses=Use(uses), before=None) if os.path.lexists(note.real) else None
+        if os.path.lexists(note.real):
+            return note._replace(uses=Use(uses), before=None)
+        folder = os.path.dirname(note.real)
+        named = os.path.dirname(note.path) if _name(note.path) == _name(note.real) else folder
+        return Note(named, folder, Use.UPDATED, None, True) if os.path.isdir(folder) else None
     if uses & _REMOVED and os.path.lexists(note.real):
         return note._replace(uses=Use(uses & ~_REMOVED | _REPLACED))
     return note

@@ -38,6 +38,10 @@ def command(
     for known in record.inputs.values() if record else ():
         if known.fingerprint and known.fingerprint.files:
             reporter.note(f"not in the archive: {known.path} ({known.fingerprint})")
+    if subject.outcome and (used := subject.outcome.used) and any(entry.is_input for entry in used.entries):
+        reporter.note(
+            f"not in the archive: the files and models that the run read. `runpack files {output}` lists them."
+        )
     if as_json:
         facts = {"id": subject.bundle.id, "run": record and record.id}
         terminal.show_json(facts | {"file": str(output.absolute()), "size": size})

@@ -23,6 +23,7 @@ from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps
 from runpack.job.plan.watch import Surroundings, areas_of
 from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
+from runpack.paths.classify import is_of_kernel
 from runpack.paths.host_data import HostData
 from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
 from runpack.paths.resolve import Inheritance
@@ -82,6 +83,7 @@ class Request:
     placeholders: Path  # their register
     ancestry: Ancestry = Ancestry()
     writes_back: bool = False  # whether what the program writes to a frozen file outside the code reaches the host's
+    repeats: bool = False  # another run, so that it may write to nothing of the host's
     is_own: bool = False  # the user built the bundle
     submitted: float = 0
     surroundings: Surroundings = field(default_factory=Surroundings)
@@ -185,7 +187,8 @@ def make_plan(request: Request, point: Point) -> Plan:
 def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     image, site = request.manifest.image, request.site
     agent = ScriptPath.of(request.agent, store=request.store)
-    mounts = plan_mounts(request.manifest, bound, site.mounts, agent, request.host)
+    binds = [b._replace(read_only=True) if request.repeats and not is_of_kernel(b.source) else b for b in site.mounts]
+    mounts = plan_mounts(request.manifest, bound, binds, agent, request.host)
     gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
     invocation = request.runtime.invoke(ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None))
     if not invocation.program and request.scheduler.is_one_machine:

@@ -113,7 +113,8 @@ def _own_places(plan: Plan) -> Iterator[str]:
     yield array("own_mounts", [*pairs, *borrowed], one_per_line=True)
     if plan.request.recipe.requeue:
         others = (mount.source for mount in mounts if not mount.read_only and not mount.source.variable)
-        named = (ScriptPath.of(b.source) for b in plan.point.bindings if plan.request.host and not b.read_only)
+        sees_more = plan.request.host or plan.request.repeats
+        named = (ScriptPath.of(b.source, run=run) for b in plan.point.bindings if sees_more and not b.read_only)
         yield array("writable", [place.word for place in dict.fromkeys([*folders, *others, *named])])
 
 

@@ -27,12 +27,14 @@ class Surroundings:
 
 def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path, host: HostData | None) -> list[Area]:
     shared = {b.source for b in bindings if kind_of(b).is_shared or kind_of(b).is_cache}
+    stand_ins = {b.source for b in bindings if is_within(b.source, run) and not is_within(b.source, run / "output")}
 
     def area(mount: Mount) -> Area:
         variable, rest = mount.source.variable, mount.source.rest
         if variable == "run":
             holder = Holder.CODE if is_within(rest, "work") else Holder.OWN
-            return Area(mount.target, holder, posixpath.join(run, rest).rstrip("/"))
+            source = posixpath.join(run, rest).rstrip("/")
+            return Area(mount.target, Holder.SHARED if source in stand_ins else holder, source)
         if mount.host_folder:
             return Area(mount.target, Holder.HOST, mount.host_folder)
         if variable:

@@ -18,7 +18,7 @@ def test_an_absolute_output_folder_beside_the_data_gets_a_private_stand_in(lab):
     lab.user.write("scratch/corpus.bin", "big" * 100_000)
     lab.user.write("scratch/corpus.idx", "idx")
     scratch = lab.dir / "scratch"
-    lab.build({"job.py": RESUMING}, "--", "python", "job.py", scratch / "corpus", scratch / "runs/one")
+    lab.build({"job.py": RESUMING}, "--isolated", "--", "python", "job.py", scratch / "corpus", scratch / "runs/one")
     original = lab.run()
     assert original["written"] == {"one": {"added": 1, "replaced": []}}
     assert (scratch / "runs/one/model.bin").read_text() == "corpus.bin:big corpus.idx:idx"
@@ -46,12 +46,12 @@ def test_results_written_into_the_data_folder_are_hidden_from_the_reproduction(l
 
     lab.user.write("data/corpus.bin", "BIG" * 100_000)
     changed = lab.ask("reproduce", original["id"], code=1)
-    assert changed["verdict"] == "different" and "changed: corpus.bin" in drift(changed)["data"]
+    assert changed["verdict"] == "different" and f"changed: {data}/corpus.bin" in drift(changed)["data"]
 
 
 def test_a_file_that_the_original_overwrote_is_absent_unless_its_old_content_is_named(lab):
     out = lab.user.write("out/model.bin", "old").parent
-    lab.build({"job.py": OVERWRITING}, "--", "python", "job.py", out)
+    lab.build({"job.py": OVERWRITING}, "--isolated", "--", "python", "job.py", out)
     first, second = lab.run(), lab.run()
     before = snapshot(out)
 
@@ -87,7 +87,7 @@ def test_a_folder_too_large_to_fingerprint_is_still_protected_and_its_changes_ar
     for number in range(10_001):
         (huge / str(number)).touch()
     job = "import os, sys; os.environ.get('WRITE') and open(sys.argv[1] + '/new', 'w'); open('done', 'w')"
-    built = lab.build({"job.py": job}, "--", "python", "job.py", huge)
+    built = lab.build({"job.py": job}, "--isolated", "--", "python", "job.py", huge)
     assert "not fingerprinted" in built.stderr and "--input huge=" in built.stderr
     reading = lab.run()
 

@@ -31,7 +31,7 @@ def test_a_strangers_bundle_cannot_choose_delicate_host_paths(lab):
         asked = {"kind": kind, "source": str(source), "mount_points": [str(source)]}
         forge(lab.bundle, forged, manifest=lambda manifest, asked=asked: manifest["paths"][0].update(asked))
         assert reason in lab.refusal("run", forged)
-    assert len(list(runs.iterdir())) == 1 and not (lab.dir / "new").exists()
+    assert len(list(runs.glob("[0-9a-f]*"))) == 1 and not (lab.dir / "new").exists()
 
     forge(lab.bundle, forged, recipe=lambda recipe: recipe.update(name="theirs"))
     assert f"reads: {home}/.ssh" in lab.user.runpack("run", forged, "--path", f"data={home}/.ssh").stderr
@@ -86,6 +86,7 @@ def test_an_archive_gets_secrets_only_when_allowed_changes_no_mount_and_its_site
         keys = str(lab.user.write("home/.aws/credentials", "").parent)
         record["bindings"].append({"name": "x", "kind": "existing", "source": keys, "mount_points": ["/x"]})
         record["inputs"]["x"] = {"path": keys}
+        record["home"] = None  # or only its notes would count
 
     assert "keys" in lab.refusal("reproduce", forge(forged, forged, record=prying), "--yes")
 

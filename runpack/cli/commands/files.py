@@ -1,0 +1,26 @@
+from __future__ import annotations
+
+from typing import Annotated
+
+from typer import Argument
+
+from runpack.cli import options, terminal
+
+
+def command(
+    run: Annotated[
+        str | None, Argument(metavar="[RUN]", help="A run or an archive. By default the last run of this project.")
+    ] = None,
+    site: options.Site = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what a run read and wrote, with the host's paths."""
+    from runpack.cli import files_view
+    from runpack.job.sites import find_home
+    from runpack.reproduction import file_list
+
+    listed = file_list.find(run, find_home(site), terminal.Terminal())
+    if as_json:
+        terminal.show_json(listed.model_dump())
+    else:
+        files_view.show(listed)

@@ -1,0 +1,255 @@
+"""What a run read and wrote where nobody declared it: the record, the verdict, and the reproduction's view."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from tests.stack import wait_for
+from tests.support.experiments import drift, snapshot
+
+# Everything that it finds goes into a result, so a reproduction that sees anything else comes out different.
+EVERYDAY = """\
+import os, pathlib, random, shutil, sqlite3, tempfile
+home = pathlib.Path.home()
+scratch = home.parent / "scratch"
+x = random.random() if os.environ.get("UNSEEDED") else 0.5
+found = [sorted(os.listdir(scratch / "data")), (scratch / "latest/a.txt").read_text()]
+found += [(home / "labels.csv").read_text(), (home / ".toolrc").read_text(), len((home / "big.bin").read_bytes())]
+found += [(scratch / name).exists() for name in ("pre.pt", "data/later.txt", "marker", "res/scores.json")]
+found += [open("checkpoints/last.ckpt").read(), os.path.exists("checkpoints/best.ckpt")]
+found += sqlite3.connect(scratch / "study/b.db").execute("select * from t").fetchall()
+with tempfile.TemporaryDirectory(dir=scratch / "staging"):
+    pass
+
+cache = home / ".cache/tool/index"
+found.append(cache.exists())
+cache.parent.mkdir(parents=True, exist_ok=True)
+cache.write_text(str(random.random()))
+
+version = scratch / "logs" / f"version_{len(os.listdir(scratch / 'logs'))}"
+os.mkdir(f"{version}.tmp")
+open(f"{version}.tmp/found.bin", "w").write(repr(found))
+shutil.rmtree(version, ignore_errors=True)
+os.rename(f"{version}.tmp", version)
+(scratch / "logs/old.ckpt").unlink(missing_ok=True)
+(home / "results").mkdir(exist_ok=True)
+(home / "results/model.bin").write_text(repr(x))
+(scratch / "res/scores.json").write_text(repr(x))
+open(scratch / "all.bin", "a").write("one more")
+open("args.json", "w").write("{}")
+"""
+RESULTS = [
+    "files{scratch}/all.bin",
+    "files{scratch}/logs/old.ckpt",
+    "files{scratch}/logs/version_1/found.bin",
+    "files{scratch}/res/scores.json",
+    "home/results/model.bin",
+    "work/project/args.json",
+]
+
+
+def lay_out(lab):
+    write, scratch = lab.user.write, lab.dir / "scratch"
+    for name in ("data/a.txt", "data/b.txt", "marker", "res/scores.json", "all.bin", "logs/old.ckpt", "staging/x"):
+        write(scratch / name, name)
+    lab.user.run("ln", "-s", "data", scratch / "latest")
+    lab.user.run("mkdir", scratch / "study")
+    make = "import sqlite3; sqlite3.connect('scratch/study/b.db').executescript('create table t as select 7')"
+    lab.user.run("python", "-c", make)
+    for name, content in (("labels.csv", "cat"), (".toolrc", "fast"), ("big.bin", "b" * 100_000)):
+        write(lab.user.home / name, content)
+    lab.build({"job.py": EVERYDAY, ".gitignore": "checkpoints/\n"}, "--thin", "--", "python", "job.py")
+    write(lab.project / "checkpoints/last.ckpt", "step 3")
+    return scratch
+
+
+def host_files(lab):
+    return {
+        path: state
+        for folder in (lab.dir / "scratch", lab.user.home)
+        for path, state in snapshot(folder).items()
+        if not {".local", ".apptainer", "runpack"} & set(path.relative_to(folder).parts)
+    }
+
+
+def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_it(lab):
+    scratch = lay_out(lab)
+    original = lab.run()
+    results = {name.format(scratch=scratch): "same" for name in RESULTS}
+    assert sorted(original["outputs"]) == sorted(results)
+
+    listed = lab.ask("files", cwd=lab.project)
+    read, wrote = ({found["path"]: found["how"] for found in listed[key]} for key in ("read", "wrote"))
+    assert (
+        read.items()
+        >= {
+            f"{scratch}/data": "listed",
+            f"{scratch}/data/a.txt": "read",
+            f"{scratch}/marker": "found",
+            f"{lab.user.home}/labels.csv": "read",
+            f"{lab.project}/checkpoints/last.ckpt": "read",
+        }.items()
+    )
+    assert wrote == {
+        f"{scratch}/all.bin": "appended",
+        f"{scratch}/logs/old.ckpt": "removed",
+        f"{scratch}/logs/version_1/found.bin": "wrote",
+        f"{scratch}/res/scores.json": "wrote",
+        f"{lab.user.home}/results/model.bin": "wrote",
+        f"{lab.user.home}/.cache/tool/index": "wrote",
+        f"{original['folder']}/work/project/args.json": "wrote",
+    }
+
+    # Life goes on: other runs leave their files, a link moves, and the checkout is deleted but for its results.
+    for name in ("logs/version_2/found.bin", "pre.pt", "other/a.txt", "../project/checkpoints/best.ckpt"):
+        lab.user.write(scratch / name, "later")
+    lab.user.run("ln", "-sfn", "other", scratch / "latest")
+    lab.user.run("rm", "-rf", scratch / "marker", lab.project / ".git", lab.project / "job.py")
+    before = host_files(lab)
+
+    result = lab.ask("reproduce", original["id"])
+
+    assert (result["verdict"], result["files"], result["drift"], result["notes"]) == ("identical", results, [], [])
+    again = lab.ask("reproduce", result["id"])
+    assert (again["verdict"], again["files"], again["drift"]) == ("identical", results, [])
+    lab.user.runpack("resume", again["id"], "--force")
+    assert host_files(lab) == before
+
+
+def test_results_and_inputs_that_nobody_declared_count_in_the_verdict(lab):
+    scratch = lay_out(lab)
+    original = lab.run("--env", "UNSEEDED=1")
+
+    result = lab.ask("reproduce", original["id"], code=1)
+
+    changed = {name for name, how in result["files"].items() if how != "same"}
+    assert changed == {"home/results/model.bin", f"files{scratch}/res/scores.json"}
+    assert (result["verdict"], result["drift"]) == ("different", [])
+
+    lab.user.write(lab.user.home / "labels.csv", "dog")
+    lab.user.write(scratch / "data/c.txt", "new")
+    lab.user.run("touch", lab.user.home / "big.bin")
+    warnings = lab.user.runpack("reproduce", original["id"], "--json", check=False)
+    assert drift(json.loads(warnings.stdout))["data"].splitlines() == [
+        '"undeclared data" differs in 2 files',
+        f"changed: {lab.user.home}/labels.csv",
+        f"added: {scratch}/data/c.txt",
+    ]
+    assert warnings.stderr.index("labels.csv") < warnings.stderr.index("folder: ")
+
+    shutil.move(scratch / "data", scratch / "moved")
+    assert f"--path {scratch}/data/a.txt=NEW_PATH" in lab.refusal("reproduce", original["id"])
+
+
+def test_a_file_that_the_original_read_and_then_rewrote_can_be_named_again(lab):
+    state = lab.user.write("scratch/state.bin", "1")
+    job = "import pathlib, sys; f = pathlib.Path(sys.argv[1], 'state.bin'); f.write_text(f.read_text() * 2)"
+    lab.build({"job.py": job}, "--thin", "--", "python", "job.py", state.parent)
+    original = lab.run()
+    earlier = lab.user.write("backup/state.bin", "1")
+
+    result = lab.ask("reproduce", original["id"], code=1)
+
+    assert result["verdict"] == "inconclusive" and f"--path {state}=PATH" in "".join(result["notes"])
+    for move in (f"{state}={earlier}", f"scratch={earlier.parent}"):
+        assert lab.ask("reproduce", original["id"], "--path", move)["files"] == {"paths/scratch/state.bin": "same"}
+    assert (state.read_text(), earlier.read_text()) == ("11", "1")
+
+
+def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slurm_lab):
+    lab = slurm_lab
+    labels, go = lab.user.write("scratch/labels.csv", "cat"), lab.dir / "go"
+    job = f"""if True:
+        import os, time
+        open("result.bin", "w").write(open({str(labels.parent)!r} + "/labels" + ".csv").read())
+        while not os.path.exists({str(go)!r}): time.sleep(0.1)
+    """
+    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
+    run = lab.ask("run", lab.bundle)
+    wait_for(lambda: str(labels) in lab.user.runpack("files", run["id"]).stdout, 90, "the notes of a running job")
+    lab.user.write(labels, "dog")
+    lab.user.write(go, "")
+    wait_for(lambda: lab.ask("status", run["id"])["state"] == "completed", 60, "the end of the job")
+
+    assert [found["digest"] for found in lab.ask("files", run["id"])["read"] if found["path"] == str(labels)] == [""]
+    assert f"changed: {labels}" in lab.user.runpack("status", run["id"]).stdout
+    result = lab.ask("reproduce", run["id"], code=1)
+    assert result["verdict"] == "different" and str(labels) in drift(result)["data"]
+
+
+CROWDS = """\
+import os, sys
+data, out = sys.argv[1], os.path.dirname(sys.argv[1]) + "/out"
+total = sum(int(open(f"{data}/{number}").read()) for number in range(6000))
+if not os.path.exists(out + "/0"):
+    for number in range(6000):
+        open(f"{out}/{number}", "w").write(str(total))
+"""
+
+
+def test_crowds_of_files_are_folded_and_nothing_unread_is_hashed(lab):
+    data, out = lab.user.write("scratch/data/0", "1").parent, lab.user.write("scratch/out/keep", "").parent
+    for number in range(1, 6000):
+        (data / str(number)).write_text("1")
+    os.mkfifo(lab.dir / "scratch/pipe")
+    with (data / "unread.bin").open("w") as unread:
+        unread.truncate(400_000_000)
+    built = lab.build({"job.py": CROWDS}, "--thin", "--", "python", "job.py", data)
+    done = lab.user.runpack("run", lab.bundle, "--wait", "--json")
+    original = json.loads(done.stdout)
+    assert "Fingerprinting" not in built.stderr + done.stderr and "warning" not in built.stderr + done.stderr
+    shown = lab.user.runpack("files", original["id"]).stdout
+    assert f"{data}/ (" in shown and f"{out}/ (" in shown and len(shown.splitlines()) < 10
+    (data / "5999").write_text("01")
+    before = snapshot(out)
+
+    result = lab.ask("reproduce", original["id"])
+
+    assert list(result["files"].values()) == ["same"] * 6000 and snapshot(out) == before
+    assert f"{data}/5999" in drift(result)["data"]
+
+
+def test_a_sites_binds_and_a_file_system_inside_the_data_are_not_changed(lab):
+    shared = lab.user.write("site/tools/table", "t" * 100_000).parent.parent
+    inner = lab.user.write("scratch/data/a.txt", "a").parent / "inner"
+    lab.user.run("mkdir", inner)
+    job = f"""if True:
+        import os
+        text = open({str(inner.parent)!r} + "/a.txt").read() + open("/shared/tools/table").read()
+        open("/shared/result.bin", "w").write(text)
+        if stray := os.environ.get("STRAY"):
+            open(stray.replace("|", "/"), "a")
+    """
+    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
+    site = lab.user.write("site.yaml", f"binds: ['{shared}:/shared']")
+    with lab.user.mounted(inner, "-t", "tmpfs", "-o", "mode=777", "tmpfs"):
+        original = lab.run("--site", site)
+        before = snapshot(shared)
+        assert lab.ask("reproduce", original["id"])["files"] == {"files/shared/result.bin": "same"}
+        for stray in ("|shared|tools|table", f"{inner}/new".replace("/", "|")):  # so that no flag names a path
+            failed = lab.ask("reproduce", original["id"], "--env", f"STRAY={stray}", code=1)
+            assert "Read-only file system" in Path(failed["folder"], "logs/job.log").read_text()
+    assert snapshot(shared) == before
+
+
+def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical(lab):
+    lab.project = lab.user.project({"job.sh": "./static --version >version.bin"})
+    lab.user.run("cp", "/sbin/ldconfig", lab.project / "static")
+    lab.rebuild("--thin", "--", "bash", "job.sh")
+    original = lab.run()
+
+    result = lab.ask("reproduce", original["id"], code=1)
+
+    assert result["verdict"] == "inconclusive" and "--ignore static" in result["notes"][0]
+    assert f"unwatched  {lab.project}/static" in lab.user.runpack("files", original["id"]).stdout
+    assert lab.ask("reproduce", lab.run("--isolated")["id"])["verdict"] == "identical"
+
+
+def test_a_run_whose_output_another_read_by_its_path_is_not_removed_unasked(lab):
+    job = "import os, shutil; shutil.copy(os.environ.get('A', 'job.py').replace('|', '/'), '/runpack/output/a')"
+    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
+    first = lab.run()
+    second = lab.run("--env", f"A={first['folder']}/output/a".replace("/", "|"))
+
+    assert second["id"] in lab.refusal("rm", "--yes", first["id"])
