@@ -223,10 +223,10 @@ class Supervisor:
         return {process: to_supervisors if process.is_supervisor else number for process in found}
 
     def _kill_all(self) -> list[str]:
-        """Kill every descendant, and return the names of those that were still running."""
+        """Kill every descendant, and name those that were still running, less the monitor that wandb always leaves."""
         left = list(ProcessTree(self._launchers).descendants(os.getpid()))
         processes.send([process.pid for process in left], signal.SIGKILL)
-        return sorted({process.name for process in left})
+        return sorted({process.name for process in left if not process.name.startswith("wandb-")})
 
     def _after(self, seconds: float, action: Callable[[], object]) -> None:
         self._timers.append((time.monotonic() + seconds, action))

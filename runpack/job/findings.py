@@ -19,6 +19,7 @@ from runpack.runs.record import Failure
 from runpack.runs.results.span import Span
 
 _MOST_NAMED = 200
+_MOST_TAUGHT = 200  # more scattered files than these are a data set of source code
 _POINTS_ASKED = 10
 
 
@@ -33,7 +34,8 @@ def collect(run: Run, failure: Failure | None) -> dict[str, Any]:
         missed = tuple(miss for miss in missed if miss.kind in ("program", "software"))
     loaded = unfrozen.names(run.folder)
 
-    lessons = [Lesson(kind="unfrozen", path=path, run=run.record.id) for path in dict.fromkeys(map(_whole, loaded))]
+    wholes = dict.fromkeys(map(_whole, loaded))
+    lessons = [Lesson(kind="unfrozen", path=path, run=run.record.id) for path in wholes if len(wholes) <= _MOST_TAUGHT]
     lessons += [
         Lesson(kind=m.kind, path=m.path, run=run.record.id) for m in missed if m.kind in ("program", "software")
     ]

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import stat
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,23 +28,33 @@ _NO_FILES = re.compile(
 _NOT_WORTH_A_WORD = re.compile(r".*/(__pycache__|\.git)(/.*)?|.*\.pyc", re.S)
 # An image leaves these out on purpose: they must be the node's own, or mean nothing in a job.
 _MACHINES_FILE = re.compile(
-    r".*/(lib(cuda|nvidia|nvcuvid|nvoptix|cudadebugger|slurm|munge|nss_)[^/]*\.so[^/]*|slurm[^/]*(/.*)?)"
+    r".*/(lib(cuda|nvidia|nvcuvid|nvoptix|cudadebugger|slurm|munge|nss_)[^/]*\.so[^/]*|slurm[^/]*(/.*)?|openssl\.cnf)"
     r"|/usr(/local)?/share/(locale|locale-langpack|man|info|doc)(/.*)?|(/usr)?/lib/(modules|firmware|debug)(/.*)?"
     r"|/etc/(host(s|name|id|\.conf)|machine-id|(gai|krb5|pip|nccl|resolv|ld\.so)\.conf(\.d)?|git(config|attributes)"
     r"|(sub[ug]id|g?shadow|passwd|group|netgroup|[fm]tab|environment|profile(\.d)?|bash[._]?\w*|inputrc|(xdg/)?pip)"
     r"|ssh|ssl/private|security|pam\.d|sudoers|munge|apt|dnf|yum[^/]*|conda|docker|apptainer|singularity)(/.*)?",
     re.S,
 )
+# Python's platform module and py-cpuinfo try these to describe the machine, and do without.
+_TRIED_IN_PASSING = ("dmesg", "file", "lsb_release", "lspci", "sysctl")
 _MODULE = re.compile(r"No module named '?([\w.]+)")
 _CALLER = re.compile(r'File "(/[^"]+)"')
 
 
 def lacking_programs(image: Image, search_path: Iterable[str]) -> list[str]:
-    """The names of the programs that this host has on `search_path`, and that the image does not have."""
+    """The names of the programs that this host has on `search_path`, less those that the image is sure to have.
+
+    It lists a link into a tree that was left out as a program too, and one that is used in place.
+    """
     known, found = set(image.programs), set()
-    for folder in filter(os.path.isabs, dict.fromkeys(search_path)):
-        names = os.listdir(folder) if os.path.isdir(folder) and os.access(folder, os.R_OK) else ()
-        found |= {name for name in names if name not in known and _is_program(f"{folder}/{name}")}
+    frozen = ("/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/", *(f"{layer.mount_points[0]}/" for layer in image.layers))
+    for folder in dict.fromkeys(map(os.path.realpath, filter(os.path.isabs, search_path))):
+        with contextlib.suppress(OSError), os.scandir(folder) as entries:
+            for entry in entries:
+                real = os.path.realpath(entry) if entry.is_symlink() else entry.path
+                is_sure = entry.name in known and real.startswith(frozen) and not real.startswith("/usr/local/")
+                if not is_sure and os.access(real, os.X_OK | os.R_OK) and os.path.isfile(real):
+                    found.add(entry.name)
     return sorted(name for name in found if not MACHINES_PROGRAM.fullmatch(name))
 
 
@@ -58,17 +70,24 @@ class Judge:
     def misses(self, reports: Sequence[Report], failure: str) -> tuple[Miss, ...]:
         """`failure` is what the process that failed first printed last."""
         notes = (note for report in reports for note in report.notes)
-        wanted = [note.real for note in notes if note.uses & Use.MISSED and not note.files]
-        lacking = set((self.spec.lacking or "").split("/"))
-        judged = (self._judge(path, lacking) for path in dict.fromkeys([*self._modules(failure), *wanted]))
-        misses = list(dict.fromkeys(filter(None, judged)))[: 10 * _MOST]
+        wanted = {(note.path, note.real): None for note in notes if note.uses & Use.MISSED and not note.files}
+        on_path = self.image.env.get("PATH", "").split(":")
+        searches = Counter(name for folder, name in (os.path.split(path) for path, _ in wanted) if folder in on_path)
+        found = dict.fromkeys(map(self._judge, self._modules(failure)))
+        for path, real in wanted:
+            folder, name = os.path.split(path)
+            is_search = folder in on_path and searches[name] > 1
+            found[self._program(name, failure) if is_search else self._judge(real)] = None
+        misses = list(filter(None, found))[: 10 * _MOST]
         inner = [miss for miss in misses if not any(other.path.startswith(f"{miss.path}/") for other in misses)]
         return tuple(inner[:_MOST])
 
-    def _judge(self, path: str, lacking: Collection[str]) -> Miss | None:
-        folder, name = os.path.split(path)
-        if name in lacking and folder in map(os.path.realpath, self.image.env.get("PATH", "").split(":")):
-            return Miss(kind="program", path=name)
+    def _program(self, name: str, failure: str) -> Miss | None:
+        """For a search of PATH that found nothing."""
+        is_told = name not in _TRIED_IN_PASSING or re.search(rf"['\"]{name}['\"]|start {name},", failure)
+        return Miss(kind="program", path=name) if is_told and name in (self.spec.lacking or "").split("/") else None
+
+    def _judge(self, path: str) -> Miss | None:
         if not os.path.isabs(path) or "\0" in path or _NOT_WORTH_A_WORD.fullmatch(path):
             return None
         kind = self._kind(path)
@@ -84,12 +103,14 @@ class Judge:
             return "code" if self.spec.is_own and not os.path.lexists(self.spec.on_host(path)) else None
         if area.holder is Holder.TEMPORARY:
             return "temporary" if area.point in PRIVATE_FOLDERS else "data"
-        if area.point == "/" and not _SOFTWARE.fullmatch(path):
+        is_the_images = (
+            any(is_within(path, folder) for folder in self.image.own_folders) and self.image.source != "host"
+        )
+        if area.point == "/" and not (is_the_images or _SOFTWARE.fullmatch(path)):
             return "data"
         folder, name = os.path.split(path)
-        if os.path.basename(folder) in ("bin", "sbin") and (
-            name in self.image.programs or MACHINES_PROGRAM.fullmatch(name)
-        ):
+        is_left_out = MACHINES_PROGRAM.fullmatch(name) or name in _TRIED_IN_PASSING
+        if os.path.basename(folder) in ("bin", "sbin") and is_left_out:
             return None
         return None if self.spec.lacking is None or _MACHINES_FILE.fullmatch(path) else "software"
 
@@ -110,7 +131,3 @@ class Judge:
             callers = map(os.path.dirname, _CALLER.findall(failure)[:1])
             for folder in dict.fromkeys([*callers, *roots, *(f"{root}/src" for root in roots)]):
                 yield from (f"{folder}/{module.replace('.', '/')}{ending}" for ending in (".py", "/__init__.py"))
-
-
-def _is_program(path: str) -> bool:
-    return os.access(path, os.X_OK | os.R_OK) and os.path.isfile(path)

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from runpack.base.errors import RunpackError
 from runpack.base.files import write_atomically
 
 
@@ -49,7 +50,7 @@ class Register:
 
 def forget(runs: Path, is_gone: Callable[[str], bool]) -> None:
     for path in runs.glob(".writers/*"):
-        with contextlib.suppress(OSError, RecursionError):
+        with contextlib.suppress(RunpackError, OSError, RecursionError):
             Register(path).forget(is_gone)
 
 

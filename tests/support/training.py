@@ -20,6 +20,13 @@ def run(user, folder, *flags, inside=()):
     return run_folder
 
 
+def assert_no_warning(user, run_folder):
+    """Neither the job nor `status` has anything to say of a correct run."""
+    said = [log.read_text() for log in run_folder.glob("**/logs/job.log")]
+    assert [line for text in said for line in text.splitlines() if "runpack: warning" in line] == []
+    assert "warning" not in (status := user.runpack("status", run_folder).stdout), status
+
+
 def record_of(run_folder):
     return json.loads((run_folder / "run.json").read_text())
 

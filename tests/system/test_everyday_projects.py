@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from tests.support.training import build, cache_revision, printed, record_of, run
+from tests.support.training import assert_no_warning, build, cache_revision, printed, record_of, run
 
 
 @pytest.fixture
@@ -42,6 +42,7 @@ def test_a_hydra_project_gets_its_ignored_data_and_local_config_and_leaves_its_o
     researcher.write(project / "data/numbers.txt", "1 2 3")  # read in place
     folder = run(researcher, project, "--", "shift=4")
 
+    assert_no_warning(researcher, folder)
     assert [file.read_text() for file in folder.glob("work/*/outputs/2*/*/result")] == ["64"]
     assert [file.read_text() for file in project.glob("outputs/*/*/result")] == ["old"]
 
@@ -117,7 +118,8 @@ def test_wandb_logs_offline_into_the_runs_own_folder(researcher):
     build(researcher, project, "--", "python", "train.py")
     folder = run(researcher, project)
 
+    assert_no_warning(researcher, folder)
     assert printed(folder, "offline") == [{"offline": "True"}]
-    (history,) = folder.glob("work/*/wandb/offline-run-*/*.wandb")
+    (history,) = folder.glob("work/*/wandb/offline-run-2*/*.wandb")
     assert b"a_logged_loss" in history.read_bytes()
     assert [path.name for path in (project / "wandb").iterdir()] == ["offline-run-earlier"]

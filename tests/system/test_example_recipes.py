@@ -11,7 +11,7 @@ import pytest
 
 from tests.stack import account
 from tests.stack.system import CHECKOUT
-from tests.support.training import build, cache_revision, printed, record_of, run
+from tests.support.training import assert_no_warning, build, cache_revision, printed, record_of, run
 
 TWO_CPU_NODES = ("--nodes", 2, "--gpus-per-node", 0)
 
@@ -56,6 +56,7 @@ def test_lightning_trains_with_zero_2_and_a_config_that_follows_the_shape(slurm_
     project = built(slurm_user, "lightning-deepspeed")
     folder = run(slurm_user, project, *TWO_CPU_NODES, "--procs-per-node", 2, *compile_once)
 
+    assert_no_warning(slurm_user, folder)
     assert_learnt_on_two_nodes(folder, procs_per_node=2)
     common_weights(printed(folder, "weights"))
     assert [rank["zero_stage"] for rank in printed(folder, "zero_stage")] == ["2"] * 4
@@ -75,6 +76,7 @@ def test_trainer_trains_with_zero_3_and_a_cached_tokenizer(slurm_user, built, co
     project = built(slurm_user, "trainer-zero3")
     folder = run(slurm_user, project, *TWO_CPU_NODES, "--set", "tokenizer=tests/words", *compile_once)
 
+    assert_no_warning(slurm_user, folder)
     assert_learnt_on_two_nodes(folder)
     ranks = printed(folder, "weights")
     common_weights(ranks)
@@ -86,6 +88,7 @@ def test_trainer_trains_with_zero_3_and_a_cached_tokenizer(slurm_user, built, co
 def test_an_unchanged_wrapper_trains_with_tensor_pipeline_and_data_parallel_groups(slurm_user, built):
     folder = run(slurm_user, built(slurm_user, "parallel-wrapper"), *TWO_CPU_NODES, "--procs-per-node", 4)
 
+    assert_no_warning(slurm_user, folder)
     assert_learnt_on_two_nodes(folder, procs_per_node=4)
     ranks = printed(folder, "weights")
     parts = [[rank for rank in ranks if (rank["pp"], rank["tp"]) == (pp, tp)] for pp in "01" for tp in "01"]
@@ -97,6 +100,7 @@ def test_an_unchanged_wrapper_trains_with_tensor_pipeline_and_data_parallel_grou
 def test_each_point_of_a_sweep_preprocesses_trains_and_infers_with_its_own_batch_size(slurm_user, built):
     sweep = run(slurm_user, built(slurm_user, "sweep-pipeline"), *TWO_CPU_NODES)
 
+    assert_no_warning(slurm_user, sweep)
     points = sorted(sweep.glob("points/*"))
     for point in points:
         assert_learnt_on_two_nodes(point)
@@ -112,6 +116,7 @@ def test_accelerate_trains_on_globbed_shards_until_its_time_budget_ends(slurm_us
     budget = ("--time", "10:00", "--set", "reserve=595", "--set", "steps=1000000000")
     folder = run(slurm_user, project, *TWO_CPU_NODES, *budget)
 
+    assert_no_warning(slurm_user, folder)
     assert_learnt_on_two_nodes(folder)
     common_weights(printed(folder, "weights"))
     assert [(rank["train_shards"], rank["seconds"]) for rank in printed(folder, "seconds")] == [("6", "5")] * 2

@@ -2,11 +2,17 @@
 
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
+from runpack.runs import events
+from runpack.runs.folder import RunFolder
+from tests.stack import wait_for
 from tests.support.jobs import Run
+
+MIME_TYPES = "/etc/mime.types"
 
 
 def test_a_run_names_the_files_that_it_missed_and_only_those(lab):
@@ -35,6 +41,45 @@ def test_a_run_names_the_files_that_it_missed_and_only_those(lab):
     assert missed == set(map(str, (data, hidden, words, lab.root / "added.yaml")))
     for told in (run.result.stderr, user.runpack("status", run.folder).stdout):
         assert all(path in told for path in missed) and "--input" in told and "Build again" in told
+
+
+def test_a_missed_program_fails_a_script_and_what_follows_it_until_the_next_build_takes_it(slurm_lab):
+    lab = slurm_lab
+    # The code does not spell the names, or the first build would take the programs.
+    script = "echo trained on $($(printf f%s actor) 6)"
+    main = f"import mimetypes\nprint('types', len(mimetypes.read_mime_types({MIME_TYPES[::-1]!r}[::-1]) or ''))"
+    recipe = (
+        "steps: [{name: a, command: python main.py}, {name: b, command: sh go.sh}, {name: c, command: echo went on}]"
+    )
+    lab.project(recipe, main=main, **{"go.sh": script}).build()
+    run = lab.submit("--sbatch=--hold")
+    follower = lab.submit("--after", run.folder)
+    lab.user.run("scontrol", "release", run.status()["job_id"])
+    wait_for(lambda: " ended " in (run.folder / ".runpack/events").read_text(), 180, "the end, with no look by runpack")
+
+    assert f"needed by earlier runs: {MIME_TYPES}, factor" in lab.build().stderr
+    assert (run.await_end()["cause"], follower.await_end()["cause"]) == ("missed", "dependency")
+    assert "could not start factor" in run.log and "trained" not in run.log and "went on" not in run.log
+    assert "image.with" in lab.user.runpack("status", run.folder).stdout
+    again = lab.run()
+    assert "trained on 6: 2 3" in again.log and "types 0" not in again.log and again.status()["missed"] == []
+
+
+def test_someone_elses_bundle_teaches_no_build_and_cannot_reach_the_users_register(lab):
+    user, outside = lab.user, lab.user.write("lib/helper.py", "")
+    main = "import os, sys\nsys.path.append(sys.argv[1])\nimport helper\nopen(sys.argv[1] + '/out', 'w').close()"
+    main += "\nprint('sees', len(os.listdir('/runpack/claims/runs')), os.system('$(printf f%s actor) 6') != 0)"
+    lab.project(main="import sys\nopen(sys.argv[1], 'w').close()").build(
+        "--", "python", "main.py", outside.with_name("mine")
+    )
+    lab.run()
+    user.write(lab.root / "main.py", main)
+    lab.build("--", "python", "main.py", outside.parent)
+    (user.home / ".local/state/runpack/built").unlink()
+
+    run = lab.run()
+    assert "sees 1 True" in run.log and run.status()["unfrozen"] == [str(outside)]
+    assert "earlier runs" not in lab.build("--", "python", "main.py").stderr
 
 
 def test_a_module_added_after_the_build_is_named_with_the_failure(lab):
@@ -89,6 +134,21 @@ def test_unfrozen_code_is_named_stops_a_job_once_it_is_edited_and_is_frozen_by_t
     assert last.log.split().count("fresh") == len(names) and last.status()["unfrozen"] == [str(login)]
 
 
+def test_the_next_build_freezes_another_venv_whose_program_a_run_started(lab):
+    user, venv = lab.user, lab.user.dir / "scoring"
+    user.run("python", "-m", "venv", "--without-pip", venv)
+    module = user.write(next(venv.glob("lib/*/site-packages")) / "scorer.py", "print('old score')")
+    user.write(venv / "bin/score", f"#!{venv}/bin/python\nimport scorer", 0o755)
+    lab.project(main=f"import subprocess\nsubprocess.run([{str(venv / 'bin/score')[::-1]!r}[::-1]], check=True)")
+    lab.build("--", "python", "main.py")
+    assert lab.run().status()["unfrozen"] == [str(venv / "bin/score"), str(module)]
+
+    lab.build("--", "python", "main.py")
+    shutil.rmtree(venv)
+    run = lab.run()
+    assert "old score" in run.log and "warning" not in run.result.stderr
+
+
 SAVES = """
 import os, sys
 for path in sys.argv[2:]:
@@ -116,6 +176,32 @@ def test_points_of_a_sweep_and_a_child_stop_before_they_replace_a_result(slurm_l
 
     lab.run("--set", "lr=5")
     assert result.read_text() == "5"
+
+
+def test_a_live_run_keeps_its_file_until_it_is_killed_and_rm_and_gc_drop_the_claims(lab):
+    user, result = lab.user, lab.user.home / "model.bin"
+    main = "import os, sys, time\nopen(os.path.expanduser('~/model.bin'), 'w').write(sys.argv[1])\n"
+    main += "print('saved by', os.getpid(), end='.\\n')\n"
+    lab.project(main=main + "time.sleep(600 * (sys.argv[1] == 'first'))").build("--", "python", "main.py")
+    first = Run(user, lab.next_folder())
+    process = user.start("runpack", "run", lab.bundle, "--run-dir", first.folder, "--", "first")
+    first.await_log(".\n")
+    second = lab.run("--", "second", check=False)
+    assert (second.status()["cause"], result.read_text()) == ("shared_result", "first")
+
+    job_script = events.read(RunFolder(first.folder)).owner.pid
+    for pid in (job_script, int(first.log.split()[-1].rstrip("."))):
+        os.kill(pid, signal.SIGKILL)
+    process.wait()
+    third = lab.run("--", "third")
+    assert result.read_text() == "third"
+
+    user.runpack("rm", "--yes", first.folder, second.folder)
+    shutil.rmtree(third.folder)
+    register = Path(user.env["RUNPACK_HOME"], "runs/.writers/own")
+    assert len(list(register.glob("open/runs/*"))) == 1
+    user.runpack("gc")
+    assert [*register.glob("open/*/*"), *register.glob("ended/*")] == []
 
 
 def test_runs_that_rewrite_one_frozen_loose_file_each_keep_their_own(lab):

@@ -7,7 +7,8 @@ import re
 from typing import Mapping
 
 _CACHE_FOLDER = re.compile(
-    r"\.?(\w+[_-])?caches?|__pycache__|\.(triton|nv|cupy|theano|pytensor|aesara|deepspeed|keras|locks)"
+    r"\.?((hf|huggingface|torch|triton|transformers|data|datasets?|jit|compile)[_-])?caches?|__pycache__"
+    r"|\.(\w+_cache|triton|nv|cupy|theano|pytensor|aesara|deepspeed|keras|locks)"
     r"|(models|datasets|spaces)--.+|(transformers|datasets|evaluate|diffusers)_modules|torch_extensions|torchinductor_.*"
 )
 _CACHE_VARIABLE = re.compile(r"\w*CACHE\w*|TORCH_EXTENSIONS_DIR|MPLCONFIGDIR|NLTK_DATA|TFDS_DATA_DIR")
@@ -16,7 +17,8 @@ _LIBRARY_HOMES = {"HF_HOME": ("hub", "datasets", "modules", "metrics", "xet", "a
 # Made for many writers.
 _STORE_FOLDER = re.compile(r"\.git|\.dvc|\.aim|wandb|mlruns")
 _NO_RESULT = re.compile(
-    r"(.*[._-])?(lock|lck|pid|cached?)([._-].*)?|.*(-journal|-wal|-shm|\.incomplete|\.pyc)|\.nfs.*", re.I | re.S
+    r"(.*[._-])?(lock|lck|pid)|\.?cached?([._-].*)?|.*[._-]cached?(\..*)?|.*(-journal|-wal|-shm|\.incomplete|\.pyc)",
+    re.I | re.S,
 )
 
 

@@ -44,6 +44,7 @@ def add_compiler(tree: ImageTree, python_headers: str) -> bool:
     for name, alias in (("gcc", "cc"), ("g++", "c++")):
         if tree.add(f"{folder}/{name}") and (place := tree.add(folder)):
             tree.put(f"{place}/{alias}", Link(name))
+            tree.add(f"{folder}/{os.uname().machine}-linux-gnu-{name}")  # as Debian's Python calls it
 
     search = dict(re.findall(r"^(\w+): =?(.*)$", _ask(driver, "-print-search-dirs").text, re.MULTILINE))
     for programs in search.get("programs", "").split(":"):
