@@ -56,11 +56,18 @@ static int past_lent(int at, const char *name, struct stat *status, int result) 
 FAMILY()
 FAMILY(64)
 
+#define STATX(mask) \
+    (NEXT(statx) ? NEXT(statx)(at, name, flags, mask, status) \
+                 : (int)syscall(SYS_statx, (long)at, name, (long)flags, (long)(mask), status))
+
+/* A squashfuse on conda-forge's libfuse 3.18 never answers a request for a file's birth time, and the caller hangs
+ * beyond the reach of KILL. So that time, which any file system may withhold, is asked only of a real device. */
 WRAP(int, statx, (int at, const char *name, int flags, unsigned mask, void *status)) {
+    enum { BIRTH_TIME = 0x800, DEVICE_MAJOR = 34 }; /* a bit of the mask, and a word of struct statx */
     if (flags & AT_SYMLINK_NOFOLLOW && is_lent(at, name))
         flags &= ~AT_SYMLINK_NOFOLLOW;
-    LOOK(at, SEEN, NEXT(statx) ? NEXT(statx)(at, name, flags, mask, status)
-                               : (int)syscall(SYS_statx, (long)at, name, (long)flags, (long)mask, status));
+    int first = STATX(mask & ~(unsigned)BIRTH_TIME);
+    LOOK(at, SEEN, !first && (mask & BIRTH_TIME) && ((uint32_t *)status)[DEVICE_MAJOR] ? STATX(mask) : first);
 }
 
 WRAP(int, access, (const char *name, int mode)) { LOOK(AT_FDCWD, SEEN, NEXT(access)(name, mode)); }
