@@ -2,6 +2,7 @@ PYTHON ?= python3
 # More than the cores, since tests spend much of their time waiting for Slurm.
 WORKERS ?= 4
 DEV := .venv/bin
+WATCHER := hatch_build.py $(wildcard runpack/agent/watcher/source/*)
 DEMO := $(CURDIR)/.demo
 # `make test` installs Slurm's commands, so having them does not mean having a cluster.
 DEMO_PLACE = $(shell sinfo >/dev/null 2>&1 || echo --local)
@@ -50,7 +51,7 @@ system-packages:
 	$(DEV)/pip install --quiet --editable '.[dev]'
 	touch $@
 
-.demo/cli/installed: pyproject.toml
+.demo/cli/installed: pyproject.toml $(WATCHER)
 	$(PYTHON) -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --editable .
 	touch $@

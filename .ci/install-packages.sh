@@ -7,6 +7,7 @@ packages=(
     python3-venv                                 # an interpreter that the ordinary user can read
     g++ python3-dev libibverbs1 ibverbs-providers ca-certificates # what a host image takes along
     docker.io docker-registry mmdebstrap fuse2fs # images from other sources, and Docker as a runtime
+    strace musl-tools qemu-user libc6-arm64-cross # the watcher's oracle, another libc, and its Arm build
     git git-lfs make
 )
 

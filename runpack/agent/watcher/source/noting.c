@@ -150,8 +150,8 @@ static bool is_named_like_code(const struct place *place) {
             end = start;
         } else {
             size_t size = (size_t)(end - start);
-            for (const char *suffix = table->code_suffixes; *suffix; suffix++)
-                if (*suffix == '.' && suffix[1] == start[1] && suffix[size] == ' ' && !memcmp(suffix, start, size))
+            for (const char *letter = table->code_suffixes; (letter = strchr(letter + 1, start[1]));)
+                if (letter[size - 1] == ' ' && !memcmp(letter - 1, start, size))
                     return true;
             break;
         }

@@ -130,6 +130,11 @@ static bool add_areas(struct table *t) {
     return true;
 }
 
+/* An editable install may have a library that is older than its agent. */
+static bool has_our_layout(const struct table *t, size_t size) {
+    return size == sizeof *t + t->capacity * sizeof(struct entry) + t->text_capacity;
+}
+
 void map_table(const char *file) {
     struct stat status;
     int descriptor = (int)syscall(SYS_openat, AT_FDCWD, file, O_RDWR | O_CLOEXEC);
@@ -140,6 +145,6 @@ void map_table(const char *file) {
         memory = (void *)syscall(SYS_mmap, 0L, status.st_size, (long)(PROT_READ | PROT_WRITE), (long)MAP_SHARED,
                                  (long)descriptor, 0L);
     syscall(SYS_close, descriptor);
-    if (memory != MAP_FAILED && add_areas(memory))
+    if (memory != MAP_FAILED && has_our_layout(memory, (size_t)status.st_size) && add_areas(memory))
         table = memory;
 }

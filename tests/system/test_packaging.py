@@ -1,0 +1,18 @@
+"""Users need no compiler: the package's build makes the library."""
+
+import subprocess
+import sys
+import tarfile
+import zipfile
+
+from tests.stack.system import CHECKOUT
+
+
+def test_a_wheel_built_from_the_source_archive_has_the_library_for_both_machines(tmp_path):
+    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, CHECKOUT], check=True)
+
+    with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as source:
+        assert not [name for name in source.getnames() if "/watcher/lib/" in name]
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        machines = [wheel.read(f"runpack/agent/watcher/lib/{name}.so")[18] for name in ("x86_64", "aarch64")]
+    assert machines == [62, 183]  # as ELF numbers them
