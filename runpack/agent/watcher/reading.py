@@ -47,10 +47,11 @@ class Reader:
         made = {note.real for note in found if int(note.uses) & _CREATED and not note.files}
         notes: dict[tuple[str, str], Note] = {}
         for note in filter(None, (_settled(note, note.real in made) for note in found if not note.files)):
+            note = self._tidied(note)
             other = notes.get((note.path, note.real))
             notes[note.path, note.real] = other._replace(uses=other.uses | note.uses) if other else note
-        kept = [*notes.values(), *(note for note in found if note.files), *self._misses(entries)]
-        return [_tidied(note) for note in kept if self._matters(note)]
+        others = map(self._tidied, [*(note for note in found if note.files), *self._misses(entries)])
+        return list(filter(self._matters, [*notes.values(), *others]))
 
     def _follow_links(self, entries: Iterable[Entry]) -> None:
         """Find where the new entries led: through the links that are gone by now, too."""
@@ -113,6 +114,12 @@ class Reader:
             if "/__pycache__" not in entry.path and not os.path.exists(entry.path):
                 is_start = entry.flags & Flag.NOT_STARTED or (is_search and name in not_started)
                 yield Note(entry.path, self._real(entry.path), Use.MISSED | Use.STARTED if is_start else Use.MISSED)
+
+    def _tidied(self, note: Note) -> Note:
+        """Without `..` in its path, unless that passes through a link."""
+        if "/.." in note.path and self._real(os.path.normpath(note.path)) == note.real:
+            return note._replace(path=os.path.normpath(note.path))
+        return note
 
     def _matters(self, note: Note) -> bool:
         if self.is_hosts(note.real):
@@ -184,12 +191,6 @@ def _settled(note: Note, is_made: bool) -> Note | None:
         return Note(named, folder, Use.UPDATED, None, True) if os.path.isdir(folder) else None
     if uses & _REMOVED and os.path.lexists(note.real):
         return note._replace(uses=Use(uses & ~_REMOVED | _REPLACED))
-    return note
-
-
-def _tidied(note: Note) -> Note:
-    if "/.." in note.path and os.path.realpath(os.path.normpath(note.path)) == note.real:
-        return note._replace(path=os.path.normpath(note.path))
     return note
 
 

@@ -10,6 +10,8 @@ import pytest
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.store import Store
+from runpack.runs.folder import RunFolder
+from runpack.runs.notes import read as read_notes
 from tests.stack import account
 from tests.stack.system import IS_ROOT, call
 from tests.system.runtimes.bundles import AWKWARD, first_on_path, run, runtime_of, seen
@@ -29,6 +31,8 @@ def test_one_bundle_gives_the_same_output_under_apptainer_old_singularity_and_do
     names = ("new", "old", "docker")
     assert [runtime_of(user, name).split()[0] for name in names] == ["apptainer", "singularity", "docker"]
     assert "3.8" in runtime_of(user, "old")
+    for name in names:  # the watcher has notes, and no program that it could not enter
+        assert [(bool(notes), unwatched) for notes, unwatched in read_notes(RunFolder(user.dir / name))] == [(True, [])]
     expected = seen(user, "new")
     assert expected["arguments"] == [AWKWARD, ""]
     assert [expected["variables"][name] for name in ("VALUE", "API_TOKEN", "OF_THE_SHELL")] == [

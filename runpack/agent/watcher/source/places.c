@@ -18,11 +18,11 @@ void remember_crowd(struct entry *folder) {
         crowds[crowds_seen++ % CROWDS] = folder;
 }
 
-static struct entry *crowd_above(const struct place *place) {
+static struct entry *crowd_above(const struct place *place, unsigned least_length) {
     for (int index = 0; index < CROWDS; index++) {
         struct entry *folder = crowds[index];
-        if (folder && folder->length < place->length && place->path[folder->length] == '/' &&
-            !memcmp(place->path, text_at(folder->text), folder->length))
+        if (folder && folder->length >= least_length && folder->length < place->length &&
+            place->path[folder->length] == '/' && !memcmp(place->path, text_at(folder->text), folder->length))
             return folder;
     }
     return NULL;
@@ -76,14 +76,13 @@ static long read_descriptor(int descriptor, char *path) {
 }
 
 /* Drops `.` and doubled slashes. A `..` goes only while what precedes it is known to hold no link, and the
- * result says whether none has stayed. */
-static bool append(struct place *place, const char *name) {
-    bool stays_below = true;
+ * result is where the last one that has stayed ends. */
+static unsigned append(struct place *place, const char *name) {
+    unsigned last_up = 0;
     for (bool is_real = true; *name;) {
         const char *end = strchrnul(name, '/');
         size_t size = (size_t)(end - name);
         bool is_up = size == 2 && name[0] == '.' && name[1] == '.';
-        stays_below &= is_real || !is_up;
         if (is_up && is_real) {
             while (place->length && place->path[--place->length] != '/') {}
         } else if (size > 1 || (size && *name != '.')) {
@@ -94,12 +93,13 @@ static bool append(struct place *place, const char *name) {
             place->path[place->length] = '/';
             memcpy(place->path + place->length + 1, name, size);
             place->length += 1 + (unsigned)size;
+            last_up = is_up ? place->length : last_up;
             is_real = false;
         }
         name = end + (*end == '/');
     }
     place->path[place->length] = 0;
-    return stays_below;
+    return last_up;
 }
 
 void locate_exactly(struct place *place) {
@@ -131,7 +131,7 @@ static void find(struct place *place, int at, const char *name, bool is_program)
         place->length = (unsigned)length;
     }
     place->is_known = true;
-    place->nearest = append(place, name) ? crowd_above(place) : NULL;
+    place->nearest = crowd_above(place, append(place, name));
     place->is_in_crowd = place->nearest;
     if (!place->is_in_crowd)
         locate_exactly(place);

@@ -82,18 +82,20 @@ static unsigned end_of_child(const struct entry *folder, const char *path, unsig
 }
 
 /* Within the budget no path is. The same number of entries again is kept for paths that lie apart from the crowds. */
-static bool is_crowded(const struct entry *folder, enum pool pool) {
+static bool is_crowded(const struct entry *folder, const char *path, unsigned length, enum pool pool) {
     uint32_t spent = table->spent[pool], budget = table->budget;
     if (spent < budget || spent >= 2 * budget)
         return spent >= budget;
-    for (; folder->length; folder = parent_of(folder))
+    /* What follows a `..` is not below the folders that precede it. */
+    for (; folder->length && !memmem(path + folder->length, length - folder->length, "/../", 4);
+         folder = parent_of(folder))
         if (folder->weight >= (2 * spent < 3 * budget ? HEAVY : HEAVY_WHEN_SHORT))
             return true;
     return false;
 }
 
 struct entry *enter(struct entry *nearest, const char *path, unsigned length, enum pool pool) {
-    if (nearest->length == length || is_crowded(nearest, pool))
+    if (nearest->length == length || is_crowded(nearest, path, length, pool))
         return nearest;
     while (nearest->length < length) {
         struct entry *child = add(table, nearest, path, end_of_child(nearest, path, length), nearest->zone);

@@ -48,6 +48,16 @@ def test_millions_of_reads_are_one_note_and_leave_room_for_other_files(watched, 
     assert watched.note("data").files == pytest.approx(SHAPES[shape][0], rel=0.01)
 
 
+def test_a_path_that_leaves_a_crowd_by_two_dots_is_noted_where_it_leads(watched, compiled):
+    watched.nodes = 40
+    watched.write("late/config")
+    (watched.host / "data").mkdir()
+    endless = compiled("endless.so", "-shared", "-fPIC", source=ENDLESS)
+    source = (LOADER % (9000, '"data/%u", n')).replace("late/config", "./data/../late/config")
+    watched.run(compiled("loader", endless, source=source))
+    assert watched.note("late/config").path == f"{watched.host}/late/config"
+
+
 def test_a_task_among_thousands_keeps_reads_and_writes_apart_and_asks_about_few(watched):
     watched.nodes = 8192
     for index in range(300):
