@@ -20,6 +20,7 @@ from runpack.recipe.frozen import Recipe
 _OF_LIBRARIES = re.compile(
     r"(CUBLAS|CUDA|CUDNN|NVIDIA_TF32|TORCH\w*|PYTORCH|TRITON|HF|HUGGING_?FACE|TRANSFORMERS|TOKENIZERS|DIFFUSERS|WANDB"
     r"|MLFLOW|COMET|NEPTUNE|ACCELERATE|DS|DEEPSPEED|PL|HYDRA|XLA|JAX|TF|KERAS|VLLM|MUJOCO)_\w+|PYTHON[A-Z0-9]+|TZ"
+    r"|MPLBACKEND"
 )
 _OF_THE_MACHINE = re.compile(
     r"(NCCL|TORCH_NCCL|GLOO|UCX|FI|OMP|MKL|OPENBLAS)_\w+|CUDA_(HOME|PATH|ROOT|VERSION)|LD_PRELOAD"
@@ -37,13 +38,15 @@ _OF_THE_SESSION = re.compile(
 _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
 # As in a string, a shell script, or OmegaConf's oc.env.
 _MENTION = r"""(?<![\w"'])b?(["']){0}\1|\$\{{?{0}\b|\benv:\s*{0}\b"""
+# As in f"APP_{field}", or the env_prefix of a settings class.
+_PREFIX_MENTION = r"""["']{0}["'{{%]"""
 _RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
 
 
 def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes]) -> Recipe:
     """The recipe with the shell's variables that `texts` name or a library reads. A secret goes by its name alone."""
     open_ = {name: value for name, value in sorted(shell.items()) if _is_open(name, value, recipe)}
-    named = _mentioned(open_, texts)
+    named = _mentioned([*open_, *(prefix for name in open_ for prefix in _prefixes(name))], texts)
     env, secrets = {}, []
     for name, value in open_.items():
         is_library_setting = bool(_OF_LIBRARIES.fullmatch(name))
@@ -52,7 +55,7 @@ def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes])
         if is_secret(name, value):
             if name in named:
                 secrets.append(name)
-        elif is_library_setting or name in named:
+        elif is_library_setting or named.intersection([name, *_prefixes(name)]):
             env[name] = template.literal(value)
     return recipe.model_copy(update={"env": env | recipe.env, "secrets": (*recipe.secrets, *secrets)})
 
@@ -106,8 +109,13 @@ def is_secret(name: str, value: str) -> bool:
     return any(secret_values.in_value(name, value)) or (not value.startswith("/") and bool(_RANDOM.search(value)))
 
 
+def _prefixes(name: str) -> list[str]:
+    return [name[: found.end()] for found in re.finditer(r"(?<=[A-Z\d]{2})_", name)]
+
+
 def _mentioned(names: Collection[str], texts: Iterable[bytes]) -> set[str]:
-    waiting = {name.encode(): re.compile(_MENTION.format(name).encode()) for name in names}
+    patterns = ((name, _PREFIX_MENTION if name.endswith("_") else _MENTION) for name in names)
+    waiting = {name.encode(): re.compile(pattern.format(name).encode()) for name, pattern in patterns}
     for text in texts:
         for name in [name for name, mention in waiting.items() if name in text and mention.search(text)]:
             del waiting[name]

@@ -39,6 +39,15 @@ def test_a_secret_goes_by_name_and_only_if_the_code_names_it(recipe):
     assert (frozen.env, set(frozen.secrets)) == (recipe.env, set(named))
 
 
+@pytest.mark.parametrize("text", ['environ[f"MY_APP_{field}"]', "env_prefix='MY_APP_'"])
+def test_a_named_prefix_freezes_its_variables_but_passes_no_secret(recipe, text):
+    shell = {"MY_APP_LR": "0.1", "MY_APP_PASSWORD": "hunter22", "MY_OTHER": "x"}
+
+    frozen = with_shell(recipe, shell, [text.encode()])
+
+    assert (frozen.env, frozen.secrets) == (recipe.env | {"MY_APP_LR": "0.1"}, ())
+
+
 def test_a_value_stays_text(recipe):
     value = "${{ nodes }} '${{'\n$HOME"
 
