@@ -33,7 +33,7 @@ def _write_entry(stream: IO[bytes], name: bytes, entry: ImageEntry, advance: Adv
     elif isinstance(entry, Link):
         stream.write(header(name, SYMTYPE, 0o777, target=os.fsencode(entry.target)))
     else:
-        stream.write(header(name, DIRTYPE, 0o755))
+        stream.write(header(name, DIRTYPE, 0o755, 0, 1))  # of a folder dated 0, fontconfig believes any cache
 
 
 def _copy(file: HostFile, stream: IO[bytes], advance: Advance) -> None:
