@@ -1,0 +1,2 @@
+vocabulary.txt: train.csv
+	cut -d, -f1 $< | sort >$@

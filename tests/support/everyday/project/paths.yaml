@@ -1,0 +1,1 @@
+labels: ${CORPUS_ROOT}/labels.txt

@@ -1,0 +1,2 @@
+#!/bin/bash
+git describe --tags --dirty --always

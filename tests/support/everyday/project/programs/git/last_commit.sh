@@ -1,0 +1,2 @@
+#!/bin/bash
+git log -1 --format='%H %an %ad %s'

@@ -1,0 +1,2 @@
+#!/bin/bash
+git remote get-url origin

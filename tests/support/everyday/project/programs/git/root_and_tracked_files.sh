@@ -1,0 +1,3 @@
+#!/bin/bash
+git rev-parse --show-toplevel
+git ls-files '*.csv'

@@ -1,0 +1,3 @@
+#!/bin/bash
+git diff HEAD
+git status --short notes.txt untracked.txt

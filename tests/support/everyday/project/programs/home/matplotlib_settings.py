@@ -1,0 +1,3 @@
+import matplotlib
+
+print(matplotlib.rcParams["lines.linewidth"])

@@ -1,0 +1,2 @@
+#!/bin/bash
+find logs -type f -name '*.ckpt' | sort

@@ -1,0 +1,3 @@
+import runpy
+
+print(runpy.run_path("local_settings.py")["WORKERS"])

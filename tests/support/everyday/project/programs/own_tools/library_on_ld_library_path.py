@@ -1,0 +1,3 @@
+import ctypes
+
+print(ctypes.CDLL("libfastloss.so").answer())

@@ -1,0 +1,2 @@
+#!/bin/bash
+perl -MStopwords -e 'print Stopwords::list()'

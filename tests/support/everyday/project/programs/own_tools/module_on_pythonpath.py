@@ -1,0 +1,3 @@
+import labtools
+
+print(labtools.SEED)

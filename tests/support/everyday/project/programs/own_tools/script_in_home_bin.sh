@@ -1,0 +1,2 @@
+#!/bin/bash
+count-labels train.csv

@@ -1,0 +1,2 @@
+#!/bin/bash
+tac train.csv | sacrebleu train.csv --score-only --metrics chrf

@@ -1,0 +1,4 @@
+import importlib.metadata
+import sys
+
+print(sys.executable, sys.prefix, sorted((found.name, found.version) for found in importlib.metadata.distributions()))

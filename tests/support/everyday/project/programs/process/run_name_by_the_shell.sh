@@ -1,0 +1,2 @@
+#!/bin/bash
+echo "$(whoami)-$(id -gn)@$(hostname) $HOME" ~researcher

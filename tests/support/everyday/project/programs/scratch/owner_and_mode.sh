@@ -1,0 +1,2 @@
+#!/bin/bash
+stat -c '%U %G %a %Y' /srv/scratch/group.txt

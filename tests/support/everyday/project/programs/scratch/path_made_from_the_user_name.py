@@ -1,0 +1,4 @@
+import getpass
+from pathlib import Path
+
+print(Path("/srv", "users", getpass.getuser(), "seed").read_text())

@@ -1,0 +1,2 @@
+#!/bin/bash
+tar --zstd -cf - train.csv | zstd -d | tar -xOf - | xz | xz -d

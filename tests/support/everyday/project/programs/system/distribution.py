@@ -1,0 +1,3 @@
+import platform
+
+print(platform.freedesktop_os_release()["PRETTY_NAME"], platform.libc_ver())

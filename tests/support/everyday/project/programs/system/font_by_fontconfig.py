@@ -1,0 +1,3 @@
+import subprocess
+
+print(subprocess.check_output(["fc-match", "--format=%{file}", "DejaVu Serif:bold"], text=True))

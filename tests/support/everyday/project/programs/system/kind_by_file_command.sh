@@ -1,0 +1,2 @@
+#!/bin/bash
+gzip <train.csv | file --brief --mime-type -

@@ -1,0 +1,3 @@
+import socket
+
+print(socket.getservbyname("postgresql"), socket.getprotobyname("tcp"))

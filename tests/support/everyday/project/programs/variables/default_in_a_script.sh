@@ -1,0 +1,2 @@
+#!/bin/bash
+echo "epochs ${EPOCHS:-1}"

@@ -1,0 +1,1 @@
+print(hash("token"), list({"a", "b", "c", "d"}))

@@ -1,0 +1,3 @@
+from datetime import datetime
+
+print(datetime.fromtimestamp(1700000000))

@@ -1,0 +1,3 @@
+import matplotlib
+
+print(matplotlib.get_backend())
