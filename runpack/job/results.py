@@ -109,7 +109,8 @@ def _files(
             ignored += not counts
     size = sum(product.size for product in counted)
     read = used_inputs.bytes_to_hash(used, run.record, bundle) if used else 0
-    if is_quick and (size + read > _QUICK_BYTES or input_changes.cost_of(run.record) > _QUICK_ENTRIES):
+    entries = input_changes.cost_of(run.record) + (len(used.files.entries) if used else 0)
+    if is_quick and (size + read > _QUICK_BYTES or entries > _QUICK_ENTRIES):
         raise TooLargeError
     inputs = used_inputs.rechecked(run, bundle, span, reporter, used)
     if used and noted:

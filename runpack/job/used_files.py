@@ -36,6 +36,8 @@ class UsedFiles:
         self._run, self._spec, self._variables, self._span = run, spec, variables, span
         self._links: dict[str, str] = {}
         self._sources: dict[str, str] = {}  # where the run found each file
+        self._blobs: dict[str, str] = {}  # where the files of models lead
+        self._read: set[str] = set()
         self._link_at = functools.cache(self._read_link)
 
     @classmethod
@@ -75,7 +77,8 @@ class UsedFiles:
         if self._span.end < math.inf and reports < max(notes.count(self._run.folder), 1):
             unwatched.add("the job")
         written = {path for (path, _), note in merged.items() if note.uses & WRITES & ~Use.UPDATED}
-        entries = [self._entry(note, written) for _, note in sorted(merged.items())]
+        settled = filter(None, (self._with_kind(note) for _, note in sorted(merged.items())))
+        entries = [self._entry(note, written) for note in settled]
         origins = Files.saved(self._run.folder.origins) or Files()
         mounted = {a.point: a.source for a in self._spec.areas if a.holder in _NOTED and not _is_borrowed(a.point)}
         stand_ins = {point: source for point, source in mounted.items() if is_within(source, self._run.folder.path)}
@@ -100,6 +103,8 @@ class UsedFiles:
             return
         if self._spec.area_of(path).holder is Holder.CODE:  # what it wrote there is its own copy
             note = note._replace(uses=note.uses & ~WRITES)
+        self._blobs |= {path: note.real.removeprefix(BORROWED)} if hub.parse(path) else {}
+        self._read.update([path] if note.uses & READS else [])
         known = merged.get(key := (path, bool(note.files))) or Note(path, path, Use(0))
         before = min(filter(None, (known.before, note.before)), key=lambda stamp: stamp.changed, default=None)
         if before and before != known.before:
@@ -145,6 +150,15 @@ class UsedFiles:
                 return "" if _is_borrowed(text := os.readlink(self.location(path))) else text
         return ""
 
+    def _with_kind(self, note: Note) -> Note | None:
+        """A look at a link tells nothing of what it leads to. A socket or a device is no file of the run's."""
+        if note.before or note.is_folder or note.files or note.uses & (WRITES | Use.MISSED):
+            return note
+        if os.path.isdir(source := self.source(note.path)):
+            return note._replace(is_folder=True)
+        stamp = _stamp_at(source)
+        return note._replace(before=stamp) if stamp and stamp.changed < self._span.start * 1e9 else None
+
     def _entry(self, note: Note, written: set[str]) -> FileUse:
         before, start = note.before, self._span.start * 1e9
         # One process found what another had just made.
@@ -167,6 +181,8 @@ class UsedFiles:
         before, uses = entry.before, entry.uses & ~int(WRITES | Use.MISSED) | int(Use.SEEN)
         if entry.is_folder:
             return entry.model_copy(update={"uses": uses})
+        if entry.is_written or self._blobs.get(entry.path) in self._read:  # some libraries follow the link themselves
+            uses |= int(Use.READ)
         if entry.is_written:
             before = _stamp_at(self.source(entry.path))
         return entry.model_copy(update={"uses": uses, "before": before}) if before else None

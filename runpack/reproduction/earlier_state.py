@@ -19,7 +19,7 @@ from runpack.bundle.store import Store
 from runpack.paths.fingerprint import COMPLETE, UNDECLARED, digest_as_of, digest_of_start
 from runpack.reproduction.relocation import Relocation
 from runpack.runs import hub
-from runpack.runs.files import Files, FileUse, holder_of, stamp_of, upwards
+from runpack.runs.files import READS, Files, FileUse, holder_of, stamp_of, upwards
 
 UNREADABLE = 0o200  # so that a program which does read a file of zeros fails, and does not train on them
 
@@ -121,7 +121,7 @@ class Rewinder:
 
     def _is_needed(self, entry: FileUse, even_unread: bool) -> bool:
         if (found := hub.parse(entry.path)) and found.revision:
-            return entry.was_there and (found.is_in_snapshot or bool(entry.files))
+            return entry.was_there and entry.has(READS) and (found.is_in_snapshot or bool(entry.files))
         has_content = entry.files or (entry.before.size if entry.before else entry.file_names is None)
         is_optional = entry.is_written or entry.is_private or self._files.is_cache(entry.path)
         return bool((entry.is_input or (even_unread and entry.before)) and has_content) and not is_optional
@@ -184,8 +184,14 @@ class Rewinder:
         assert entry.before
         state, place, (size, modified, _) = self._state, self._where(entry.path), entry.before
         status = os.stat(place) if os.path.isfile(place) and os.access(place, os.R_OK) else None
-        is_read = entry.is_input or entry.has(Use.APPENDED) or bool(hub.parse(entry.path))
-        if entry.has(Use.SEEN) and not is_read and not entry.is_written and os.path.islink(place):
+        is_read = entry.is_input or entry.has(Use.APPENDED)
+        if (
+            entry.has(Use.SEEN)
+            and not is_read
+            and not entry.is_written
+            and os.path.islink(place)
+            and not hub.parse(entry.path)
+        ):
             self._link(entry.path, "." if self._relocation.danger(place) else os.readlink(place))
         elif not is_read and entry.is_written:
             self._put(entry.path, Content(size, modified))  # only its name, its size and its time have mattered

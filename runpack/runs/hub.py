@@ -8,7 +8,7 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runpack.runs.files import FileUse
+from runpack.runs.files import READS, FileUse
 
 _PATH = re.compile(
     r"(?P<cache>/.*?)/(?P<folder>(?:models|datasets|spaces)--[^/]+)(?:/(?P<part>[^/]+)(?:/(?P<rest>.+))?)?", re.S
@@ -48,12 +48,12 @@ def parse(path: str) -> HubPath | None:
 
 
 def revisions(entries: Iterable[FileUse]) -> dict[str, tuple[str, ...]]:
-    """Those that a run used, by repository."""
+    """Those that a run read from, by repository."""
     used: dict[str, set[str]] = {}
     in_caches = [(entry, found) for entry in entries if entry.was_there and (found := parse(entry.path))]
     crowded = {found.folder for entry, found in in_caches if entry.files}
-    for _, found in in_caches:
-        if found.revision and (found.is_in_snapshot or found.folder in crowded):
+    for entry, found in in_caches:
+        if found.revision and ((found.is_in_snapshot and entry.has(READS)) or found.folder in crowded):
             used.setdefault(found.repository, set()).add(found.revision)
     return {name: tuple(sorted(found)) for name, found in sorted(used.items())}
 

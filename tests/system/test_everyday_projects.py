@@ -100,7 +100,7 @@ def test_a_revision_pinned_by_its_hash_is_recorded_however_its_files_are_shared(
     files = [f"tests/tuned:{tuned}:{name}" for name in tiny_model(2)] + [f"tests/twins:{twins[0]}:config.json"]
     folder = run(researcher, project, "--", *files)
 
-    assert record_of(folder)["hub_revisions"] == {"tests/tuned": [tuned], "tests/twins": sorted(twins)}
+    assert record_of(folder)["hub_revisions"] == {"tests/tuned": [tuned], "tests/twins": [twins[0]]}
 
 
 LOG_TO_WANDB = """

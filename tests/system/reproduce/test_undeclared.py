@@ -1,9 +1,10 @@
 """What a run read and wrote where nobody declared it: the record, the verdict, and the reproduction's view."""
 
 import json
-import os
 import shutil
 from pathlib import Path
+
+import pytest
 
 from tests.stack import wait_for
 from tests.support.experiments import drift, snapshot
@@ -15,6 +16,7 @@ home = pathlib.Path.home()
 scratch = home.parent / "scratch"
 x = random.random() if os.environ.get("UNSEEDED") else 0.5
 found = [sorted(os.listdir(scratch / "data")), (scratch / "latest/a.txt").read_text()]
+found += [(scratch / name).resolve().name for name in ("latest", "shortcut")]
 found += [(home / "labels.csv").read_text(), (home / ".toolrc").read_text(), len((home / "big.bin").read_bytes())]
 found += [(scratch / name).exists() for name in ("pre.pt", "data/later.txt", "marker", "res/scores.json")]
 found += [open("checkpoints/last.ckpt").read(), os.path.exists("checkpoints/best.ckpt")]
@@ -54,6 +56,7 @@ def lay_out(lab):
     for name in ("data/a.txt", "data/b.txt", "marker", "res/scores.json", "all.bin", "logs/old.ckpt", "staging/x"):
         write(scratch / name, name)
     lab.user.run("ln", "-s", "data", scratch / "latest")
+    lab.user.run("ln", "-s", "staging/x", scratch / "shortcut")
     lab.user.run("mkdir", scratch / "study")
     make = "import sqlite3; sqlite3.connect('scratch/study/b.db').executescript('create table t as select 7')"
     lab.user.run("python", "-c", make)
@@ -73,9 +76,14 @@ def host_files(lab):
     }
 
 
-def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_it(lab):
+@pytest.mark.parametrize("runtime", ["apptainer", "old_singularity", "docker_engine"])
+def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_it(lab, runtime, request):
     scratch = lay_out(lab)
-    original = lab.run()
+    if runtime == "docker_engine":
+        lab.user.env["DOCKER_HOST"] = request.getfixturevalue(runtime).address
+    if runtime == "old_singularity":
+        lab.user.env["PATH"] = f"{request.getfixturevalue(runtime)}:{lab.user.env['PATH']}"
+    original = lab.run(*(["--runtime", "docker"] if runtime == "docker_engine" else []))
     results = {name.format(scratch=scratch): "same" for name in RESULTS}
     assert sorted(original["outputs"]) == sorted(results)
 
@@ -181,18 +189,17 @@ def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slu
 CROWDS = """\
 import os, sys
 data, out = sys.argv[1], os.path.dirname(sys.argv[1]) + "/out"
-total = sum(int(open(f"{data}/{number}").read()) for number in range(6000))
+total = sum(int(open(f"{data}/{number}").read()) for number in range(10_500))
 if not os.path.exists(out + "/0"):
-    for number in range(6000):
+    for number in range(10_500):
         open(f"{out}/{number}", "w").write(str(total))
 """
 
 
 def test_crowds_of_files_are_folded_and_nothing_unread_is_hashed(lab):
     data, out = lab.user.write("scratch/data/0", "1").parent, lab.user.write("scratch/out/keep", "").parent
-    for number in range(1, 6000):
+    for number in range(1, 10_500):
         (data / str(number)).write_text("1")
-    os.mkfifo(lab.dir / "scratch/pipe")
     with (data / "unread.bin").open("w") as unread:
         unread.truncate(400_000_000)
     built = lab.build({"job.py": CROWDS}, "--thin", "--", "python", "job.py", data)
@@ -200,14 +207,16 @@ def test_crowds_of_files_are_folded_and_nothing_unread_is_hashed(lab):
     original = json.loads(done.stdout)
     assert "Fingerprinting" not in built.stderr + done.stderr and "warning" not in built.stderr + done.stderr
     shown = lab.user.runpack("files", original["id"]).stdout
-    assert f"{data}/ (" in shown and f"{out}/ (" in shown and len(shown.splitlines()) < 10
+    assert f"{data}/ (about " in shown and f"{out}/ (about " in shown and len(shown.splitlines()) < 10
     (data / "5999").write_text("01")
     before = snapshot(out)
 
     result = lab.ask("reproduce", original["id"])
 
-    assert list(result["files"].values()) == ["same"] * 6000 and snapshot(out) == before
-    assert f"{data}/5999" in drift(result)["data"]
+    assert list(result["files"].values()) == ["same"] * 10_500 and snapshot(out) == before
+    assert drift(result)["data"].splitlines()[1:] == [
+        f"perhaps changed (it was not read in full, and its times differ): {data}/5999"
+    ]
 
 
 def test_a_sites_binds_and_a_file_system_inside_the_data_are_not_changed(lab):

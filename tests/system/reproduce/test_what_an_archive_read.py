@@ -6,7 +6,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from tests.support.experiments import forge, snapshot
+from tests.support.experiments import Lab, forge, snapshot
 from tests.support.training import cache_revision
 
 NETRC = "machine example.org login me pass" + "word 0f1e2d3c"
@@ -112,3 +112,42 @@ def test_a_reproduction_runs_the_unfrozen_code_that_the_original_did(lab):
     shutil.rmtree(module.parent)
     lab.become_a_colleague()
     assert lab.ask("reproduce", "paper.tar")["files"] == {"work/project/a": "same"}
+
+
+# Only the second node uses the model, which it puts into the cache as a download does.
+DOWNLOADING = """\
+import os, pathlib, package
+home, revision = pathlib.Path.home(), "a" * 40
+repository = home / "elsewhere/models--tests--new"
+file = repository / "snapshots" / revision / "weights.bin"
+if os.environ["RANK"] == "1":
+    if not file.exists():
+        os.makedirs(file.parent), os.makedirs(repository / "blobs")
+        (repository / "blobs/b").write_text("w" * 100_000)
+        file.symlink_to("../../blobs/b")
+    (home / f"result-{os.environ['SEED']}.bin").write_text(file.resolve().read_text() + package.NAME)
+"""
+SWEEP = """
+command: python job.py
+resources: {nodes: 2}
+env: {SEED: "${{ seed }}"}
+sweep: {seed: [1]}
+"""
+
+
+def test_a_model_that_any_node_fetched_is_recorded_and_a_reproduction_needs_no_checkout_or_venv(slurm_user):
+    user = slurm_user
+    user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "home/envs/venv")
+    user.write(next(user.home.glob("envs/venv/lib/*/site-packages")) / "package.py", "NAME = 'frozen'")
+    lab = Lab(user, user.home / "envs/venv")
+    lab.project = user.project({"job.py": DOWNLOADING, "runpack.yaml": SWEEP}, name="home/code/project")
+    lab.rebuild("--thin")
+    sweep = lab.run()["id"]
+    assert f"{sweep}.0" in lab.refusal("files", sweep)
+    assert lab.ask("files", f"{sweep}.0")["hub_revisions"] == {"tests/new": ["a" * 40]}
+    user.run("rm", "-rf", "home/envs", "home/code")
+
+    result = lab.ask("reproduce", f"{sweep}.0")
+
+    assert (result["files"], result["drift"]) == ({"home/result-1.bin": "same"}, [])
+    assert not (user.home / "envs").exists() and not (user.home / "code").exists()
