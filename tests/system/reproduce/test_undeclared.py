@@ -6,6 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from runpack.agent.watcher.folding import fold
+from runpack.agent.watcher.watch import budget_for
+from runpack.runs import notes
+from runpack.runs.folder import RunFolder
 from tests.stack import wait_for
 from tests.support.experiments import drift, snapshot
 
@@ -189,16 +193,25 @@ def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slu
 CROWDS = """\
 import os, sys
 data, out = sys.argv[1], os.path.dirname(sys.argv[1]) + "/out"
-total = sum(int(open(f"{data}/{number}").read()) for number in range(10_500))
+total = sum(int(open(f"{data}/{number}").read()) for number in range(300))
 if not os.path.exists(out + "/0"):
-    for number in range(10_500):
+    for number in range(300):
         open(f"{out}/{number}", "w").write(str(total))
+    open(data + "/index", "w").write(str(total))
 """
+
+
+def fold_as_for_a_large_job(folder):
+    """One task may report 20,000 paths, and that many files would make this test slow."""
+    (report,), (file,) = notes.read(folder), folder.reports(1).glob("*.files")
+    file.write_text(json.dumps(report._replace(notes=fold(report.notes, budget_for(tasks=4096)))))
+    record = json.loads(folder.record.read_text())
+    folder.record.write_text(json.dumps(record | {"results_due": folder.events.stat().st_mtime}))
 
 
 def test_crowds_of_files_are_folded_and_nothing_unread_is_hashed(lab):
     data, out = lab.user.write("scratch/data/0", "1").parent, lab.user.write("scratch/out/keep", "").parent
-    for number in range(1, 10_500):
+    for number in range(1, 300):
         (data / str(number)).write_text("1")
     with (data / "unread.bin").open("w") as unread:
         unread.truncate(400_000_000)
@@ -206,16 +219,18 @@ def test_crowds_of_files_are_folded_and_nothing_unread_is_hashed(lab):
     done = lab.user.runpack("run", lab.bundle, "--wait", "--json")
     original = json.loads(done.stdout)
     assert "Fingerprinting" not in built.stderr + done.stderr and "warning" not in built.stderr + done.stderr
+    assert f"{data}/ (300 files, 300 B)" in lab.user.runpack("files", original["id"]).stdout
+    fold_as_for_a_large_job(RunFolder(Path(original["folder"])))
     shown = lab.user.runpack("files", original["id"]).stdout
-    assert f"{data}/ (about " in shown and f"{out}/ (about " in shown and len(shown.splitlines()) < 10
-    (data / "5999").write_text("01")
+    assert f"{data}/ (about " in shown and f"{out}/ (about " in shown and len(shown.splitlines()) < 6
+    (data / "299").write_text("01")
     before = snapshot(out)
 
     result = lab.ask("reproduce", original["id"])
 
-    assert list(result["files"].values()) == ["same"] * 10_500 and snapshot(out) == before
+    assert list(result["files"].values()) == ["same"] * 301 and snapshot(out) == before
     assert drift(result)["data"].splitlines()[1:] == [
-        f"perhaps changed (it was not read in full, and its times differ): {data}/5999"
+        f"perhaps changed (it was not read in full, and its times differ): {data}/299"
     ]
 
 

@@ -129,6 +129,7 @@ if os.environ["RANK"] == "1":
 """
 SWEEP = """
 command: python job.py
+launcher: srun
 resources: {nodes: 2}
 env: {SEED: "${{ seed }}"}
 sweep: {seed: [1]}
