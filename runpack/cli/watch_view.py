@@ -47,7 +47,8 @@ def warnings(run: Run, points: Sequence[Run] = ()) -> Iterator[str]:
         place = os.path.join(
             run.folder.path, "points/N" if points else "", run.folder.unfrozen.relative_to(run.folder.path)
         )
-        fix = f"Copies are in {place}. If you built this bundle, the project's next build freezes them."
+        fix = f"Copies are in {place}. If you built this bundle, the project's next build freezes them; "
+        fix += "to say so in the recipe, list their folders under `code`."
         yield _listing("the run loaded code that is not frozen:", sorted(loaded), count, fix)
 
 

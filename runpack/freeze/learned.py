@@ -46,6 +46,8 @@ def learned(workdir: Path, takes_software: bool, reporter: Reporter) -> Learned:
                 reporter.warn(f"run {lesson.run} loaded {path}, which may hold a credential, and so is not frozen.")
                 continue
             found.files.append(path)
+            if takes_software and _is_of_a_prefix(path):  # the image takes all of that, or leaves the file to us
+                found.software.append(lesson.path)
         else:
             continue
         taken.append(lesson.path)
@@ -69,6 +71,10 @@ def sources_in(package: Path) -> Iterator[Path]:
 def _is_software(lesson: Lesson) -> bool:
     is_large = os.path.isfile(lesson.path) and os.path.getsize(lesson.path) > filetypes.LARGE_FILE_BYTES
     return lesson.kind != "unfrozen" or is_large or filetypes.is_environment(lesson.path)
+
+
+def _is_of_a_prefix(file: Path) -> bool:
+    return file.parent.name in ("bin", "sbin") or (file.parent.name in ("lib", "lib64") and ".so" in file.suffixes)
 
 
 def _may_take_software(lesson: Lesson) -> bool:

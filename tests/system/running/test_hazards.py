@@ -134,19 +134,24 @@ def test_unfrozen_code_is_named_stops_a_job_once_it_is_edited_and_is_frozen_by_t
     assert last.log.split().count("fresh") == len(names) and last.status()["unfrozen"] == [str(login)]
 
 
-def test_the_next_build_freezes_another_venv_whose_program_a_run_started(lab):
-    user, venv = lab.user, lab.user.dir / "scoring"
+def test_the_next_build_freezes_another_venv_and_a_whole_prefix_whose_programs_a_run_started(lab):
+    user, venv, prefix = lab.user, lab.user.dir / "scoring", lab.user.dir / "tool"
+    user.write(prefix / "share/table", "its table\n")
+    user.write(prefix / "lib/libnothing.a", "")
+    tool = user.write(prefix / "bin/tool", f"#!/bin/sh\ncat {prefix}/share/table", 0o755)
     user.run("python", "-m", "venv", "--without-pip", venv)
     module = user.write(next(venv.glob("lib/*/site-packages")) / "scorer.py", "print('old score')")
     user.write(venv / "bin/score", f"#!{venv}/bin/python\nimport scorer", 0o755)
-    lab.project(main=f"import subprocess\nsubprocess.run([{str(venv / 'bin/score')[::-1]!r}[::-1]], check=True)")
+    programs = f"{venv}/bin/score; {tool}"
+    lab.project(main=f"import os\nos.system({programs[::-1]!r}[::-1])")
     lab.build("--", "python", "main.py")
-    assert lab.run().status()["unfrozen"] == [str(venv / "bin/score"), str(module)]
+    assert lab.run().status()["unfrozen"] == [str(venv / "bin/score"), str(module), str(tool)]
 
     lab.build("--", "python", "main.py")
     shutil.rmtree(venv)
+    shutil.rmtree(prefix)
     run = lab.run()
-    assert "old score" in run.log and "warning" not in run.result.stderr
+    assert "old score\nits table" in run.log and "warning" not in run.result.stderr
 
 
 SAVES = """
