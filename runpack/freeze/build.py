@@ -109,7 +109,7 @@ def _freeze(
         named=named,
         environment=environment.prefix if environment else None,
         installed_sources=environment.source_dirs if environment else (),
-        never=[home.store.root, home.runs, target],
+        never=[home.store.root, home.runs, home.writers, target],
         store=home.store,
         scanner=scanner,
         reporter=reporter,

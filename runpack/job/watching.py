@@ -31,7 +31,7 @@ def surroundings(
     awaited = [*(before.awaited if before else ()), *(run.record.id for run in waits_for)]
     awaited += [other for run in waits_for if (spec := notes.spec_of(run.folder)) for other in spec.awaited]
     return Surroundings(
-        register=Register.of(home.runs, None if is_own else bundle.id).path,
+        register=Register.of(home.writers, None if is_own else bundle.id).path,
         awaited=tuple(dict.fromkeys(awaited)),
         created=before.created if before else None,
         lacking="/".join(misses.lacking_programs(image, os.get_exec_path())) if has_yardstick else None,

@@ -89,7 +89,7 @@ def _dangers(binding: Binding, home: Home) -> Iterator[str]:
         yield "holds your home folder"
     if classify.is_system(source) or source in _SHARED_FOLDERS or overlaps(*_SYSTEM_FOLDERS):
         yield "belongs to the system"
-    if overlaps(store, runs, _built_list(), platformdirs.user_config_path("runpack")):
+    if overlaps(store, runs, home.writers, _built_list().parent, platformdirs.user_config_path("runpack")):
         yield "overlaps runpack's own store, runs or settings"
     settings: list[str | Path] = [entry for entry in Path(user_home).glob(".*") if entry.name != ".cache"]
     token = Path(os.environ.get("HF_HOME") or f"{user_home}/.cache/huggingface", "token")

@@ -35,6 +35,11 @@ class Home:
     def runs(self) -> Path:
         return Path(self.site.runs or self.root / "runs")
 
+    @property
+    def writers(self) -> Path:
+        """The registers of which run wrote which file. A site names its `runs` where compute nodes see them."""
+        return self.runs / ".writers" if self.site.runs else self.root / "writers"
+
     def run_folders(self) -> list[RunFolder]:
         """Those that are listed here, and those of other sites that use this store, as far as they are in reach."""
         pinned = (RunFolder(pin.readlink()) for pin in pins.listed(self.store))

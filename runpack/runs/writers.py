@@ -20,9 +20,9 @@ class Register:
     path: Path
 
     @classmethod
-    def of(cls, runs: Path, strangers_bundle: str | None) -> Register:
+    def of(cls, writers: Path, strangers_bundle: str | None) -> Register:
         """The user's own runs share one. Someone else's bundle has its own, and so learns nothing of others."""
-        return cls(runs / ".writers" / (strangers_bundle or "own")[:16])
+        return cls(writers / (strangers_bundle or "own")[:16])
 
     def runs(self) -> set[str]:
         return _names_in(self.path / "open/runs")
@@ -48,8 +48,8 @@ class Register:
                         os.rmdir(name, dir_fd=descriptor)
 
 
-def forget(runs: Path, is_gone: Callable[[str], bool]) -> None:
-    for path in runs.glob(".writers/*"):
+def forget(writers: Path, is_gone: Callable[[str], bool]) -> None:
+    for path in writers.glob("*"):
         with contextlib.suppress(RunpackError, OSError, RecursionError):
             Register(path).forget(is_gone)
 

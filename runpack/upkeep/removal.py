@@ -142,7 +142,7 @@ def remove_run(run: Run, home: Home) -> None:
     for link in home.runs.glob("[0-9a-f]*"):
         if link.is_symlink() and os.path.realpath(link) == os.path.realpath(folder.path):
             link.unlink()
-    writers.forget(home.runs, lambda run_id: run_id.partition(".")[0] == run.record.id)
+    writers.forget(home.writers, lambda run_id: run_id.partition(".")[0] == run.record.id)
 
 
 def forget(bundle_id: str, home: Home) -> list[str]:

@@ -2,11 +2,11 @@
 # The job script's part in watching a run: the register of who wrote which file, and programs that did not start.
 # shellcheck disable=SC2034,SC2154
 
-# Where the user's register is out of this node's reach, the run has one to itself.
+# Where the user's register is out of this node's reach, the run or its sweep has one to itself.
 open_register() {
     mkdir -p "$run/.runpack/unfrozen"
     if [[ -z $1 ]] || ! mkdir -p "$1"/{open,ended} 2>/dev/null; then
-        set -- "$run/.runpack/writers" "$2"
+        if [[ $2 == *.* ]]; then set -- "$run/../../.runpack/writers" "$2"; else set -- "$run/.runpack/writers" "$2"; fi
         mkdir -p "$1"/{open,ended}
     fi
     register=$1 register_entry=$2

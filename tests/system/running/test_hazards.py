@@ -203,7 +203,7 @@ def test_a_live_run_keeps_its_file_until_it_is_killed_and_rm_and_gc_drop_the_cla
 
     user.runpack("rm", "--yes", first.folder, second.folder)
     shutil.rmtree(third.folder)
-    register = Path(user.env["RUNPACK_HOME"], "runs/.writers/own")
+    register = Path(user.env["RUNPACK_HOME"], "writers/own")
     assert len(list(register.glob("open/runs/*"))) == 1
     user.runpack("gc")
     assert [*register.glob("open/*/*"), *register.glob("ended/*")] == []
