@@ -93,18 +93,22 @@ def install(prefix: Path) -> Apptainer:
 
     import rattler
 
-    async def fetch() -> None:
-        virtual = rattler.VirtualPackage.detect()
-        records = await rattler.solve(["conda-forge"], ["apptainer>=1.4"], virtual_packages=virtual)
-        await rattler.install(records, prefix, show_progress=False)
+    async def fetch(wanted: str, folder: Path) -> None:
+        records = await rattler.solve(["conda-forge"], [wanted], virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, folder, show_progress=False)
 
     try:
-        asyncio.run(fetch())
+        asyncio.run(fetch("apptainer>=1.4", prefix))
+        # Later builds have a libfuse that never answers a request for a birth time, so `stat FILE` hangs for ever.
+        asyncio.run(fetch("squashfuse<0.6", prefix / "libexec/squashfuse"))
     except Exception as error:  # rattler's errors share no base class
         raise RunpackError(
             f"could not install Apptainer into {prefix}: {error}",
             "It comes from conda-forge: run this on a node that reaches the internet.",
         ) from None
+    preferred = prefix / "libexec/apptainer/bin/squashfuse_ll"  # Apptainer looks there first
+    preferred.unlink(missing_ok=True)
+    preferred.symlink_to("../../squashfuse/bin/squashfuse_ll")
     runtime = Apptainer(prefix.absolute() / "bin/singularity")
     process.run([runtime.program, "--version"], env=runtime.environment())
     return runtime

@@ -179,3 +179,9 @@ def test_code_behind_a_symlink_is_frozen_with_its_neighbours(lab):
     user.write("tools/helper.py", "A = 'edited'"), user.write("shared/u.py", "B = 'edited'")
 
     assert "frozen frozen" in lab.run().log
+
+
+def test_a_program_that_asks_for_a_birth_time_does_not_hang_even_unwatched(lab):
+    lab.project().build("--", "probe.py")
+
+    assert "Birth:" in lab.user.runpack("shell", lab.bundle, "--", "stat", "/usr/bin/env", timeout=120).stdout
