@@ -14,7 +14,10 @@ _IN_A_WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ012
 _SPLITS_WORDS = bytes(byte if byte in _IN_A_WORD else ord(" ") for byte in range(256))
 _BY_PATH = re.compile(rb"(?<![\w.})/-])/(?:[\w.+-]+/)+bin/[\w.+-]+")
 # What comes before and after a command in a string, a shell script or a config. A variable's name has neither.
-_BEFORE = re.compile(rb"""(?:^|["'`|;&]|\$\(|/bin/|\b(?:exec|srun|time|env|xargs|if|then|do|which)\s)\s*$""")
+_STARTS_ANOTHER = (
+    rb"\b(?:exec|srun|time|timeout|env|xargs|nice|nohup|stdbuf|taskset|if|then|else|do|which)(?:\s+[-\d$]\S*)*"
+)
+_BEFORE = re.compile(rb"""(?:^|["'`|;&]|\$\(|/bin/|(?:%s|\b[A-Z_]+=\S+)\s)\s*$""" % _STARTS_ANOTHER)
 _AFTER = re.compile(rb"""["'`;)]|[ \t]*$|[ \t]+[^=\s]""", re.MULTILINE)
 _COMMENT = re.compile(rb"^\s*#|\s#\s")
 _AN_OPTION = re.compile(rb" --?[A-Za-z]")

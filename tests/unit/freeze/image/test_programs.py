@@ -19,6 +19,8 @@ def names_opt(tmp_path):
         'run(["opt", file])',
         "os.system('cat a | opt b')",
         "x=$(opt a)",
+        "timeout -k 5 20 opt a",
+        "LEVEL=2 opt a",
         "  srun opt a",
         "cmd: opt -O2",
         "$LLVM/bin/opt a",
