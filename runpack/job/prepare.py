@@ -147,7 +147,7 @@ def _record(
         site=request.site,
         shape=request.shape,
         home=request.home,
-        data_variables=dict(request.data_variables),
+        shell_variables=dict(request.shell_variables),
         secrets=request.secrets,
         masks_secrets=all(map(can_mask, secret_values.values())),
         parent=parent.record.id if parent else None,
@@ -187,11 +187,11 @@ def _layout(
         shared = tuple(binding for binding in earlier.bindings if binding not in own)
         outputs = tuple(HostPath.model_construct(**dict(binding)) for binding in own)
         lent = lending.saved(folder)
-        return Layout(shared, outputs, {}, home=earlier.home, data_variables=earlier.data_variables, lent=lent)
+        return Layout(shared, outputs, {}, home=earlier.home, shell_variables=earlier.shell_variables, lent=lent)
     is_isolated = flags.isolated or bool(earlier and not earlier.home)
     layout = locate(bundle, home, flags.model_copy(update={"isolated": is_isolated}), reporter)
     if earlier:
-        layout = replace(layout, data_variables=earlier.data_variables)
+        layout = replace(layout, shell_variables=earlier.shell_variables)
     # What the run has created since was missing when its inputs were recorded.
     missing = {b.path: b for b in earlier.bindings if kind_of(b).is_to_come and b.path} if earlier else {}
     return replace(layout, shared=tuple(missing.get(b.path or "", b) for b in layout.shared))

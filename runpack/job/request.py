@@ -99,7 +99,7 @@ def make_request(
         view=view,
         host=layout.host,
         home=layout.home,
-        data_variables=layout.data_variables,
+        shell_variables=layout.shell_variables,
         lends=bool(layout.lent),
         placeholders=placeholders.register(),
     )

@@ -49,7 +49,7 @@ class Layout:
     _: KW_ONLY
     host: HostData | None = None  # None for a run that is isolated
     home: str | None = None  # $HOME, unless the run has its own
-    data_variables: Mapping[str, str] = field(default_factory=dict)
+    shell_variables: Mapping[str, str] = field(default_factory=dict)
     lent: Sequence[Lent] = ()
 
     @property
@@ -155,10 +155,10 @@ def locate(
         if link.mount_points != (link.source,) or not host.shows(link.source)
     ]
     host = _host_data(bundle, site, home, shared, own) if moved_data else host
-    variables = host_data.data_variables(os.environ, host)
+    variables = host_data.shell_variables(os.environ, host)
     # A run that continues another gets what that one was lent, as it left it.
     lent = [] if flags.from_run else lent
-    return Layout(tuple(shared), tuple(own), starting_from, host=host, home=home, data_variables=variables, lent=lent)
+    return Layout(tuple(shared), tuple(own), starting_from, host=host, home=home, shell_variables=variables, lent=lent)
 
 
 def _host_data(bundle: Bundle, site: Site, home: str, shared: Sequence[Binding], own: Sequence[HostPath]) -> HostData:

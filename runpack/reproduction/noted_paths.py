@@ -102,7 +102,7 @@ class NotedPaths:
             code,
             self._folder,
             home=self._record.home,
-            data_variables=self._record.data_variables,
+            shell_variables=self._record.shell_variables,
             lent=() if self._record.parent else lent,
         )
 

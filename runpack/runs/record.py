@@ -166,7 +166,7 @@ class Record(Model):
     masks_secrets: bool = False  # every attempt kept their values out of the logs
     withheld: tuple[str, ...] = ()  # in an archive: the flags and site variables whose values were taken out
     home: AbsolutePath | None = None  # the user's, if the run saw the host's data. None if it was isolated
-    data_variables: dict[Identifier, Text] = {}  # those of the submitting shell that led to data, such as HF_HOME
+    shell_variables: dict[Identifier, Text] = {}  # those of the submitting shell that reached it, such as HF_HOME
     bindings: tuple[Binding, ...] = ()
     globs: dict[str, tuple[str, ...]] = {}
     parent: str | None = None  # the run that `--from` named

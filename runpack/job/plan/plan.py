@@ -89,7 +89,7 @@ class Request:
     surroundings: Surroundings = field(default_factory=Surroundings)
     host: HostData | None = None  # None for a run that is isolated
     home: str | None = None  # $HOME, unless the run has its own
-    data_variables: Mapping[str, str] = field(default_factory=dict)
+    shell_variables: Mapping[str, str] = field(default_factory=dict)
     lends: bool = False  # whether work/ gets links to files of the live checkout
 
     @functools.cached_property
@@ -201,7 +201,7 @@ def _task_group(
 ) -> TaskGroup:
     shape = context.shape
     own = {"RUNPACK_OUTPUT": layout.OUTPUT, "RUNPACK_RUN_ID": run_id}
-    env = context.variables({**request.data_variables, **own, **launch.variables})
+    env = context.variables({**request.shell_variables, **own, **launch.variables})
     return TaskGroup(
         name=context.step.name,
         nodes=shape.nodes if launcher.distributed else 1,

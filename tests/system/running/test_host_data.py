@@ -171,13 +171,13 @@ def test_a_run_reads_the_checkouts_old_results_and_new_data_but_not_its_edits(la
 
 
 def test_the_shell_that_submits_says_where_the_caches_are_but_jit_caches_stay_private(lab):
-    names = ("HF_HOME", "NLTK_DATA", "TRITON_CACHE_DIR", "CUDA_HOME")
+    names = ("HF_HOME", "NLTK_DATA", "TRITON_CACHE_DIR", "CUDA_HOME", "OMP_NUM_THREADS")
     lab.project(main=f"import os; print('seen:', *(os.getenv(name.upper()) for name in {str(names).lower()}))")
     lab.build("--", "main.py")
 
-    log = lab.run(env=dict.fromkeys(names, lab.user.home)).log
+    log = lab.run(env=dict.fromkeys(names, lab.user.home) | {"OMP_NUM_THREADS": 3}).log
 
-    assert f"seen: {lab.user.home} {lab.user.home} /runpack/tmp/node0/cache/triton None" in log
+    assert f"seen: {lab.user.home} {lab.user.home} /runpack/tmp/node0/cache/triton None 3" in log
 
 
 def test_a_folder_that_the_runtimes_own_settings_bind_too_causes_no_warning(user, scratch, apptainer):
