@@ -2,7 +2,6 @@
 
 import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,7 +11,7 @@ import hatch_build
 from benchmarks.bench import FILES, row
 from tests.support.watched import Watched
 
-_SAMPLES, _ROUNDS, _PAIRS, _WRITES, _STARTS = 50_000, 200, 5, 100_000, 300
+_SAMPLES, _LOADS, _WRITES, _STARTS = 50_000, 500_000, 100_000, 300
 _LOADERS = {"json": "load JSON files of 512 tokens", "bytes": "only read them, from the page cache"}
 
 
@@ -25,32 +24,15 @@ def measure(_bench: object = None) -> None:
             watched.write(f"data/{number % 100}/{number}.json", sample)
         for kind, work in _LOADERS.items():
             began = time.process_time()
-            ours, plain = watched.supervise([sys.executable], lambda env, kind=kind: _race(watched, kind, env))
-            row(f"watched: {work}", f"{ours:.2f} µs a file", f"unwatched: {plain:.2f} µs", f"{ours / plain - 1:+.1%}")
+            printed = watched.run(sys.executable, FILES / "loader.py", kind, str(_SAMPLES), str(_LOADS))
+            whole, added = map(float, printed.split())
+            row(f"watched: {work}", f"{added:+.2f} µs a file", f"a load: {whole:.1f} µs", f"{added / whole:+.1%}")
         row("the agent meanwhile", f"{time.process_time() - began:.2f} s of CPU", f"{len(watched.notes)} notes")
         writes = (
             f"import os, tempfile; os.chdir(tempfile.mkdtemp(dir='.'))\nfor n in range({_WRITES}): open(str(n), 'w')"
         )
         _compare(watched, f"create {_WRITES:,} files", sys.executable, "-c", writes)
         _compare(watched, f"start {_STARTS} programs", "bash", "-c", f"for n in {{1..{_STARTS}}}; do /bin/true; done")
-
-
-def _race(watched: Watched, kind: str, env: dict[str, str]) -> tuple[float, float]:
-    """Microseconds a file. The loaders take turns, and several pairs even out the luck of their memory's layout."""
-    totals = [0.0, 0.0]
-    for pair in range(_PAIRS):
-        command = [sys.executable, FILES / "loader.py", kind, str(_SAMPLES)]
-        options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1, "cwd": watched.host}
-        with (
-            subprocess.Popen(command, env=env, **options) as ours,
-            subprocess.Popen(command, env={}, **options) as plain,
-        ):
-            for turn in range(_ROUNDS):
-                for side, loader in [(0, ours), (1, plain)][:: 1 if turn % 2 else -1]:
-                    print(pair, turn, file=loader.stdin)
-                    totals[side] += float(loader.stdout.readline())
-    ours, plain = (total / (_PAIRS * _ROUNDS * 500) * 1e6 for total in totals)
-    return ours, plain
 
 
 def _compare(watched: Watched, work: str, *argv: str) -> None:
