@@ -70,9 +70,10 @@ def _cause(result: Reproduction) -> str:
     record = result.run.record
     shared = [b for b in record.bindings if kind_of(b).is_shared or kind_of(b).is_cache]
     unseen = [b.path or b.source for b in shared if not _is_listed(b, record)]
+    several_writers = "ranks that save to the same file, " * (record.shape.world_size > 1 and not has_other_metrics)
     return (
         "The code, data, parameters and hardware are the same, so the program is probably not deterministic: "
-        "look for a missing seed, the clock, or GPU kernels that race."
+        f"look for {several_writers}a missing seed, the clock, or GPU kernels that race."
         + (f" It could also read {', '.join(unseen)}, whose content is not compared." if unseen else "")
     )
 

@@ -49,7 +49,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     sweep = Sweep.of(recipe, flags)
     fixed = sweep.overrides | sweep.points[0]
     agent_copy.install(home.store)
-    start.show_access(layout, tuple(values), reporter)
+    start.show_access(bundle, layout, tuple(values), reporter)
     if not command:
         reporter.note("Changes are dropped when you leave, except in the folders that it may write.")
     with home.store.scratch() as scratch:

@@ -240,17 +240,18 @@ def _announce(prepared: Prepared, reporter: Reporter) -> None:
     gpus = f", {counted(record.shape.gpus_per_node, 'GPU')} a node" if record.shape.gpus_per_node else ""
     reporter.note(f"Run {record.id}: {record.name}, {record.shape} processes{gpus}")
     reporter.note(f"folder: {prepared.run.folder.path} ({code} of code, then logs and outputs)")
-    show_access(prepared.layout, record.secrets, reporter)
+    show_access(prepared.bundle, prepared.layout, record.secrets, reporter)
     for warning in work_git.warnings(prepared.bundle):
         reporter.warn(warning)
 
 
-def show_access(layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:
+def show_access(bundle: Bundle, layout: Layout, secret_names: Sequence[str], reporter: Reporter) -> None:
     """All that a bundle gets of the host."""
     if layout.host:
         reporter.note("sees: your home and this machine's data, as a plain job does")
     lent = {item.path for item in layout.lent if not item.link or item.link.startswith(BORROWED)}
-    if names := sorted(path.partition("/")[2] for path in lent if os.path.dirname(path) not in lent):
+    tops = sorted(path for path in lent if os.path.dirname(path) not in lent)
+    if names := tops if len(bundle.manifest.code) > 1 else [path.partition("/")[2] for path in tops]:
         more = f" and {len(names) - _LISTED:,} more" * (len(names) > _LISTED)
         reporter.note(f"lent by the checkout: {', '.join(names[:_LISTED])}{more}; changes stay in the run's folder")
     for verb, read_only in (("reads", True), ("may write", False)):

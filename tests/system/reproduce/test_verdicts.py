@@ -70,10 +70,20 @@ def test_an_unseeded_program_differs_from_the_step_where_chance_enters(lab):
     result = lab.ask("reproduce", original["id"], code=1)
 
     assert (result["verdict"], result["drift"]) == ("different", [])
-    assert "missing seed" in result["cause"]
+    assert "look for a missing seed" in result["cause"]
     parting = result["metrics"]["loss"]["first_difference"]
     assert (parting["index"], parting["step"]) == (3, 30) and parting["line"].startswith("step=30 ")
     assert lab.ask("reproduce", original["id"], "--rtol", "1e-3")["verdict"] == "within_tolerance"
+
+
+def test_other_weights_with_the_same_metrics_point_to_ranks_that_save_to_one_file(lab):
+    program = "import os; print('loss=0.5'); open('model.pt', 'wb').write(os.urandom(8))"
+    lab.build({"train.py": program}, "--thin", "--launcher", "srun", "--", "python", "train.py")
+    original = lab.run("--procs-per-node", "2")
+
+    result = lab.ask("reproduce", original["id"], code=1)
+
+    assert "look for ranks that save to the same file" in result["cause"]
 
 
 def test_first_gives_a_verdict_early_and_stops_the_queued_job(slurm_lab):

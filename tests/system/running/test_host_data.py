@@ -170,6 +170,15 @@ def test_a_run_reads_the_checkouts_old_results_and_new_data_but_not_its_edits(la
     assert not (lab.root / "checkpoints/new.ckpt").exists()
 
 
+def test_with_several_checkouts_a_run_says_which_one_lends_its_results(lab):
+    library = lab.user.project({"helper.py": ""}, name="library")
+    lab.user.write(library / "outputs/old.ckpt", "weights")
+    lab.project(main="import helper")
+    lab.build("--", "main.py", env={"PYTHONPATH": library})
+
+    assert "lent by the checkout: library/outputs;" in lab.run().result.stderr
+
+
 def test_the_shell_that_submits_says_where_the_caches_are_but_jit_caches_stay_private(lab):
     names = ("HF_HOME", "NLTK_DATA", "TRITON_CACHE_DIR", "CUDA_HOME", "OMP_NUM_THREADS")
     lab.project(main=f"import os; print('seen:', *(os.getenv(name.upper()) for name in {str(names).lower()}))")
