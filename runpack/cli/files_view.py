@@ -20,7 +20,12 @@ def show(listed: FileList) -> None:
     so_far = ", so far" if listed.state in LIVE_STATES else ""
     terminal.show(f"Run {listed.id} ({listed.state}){so_far}:")
     found = [*rows_of_inputs(listed), *_rows(listed.wrote)]
-    terminal.show_table(found) if found else terminal.show("Nothing was read or written outside the bundle.")
+    if found:
+        terminal.show_table(found)
+    elif so_far:
+        terminal.show("Nothing is noted yet. A job's notes can be a minute or more behind.")
+    else:
+        terminal.show("Nothing was read or written outside the bundle.")
     if not listed.is_watched:
         terminal.show("This run was not watched, so only the paths that it named are known.")
 

@@ -73,7 +73,7 @@ def of(subject: Experiment) -> FileList:
 
 
 def _last(home: Home, reporter: Reporter) -> Experiment:
-    """The newest run whose code is in this folder or around it, or else the newest of all."""
+    """The newest run of the project in this folder or around it, or else the newest of all."""
     runs = []
     for folder in catalog.folders(home.runs):
         try:
@@ -83,15 +83,17 @@ def _last(home: Home, reporter: Reporter) -> Experiment:
     if not runs:
         raise RunpackError(f"there are no runs in {home.runs}", "Start one with `runpack run`, or name an archive.")
     runs.sort(key=lambda run: (run.record.created, run.record.inputs_checked), reverse=True)
-    return experiment.of_run(next(filter(_has_its_code_here, runs), runs[0]), home, reporter)
+    return experiment.of_run(next(filter(_is_of_this_project, runs), runs[0]), home, reporter)
 
 
-def _has_its_code_here(run: Run) -> bool:
+def _is_of_this_project(run: Run) -> bool:
+    """Its other code roots do not count: an editable install is one for every project of its environment."""
     try:
-        manifest = open_bundle(run.record.bundle, Store(Path(run.record.store))).manifest
+        bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
+        roots, workdir = [root.mount_points for root in bundle.manifest.code], bundle.recipe.workdir
     except RunpackError:
         return False
-    return any(is_within(Path.cwd(), point) for root in manifest.code for point in root.mount_points)
+    return any(holder_of(workdir, points) and holder_of(os.getcwd(), points) for points in roots)
 
 
 def _declared_inputs(record: Record, files: Files, is_watched: bool) -> Iterator[ListedPath]:

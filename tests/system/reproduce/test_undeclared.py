@@ -169,6 +169,16 @@ def test_a_file_that_the_original_read_and_then_rewrote_can_be_named_again(lab):
     assert (state.read_text(), earlier.read_text()) == ("11", "1")
 
 
+def test_files_shows_this_projects_run_and_not_a_later_one_that_only_imports_it(lab):
+    lab.build({"train.py": ""}, "--thin", "--", "python", "train.py")
+    own = lab.run()
+    other = lab.user.project({"main.py": "import train"}, name="other")
+    lab.user.runpack("build", "--thin", "--", "python", "main.py", cwd=other, env={"PYTHONPATH": lab.project})
+    later = lab.ask("run", "bundle.tar", "--wait", cwd=other)
+
+    assert [lab.ask("files", cwd=folder)["id"] for folder in (lab.project, other)] == [own["id"], later["id"]]
+
+
 def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slurm_lab):
     lab = slurm_lab
     labels, go = lab.user.write("scratch/labels.csv", "cat"), lab.dir / "go"
