@@ -17,6 +17,7 @@ from runpack.agent.watcher.folding import fold
 from runpack.agent.watcher.notes import WRITES, Note, Stamp, Use
 from runpack.agent.watcher.spec import Holder, WatchSpec
 from runpack.base.files import is_within
+from runpack.paths import filetypes
 from runpack.runs import hub, notes
 from runpack.runs.catalog import Run
 from runpack.runs.files import READS, Files, FileUse, holder_of, stamp_of, upwards
@@ -63,10 +64,10 @@ class UsedFiles:
     def files(self) -> Files:
         """With no digests and no listings."""
         merged: dict[tuple[str, bool], Note] = {}
-        reports, unwatched, found = 0, set(), dict[Note, None]()
+        reports, unwatched, found = 0, set[str](), dict[Note, None]()
         for report in notes.read(self._run.folder):
             reports += 1
-            unwatched.update(report.unwatched)
+            unwatched.update(name for name in report.unwatched if not filetypes.leaves_no_results(name))
             found |= dict.fromkeys(note for note in report.notes if _is_sound(note))
             found = _folded(found) if len(found) > 2 * _MOST_NOTES else found
         for note in found:

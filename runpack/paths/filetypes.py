@@ -166,6 +166,11 @@ def is_output_file(name: str, *, ignored: bool) -> bool:
     return bool(_OUTPUT_FILE.fullmatch(name) or (ignored and _IGNORED_OUTPUT_FILE.fullmatch(name)))
 
 
+def leaves_no_results(program: str) -> bool:
+    """Whether it is one that libraries start to look up a library, or to keep a log that no verdict compares."""
+    return bool(re.search(r"/(ldconfig(\.real)?|wandb/bin/[^/]+)$", program))
+
+
 def is_never_code(name: str) -> bool:
     return name.lower() in (".git", "__pycache__") or (name.startswith(".") and name.endswith(".partial"))
 

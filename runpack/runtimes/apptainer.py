@@ -20,6 +20,7 @@ INJECTING_VARIABLES = re.compile(
 )
 # Of the host, a container gets only what is mounted by name.
 ISOLATION = ("--cleanenv", "--no-home", "--no-mount", "tmp,cwd", "--pwd", "/")
+_BIND_PATH = re.compile(r"^\s*bind path\s*=\s*(/[^:\s]*)(?::(/[^:\s]*))?", re.MULTILINE)
 _ALL_CAPABILITIES = (1 << 38) - 1
 NEWER_HINT = "To install one without root: runpack setup --prefix DIR, and put DIR/bin first on PATH."
 SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
@@ -46,6 +47,19 @@ class Apptainer:
     @property
     def is_apptainer(self) -> bool:
         return self.version().startswith("apptainer")
+
+    @property
+    def settings_files(self) -> list[Path]:
+        """Those that it may read, such as apptainer.conf."""
+        names = ("apptainer", "singularity")
+        chosen = (Path(file) for name in names if (file := os.environ.get(f"{name.upper()}_CONFIG_FILE")))
+        installed = (top / f"etc/{name}/{name}.conf" for top in (self.prefix, Path("/")) for name in names)
+        return [file for file in (*chosen, *installed) if file.is_file() and os.access(file, os.R_OK)]
+
+    def configured_binds(self) -> dict[str, str]:
+        """What its settings mount into every container: the source for each target."""
+        texts = (os.fsdecode(file.read_bytes()) for file in self.settings_files)
+        return {target or source: source for text in texts for source, target in _BIND_PATH.findall(text)}
 
     def version(self) -> str:
         """Such as "apptainer version 1.4.5"."""

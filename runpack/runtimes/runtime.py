@@ -23,6 +23,7 @@ class ContainerSpec:
     image: Image
     mounts: Sequence[Mount]
     gpu_flag: str | None  # --nv or --rocm
+    protects_host: bool = False  # what the runtime mounts of its own accord must be read-only
 
     @property
     def agent(self) -> list[str]:

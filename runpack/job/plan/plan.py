@@ -190,7 +190,8 @@ def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     binds = [b._replace(read_only=True) if request.repeats and not is_of_kernel(b.source) else b for b in site.mounts]
     mounts = plan_mounts(request.manifest, bound, binds, agent, request.host)
     gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
-    invocation = request.runtime.invoke(ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None))
+    spec = ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None, request.repeats)
+    invocation = request.runtime.invoke(spec)
     if not invocation.program and request.scheduler.is_one_machine:
         raise RunpackError("this runtime starts containers only through srun", "Choose another with --runtime.")
     return ContainerPlan(mounts, invocation)

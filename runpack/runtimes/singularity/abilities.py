@@ -130,12 +130,6 @@ def _pack(mksquashfs: Path, root: Path, compression: str) -> tuple[Path, Path] |
 
 
 def _key(runtime: Apptainer) -> str:
-    settings = [
-        file
-        for prefix in (runtime.prefix, Path("/"))
-        for name in ("apptainer", "singularity")
-        if (file := prefix / f"etc/{name}/{name}.conf").exists()
-    ]
-    files = [(str(file), identity(file.stat())) for file in (runtime.program, *settings)]
+    files = [(str(file), identity(file.stat())) for file in (runtime.program, *runtime.settings_files)]
     machine = [platform.release(), os.geteuid(), can_open_fuse(), apptainer.default_prefix().exists()]
     return json.dumps([__version__, files, machine])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
@@ -13,7 +15,7 @@ from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variab
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
-from runpack.paths.classify import is_system
+from runpack.paths.classify import is_mountable, is_system
 from runpack.paths.mounts import Mount, plan_mounts
 from runpack.recipe.site import Site
 from runpack.runtimes import apptainer, convert
@@ -40,6 +42,7 @@ class Singularity(Runtime):
         self.program = name or "singularity"
         self.folder: str | None = None  # where it is, since it looks for its helpers on PATH
         self.forms: Mapping[str, Form] = {}  # by sha256, for the blobs that it cannot mount as they are
+        self._configured: Mapping[str, str] = {}  # the folders of data that its settings mount, by their targets
         self._able: Abilities | None = None  # None where it could not be asked
 
     def check(self) -> list[Check]:
@@ -58,6 +61,8 @@ class Singularity(Runtime):
         if able.problem:
             reporter.warn(f"{found.program} could not start a trial container on this machine: {able.problem}")
         self.program, self.folder = found.program.name, str(found.program.parent)
+        binds = found.configured_binds().items()
+        self._configured = {to: source for to, source in binds if is_mountable(Path(to)) and os.path.isdir(source)}
         self.forms = _forms_needed(image, able, _bound_folders(bundle, self.site))
         if not dry_run:
             convert.convert(image, self.forms, bundle.store, found, able.version, reporter)
@@ -88,6 +93,11 @@ class Singularity(Runtime):
             mounts = [replace(mount, source=moved.get(mount.source, mount.source)) for mount in mounts]
             base = moved.get(base, base)
         options = self._able.options if self._able else ()
+        if container.protects_host:
+            unhidden = (to for to in self._configured if not any(is_within(to, mount.target) for mount in mounts))
+            mounts = [*(Mount(ScriptPath.of(self._configured[to]), to, read_only=True) for to in unhidden), *mounts]
+            options = (*options, "--no-mount", "hostfs")
+            setup += [library("runpack.runtimes.singularity", "read_only.sh").rstrip(), "protect_site_binds"]
         return Invocation(
             program=[self.program, "exec", *([container.gpu_flag] if container.gpu_flag else [])],
             arguments=[*options, *ISOLATION, *self._mount_words(mounts), base.word, *container.agent],

@@ -267,6 +267,23 @@ def test_a_sites_binds_and_a_file_system_inside_the_data_are_not_changed(lab):
     assert snapshot(shared) == before
 
 
+@pytest.mark.parametrize(("view", "by"), [((), "settings"), (("--isolated",), "settings"), (("--isolated",), "setup")])
+def test_a_folder_that_the_runtime_mounts_unasked_is_not_changed(lab, apptainer, view, by):
+    user = lab.user
+    user.run("mkdir", "disk")
+    lab.build({"job.py": "open('/srv/result', 'a').write('x'); print('loss=1')"}, "--thin", "--", "python", "job.py")
+    site = user.write("site.yaml", "setup: [export APPTAINER_BIND=/srv]" if by == "setup" else "name: plain")
+    if by == "settings":
+        settings = (apptainer.prefix / "etc/apptainer/apptainer.conf").read_text()
+        user.env["APPTAINER_CONFIG_FILE"] = user.write("apptainer.conf", f"{settings}\nbind path = /srv\n")
+
+    with user.mounted("/srv", "--bind", user.dir / "disk"):
+        result = lab.ask("reproduce", lab.run("--site", site, *view)["id"], code=1 if view else 0)
+
+    assert (user.dir / "disk/result").read_text() == "x"
+    assert not view or "Read-only file system" in Path(result["folder"], "logs/job.log").read_text()
+
+
 def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical(lab):
     lab.project = lab.user.project({"job.sh": "./static --version >version.bin"})
     lab.user.run("cp", "/sbin/ldconfig", lab.project / "static")
@@ -277,7 +294,10 @@ def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical
 
     assert result["verdict"] == "inconclusive" and "--ignore static" in result["notes"][0]
     assert f"unwatched  {lab.project}/static" in lab.user.runpack("files", original["id"]).stdout
-    assert lab.ask("reproduce", lab.run("--isolated")["id"])["verdict"] == "identical"
+    assert lab.ask("reproduce", original["id"], "--ignore", "static")["verdict"] == "identical"
+    lab.user.write(lab.project / "job.sh", "/sbin/ldconfig --version >version.bin")  # as ctypes.util does
+    lab.rebuild("--thin", "--", "bash", "job.sh")
+    assert lab.ask("reproduce", lab.run()["id"])["verdict"] == "identical"
 
 
 def test_a_run_whose_output_another_read_by_its_path_is_not_removed_unasked(lab):
