@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runpack.agent import layout
+from runpack.agent.layout import BORROWED
 from runpack.base.files import chunks, is_within
 from runpack.base.walk import Found, Tree
 from runpack.bundle.bundle import Bundle
@@ -21,6 +22,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.paths import inputs, lending
 from runpack.paths.mounts import FILES_FOLDER
 from runpack.runs.catalog import Run
+from runpack.runs.files import holder_of
 from runpack.runs.record import Binding, Written
 from runpack.runs.results.span import Span
 
@@ -96,11 +98,17 @@ class Products:
         yield from self._removed(place, top, (path for path in gone if not any(is_within(path, m) for m in mounted)))
 
     @functools.cached_property
-    def _lent(self) -> set[str]:
-        return {item.path for item in lending.saved(self._run.whole_folder) if item.link}
+    def _lent(self) -> dict[str, str]:
+        return {item.path: item.link for item in lending.saved(self._run.whole_folder) if item.link}
 
     def _is_as_lent(self, path: str, found: Found) -> bool:
-        return stat.S_ISLNK(found.status.st_mode) and path in self._lent
+        """A folder that was lent as one link becomes a folder of links when the program enters it."""
+        if not (stat.S_ISLNK(found.status.st_mode) and (top := holder_of(path, self._lent))):
+            return False
+        lent, text = self._lent[top].removeprefix(BORROWED) + path[len(top) :], os.readlink(found.location)
+        return (
+            path == top or text.removeprefix(BORROWED) == lent or (os.path.islink(lent) and os.readlink(lent) == text)
+        )
 
     def _is_as_frozen(self, found: Found, member: FrozenMember | None, root: CodeRoot) -> bool:
         status = found.status

@@ -122,7 +122,7 @@ class Desk:
 
     def _concerns_host(self, question: Question) -> bool:
         real = _unfollowed(question.path) if question.origin else os.path.realpath(question.path)
-        if real.startswith(layout.BORROWED + "/"):
+        if real.startswith(layout.BORROWED + "/") or self._spec.is_frozen_alone(real):
             return question.topic == Topic.LOADS_CODE
         return self._spec.area_of(real).holder in (Holder.HOST, Holder.SHARED)
 

@@ -83,6 +83,7 @@ def _replace_link(link: str, lent: str, truncates: bool) -> None:
             copy.mkdir()
             for entry in os.scandir(lent):
                 (copy / entry.name).symlink_to(os.readlink(entry.path) if entry.is_symlink() else entry.path)
+            os.utime(copy, ns=(os.stat(lent).st_atime_ns, os.stat(lent).st_mtime_ns))
             os.unlink(link)
         elif truncates or not os.path.exists(lent):
             copy.touch()
@@ -95,7 +96,7 @@ def _replace_link(link: str, lent: str, truncates: bool) -> None:
 
 def _is_growing(turn: Path) -> bool:
     try:
-        return time.time() - max(place.stat().st_mtime for place in (turn, *turn.iterdir())) < _STALLED_SECONDS
+        return time.time() - max(place.stat().st_ctime for place in (turn, *turn.iterdir())) < _STALLED_SECONDS
     except FileNotFoundError:
         return False
 

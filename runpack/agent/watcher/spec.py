@@ -43,6 +43,10 @@ class WatchSpec(NamedTuple):
         inside = (area for area in reversed(self.areas) if f"{path}/".startswith(f"{area.point}/"))
         return next(inside, Area("/", Holder.IMAGE))
 
+    def is_frozen_alone(self, path: str) -> bool:
+        """Whether it is a frozen file outside the code roots, which is mounted over the host's."""
+        return self.area_of(path)[:2] == (path, Holder.CODE)
+
     def on_host(self, path: str) -> str:
         """Where the host has what the container shows at the real path `path`."""
         area = self.area_of(path)

@@ -257,19 +257,48 @@ write("checkpoints/replaced", "new"), open("checkpoints/appended", "a").write(" 
 os.remove("checkpoints/many/1"), write("checkpoints/many/2", "new"), os.mkdir("checkpoints/many/folder")
 show(*(f"checkpoints/{name}" for name in ("replaced", "appended", "many/2", "many/3")))
 print(len(os.listdir("checkpoints/many")))
+
+os.system("echo new >n; mv -n n ~/a; cat ~/a; mv -b n ~/a; cat ~/a ~/a~")
+os.system("mkdir d ~/staged/e; mv d ~/staged/e; ls ~/staged/e")
+print(len(list(pathlib.Path("results").rglob("*"))), sum(len(files) for _, _, files in os.walk("results/0")))
+os.system("find results/1 -type f | wc -l; cd results/2/deep && echo written >new && cat new")
+shutil.rmtree("results/3"), os.chmod("results/4/deep/0", 0o600), os.utime("results/4/deep/1", (5, 5))
+print(len(os.listdir("results")), os.stat("results/4/deep/0").st_mode, os.path.getmtime("results/4/deep/1"))
 """
 
 
 def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_checkouts_results_alone(user):
-    lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\n"})
+    lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\nresults/\n"})
     for name in ("replaced", "appended", "moved", *(f"many/{number}" for number in range(600))):
         user.write(lab.root / "checkpoints" / name, "old")
+    for name in (*(f"{run}/deep/{file}" for run in range(5) for file in range(2)), *map(str, range(5, 505))):
+        user.write(lab.root / "results" / name, "old")  # so many that the folder is lent as one link
     user.write(lab.root / "ignored.bin", "old")
     lab.build("--output", "exp=exp", "--", "python", "main.py")
 
-    frozen = lab.run().log
+    run = lab.run()
 
+    assert [name for name in run.status()["outputs"] if "/results/" in name] == [
+        f"work/project/results/{name}" for name in ("2/deep/new", "4/deep/0", "4/deep/1")
+    ]
     assert {file.read_text() for file in lab.root.glob("checkpoints/**/*") if file.is_file()} == {"old"}
     assert (user.home / "moved").read_text() == "old"
-    user.run("sh", "-c", "rm -r ~/a ~/staged; mkdir exp", cwd=lab.root)
-    assert frozen == user.run("python", "main.py", cwd=lab.root, env={"TMPDIR": user.dir, "PYTHONUNBUFFERED": 1}).stdout
+    assert len([file for file in lab.root.glob("results/**/*") if file.is_file()]) == 510
+    user.run("sh", "-c", "rm -r ~/a ~/a~ ~/staged; mkdir exp", cwd=lab.root)
+    assert (
+        run.log == user.run("python", "main.py", cwd=lab.root, env={"TMPDIR": user.dir, "PYTHONUNBUFFERED": 1}).stdout
+    )
+
+
+def test_a_frozen_script_that_an_editor_replaces_under_the_job_is_not_run(user):
+    program = "import os, sys\nos.system('sh ' + sys.argv[2])" + WAIT + "os.system('sh ' + sys.argv[2])"
+    lab, tool = lab_at_home(user, **{"main.py": program}), user.write("home/tools/tool.sh", "echo as frozen")
+    lab.build("--", "python", "main.py", "on", tool)
+    run = Run(user, lab.next_folder())
+    job = user.start("runpack", "run", lab.bundle, "--run-dir", run.folder)
+    run.await_log("started")
+
+    user.run("sed", "-i", "s/frozen/edited/", tool), user.write("home/go-on", "")
+
+    job.communicate(timeout=120)
+    assert ("as frozen" in run.log, "as edited" in run.log, run.status()["cause"]) == (True, False, "unmounted")

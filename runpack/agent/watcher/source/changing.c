@@ -18,6 +18,8 @@ enum { NO_REPLACE = 1, EXCHANGE = 2 }; /* of renameat2 */
     ATTEMPT(topic, &place, NULL, truncates, call); \
     if (!result) \
         note_write(&place, use); \
+    else \
+        note_obstacle(&place); \
     return result
 
 #define MAKE_FOLDER(at, call) CHANGE(at, CREATED | AS_NAME | FOLDER, CANNOT_MAKE, false, call)
@@ -68,6 +70,15 @@ static void note_rename(struct place *from, uint32_t from_use, struct place *to,
         to->nearest->origin = number_of(from->nearest);
 }
 
+/* The kernel finds the edge of a mount before it looks at the new name, and the agent would replace what has that. */
+static int unless_taken(int result, const struct place *to, unsigned flags) {
+    struct stat status;
+    int error = errno;
+    if (result && error == EXDEV && flags & NO_REPLACE)
+        errno = raw_stat(to->at, to->name, &status, AT_SYMLINK_NOFOLLOW) ? error : EEXIST;
+    return result;
+}
+
 #define RENAME(old_at, at, flags, call) \
     struct place from, to; \
     uint32_t from_use = AS_NAME | (flags & EXCHANGE ? REPLACED : REMOVED); \
@@ -76,9 +87,11 @@ static void note_rename(struct place *from, uint32_t from_use, struct place *to,
     locate(&to, at, name); \
     if (!may_rename(&from, from_use, &to, to_use)) \
         return refuse(); \
-    ATTEMPT(CANNOT_RENAME, &to, &from, true, call); \
+    ATTEMPT(flags & EXCHANGE ? IS_READ_ONLY : CANNOT_RENAME, &to, &from, true, unless_taken(call, &to, flags)); \
     if (!result) \
         note_rename(&from, from_use, &to, to_use); \
+    else \
+        note_obstacle(&to); \
     return result
 
 WRAP(int, rename, (const char *old, const char *name)) { RENAME(AT_FDCWD, AT_FDCWD, 0, NEXT(rename)(old, name)); }
@@ -91,6 +104,33 @@ WRAP(int, renameat2, (int old_at, const char *old, int at, const char *name, uns
     RENAME(old_at, at, flags,
            (NEXT(renameat2) ? NEXT(renameat2)(old_at, old, at, name, flags)
                             : (int)syscall(SYS_renameat2, (long)old_at, old, (long)at, name, (long)flags)));
+}
+
+/* A script may begin with `chmod +x` on a tool that has that mode. The new ctime would pass for an edit. */
+static bool has_mode(const struct place *place, mode_t mode) {
+    KEEP_ERRNO;
+    struct stat status;
+    return place->nearest && place->nearest->zone == HOST && !raw_stat(place->at, place->name, &status, 0) &&
+           status.st_mode == (S_IFREG | (mode & 07777)) && status.st_uid == (uid_t)syscall(SYS_geteuid);
+}
+
+#define SET_STATUS(at, call) \
+    struct place place; \
+    locate(&place, at, name); \
+    ATTEMPT(IS_READ_ONLY, &place, NULL, false, call); \
+    note_look(&place, !result, SEEN); \
+    return result
+
+WRAP(int, chmod, (const char *name, mode_t mode)) {
+    SET_STATUS(AT_FDCWD, has_mode(&place, mode) ? 0 : NEXT(chmod)(name, mode));
+}
+
+WRAP(int, fchmodat, (int at, const char *name, mode_t mode, int flags)) {
+    SET_STATUS(at, !flags && has_mode(&place, mode) ? 0 : NEXT(fchmodat)(at, name, mode, flags));
+}
+
+WRAP(int, utimensat, (int at, const char *name, const void *times, int flags)) {
+    SET_STATUS(at, NEXT(utimensat)(at, name, times, flags));
 }
 
 /* The name is known only after the call, and is new, so there is nothing to ask. */

@@ -1,15 +1,45 @@
-/* A link that lends a run a file of the host's passes for that file, or `find -type f` and tar would skip it. */
+/* A link that lends a run a file or folder of the host's passes for that, or find, tar and os.walk would skip it. */
 #include "watcher.h"
 
 #include <dirent.h>
 
-bool is_lent(int at, const char *name) {
-    static const char folder[] = "/runpack/borrowed/"; /* layout.BORROWED */
+static const char borrowed[] = "/runpack/borrowed/"; /* layout.BORROWED */
+
+/* The kind of file that a link lends, or zero if it is no such link. */
+static mode_t lent_kind(int at, const char *name) {
     KEEP_ERRNO;
-    char text[sizeof folder - 1];
+    char text[sizeof borrowed - 1];
     struct stat status;
-    return !is_helper && syscall(SYS_readlinkat, (long)at, name, text, sizeof text) == sizeof text &&
-           !memcmp(text, folder, sizeof text) && !raw_stat(at, name, &status, 0) && S_ISREG(status.st_mode);
+    bool is_lending = !is_helper && syscall(SYS_readlinkat, (long)at, name, text, sizeof text) == sizeof text &&
+                      !memcmp(text, borrowed, sizeof text) && !raw_stat(at, name, &status, 0);
+    return is_lending && (S_ISREG(status.st_mode) || S_ISDIR(status.st_mode)) ? status.st_mode & S_IFMT : 0;
+}
+
+/* The agent lists the folder, and makes one of links in its place. */
+static __attribute__((noinline)) void take_over_folder(int at, const char *name) {
+    KEEP_ERRNO;
+    struct place place;
+    char text[PATH_SIZE] = {0};
+    syscall(SYS_readlinkat, (long)at, name, text, sizeof text - 1);
+    locate(&place, AT_FDCWD, text);
+    note_look(&place, true, LISTED);
+    locate(&place, at, name);
+    ask(IS_READ_ONLY, &place, NULL, false);
+}
+
+/* For a call that would show the link. A folder cannot only pass for one, as `rm -r` goes on to write in it. */
+bool is_lent(int at, const char *name) {
+    mode_t kind = lent_kind(at, name);
+    if (S_ISDIR(kind))
+        take_over_folder(at, name);
+    return kind;
+}
+
+bool is_in_lent_folder(void) {
+    KEEP_ERRNO;
+    char text[sizeof borrowed - 1];
+    return syscall(SYS_readlinkat, (long)AT_FDCWD, "/proc/self/cwd", text, sizeof text) == sizeof text &&
+           !memcmp(text, borrowed, sizeof text);
 }
 
 /* The host's folders hold none, and may hold millions of other links. */
@@ -17,8 +47,8 @@ static struct dirent *with_true_type(DIR *folder, struct dirent *entry) {
     struct place place;
     if (entry && entry->d_type == DT_LNK) {
         locate(&place, dirfd(folder), entry->d_name);
-        if (!(place.nearest && place.nearest->zone == HOST) && is_lent(dirfd(folder), entry->d_name))
-            entry->d_type = DT_REG;
+        mode_t kind = place.nearest && place.nearest->zone == HOST ? 0 : lent_kind(dirfd(folder), entry->d_name);
+        entry->d_type = kind ? IFTODT(kind) : DT_LNK;
     }
     return entry;
 }
@@ -27,6 +57,9 @@ WRAP(struct dirent *, readdir, (DIR *folder)) { return with_true_type(folder, NE
 WRAP(struct dirent *, readdir64, (DIR *folder)) { return with_true_type(folder, NEXT(readdir64)(folder)); }
 
 static ssize_t unless_lent(int at, const char *name, ssize_t length) {
+    struct place place;
+    locate(&place, at, (length >= 0 || errno == EINVAL) && *name ? name : NULL);
+    note_look(&place, true, SEEN);
     if (length < 0 || !is_lent(at, name))
         return length;
     errno = EINVAL;

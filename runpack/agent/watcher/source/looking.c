@@ -46,6 +46,9 @@ static int past_lent(int at, const char *name, struct stat *status, int result) 
     WRAP(int, __fxstatat##size, (int version, int at, const char *name, struct stat *status, int flags)) { \
         STAT(__fxstatat##size, at, flags, version, at, name, status, flags); \
     } \
+    WRAP(int, statvfs##size, (const char *name, void *status)) { \
+        LOOK(AT_FDCWD, SEEN, NEXT(statvfs##size)(name, status)); \
+    } \
     WRAP(int, scandir##size, (const char *name, void *list, void *filter, void *order)) { \
         LOOK(AT_FDCWD, LISTED, NEXT(scandir##size)(name, list, filter, order)); \
     } \
@@ -91,10 +94,15 @@ WRAP(DIR *, fdopendir, (int descriptor)) {
 }
 
 WRAP(int, chdir, (const char *name)) {
+    struct place place;
+    locate(&place, AT_FDCWD, name);
     int result = NEXT(chdir)(name);
+    /* From inside the read-only mount there is no way back to the links that led there. */
+    if (!result && is_in_lent_folder() && ask(IS_READ_ONLY, &place, NULL, false) == RETRY)
+        result = NEXT(chdir)(place.path);
     forget_working_folder();
-    if (result)
-        looked(AT_FDCWD, name, false, SEEN);
+    place.name = result ? name : ".";
+    note_look(&place, !result, SEEN);
     return result;
 }
 

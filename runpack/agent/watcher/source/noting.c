@@ -99,6 +99,12 @@ void note_look(struct place *place, bool is_found, uint32_t use) {
     }
 }
 
+/* For a write that has failed. A program may learn from its error that the path is there. */
+void note_obstacle(struct place *place) {
+    if (errno == EEXIST || errno == ENOTEMPTY)
+        note_look(place, true, SEEN);
+}
+
 void forget_search(void) { last_miss.entry = NULL; }
 
 /* A shell has given up on a command. It was the name of the search that has just failed. */

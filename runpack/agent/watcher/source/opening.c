@@ -31,6 +31,8 @@ static void note_open(struct place *place, int flags, bool is_open) {
     uint32_t use = use_of(flags);
     if (is_open && use & WRITES)
         note_write(place, use);
+    else if (!is_open && errno != ENOENT)
+        note_obstacle(place);
     else
         note_look(place, is_open, use);
 }

@@ -61,6 +61,7 @@ static inline uint32_t flags_of(const struct place *place) { return has_entry(pl
 void make_entry(struct place *place, enum pool pool);
 void note(struct place *place, uint32_t flags);
 void note_look(struct place *place, bool is_found, uint32_t use);
+void note_obstacle(struct place *place);
 void note_failed_search(void);
 void forget_search(void);
 bool may_read(struct place *place);
@@ -75,6 +76,7 @@ enum stage ask_about_failure(enum topic topic, const struct place *place, const 
 
 /* lent.c */
 bool is_lent(int at, const char *name);
+bool is_in_lent_folder(void);
 
 /* programs.c, libraries.c, unseen_renames.c */
 void expect_rename(const struct place *place, int descriptor);

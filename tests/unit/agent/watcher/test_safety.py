@@ -28,7 +28,7 @@ def test_threads_forks_and_signal_handlers_are_noted_and_unharmed(watched, compi
     assert watched.run("setarch", "-R", program, env={"TSAN_OPTIONS": "report_thread_leaks=0"}) == ""
     made = ["made-in-handler", *(f"out/{thread}-{index}" for thread in range(4) for index in range(200))]
     missed = [f"absent/{index}" for index in range(200)]
-    kinds = {Use.READ: reads, Use.CREATED: made, Use.MISSED: missed}
+    kinds = {Use.READ: reads, Use.CREATED: made, Use.MISSED: missed, Use.UPDATED: ["out"]}  # by its temporary names
     assert watched.uses() == {name: use for use, names in kinds.items() for name in names}
 
 
