@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import getpass
 import json
 import math
 import os
@@ -14,17 +15,19 @@ from pathlib import Path
 
 from runpack.agent.layout import BORROWED
 from runpack.agent.watcher.folding import fold
+from runpack.agent.watcher.hazards.caches import is_workplace
 from runpack.agent.watcher.notes import WRITES, Note, Stamp, Use
 from runpack.agent.watcher.spec import Holder, WatchSpec
 from runpack.base.files import is_within
 from runpack.paths import filetypes
 from runpack.runs import hub, notes
 from runpack.runs.catalog import Run
-from runpack.runs.files import READS, Files, FileUse, holder_of, stamp_of, upwards
+from runpack.runs.files import READS, Files, FileUse, holder_of, stamp_of
 from runpack.runs.results.span import Span
 
 _NOTED = (Holder.HOST, Holder.SHARED)
 _CACHE_VARIABLE = re.compile(r"\w*CACHE\w*|(TORCH|KERAS|XDG_CONFIG|XDG_STATE)_HOME|MPLCONFIGDIR|\w+_EXTENSIONS_DIR")
+_IN_TORCH_HOME = ("hub", "kernels")
 _MOST_NOTES = 10_000
 _MOST_LINKS = 40  # in one path, as in the kernel
 _REVISION = re.compile(r"[0-9a-f]{40}")
@@ -209,7 +212,9 @@ class UsedFiles:
                 folder = self.follow(value)
                 if name == "HF_HOME":
                     yield from hub.folders_of_home(folder.rstrip("/"))
-                elif folder != "/" and folder not in upwards(self.follow(self._spec.home)):
+                elif name == "TORCH_HOME":
+                    yield from (posixpath.join(folder, part) for part in _IN_TORCH_HOME)
+                elif not is_workplace(folder, self.follow(self._spec.home), getpass.getuser()):
                     yield folder
 
 

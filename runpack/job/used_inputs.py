@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import os
 import posixpath
@@ -24,6 +25,8 @@ from runpack.runs.record import Input, Record
 from runpack.runs.results.span import Span
 
 _SEARCHED_BYTES = 64 << 10
+_KEY_BYTES = 4096
+_FEW = 10
 _MOST_NAMES = 1000  # of one folder; a larger one is judged by times
 
 
@@ -85,7 +88,8 @@ def rechecked(
                 continue
             source = used.source(entry.path)
             status = os.stat(source) if os.path.exists(source) else None
-            has_moved = status and stamp_of(status) != entry.before and not span.is_late(status)
+            telling = 2 if status and status.st_nlink > 1 else 3  # a new hard link changes the ctime
+            has_moved = status and stamp_of(status)[:telling] != entry.before[:telling] and not span.is_late(status)
             if has_moved or entry.before.changed > since * 1e9:
                 yield source, "changed"
 
@@ -115,8 +119,23 @@ def _may_hold_credentials(path: str, location: str, size: int) -> bool:
     """A password can be guessed from the hash of a short file."""
     is_named_so = filetypes.is_credential_file(Path(path)) or filetypes.is_named_like_credentials(path)
     return size <= filetypes.SMALL_CONFIG_BYTES and (
-        is_named_so or (size <= _SEARCHED_BYTES and filetypes.holds_credentials(Path(location)))
+        is_named_so
+        or (size <= _KEY_BYTES and _is_kept_closed(location))
+        or (size <= _SEARCHED_BYTES and filetypes.holds_credentials(Path(location)))
     )
+
+
+def _is_kept_closed(location: str) -> bool:
+    """Whether only its owner may read it, unlike the files beside it."""
+    is_closed = os.path.isfile(location) and filetypes.is_owner_only(os.stat(location).st_mode)
+    return is_closed and not _is_closed_throughout(os.path.dirname(location))
+
+
+@functools.cache
+def _is_closed_throughout(folder: str) -> bool:
+    """As under umask 077. A few closed files are more likely a folder of keys."""
+    files = [file for file in filetypes.files_in(folder) if not os.path.basename(file).startswith(".")]
+    return len(files) > _FEW and filetypes.are_mostly_owner_only(files[:_MOST_NAMES])
 
 
 def _is_as_left(location: str, span: Span) -> bool:

@@ -25,8 +25,9 @@ from runpack.recipe.site import Site
 from runpack.reproduction import experiment, redaction
 from runpack.reproduction.experiment import CURVES, FILES, OUTPUTS, RECORD, Experiment
 from runpack.reproduction.redaction import Redactor
+from runpack.reproduction.relocation import followed
 from runpack.runs import given_secrets
-from runpack.runs.files import Files, FileUse
+from runpack.runs.files import Files, FileUse, holder_of
 from runpack.runs.home import Home
 from runpack.runs.record import Record
 from runpack.runs.results import curves
@@ -134,12 +135,16 @@ def _shared(record: Record, with_logs: bool) -> Record:
 
 def _shared_files(used: Files, code: dict[str, str]) -> Files:
     """Of the user's settings and keys only the names, and of the home folder only what the run used."""
+    linked = {followed(link, used.links) for link in used.links if used.is_setting(link)}  # as by GNU Stow
+
+    def is_setting(path: str) -> bool:
+        return used.is_setting(path) or bool(holder_of(path, linked))
 
     def shared(entry: FileUse) -> FileUse:
-        if entry.is_private or used.is_setting(entry.path):
+        if entry.is_private or is_setting(entry.path):
             stamp = entry.before and Stamp(min(entry.before.size, 1), 0, 0)
             entry = entry.model_copy(update={"digest": "", "before": stamp, "is_private": True})
-        if entry.file_names is not None and (entry.path == used.home or used.is_setting(entry.path)):
+        if entry.file_names is not None and (entry.path == used.home or is_setting(entry.path)):
             entry = entry.model_copy(update={"file_names": (), "folder_names": ()})
         return entry
 

@@ -236,6 +236,7 @@ class NotedLayout(PrivateLayout):
         self.replica.fill()
         write_atomically(self.folder.origins, self.origins.to_json())
         for path, content in self.code.items():  # so the job knows it for the original's, though the file is new
+            self.folder.unfrozen.mkdir(0o700, exist_ok=True)
             copy = Path(f"{self.folder.unfrozen}{path}")
             copy.parent.mkdir(parents=True, exist_ok=True)
             replicas.write(content, copy)

@@ -45,6 +45,7 @@ class Replica:
         self._where, self._lent = relocation.where, run / f"{FOLDER_NAME}-lent"
         self._bindings: list[Binding] = []
         self._made: dict[Path, Content | Link | Folder] = {}
+        self._folder_times: dict[Path, int] = {}
         self._borrowed: set[str] = set()
         self._copied_bytes = 0
         self._open: Collection[str] = ()
@@ -102,6 +103,8 @@ class Replica:
         for place, node in self._made.items():
             if isinstance(node, Link) and not os.path.lexists(place):
                 place.symlink_to(node.text)
+        for place, modified in self._folder_times.items():  # a program may pick the newest
+            os.utime(place, ns=(modified, modified))
 
     def _as_around(self, point: str) -> str:
         return posixpath.join(self._where(posixpath.dirname(point)), posixpath.basename(point))
@@ -127,6 +130,8 @@ class Replica:
             self._mount(source, path)
             return
         self._made[place] = node
+        if os.path.isdir(source):
+            self._folder_times[place] = os.stat(source).st_mtime_ns
         for child in sorted(children.difference(self._taken)):
             if child not in self._state.hidden or child in self._children:
                 self._visit(child, place / posixpath.basename(child), is_whole, is_open)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import stat
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from runpack.runs.folder import RunFolder
 
 def kept(folder: RunFolder) -> dict[str, Path]:
     """The copy of each file, by the path that the file had in the run. It may hold credentials."""
-    if not folder.unfrozen.is_dir():
+    if not (folder.unfrozen.is_dir() and os.access(folder.unfrozen, os.R_OK)):
         return {}
     files = (
         found for found in Tree(str(folder.unfrozen)).walk(follow_links=False) if stat.S_ISREG(found.status.st_mode)

@@ -4,7 +4,7 @@
 
 # Where the user's register is out of this node's reach, the run or its sweep has one to itself.
 open_register() {
-    mkdir -p "$run/.runpack/unfrozen"
+    (umask 077 && mkdir -p "$run/.runpack/unfrozen") # the originals may lie in a closed folder, and set a token
     if [[ -z $1 ]] || ! mkdir -p "$1"/{open,ended} 2>/dev/null; then
         if [[ $2 == *.* ]]; then set -- "$run/../../.runpack/writers" "$2"; else set -- "$run/.runpack/writers" "$2"; fi
         mkdir -p "$1"/{open,ended}

@@ -15,7 +15,7 @@ from tests.support.experiments import drift, snapshot
 
 # Everything that it finds goes into a result, so a reproduction that sees anything else comes out different.
 EVERYDAY = """\
-import os, pathlib, random, shutil, sqlite3, tempfile
+import contextlib, os, pathlib, random, shutil, sqlite3, tempfile
 home = pathlib.Path.home()
 scratch = home.parent / "scratch"
 x = random.random() if os.environ.get("UNSEEDED") else 0.5
@@ -25,6 +25,13 @@ found += [(home / "labels.csv").read_text(), (home / ".toolrc").read_text(), len
 found += [(scratch / name).exists() for name in ("pre.pt", "data/later.txt", "marker", "res/scores.json")]
 found += [open("checkpoints/last.ckpt").read(), os.path.exists("checkpoints/best.ckpt")]
 found += sqlite3.connect(scratch / "study/b.db").execute("select * from t").fetchall()
+found += [os.readlink(scratch / "links/best"), shutil.disk_usage(scratch / "disk").total > 0]
+found += [max((scratch / "logs").glob("exp_*"), key=os.path.getmtime).name]
+for take in (lambda: os.mkdir(scratch / "taken/folder"), lambda: open(scratch / "taken/file", "x")):
+    with contextlib.suppress(FileExistsError):
+        found.append(take())
+start = os.getcwd()
+os.chdir(scratch / "entered"), os.chdir(start)
 with tempfile.TemporaryDirectory(dir=scratch / "staging"):
     pass
 
@@ -33,7 +40,7 @@ found.append(cache.exists())
 cache.parent.mkdir(parents=True, exist_ok=True)
 cache.write_text(str(random.random()))
 
-version = scratch / "logs" / f"version_{len(os.listdir(scratch / 'logs'))}"
+version = scratch / "logs" / f"version_{len(os.listdir(scratch / 'logs')) - 3}"
 os.mkdir(f"{version}.tmp")
 open(f"{version}.tmp/found.bin", "w").write(repr(found))
 shutil.rmtree(version, ignore_errors=True)
@@ -61,7 +68,11 @@ def lay_out(lab):
         write(scratch / name, name)
     lab.user.run("ln", "-s", "data", scratch / "latest")
     lab.user.run("ln", "-s", "staging/x", scratch / "shortcut")
-    lab.user.run("mkdir", scratch / "study")
+    lab.user.run("mkdir", "-p", "study", "links", "disk", "entered", "taken/folder", cwd=scratch)
+    lab.user.run(
+        "sh", "-c", "touch taken/file; ln -s ../staging links/best; mkdir logs/exp_a logs/exp_b logs/exp_c", cwd=scratch
+    )
+    lab.user.run("touch", "-d", "2020-01-01", "logs/exp_b", "logs/exp_c", cwd=scratch)
     make = "import sqlite3; sqlite3.connect('scratch/study/b.db').executescript('create table t as select 7')"
     lab.user.run("python", "-c", make)
     for name, content in (("labels.csv", "cat"), (".toolrc", "fast"), ("big.bin", "b" * 100_000)):
@@ -307,3 +318,36 @@ def test_a_run_whose_output_another_read_by_its_path_is_not_removed_unasked(lab)
     second = lab.run("--env", f"A={first['folder']}/output/a".replace("/", "|"))
 
     assert second["id"] in lab.refusal("rm", "--yes", first["id"])
+
+
+def test_results_count_in_a_scratch_folder_at_which_cache_variables_point(lab):
+    own, shared = (lab.user.write(f"scratch/{name}/x", "").parent for name in (lab.user.env["USER"], "lab"))
+    lab.user.env |= {"XDG_CACHE_HOME": own, "TORCH_HOME": shared}
+    job = """if True:
+        import os
+        os.makedirs(hub := os.environ["TORCH_HOME"] + "/hub", exist_ok=True)
+        for folder in (os.environ["XDG_CACHE_HOME"], os.environ["TORCH_HOME"], hub):
+            open(folder + "/model.bin", "wb").write(os.urandom(8))
+    """
+    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
+
+    result = lab.ask("reproduce", lab.run()["id"], code=1)
+
+    assert result["files"] == {f"files{folder}/model.bin": "changed" for folder in (own, shared)}
+
+
+def test_a_closed_file_and_a_linked_dot_file_leave_no_hash_and_sourced_code_no_open_copy(lab):
+    texts = {"pw": "swordfish", "dotfiles/toolrc": "pin 1234", "labels": "cat"}
+    for name, text in texts.items():
+        lab.user.write(f"home/{name}", text, 0o600 if name == "pw" else 0o644)
+    lab.user.run("ln", "-s", "dotfiles/toolrc", "home/.toolrc")
+    lab.user.write("home/tool.sh", "echo used", 0o755)
+    job = "cd; cat pw .toolrc labels >/dev/null; ln labels second; chmod +x tool.sh; ./tool.sh"
+    lab.build({"job.sh": job}, "--thin", "--", "bash", "job.sh")
+    run = lab.run()
+    lab.user.runpack("export", run["id"], "-o", "run.tar")
+
+    digests = {Path(found["path"]).name: found["digest"] for found in lab.ask("files", "run.tar")["read"]}
+    assert (digests["pw"], digests["toolrc"], bool(digests["tool.sh"])) == ("", "", True)
+    assert RunFolder(Path(run["folder"])).unfrozen.stat().st_mode & 0o077 == 0
+    assert "changed" not in lab.user.runpack("status", run["id"]).stdout

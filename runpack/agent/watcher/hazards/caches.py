@@ -20,6 +20,16 @@ _NO_RESULT = re.compile(
     r"(.*[._-])?(lock|lck|pid)|\.?cached?([._-].*)?|.*[._-]cached?(\..*)?|.*(-journal|-wal|-shm|\.incomplete|\.pyc)",
     re.I | re.S,
 )
+_WORKPLACE = re.compile(r"scratch\d*|work|workspace|projects?")
+
+
+def is_workplace(folder: str, home: str, user: str) -> bool:
+    """Whether it is a whole file system or a person's share of one, which holds more than caches."""
+    above, name = os.path.split(folder.rstrip("/"))
+    is_named_so = name in (user, os.path.basename(home)) or _WORKPLACE.fullmatch(name)
+    return bool(
+        is_named_so or (above == "/" and "cache" not in name) or f"{home}/".startswith(f"{folder.rstrip('/')}/")
+    )
 
 
 class Caches:
@@ -29,8 +39,8 @@ class Caches:
         self._home = os.path.realpath(home)
         named = [value for name, value in env.items() if _CACHE_VARIABLE.fullmatch(name)]
         named += [f"{env[name]}/{part}" for name, parts in _LIBRARY_HOMES.items() if name in env for part in parts]
-        folders = (os.path.realpath(folder) + "/" for folder in named if os.path.isabs(folder))
-        self._folders = tuple(folder for folder in folders if not f"{self._home}/".startswith(folder))
+        folders, user = (os.path.realpath(folder) for folder in named if os.path.isabs(folder)), env.get("USER", "")
+        self._folders = tuple(f"{folder}/" for folder in folders if not is_workplace(folder, self._home, user))
 
     def holds(self, path: str) -> bool:
         """Whether the real path `path` lies in a cache."""
