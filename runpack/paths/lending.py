@@ -16,10 +16,13 @@ from typing import NamedTuple
 
 from runpack.agent.layout import BORROWED
 from runpack.base.errors import RunpackError
+from runpack.base.files import is_within
 from runpack.base.git import IgnoreRules, enclosing_repository, git_at, git_is_installed
 from runpack.bundle.code import CodeRoot
+from runpack.bundle.path_kinds import kind_of
 from runpack.paths import filetypes
 from runpack.runs.folder import RunFolder
+from runpack.runs.record import Binding
 
 _LINKS_FOR_A_FOLDER = 500  # beyond these, its subfolders are lent whole
 _MOST_MOUNTS = 100
@@ -59,6 +62,15 @@ def extras(root: CodeRoot, frozen: Collection[str], folders: Collection[str], mo
     borrowed = [*outputs, *(entry for entry in data if entry not in in_place)]
     lent = [item for entry in borrowed for item in _lend(entry, mounted)]
     return Extras(list(map(Path, in_place)), [item._replace(path=root.name + item.path[len(top) :]) for item in lent])
+
+
+def is_lent(binding: Binding, root: CodeRoot) -> bool:
+    """Whether it is a file in one of the root's output folders, such as a checkpoint that the command names."""
+    top = root.mount_points[0]
+    is_in_place = kind_of(binding).is_discovered and binding.source == binding.mount_points[0]
+    if not (is_in_place and is_within(binding.source, top) and os.path.isfile(binding.source)) or binding.private:
+        return False
+    return any(map(filetypes.is_output_folder, binding.source[len(top) :].split("/")[:-1]))
 
 
 def write(lent: Sequence[Lent], file: Path) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
 
 from runpack.agent import layout
@@ -15,7 +15,7 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
-from runpack.paths import classify, host_data, undeclared
+from runpack.paths import classify, host_data, lending, undeclared
 from runpack.paths.host_data import HostData
 from runpack.paths.lending import Lent
 from runpack.paths.placeholders import is_placeholder
@@ -138,27 +138,28 @@ def locate(
 
     taken = [*shared, *(Binding.of(path, Path("/")) for path in own)]
     shared += undeclared.needed(bundle, site, flags, taken, reporter)
-    if isolated:
-        shared += [old for old in earlier if not any(is_within(old.source, p) for b in shared for p in b.mount_points)]
-        shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
-        return Layout(tuple(shared), tuple(own), starting_from)
+    if not isolated:
+        return _seeing_host(Layout(tuple(shared), tuple(own), starting_from), bundle, site, lends=not flags.from_run)
+    shared += [old for old in earlier if not any(is_within(old.source, p) for b in shared for p in b.mount_points)]
+    shared += [*undeclared.linked(shared), *undeclared.hugging_face_cache(bundle, site, flags)]
+    return Layout(tuple(shared), tuple(own), starting_from)
 
-    new, lent = undeclared.new_in_checkout(bundle, [*shared, *taken])
+
+def _seeing_host(named: Layout, bundle: Bundle, site: Site, lends: bool) -> Layout:
+    """The named paths, with the rest of the host. A run that continues another gets what that one was lent."""
+    own, code = named.own_outputs, bundle.manifest.code
+    shared = [b for b in named.shared if not (lends and any(lending.is_lent(b, root) for root in code))]
+    new, lent = undeclared.new_in_checkout(bundle, [*shared, *(Binding.of(path, Path("/")) for path in own)])
     shared += new
     home = str(hostpath.absolute(Path.home(), Path("/")))
     host = _host_data(bundle, site, home, shared, own)
     # A relative link in a folder that has moved starts from where the folder is mounted.
-    moved_data = [b for b in shared if b.source not in map(os.path.realpath, b.mount_points)]
-    shared += [
-        link
-        for link in undeclared.linked(moved_data)
-        if link.mount_points != (link.source,) or not host.shows(link.source)
-    ]
-    host = _host_data(bundle, site, home, shared, own) if moved_data else host
+    links = undeclared.linked([b for b in shared if b.source not in map(os.path.realpath, b.mount_points)])
+    if hidden := [link for link in links if link.mount_points != (link.source,) or not host.shows(link.source)]:
+        shared += hidden
+        host = _host_data(bundle, site, home, shared, own)
     variables = host_data.shell_variables(os.environ, host)
-    # A run that continues another gets what that one was lent, as it left it.
-    lent = [] if flags.from_run else lent
-    return Layout(tuple(shared), tuple(own), starting_from, host=host, home=home, shell_variables=variables, lent=lent)
+    return replace(named, shared=tuple(shared), host=host, home=home, shell_variables=variables, lent=lent * lends)
 
 
 def _host_data(bundle: Bundle, site: Site, home: str, shared: Sequence[Binding], own: Sequence[HostPath]) -> HostData:

@@ -274,7 +274,7 @@ def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_ch
     for name in (*(f"{run}/deep/{file}" for run in range(5) for file in range(2)), *map(str, range(5, 505))):
         user.write(lab.root / "results" / name, "old")  # so many that the folder is lent as one link
     user.write(lab.root / "ignored.bin", "old")
-    lab.build("--output", "exp=exp", "--", "python", "main.py")
+    lab.build("--output", "exp=exp", "--", "python", "main.py", "checkpoints/replaced")
 
     run = lab.run()
 
