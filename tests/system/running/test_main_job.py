@@ -74,7 +74,7 @@ def test_an_installed_runpack_runs_the_main_job_from_outside_the_checkout(slurm_
     user = slurm_lab.user
     checkout = tmp_path / "checkout"
     shutil.copytree(REPOSITORY / "runpack", checkout / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "README.md", ".gitignore"):
+    for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore"):
         shutil.copy(REPOSITORY / name, checkout)
     if source == "wheel":
         subprocess.run([sys.executable, "-m", "build", "--wheel", checkout], check=True, capture_output=True)
