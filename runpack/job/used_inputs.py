@@ -88,9 +88,10 @@ def rechecked(
                 continue
             source = used.source(entry.path)
             status = os.stat(source) if os.path.exists(source) else None
-            telling = 2 if status and status.st_nlink > 1 else 3  # a new hard link changes the ctime
-            has_moved = status and stamp_of(status)[:telling] != entry.before[:telling] and not span.is_late(status)
-            if has_moved or entry.before.changed > since * 1e9:
+            # A new hard link changes the ctime.
+            before = entry.before[:2] if status and status.st_nlink > 1 else entry.before[:]
+            has_moved = status and stamp_of(status)[: len(before)] != before and not span.is_late(status)
+            if has_moved or before[-1] > since * 1e9:
                 yield source, "changed"
 
     if not (found := dict(changes())):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import posixpath
 import stat
@@ -193,6 +194,9 @@ class Rewinder:
             and not hub.parse(entry.path)
         ):
             self._link(entry.path, "." if self._relocation.danger(place) else os.readlink(place))
+        elif entry.is_written and (renamed := self._renamed(entry)):
+            whole = Member(Path(renamed), 0, size)
+            self._put(entry.path, Content(size, modified, whole, mode=os.stat(renamed).st_mode | 0o600))
         elif not is_read and entry.is_written:
             self._put(entry.path, Content(size, modified))  # only its name, its size and its time have mattered
         elif not is_read and (not status or self._relocation.danger(place)):
@@ -209,6 +213,22 @@ class Rewinder:
         else:
             state.nodes[entry.path] = HostFile(is_read, entry.is_private)
             state.changes |= {entry.path: how} if (how := self._change(entry, status)) else {}
+
+    def _renamed(self, entry: FileUse) -> str | None:
+        """Where the host has the file that the original set aside, as in `mv last.pt previous.pt`."""
+        assert entry.before
+        found = self._left_by_original.get(entry.before[:2], [])
+        is_plain = len(found) == 1 and found[0] != self._where(entry.path) and not entry.is_private
+        return found[0] if is_plain and not self._relocation.danger(found[0]) else None
+
+    @functools.cached_property
+    def _left_by_original(self) -> dict[tuple[int, int], list[str]]:
+        """The files that it wrote or renamed into place, by their size and time now."""
+        found: dict[tuple[int, int], list[str]] = {}
+        for place in (self._where(entry.path) for entry in self._entries if entry.is_written):
+            if os.path.isfile(place) and os.access(place, os.R_OK):
+                found.setdefault(stamp_of(os.stat(place))[:2], []).append(place)
+        return found
 
     def _rewritten(self, entry: FileUse, status: os.stat_result | None) -> None:
         assert entry.before

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from typing import Iterable, Iterator, Mapping, Sequence
 
 from .. import layout
@@ -25,7 +26,7 @@ class Reader:
     """Remembers where each path led when it was first read, since a program may change its links later."""
 
     def __init__(self, spec: WatchSpec, library_path: str) -> None:
-        self._spec = spec
+        self._spec, self._began = spec, time.time()
         self._library_folders = [*filter(os.path.isabs, library_path.split(":")), *_SYSTEM_LIBRARIES]
         self._first_reals: dict[str, str] = {}
         self._dropped_links: dict[str, str] = {}
@@ -43,7 +44,7 @@ class Reader:
         self._follow_links(entries)
         writes, reads = [*self._writes(entries, stamps)], [*self._reads(entries)]
         crowds = [*self._crowds(entries)]
-        found = [*writes, *_moved(entries, writes), *reads, *crowds, *self._behind_links(crowds, reads)]
+        found = [*writes, *_moved(entries, writes, self._began), *reads, *crowds, *self._behind_links(crowds, reads)]
         made = {note.real for note in found if int(note.uses) & _CREATED and not note.files}
         notes: dict[tuple[str, str], Note] = {}
         for note in filter(None, (_settled(note, note.real in made) for note in found if not note.files)):
@@ -153,7 +154,7 @@ class Reader:
         return self._dropped_links.get(named) or (os.path.realpath(named) if os.path.islink(named) else named)
 
 
-def _moved(entries: Sequence[Entry], writes: Sequence[Note]) -> Iterator[Note]:
+def _moved(entries: Sequence[Entry], writes: Sequence[Note], began: float) -> Iterator[Note]:
     """What was written in a folder that has been renamed since, under its new name."""
     by_number = {entry.number: entry for entry in entries if entry.number}
     reals = {note.path: note.real for note in writes}
@@ -175,8 +176,16 @@ def _moved(entries: Sequence[Entry], writes: Sequence[Note]) -> Iterator[Note]:
             folder = folder.rpartition("/")[0]
             for home in homes.get(folder, ()):
                 path, real = home + note.real[len(folder) :], reals[home] + note.real[len(folder) :]
-                if note.uses != Use.REMOVED and (home in new or real not in old):
+                if note.uses != Use.REMOVED and (home in new or real not in old) and not _is_backup(real, note, began):
                     yield Note(path, real, Use.CREATED, None, note.is_folder)
+
+
+def _is_backup(moved: str, note: Note, began: float) -> bool:
+    """Whether an old folder was set aside first, and the file written in a new one of the same name."""
+    try:
+        return os.path.lexists(note.real) and os.lstat(moved).st_ctime < began
+    except OSError:
+        return False
 
 
 def _settled(note: Note, is_made: bool) -> Note | None:

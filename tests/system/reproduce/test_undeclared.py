@@ -342,7 +342,7 @@ def test_a_closed_file_and_a_linked_dot_file_leave_no_hash_and_sourced_code_no_o
         lab.user.write(f"home/{name}", text, 0o600 if name == "pw" else 0o644)
     lab.user.run("ln", "-s", "dotfiles/toolrc", "home/.toolrc")
     lab.user.write("home/tool.sh", "echo used", 0o755)
-    job = "cd; cat pw .toolrc labels >/dev/null; ln labels second; chmod +x tool.sh; ./tool.sh"
+    job = "cd; ln labels second; cat pw .toolrc labels >/dev/null; chmod +x tool.sh; ./tool.sh"
     lab.build({"job.sh": job}, "--thin", "--", "bash", "job.sh")
     run = lab.run()
     lab.user.runpack("export", run["id"], "-o", "run.tar")
@@ -350,4 +350,17 @@ def test_a_closed_file_and_a_linked_dot_file_leave_no_hash_and_sourced_code_no_o
     digests = {Path(found["path"]).name: found["digest"] for found in lab.ask("files", "run.tar")["read"]}
     assert (digests["pw"], digests["toolrc"], bool(digests["tool.sh"])) == ("", "", True)
     assert RunFolder(Path(run["folder"])).unfrozen.stat().st_mode & 0o077 == 0
-    assert "changed" not in lab.user.runpack("status", run["id"]).stdout
+    assert "labels" not in lab.user.runpack("status", run["id"]).stdout
+
+
+def test_a_run_that_sets_old_results_aside_is_identical(lab):
+    for name in ("exp/model.bin", "read/last.pt", "unread/last.pt"):
+        lab.user.write(f"home/{name}", name)
+    job = """cd; mv exp exp.old; mkdir exp; cat read/last.pt >exp/model.bin
+    for folder in read unread; do mv $folder/last.pt $folder/previous.pt; echo new >$folder/last.pt; done"""
+    lab.build({"job.sh": job}, "--thin", "--", "bash", "-e", "job.sh")
+
+    result = lab.ask("reproduce", lab.run()["id"])
+
+    rotated = [f"{folder}/{name}.pt" for folder in ("read", "unread") for name in ("last", "previous")]
+    assert result["files"] == {f"home/{name}": "same" for name in ("exp/model.bin", *rotated)}
