@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import errno
 import os
 import shutil
@@ -84,6 +85,8 @@ def _replace_link(link: str, lent: str, truncates: bool) -> None:
             for entry in os.scandir(lent):
                 (copy / entry.name).symlink_to(os.readlink(entry.path) if entry.is_symlink() else entry.path)
             os.utime(copy, ns=(os.stat(lent).st_atime_ns, os.stat(lent).st_mtime_ns))
+            if _exchange(str(copy), link):
+                return
             os.unlink(link)
         elif truncates or not os.path.exists(lent):
             copy.touch()
@@ -92,6 +95,12 @@ def _replace_link(link: str, lent: str, truncates: bool) -> None:
         copy.rename(link)
     finally:
         shutil.rmtree(turn, ignore_errors=True)
+
+
+def _exchange(one: str, other: str) -> bool:
+    """Swap two names, so that no other rank finds one missing. Network file systems cannot."""
+    renameat2, here, exchange = {"x86_64": 316, "aarch64": 276}[os.uname().machine], -100, 2
+    return not ctypes.CDLL(None).syscall(renameat2, here, os.fsencode(one), here, os.fsencode(other), exchange)
 
 
 def _is_growing(turn: Path) -> bool:

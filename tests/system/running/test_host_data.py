@@ -302,3 +302,19 @@ def test_a_frozen_script_that_an_editor_replaces_under_the_job_is_not_run(user):
 
     job.communicate(timeout=120)
     assert ("as frozen" in run.log, "as edited" in run.log, run.status()["cause"]) == (True, False, "unmounted")
+
+
+def test_ranks_that_walk_a_lent_folder_together_see_only_its_own_entries(user):
+    program = """if True:
+        import os, subprocess
+        walker = subprocess.Popen(["du", "-s", "results"], stdout=subprocess.DEVNULL)
+        seen = {len(os.listdir("results"))}
+        while walker.poll() is None:
+            seen.add(len(os.listdir("results")))
+        print("seen:", *seen, "entries")
+    """
+    lab = lab_at_home(user, **{"main.py": program, ".gitignore": "results/\n"})
+    user.run("bash", "-c", "mkdir -p results/{1..600}", cwd=lab.root)
+    lab.build("--", "python", "main.py")
+
+    assert "seen: 600 entries" in lab.run().log

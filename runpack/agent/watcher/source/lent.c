@@ -53,8 +53,20 @@ static struct dirent *with_true_type(DIR *folder, struct dirent *entry) {
     return entry;
 }
 
-WRAP(struct dirent *, readdir, (DIR *folder)) { return with_true_type(folder, NEXT(readdir)(folder)); }
-WRAP(struct dirent *, readdir64, (DIR *folder)) { return with_true_type(folder, NEXT(readdir64)(folder)); }
+/* The folder in which the agent is making a copy for another process. */
+static bool is_agents(const struct dirent *entry) {
+    return entry->d_name[0] == '.' && !is_helper && !strcmp(strrchr(entry->d_name, '.'), ".runpack-copy");
+}
+
+#define READ_FOLDER(function) \
+    WRAP(struct dirent *, function, (DIR *folder)) { \
+        struct dirent *entry; \
+        while ((entry = NEXT(function)(folder)) && is_agents(entry)) {} \
+        return with_true_type(folder, entry); \
+    }
+
+READ_FOLDER(readdir)
+READ_FOLDER(readdir64)
 
 static ssize_t unless_lent(int at, const char *name, ssize_t length) {
     struct place place;
