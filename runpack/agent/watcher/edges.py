@@ -32,6 +32,8 @@ class Edges(Answerer):
                 return Answer.RETRY
             if question.topic == Topic.CANNOT_RENAME:
                 return _rename(question.origin, question.path, self._spec, self._emptied)
+            if question.topic == Topic.CANNOT_REMOVE and question.path.startswith(f"{layout.BORROWED}/"):
+                return Answer.DONE if _remove_lent(question.path, self._spec) else None
             if question.topic == Topic.CANNOT_REMOVE and _empty(_unfollowed(question.path), self._spec):
                 self._emptied.add(_unfollowed(question.path))
                 return Answer.DONE
@@ -57,6 +59,21 @@ def _take_over(path: str, truncates: bool) -> bool:
         else:
             folder = place
     return has_changed
+
+
+def _remove_lent(lent: str, spec: WatchSpec) -> bool:
+    """Remove what stands for it in the run's copy of the code, where `rm -r` began."""
+    own = lent[len(layout.BORROWED) :]
+    _take_over(os.path.dirname(own), False)
+    if spec.area_of(_unfollowed(own)).holder is not Holder.CODE:
+        return False
+    if not os.path.islink(own):
+        os.rmdir(own)
+    elif os.readlink(own) != (os.readlink(lent) if os.path.islink(lent) else lent):
+        return False
+    elif os.path.islink(lent) or not (os.path.isdir(lent) and os.listdir(lent)):
+        os.unlink(own)
+    return not os.path.lexists(own)
 
 
 def _take_over_all(top: str) -> None:

@@ -62,7 +62,7 @@ class Topic(enum.IntEnum):
     WRITES = 2  # it is about to create, truncate or rename onto a file of the host's
     IS_READ_ONLY = 3  # a write has failed with EROFS
     CANNOT_RENAME = 4  # with EXDEV or EBUSY
-    CANNOT_REMOVE = 5  # with EBUSY
+    CANNOT_REMOVE = 5  # with EBUSY, or with EROFS in a lent folder that the process has opened
     CANNOT_MAKE = 6  # mkdir has failed with EEXIST, after the agent had settled a CANNOT_REMOVE
     REMOVES = 7  # it is about to remove a file of the host's
     HAS_NO_COMMAND = 8  # a shell has given up its search of PATH; the path is the last that it tried

@@ -260,6 +260,8 @@ print(len(os.listdir("checkpoints/many")))
 
 os.system("echo new >n; mv -n n ~/a; cat ~/a; mv -b n ~/a; cat ~/a ~/a~")
 os.system("mkdir d ~/staged/e; mv d ~/staged/e; ls ~/staged/e")
+shutil.rmtree("outputs/0"), os.system("rm -r outputs/1/deep")
+print(len(os.listdir("outputs")), os.listdir("outputs/1"))
 print(len(list(pathlib.Path("results").rglob("*"))), sum(len(files) for _, _, files in os.walk("results/0")))
 os.system("find results/1 -type f | wc -l; cd results/2/deep && echo written >new && cat new")
 shutil.rmtree("results/3"), os.chmod("results/4/deep/0", 0o600), os.utime("results/4/deep/1", (5, 5))
@@ -268,11 +270,12 @@ print(len(os.listdir("results")), os.stat("results/4/deep/0").st_mode, os.path.g
 
 
 def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_checkouts_results_alone(user):
-    lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\nresults/\n"})
+    lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\nresults/\noutputs/\n"})
     for name in ("replaced", "appended", "moved", *(f"many/{number}" for number in range(600))):
         user.write(lab.root / "checkpoints" / name, "old")
     for name in (*(f"{run}/deep/{file}" for run in range(5) for file in range(2)), *map(str, range(5, 505))):
         user.write(lab.root / "results" / name, "old")  # so many that the folder is lent as one link
+    user.run("cp", "-r", "results", "outputs", cwd=lab.root)
     user.write(lab.root / "ignored.bin", "old")
     lab.build("--output", "exp=exp", "--", "python", "main.py", "checkpoints/replaced")
 
@@ -283,7 +286,8 @@ def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_ch
     ]
     assert {file.read_text() for file in lab.root.glob("checkpoints/**/*") if file.is_file()} == {"old"}
     assert (user.home / "moved").read_text() == "old"
-    assert len([file for file in lab.root.glob("results/**/*") if file.is_file()]) == 510
+    for folder in ("results", "outputs"):
+        assert sum(file.is_file() for file in (lab.root / folder).rglob("*")) == 510
     user.run("sh", "-c", "rm -r ~/a ~/a~ ~/staged; mkdir exp", cwd=lab.root)
     assert (
         run.log == user.run("python", "main.py", cwd=lab.root, env={"TMPDIR": user.dir, "PYTHONUNBUFFERED": 1}).stdout

@@ -77,7 +77,7 @@ enum stage ask(enum topic topic, const struct place *place, const struct place *
 /* `topic` is what the call is asked about if its error is one that runpack's own mounts can cause. */
 enum stage ask_about_failure(enum topic topic, const struct place *place, const struct place *origin, bool truncates) {
     bool applies = (topic == CANNOT_RENAME && (errno == EXDEV || errno == EBUSY)) ||
-                   (topic == CANNOT_REMOVE && errno == EBUSY) ||
+                   (topic == CANNOT_REMOVE && (errno == EBUSY || (errno == EROFS && is_borrowed(place)))) ||
                    (topic == CANNOT_MAKE && errno == EEXIST && place->is_known && table->has_settled_removal);
     if (!applies && errno != EROFS)
         return UNANSWERED;

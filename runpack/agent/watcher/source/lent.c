@@ -35,6 +35,8 @@ bool is_lent(int at, const char *name) {
     return kind;
 }
 
+bool is_borrowed(const struct place *place) { return !strncmp(place->path, borrowed, sizeof borrowed - 1); }
+
 bool is_in_lent_folder(void) {
     KEEP_ERRNO;
     char text[sizeof borrowed - 1];

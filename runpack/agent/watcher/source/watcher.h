@@ -77,6 +77,7 @@ enum stage ask_about_failure(enum topic topic, const struct place *place, const 
 /* lent.c */
 bool is_lent(int at, const char *name);
 bool is_in_lent_folder(void);
+bool is_borrowed(const struct place *place);
 
 /* programs.c, libraries.c, unseen_renames.c */
 void expect_rename(const struct place *place, int descriptor);
