@@ -15,6 +15,7 @@ from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variab
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
+from runpack.paths import trust
 from runpack.paths.classify import is_mountable, is_system
 from runpack.paths.mounts import Mount, plan_mounts
 from runpack.recipe.site import Site
@@ -163,5 +164,6 @@ def _beyond_the_limit(image: Image) -> list[str]:
 def _bound_folders(bundle: Bundle, site: Site) -> list[str]:
     mounts = plan_mounts(bundle.manifest, (), site.mounts, ScriptPath("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
-    in_host_folders = () if bundle.recipe.isolated else (m.target for m in mounts if not is_system(m.target))
+    may_see_host = not bundle.recipe.isolated and trust.is_own(bundle)
+    in_host_folders = (mount.target for mount in mounts if may_see_host and not is_system(mount.target))
     return [*(mount.target for mount in mounts if not mount.is_layer), *named, *in_host_folders]
