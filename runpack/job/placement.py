@@ -23,12 +23,15 @@ class Placement:
     capacity: Capacity
     runtime: Runtime  # the one asked for, which has not been looked for yet
 
-    def ready_runtime(self, bundle: Bundle, *, dry_run: bool, reporter: Reporter) -> tuple[Runtime, str]:
+    def ready_runtime(
+        self, bundle: Bundle, *, sees_host: bool, dry_run: bool, reporter: Reporter
+    ) -> tuple[Runtime, str]:
         """The runtime to use, with the image readied for it, and its name and version. This can take minutes."""
         self._check_architecture(bundle.manifest.image)
         runtime = self.runtime
         if self.scheduler.is_one_machine:
             runtime = runtimes.or_fallback(runtime, bundle.store, dry_run=dry_run, reporter=reporter)
+        runtime.sees_host = sees_host
         return runtime, runtime.prepare(bundle, dry_run=dry_run, reporter=reporter)
 
     def _check_architecture(self, image: Image) -> None:

@@ -84,7 +84,9 @@ def prepare(
         predecessors.warn_of_outputs_not_inherited(layout, parent, reporter)
     inherited = parent_code.compare(parent, bundle) if parent else None
 
-    runtime, runtime_version = placement.ready_runtime(bundle, dry_run=dry_run, reporter=reporter)
+    runtime, runtime_version = placement.ready_runtime(
+        bundle, sees_host=bool(layout.home), dry_run=dry_run, reporter=reporter
+    )
     view = HostView(bundle, layout.shared, dict(globs or {}))
     request = replace(
         make_request(bundle, home, flags, run_shape, scheduler, runtime, names, layout, view),

@@ -41,7 +41,7 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
         with contextlib.suppress(RunpackError):  # to look around needs none
             values |= secrets.find([name], home.site, values)
     placement = place(flags, home.site, dry_run=False, reporter=reporter)
-    runtime, _ = placement.ready_runtime(bundle, dry_run=False, reporter=reporter)
+    runtime, _ = placement.ready_runtime(bundle, sees_host=bool(layout.home), dry_run=False, reporter=reporter)
     shape = Shape(nodes=1, gpus_per_node=placement.capacity.gpus_per_node, procs_per_node=1)
     view = HostView(bundle, layout.shared)
     request = make_request(bundle, home, flags, shape, placement.scheduler, runtime, list(values), layout, view)

@@ -54,8 +54,8 @@ _ADVICE = {
     "purged": "Frozen files vanished from work/, as in a purge. This puts them back: runpack resume {run}",
     "conflict": "The run that --from names changed a file that this bundle has changed too; the log names it. "
     + HOW_TO_CHOOSE,
-    "unmounted": "A file or folder that the job had mounted over was deleted or moved while it ran. Continue with: "
-    "runpack resume {run}. A run with --isolated is spared this.",
+    "unmounted": "A file or folder that the job had mounted over was deleted or moved while it ran, or an editor "
+    "replaced it. Continue with: runpack resume {run}. A run with --isolated is spared this.",
     "missed": "The run needs something that the host has and the bundle lacks. Take it in as the warning or the log "
     "says, and run the new bundle.",
     "unfrozen_code": "To run the code as it is now, build again: this project's next build freezes it, or list its "

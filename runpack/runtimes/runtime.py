@@ -50,6 +50,7 @@ class Runtime(ABC):
     def __init__(self, site: Site, name: str | None = None) -> None:
         self.site = site
         self.name = name  # as the user chose it
+        self.sees_host = True  # the run's, once that is known; false if it is isolated
 
     @abstractmethod
     def check(self) -> list[Check]:

@@ -135,6 +135,8 @@ def _rename(origin: str, target: str, spec: WatchSpec, emptied: set[str]) -> Ans
     origin, target = _unfollowed(origin), _unfollowed(target)
     if not all(os.access(os.path.dirname(path), os.W_OK) for path in (origin, target)):
         return None
+    if _is_mount(origin, spec) and _is_hosts(origin, spec) and not _is_hosts(target, spec):
+        return None  # the host's data would end up in the run's folder, and go with it
     if _is_mount(origin, spec) or _is_mount(target, spec):
         return Answer.DONE if _move_content(origin, target, spec, emptied) else None
     on_host = [_on_host(path, spec) for path in (origin, target)]
@@ -216,6 +218,10 @@ def _on_host(path: str, spec: WatchSpec) -> str | None:
     return (
         name if area.source and shown.holder in (Holder.HOST, Holder.SHARED) and shown.source == shown.point else None
     )
+
+
+def _is_hosts(path: str, spec: WatchSpec) -> bool:
+    return spec.area_of(path).holder in (Holder.HOST, Holder.SHARED)
 
 
 def _is_mount(path: str, spec: WatchSpec) -> bool:

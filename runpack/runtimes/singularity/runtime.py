@@ -15,7 +15,6 @@ from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variab
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
-from runpack.paths import trust
 from runpack.paths.classify import is_mountable, is_system
 from runpack.paths.mounts import Mount, plan_mounts
 from runpack.recipe.site import Site
@@ -64,7 +63,7 @@ class Singularity(Runtime):
         self.program, self.folder = found.program.name, str(found.program.parent)
         binds = found.configured_binds().items()
         self._configured = {to: source for to, source in binds if is_mountable(Path(to)) and os.path.isdir(source)}
-        self.forms = _forms_needed(image, able, _bound_folders(bundle, self.site))
+        self.forms = _forms_needed(image, able, _bound_folders(bundle, self.site, self.sees_host))
         if not dry_run:
             convert.convert(image, self.forms, bundle.store, found, able.version, reporter)
         return able.version
@@ -161,9 +160,8 @@ def _beyond_the_limit(image: Image) -> list[str]:
     return chosen
 
 
-def _bound_folders(bundle: Bundle, site: Site) -> list[str]:
+def _bound_folders(bundle: Bundle, site: Site, sees_host: bool) -> list[str]:
     mounts = plan_mounts(bundle.manifest, (), site.mounts, ScriptPath("store"))
     named = (point for path in bundle.manifest.paths for point in path.mount_points)
-    may_see_host = not bundle.recipe.isolated and trust.is_own(bundle)
-    in_host_folders = (mount.target for mount in mounts if may_see_host and not is_system(mount.target))
+    in_host_folders = (mount.target for mount in mounts if sees_host and not is_system(mount.target))
     return [*(mount.target for mount in mounts if not mount.is_layer), *named, *in_host_folders]

@@ -294,9 +294,13 @@ def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_ch
     )
 
 
-def test_a_frozen_script_that_an_editor_replaces_under_the_job_is_not_run(user):
-    program = "import os, sys\nos.system('sh ' + sys.argv[2])" + WAIT + "os.system('sh ' + sys.argv[2])"
-    lab, tool = lab_at_home(user, **{"main.py": program}), user.write("home/tools/tool.sh", "echo as frozen")
+@pytest.mark.parametrize(
+    ("name", "later", "cause"),
+    [("tool.sh", "sh", "unmounted"), ("tool.yaml", "cat", "unmounted"), ("tool.yaml", ":", None)],
+)
+def test_a_frozen_file_that_an_editor_replaces_under_the_job_is_not_read(user, name, later, cause):
+    program = f"import os, sys\nos.system('cat ' + sys.argv[2]){WAIT}os.system('{later} ' + sys.argv[2])"
+    lab, tool = lab_at_home(user, **{"main.py": program}), user.write(f"home/tools/{name}", "echo as frozen")
     lab.build("--", "python", "main.py", "on", tool)
     run = Run(user, lab.next_folder())
     job = user.start("runpack", "run", lab.bundle, "--run-dir", run.folder)
@@ -305,7 +309,16 @@ def test_a_frozen_script_that_an_editor_replaces_under_the_job_is_not_run(user):
     user.run("sed", "-i", "s/frozen/edited/", tool), user.write("home/go-on", "")
 
     job.communicate(timeout=120)
-    assert ("as frozen" in run.log, "as edited" in run.log, run.status()["cause"]) == (True, False, "unmounted")
+    assert ("as frozen" in run.log, "as edited" in run.log, run.status()["cause"]) == (True, False, cause)
+
+
+def test_renaming_the_checkouts_ignored_data_does_not_move_it_into_the_run(user):
+    lab = lab_at_home(user, **{"main.py": "import os\nos.rename('data', 'old')", ".gitignore": "data/\n"})
+    rows = user.write(lab.root / "data/rows.npy", "rows")
+    lab.build("--", "python", "main.py")
+
+    assert "Device or resource busy" in lab.run(check=False).log
+    assert rows.read_text() == "rows"
 
 
 def test_ranks_that_walk_a_lent_folder_together_see_only_its_own_entries(user):

@@ -71,7 +71,7 @@ def test_a_runtime_that_mounts_only_gzip_gets_gzip_images(user, build, old_singu
     env |= {"RUNPACK_HOME": str(home), "SINGULARITY_NO_PRIVS": "true", "API_TOKEN": "token"}
 
     def forms_after(name, *flags):
-        call("runpack", "run", bundle, "--local", "--run-dir", user.dir / name, *flags, env=env)
+        call("runpack", "run", bundle, "--local", "--isolated", "--run-dir", user.dir / name, *flags, env=env)
         assert seen(user, name)["python"] == "/mnt/venv/bin/python"
         return sorted(file.suffix for file in (home / "store/converted").iterdir())
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
 import re
@@ -12,7 +11,6 @@ from typing import Callable, Iterator
 
 from ... import layout
 from ...job import publish
-from ...machine import mount_points
 from ..answerer import Stop
 from ..spec import Holder, WatchSpec
 from .caches import Caches
@@ -36,9 +34,6 @@ class UnfrozenCode:
         """Call before a process reads or starts a file. Returns whether it is unfrozen code, which may yet change."""
         named = _BYTECODE.sub(r"/\1.py", named)  # Python reads only that while the source is unchanged
         path = os.path.realpath(named)
-        if self._spec.is_frozen_alone(path):
-            self._check_mount(path)
-            return True
         if self._spec.area_of(path).holder not in (Holder.HOST, Holder.SHARED) or self._caches.holds(path):
             return False
         try:
@@ -59,13 +54,6 @@ class UnfrozenCode:
                 raise Stop(f"{original} is not frozen, and {change}", "unfrozen_code")
         self._passed[named] = path, status.st_ctime_ns
         return True
-
-    def _check_mount(self, path: str) -> None:
-        """An editor that saves by renaming takes the mount away, and the host's new file shows."""
-        with contextlib.suppress(OSError):
-            if path in mount_points() or have_same_bytes(path, self._spec.on_host(path)):
-                return
-        raise Stop(f"{path} was replaced on the host while the job ran, and is no longer frozen", "unmounted")
 
     def _is_the_sites(self, path: str, status: os.stat_result) -> bool:
         """What a site mounts, such as its fabric's libraries, must be this machine's."""

@@ -165,7 +165,27 @@ static bool is_named_like_code(const struct place *place) {
     return false;
 }
 
+/* To replace the host's file takes away the frozen one that is mounted over it. The inode tells when to ask again. */
+static bool is_still_frozen(const struct place *place) {
+    static _Atomic uint64_t allowed[512];
+    KEEP_ERRNO;
+    struct stat status = {0};
+    if (!has_entry(place) || place->nearest->zone != OWN || parent_of(place->nearest)->zone != HOST)
+        return true;
+    raw_stat(place->at, place->name, &status, 0);
+    uint64_t inode = status.st_ino ^ (uint64_t)status.st_dev << 40;
+    _Atomic uint64_t *known = &allowed[number_of(place->nearest) % (sizeof allowed / sizeof *allowed)];
+    if (S_ISDIR(status.st_mode) || (inode && *known == inode))
+        return true;
+    if (ask(READS_MOUNTED_FILE, place, NULL, false) == REFUSE)
+        return false;
+    *known = inode;
+    return true;
+}
+
 bool may_read(struct place *place) {
+    if (!is_still_frozen(place))
+        return false;
     return !place->nearest || place->nearest->zone == IMAGE || !is_named_like_code(place) || may_load(place);
 }
 
