@@ -21,6 +21,10 @@ def main(arguments: list[str]) -> int:
     job = JobSpec.read(layout.SETTINGS)
     if role == "scontrol":
         return scontrol.main(job, rest)
+    if role in ("script", "step", "guest"):
+        from .batch import roles  # other runs need not load it
+
+        return roles.main(role, job, rest[0])
     group = job.group(os.environ["RUNPACK_STEP"] if role == "rank" else rest[0])
     try:
         if role == "rank":

@@ -144,7 +144,7 @@ class Bundle:
 
     def entries(self, thin: bool = False) -> list[Entry]:
         """Its members in the order of the tar. They must be in the store."""
-        left_out = {blob.member for blob in self.manifest.image.blobs} if thin else set()
+        left_out = {blob.member for blob in self.manifest.image_blobs} if thin else set()
         kept = (item for item in self.manifest.members.items() if item[0] not in left_out)
         # The note lets a reader tell a damaged manifest from another bundle's.
         first = Entry(MANIFEST, self.manifest_json, note=self.id)

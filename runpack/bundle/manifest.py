@@ -31,6 +31,7 @@ class Manifest(Model):
     format: int = FORMAT
     name: str
     image: Image
+    containers: dict[str, Image] = {}  # those that a launch script starts itself, by their paths or URIs
     code: tuple[CodeRoot, ...]
     files: tuple[FrozenFile, ...] = ()
     paths: tuple[HostPath, ...] = ()
@@ -43,7 +44,12 @@ class Manifest(Model):
         """Every blob that it refers to, the small ones first."""
         listings = [path.fingerprint.listing for path in self.paths if path.fingerprint]
         code = [blob for root in self.code for blob in root.blobs]
-        return [*(file.blob for file in self.files), *listings, *code, *self.image.blobs]
+        return [*(file.blob for file in self.files), *listings, *code, *self.image_blobs]
+
+    @property
+    def image_blobs(self) -> list[Blob]:
+        """Those that a thin bundle leaves in the store."""
+        return [blob for image in (self.image, *self.containers.values()) for blob in image.blobs]
 
     def repositories_in_work(self, root: CodeRoot) -> dict[str, GitState]:
         """Those that a run sees, by their folders below the root. None has its top above the root."""

@@ -25,7 +25,7 @@ from runpack.cli import commands, terminal
 COMMAND_GROUPS = {
     "Set up this machine": ("setup", "doctor"),
     "Write a recipe": ("init", "import", "lint"),
-    "Freeze and run": ("build", "inspect", "run", "shell"),
+    "Freeze and run": ("sbatch", "build", "inspect", "run", "shell"),
     "Manage runs": ("ls", "status", "logs", "files", "cancel", "resume"),
     "Reproduce and share": ("reproduce", "diff", "export", "checkout"),
     "Look after the store": ("verify", "rm", "gc"),
@@ -38,7 +38,9 @@ def main() -> None:
     gc.set_threshold(100_000)
     atexit.register(gc.freeze)
     arguments, trailing = sys.argv[1:], []
-    if "--" in arguments and arguments[0] in _TAKE_A_COMMAND:
+    if arguments[:1] == ["sbatch"] and arguments[1:2] not in (["-h"], ["--help"]):
+        arguments, trailing = arguments[:1], arguments[1:]  # these are read as sbatch reads them
+    elif "--" in arguments and arguments[0] in _TAKE_A_COMMAND:
         # What follows is the user's own, and no parser may look at it.
         split = arguments.index("--")
         arguments, trailing = arguments[:split], arguments[split + 1 :]

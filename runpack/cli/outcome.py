@@ -84,6 +84,9 @@ def explanation(run: Run) -> Iterator[str]:
         yield from (f"  {line}" for line in record.code_changes.lines())
     if record.metrics_missing and record.state == "completed":
         yield f"The run gave no value for {', '.join(record.metrics_missing)}. Check `metrics` against its log."
+    for step in reports.failed_steps(run.folder, record.attempts[-1].number) if record.attempts else ():
+        if not record.failure or step.part != record.failure.part:
+            yield f"{step.part} failed with exit code {step.code}, and the script went on."
     if record.state in (*LIVE_STATES, "completed"):
         return
     if record.points:
@@ -92,7 +95,7 @@ def explanation(run: Run) -> Iterator[str]:
         yield from explanation(failed[0])
         return
     if record.failure:
-        yield causes.headline(record.failure)
+        yield causes.headline(record.failure, "the script" if run.folder.launch_script.exists() else "the task")
         yield from (f"  | {line}" for line in record.failure.output.splitlines())
     elif record.state == "failed" and not record.cause:
         yield "No rank reported a failure. The log ends with:"

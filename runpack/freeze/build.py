@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ from runpack.base.files import PathLike
 from runpack.base.report import Reporter
 from runpack.bundle import leases, readers
 from runpack.bundle import manifest as members
-from runpack.bundle import target as targets
+from runpack.bundle import target as destination
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.readers import Readers
@@ -29,6 +32,8 @@ from runpack.freeze.learned import learned
 from runpack.freeze.named_paths import declared_paths, find_mentions
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
+from runpack.freeze.script.needs import ScriptNeeds
+from runpack.freeze.script.submission import Submission
 from runpack.freeze.survey import Survey, Surveyor
 from runpack.job.sites import find_home
 from runpack.launchers import LAUNCHERS
@@ -37,6 +42,7 @@ from runpack.paths.inputs import with_fingerprints
 from runpack.recipe import draft as drafts
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
+from runpack.recipe.template import literal
 from runpack.runs.home import Home
 from runpack.runtimes import table as runtimes
 
@@ -45,6 +51,7 @@ def build(
     recipe: PathLike | None = None,
     *,
     command: Sequence[str] = (),
+    script: PathLike | None = None,
     output: PathLike = "bundle.tar",
     force: bool = False,
     image: str | None = None,
@@ -61,7 +68,10 @@ def build(
     site: str | None = None,
     reporter: Reporter | None = None,
 ) -> Bundle:
-    """Freeze a run into the file `output`. The arguments are those of `runpack build`."""
+    """Freeze a run into the file `output`. The arguments are those of `runpack build`.
+
+    With a `script`, `command` holds its arguments.
+    """
     reporter = reporter or Reporter()
     if image and os.path.exists(image):
         image = str(hostpath.absolute(image, hostpath.current_folder()))
@@ -69,38 +79,64 @@ def build(
     for key, named in (("inputs", inputs), ("outputs", outputs), ("mounts", mounts)):
         keys[key] = drafts.typed_paths(key, named or {})
     keys |= {"env": dict(env or {}), "secrets": list(secrets), "isolated": isolated}
+    if script:
+        path = hostpath.absolute(Path(script), hostpath.current_folder())
+        keys |= {"script": str(path).replace("$", "$$"), "arguments": list(map(literal, keys.pop("command")))}
     draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
     target = hostpath.absolute(Path(output), hostpath.current_folder())
-    targets.check(target, force)
+    destination.check(target, force)
     home = find_home(site)
+    submission = Submission.of_recipe(draft, reporter) if draft.written.script else None
     with leases.using(home.store, reporter):
-        bundle, shown_to = _freeze(draft, home, target, allow_secrets, full_fingerprints, reporter)
-        bundle.register(shown_to, bundle.manifest.members.values())
-        trust.note_built(bundle)
+        bundle, shown_to = freeze(draft, submission, home, [target], allow_secrets, full_fingerprints, reporter)
         bundle.save(target, reporter, thin, shown_to, force)
     return Bundle(bundle.manifest_json, home.store, target)
 
 
 def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) -> Draft:
-    if recipe or "command" not in keys:
+    if recipe or not keys.keys() & {"command", "script"}:
         return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys, LAUNCHERS)
-    if unused := drafts.find_default(Path()):
+    if "command" in keys and (unused := drafts.find_default(Path())):
         reporter.note(f"{unused} is not used, since a command is given. To use both: runpack build {unused} -- ...")
     return drafts.from_command_line(keys, LAUNCHERS)
 
 
-def _freeze(
-    draft: Draft, home: Home, target: Path, allow_secrets: bool, full_fingerprints: bool, reporter: Reporter
+def freeze(
+    draft: Draft,
+    submission: Submission | None,
+    home: Home,
+    targets: Sequence[Path],
+    allow_secrets: bool,
+    full_fingerprints: bool,
+    reporter: Reporter,
 ) -> tuple[Bundle, Readers]:
-    """The bundle, and who may read it."""
-    written = resolve(draft)
+    """Put a bundle into the store, and say who may read it. `targets` are files that must stay out of it."""
+    with submission.prepared(draft, home, reporter) if submission else nullcontext() as script:
+        bundle, shown_to = _freeze(draft, script, home, targets, allow_secrets, full_fingerprints, reporter)
+    bundle.register(shown_to, bundle.manifest.members.values())
+    trust.note_built(bundle)
+    return bundle, shown_to
+
+
+def _freeze(
+    draft: Draft,
+    script: ScriptNeeds | None,
+    home: Home,
+    targets: Sequence[Path],
+    allow_secrets: bool,
+    full_fingerprints: bool,
+    reporter: Reporter,
+) -> tuple[Bundle, Readers]:
+    written = script.into(resolve(draft), draft.written) if script else resolve(draft)
     recipe = _with_shell_pythonpath(written)
     declared = declared_paths(draft)
-    named = find_mentions(recipe, declared)
+    named = script.mentions if script else find_mentions(recipe, declared)
     environment = find_active() if draft.written.image.source == "host" else None
 
     scanner = Scanner({name: os.environ[name] for name in recipe.secrets if name in os.environ})
     scanner.scan(draft.document.label, draft.text)
+    if recipe.script:
+        scanner.scan(recipe.script.path or "the script", os.fsencode(recipe.script.text))
     for name, config in recipe.configs.items():
         scanner.scan(f"the config {name}", os.fsencode(config.text or ""))
     surveyor = Surveyor(
@@ -109,13 +145,13 @@ def _freeze(
         named=named,
         environment=environment.prefix if environment else None,
         installed_sources=environment.source_dirs if environment else (),
-        never=[home.store.root, home.runs, home.writers, target],
+        never=[home.store.root, home.runs, home.writers, *targets],
         store=home.store,
         scanner=scanner,
         reporter=reporter,
         learned=learned(draft.workdir, bool(environment), reporter),
     )
-    recipe, surveyor, code = _freeze_code(recipe, surveyor)
+    recipe, surveyor, code = _freeze_code(recipe, surveyor, script)
     if not allow_secrets:  # before the slow part, and again after it
         recipe_secrets.refuse(recipe, draft.document.where)
         scanner.raise_if_found()
@@ -127,9 +163,11 @@ def _freeze(
         runtime=runtimes.for_building(home.site),
         reporter=reporter,
         project=_project(recipe, surveyor, code),
-        missed=surveyor.learned.software,
+        missed=(*surveyor.learned.software, *(script.software if script else ())),
     )
+    containers = script.containers(home, reporter) if script else {}
     survey = surveyor.sort_paths(code, frozen)
+    survey.files.update(script.stand_ins(home.store) if script else {})
     for file in frozen.settings_files:
         scanner.scan_file(file)
     if not allow_secrets:
@@ -138,6 +176,7 @@ def _freeze(
     manifest = Manifest.model_construct(
         name=recipe.name,
         image=frozen.image,
+        containers={name: guest.image for name, guest in containers.items()},
         code=survey.code.roots,
         files=tuple(survey.files.values()),
         paths=tuple(survey.paths),
@@ -150,12 +189,17 @@ def _freeze(
         reporter.note(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, recipe.isolated, home.store, reporter)
     bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
-    return bundle, _readers(draft, manifest, survey, frozen, environment.prefix if environment else None)
+    shown_to = [_readers(draft, manifest, survey, frozen, environment.prefix if environment else None)]
+    others = [*containers, *([recipe.script.path or ""] if recipe.script else [])]
+    return bundle, readers.common([*shown_to, *(readers.of(file) for file in others if os.path.exists(file))])
 
 
-def _freeze_code(recipe: Recipe, surveyor: Surveyor) -> tuple[Recipe, Surveyor, FrozenCode]:
+def _freeze_code(recipe: Recipe, surveyor: Surveyor, script: ScriptNeeds | None) -> tuple[Recipe, Surveyor, FrozenCode]:
     """Freeze the code, and add the variables that it reads. One of them may name a path that changes what is frozen."""
     code = surveyor.freeze()
+    if script:
+        texts = chain(script.texts, _texts(recipe, surveyor, code))
+        return variables.with_shell(recipe, script.variables, texts), surveyor, code
     extended = variables.with_shell(recipe, os.environ, _texts(recipe, surveyor, code))
     if extended.env != recipe.env and (named := find_mentions(extended, surveyor.declared)) != surveyor.named:
         surveyor = replace(surveyor, named=named)
@@ -165,7 +209,9 @@ def _freeze_code(recipe: Recipe, surveyor: Surveyor) -> tuple[Recipe, Surveyor, 
 
 def _texts(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Iterator[bytes]:
     """All that may name a variable or a program."""
-    yield recipe.to_json()
+    yield recipe.model_copy(update={"script": None}).to_json()
+    if recipe.script:  # a job has a stand-in for conda, so its whole installation is not needed
+        yield os.fsencode(re.sub(r"\S*\b(conda|mamba|micromamba)\b", "", recipe.script.text))
     yield from variables.texts_of(code.roots, [*surveyor.named.paths, *surveyor.named.scripts], surveyor.store)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.base import hostpath
@@ -29,6 +29,8 @@ class Mentions:
     paths: list[Path]
     scripts: list[Path]
     import_folders: list[Path]
+    entered: list[Path] = field(default_factory=list)  # the projects in which a launch script starts programs
+    sourced: list[Path] = field(default_factory=list)  # the files that it reads as commands
 
 
 def declared_paths(draft: Draft) -> list[Need]:

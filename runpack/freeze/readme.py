@@ -59,7 +59,7 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
         yield f'install -D {file.blob.member} "$run/work/{FILES_FOLDER}/{index}"'
         if file.modified is not None:
             yield f'touch -m -d @{as_seconds(file.modified)} "$run/work/{FILES_FOLDER}/{index}"'
-    for name, text in rendered.configs.items():
+    for name, text in (rendered.configs | ({"slurm_script": recipe.script.text} if recipe.script else {})).items():
         yield f'{line(["printf", "%s", _filled(text)])} >"$run/config/{name}"'
     for path in manifest.paths:
         if kind_of(path).is_per_run:
@@ -78,7 +78,8 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
         launcher = launchers.named(step.launcher)
         env |= (_GROUP_OF_ONE if launcher.distributed else {}) | step.env
         yield array("variables", [_filled(f"{name}={value}") for name, value in env.items()], one_per_line=True)
-        yield array("command", map(_filled, launcher.rank_command(step, manifest.image)))
+        interpreter = ["bash"] if recipe.script else []
+        yield array("command", [*interpreter, *map(_filled, launcher.rank_command(step, manifest.image))])
         in_workdir = ["sh", "-c", 'cd "$0" && exec env "$@"', recipe.workdir]
         start = [
             "singularity",

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from runpack import launchers
+from runpack.agent.batch.spec import SCRIPT
 from runpack.base.errors import RunpackError
 from runpack.launchers.dialect import LaunchLine
 from runpack.recipe import template, yamlfile
@@ -52,6 +53,8 @@ def resolve(draft: Draft) -> Recipe:
 
 
 def _written_steps(written: WrittenRecipe) -> list[tuple[Location, WrittenStep]]:
+    if written.script:
+        return [(("script",), WrittenStep(name="main", command=(SCRIPT, *written.arguments)))]
     if written.command:
         return [(("command",), WrittenStep(name="main", command=written.command, launcher=written.launcher))]
     return [(("steps", index, "command"), step) for index, step in enumerate(written.steps)]

@@ -75,6 +75,7 @@ class Surveyor:
         _add_left_out(classifier, mentioned, code)
         outside = [need for need in mentioned if not classifier.is_frozen(need.path)]
         loose = [need.path for need in outside if self._is_loose_code(need.path) and not classifier.covers(need.path)]
+        loose += [path for path in self.named.sourced if not (classifier.is_frozen(path) or image.has_in_a_layer(path))]
         loose += [*code.pinned, *image.loose_files, *self._learned_files(code, image)]
         files = {path: self._frozen_file(path) for path in loose}
         classifier.add_uncovered([n for n in outside if n.path not in files and classify.is_mountable(n.path)])
@@ -125,7 +126,11 @@ class Surveyor:
         draft = self.draft
         written = [draft.path(root, "code") for root in draft.written.code.roots]
         roots = written or [_root_as_named(draft.workdir), _root_as_named(draft.folder)]
-        if not any(is_within(draft.workdir.resolve(), root.resolve()) for root in roots):
+        if draft.written.script:  # it may be submitted from anywhere, and change to its project itself
+            roots = [
+                root for root in (*roots, *map(_root_as_named, self.named.entered)) if not holds_home(root.resolve())
+            ]
+        elif not any(is_within(draft.workdir.resolve(), root.resolve()) for root in roots):
             raise RunpackError(f"the working folder {draft.workdir} is in no code root", "Add it to `code`.")
         importable = [path for path in self.named.import_folders if path.is_dir() and not self._in_image(path)]
         roots += [*self.installed_sources, *importable]

@@ -16,6 +16,8 @@ from runpack.importer.script import Script
 from runpack.importer.shell.symbols import MARK
 from runpack.importer.texts import read_text
 
+_AS_IT_IS = "Or run the script as it is, frozen: runpack sbatch"
+
 
 @dataclass(frozen=True)
 class Imported:
@@ -52,7 +54,9 @@ def import_script(path: Path, output: Path, arguments: Sequence[str] = (), force
         lines = (f"  {path}:{line}: {mistake}" for line, mistake in error.mistakes)
         raise RunpackError("\n".join([f"{path} is not valid bash:", *lines]), "Mend that, and import again.") from None
     except Refusal as refusal:
-        raise RunpackError(f"{path}:{refusal.line}: {refusal.problem}", refusal.way_forward) from None
+        raise RunpackError(
+            f"{path}:{refusal.line}: {refusal.problem}", f"{refusal.way_forward}\n{_AS_IT_IS} {path}"
+        ) from None
     if "\N{REPLACEMENT CHARACTER}" in converted.recipe + (converted.site or ""):
         raise RunpackError(f"{path} has a value that is not UTF-8", "Save it as UTF-8.")
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from runpack.importer.options import Dialect
+from runpack.agent.dialect import Dialect
 from runpack.importer.remarks import Finding, Refusal
 from runpack.recipe import sbatch
 
@@ -16,7 +16,7 @@ SWITCHES = frozenset(
 )
 MAX_TASKS = 1_001  # of a job array; each is followed through the script
 
-_SBATCH = Dialect(
+SBATCH = Dialect(
     sbatch.SHORT_NAMES,
     lambda name: name not in SWITCHES if name in sbatch.LONG_NAMES else None,
     sbatch.long_name,
@@ -33,7 +33,7 @@ class Header:
     lines: dict[str, int] = field(default_factory=dict)
     findings: tuple[Finding, ...] = ()
 
-    def array_tasks(self) -> list[int]:
+    def array_tasks(self, most: int = MAX_TASKS) -> list[int]:
         """Empty if the job is no array."""
         if not (spec := self.options.get("array")):
             return []
@@ -41,10 +41,10 @@ class Header:
         for part in spec.partition("%")[0].strip("[]").split(","):
             found = _RANGE.fullmatch(part)
             numbers = range(int(found[1]), int(found[2] or found[1]) + 1, int(found[3] or 1)) if found else ()
-            if not numbers or len(tasks) + len(numbers) > MAX_TASKS:
+            if not numbers or len(tasks) + len(numbers) > most:
                 raise Refusal(
                     self.lines["array"],
-                    f"--array={spec} is not a list of at most {MAX_TASKS:,} tasks",
+                    f"--array={spec} is not a list of at most {most:,} tasks",
                     "Write it like --array=0-9. You can add more values to the recipe's `sweep`.",
                 )
             tasks |= dict.fromkeys(numbers)
@@ -81,10 +81,10 @@ def _options(row: str, line: int) -> Iterator[tuple[str, str | None]]:
     words = _words(row)
     if words[:1] in (["hetjob"], ["packjob"]):
         raise Refusal(line, "this is a heterogeneous job", "Import each component as a script of its own.")
-    for name, value in _SBATCH.take(words, guess_values=True):
+    for name, value in SBATCH.take(words, guess_values=True):
         if not re.fullmatch(r"[a-zA-Z][\w-]+", name, re.ASCII):
             raise ValueError(f"-{name} is not an option of sbatch")
-        if value is None and _SBATCH.takes_value(name):
+        if value is None and SBATCH.takes_value(name):
             raise ValueError(f"--{name} has no value")
         yield "ntasks-per-node" if name == "tasks-per-node" else name, value
     if words:

@@ -7,10 +7,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 from runpack.credentials.scanner import Scanner
-from runpack.importer import counts
 from runpack.importer.launch.found import Launch
 from runpack.importer.remarks import BadSyntax, Finding, Refusal
 from runpack.importer.script import Ending, Script
+from runpack.recipe import counts
 
 _MOST_FAILURES_TRIED = 8
 

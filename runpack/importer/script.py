@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runpack.base import hostpath
-from runpack.importer import counts, header
+from runpack.importer import header
 from runpack.importer.launch import per_node
 from runpack.importer.launch.job import Job
 from runpack.importer.launch.variables import Variables
@@ -18,6 +18,7 @@ from runpack.importer.shell import builtins, parser
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Jump, State, Trace, Turn
 from runpack.importer.shell.symbols import Symbols
+from runpack.recipe import counts
 
 MAX_WORK = 8_000_000  # for one pass through the script: about a second
 _PASSES_AT_FULL_WORK = 10

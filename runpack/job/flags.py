@@ -21,7 +21,7 @@ from runpack.runs.record import Flags, Shape
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-_FOR_ONE_SUBMISSION = ("--hold", "--begin", "--deadline", "--dependency")
+FOR_ONE_SUBMISSION = ("--hold", "--begin", "--deadline", "--dependency")
 
 
 @takes_run_options
@@ -53,7 +53,7 @@ def without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[
 
 def repeated_resources(old: Resources, shape: Shape, changes: Resources) -> Resources:
     """Those of an earlier run, with its shape pinned, since its checkpoints and results may depend on it."""
-    lasting = (option for option in old.sbatch if option.partition("=")[0] not in _FOR_ONE_SUBMISSION)
+    lasting = (option for option in old.sbatch if option.partition("=")[0] not in FOR_ONE_SUBMISSION)
     return merge(old, Resources(**dict(shape)), changes).model_copy(update={"sbatch": (*lasting, *changes.sbatch)})
 
 

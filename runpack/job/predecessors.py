@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from runpack.base.errors import RunpackError
@@ -9,6 +10,7 @@ from runpack.base.report import Reporter
 from runpack.bundle.path_kinds import kind_of
 from runpack.job.observe import Observer, scheduler_of
 from runpack.paths.resolve import Layout
+from runpack.recipe.sbatch import Options
 from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
@@ -54,7 +56,8 @@ def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> R
         return None
     run = Observer().refresh(catalog.find(flags.from_run, home.runs))
     name = run.record.id
-    if run.record.state in LIVE_STATES and name not in [other.record.id for other in waits_for]:
+    is_awaited = name in [other.record.id for other in waits_for] or depends_on(flags.resources.options(), run)
+    if run.record.state in LIVE_STATES and not is_awaited:
         raise RunpackError(
             f"--from {name}: that run is still {run.record.state}, so a checkpoint could be half written",
             f"Add --after {name}, or stop it first: runpack cancel {name}",
@@ -64,6 +67,14 @@ def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> R
     if not run.record.points and not run.record.attempts and run.record.state not in LIVE_STATES:
         raise RunpackError(f"--from {name}: that run never started, so there is nothing to continue")
     return run
+
+
+def depends_on(options: Options, run: Run) -> bool:
+    """Whether sbatch's --dependency makes a job wait for the end of this run."""
+    dependency = options.get("dependency") or ""
+    jobs = [job for ids in re.findall(r"after(?:any|ok|notok|corr):([\d_:]+)", dependency) for job in ids.split(":")]
+    is_namesake = "singleton" in dependency and run.record.name == options.get("job-name")
+    return "?" not in dependency and (run.record.job_id in jobs or (is_namesake and run.record.state in LIVE_STATES))
 
 
 def warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:

@@ -47,10 +47,12 @@ def check_places(folder: RunFolder, store: Path, scheduler: Scheduler, reporter:
 def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporter) -> None:
     request = plan.request
     image, shape = request.manifest.image, request.shape
-    _check_program(plan.rendered.steps[0], image, view)  # a later step's may be made by an earlier one
+    if not plan.script:
+        _check_program(plan.rendered.steps[0], image, view)  # a later step's may be made by an earlier one
     if request.scheduler.is_one_machine:
         if shape.nodes > 1:
-            reporter.note(f"This is a rehearsal: {shape.nodes} containers on this machine stand for the nodes.")
+            what = "this machine stands" if plan.script else f"{shape.nodes} containers on this machine stand"
+            reporter.note(f"This is a rehearsal: {what} for the nodes.")
         if (needed := shape.nodes * shape.gpus_per_node) > capacity.gpus_per_node:
             reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {capacity.gpus_per_node}.")
     for warning in plan.warnings:

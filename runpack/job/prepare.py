@@ -24,6 +24,7 @@ from runpack.job.placement import place
 from runpack.job.plan import shape
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
 from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
+from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import lending, trust
 from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
@@ -49,6 +50,7 @@ class Prepared:
     secret_values: Mapping[str, str]
     waits_for: Sequence[Run]
     parent_code: ParentCode | None = None
+    shell: SubmittingShell | None = None  # whose variables a launch script gets
 
 
 def prepare(
@@ -66,6 +68,8 @@ def prepare(
     """Plan a run. `globs` and `layout` replace what would be looked up, for one that repeats or continues another."""
     launchers.check_saved(bundle.recipe, bundle.label)
     flags, given_secrets = without_secrets(with_pinned_paths(flags, home), bundle.recipe.secrets)
+    if bundle.recipe.script and not flags.local and os.environ.get("SLURM_JOB_ID"):
+        flags = flags.model_copy(update={"submit": True})  # as sbatch does, since the script needs a job of its own
     placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)
     scheduler, capacity = placement.scheduler, placement.capacity
     run_id, folder, earlier = _identity(home, run_id, run_dir)
@@ -102,7 +106,8 @@ def prepare(
     plans = _plans(request, whole, sweep, layout, parent, view)
     preflight.check_plan(plans[0][1], view, capacity, reporter)
     run = Run(folder, whole.record.model_copy(update={"points": sweep.size})) if sweep.size else plans[0][0]
-    return Prepared(bundle, home, request, layout, run, plans, values, waits_for, inherited)
+    shell = SubmittingShell.saved(folder) if earlier else None
+    return Prepared(bundle, home, request, layout, run, plans, values, waits_for, inherited, shell)
 
 
 def _identity(home: Home, run_id: str | None, run_dir: Path | None) -> tuple[str, RunFolder, Record | None]:
@@ -167,7 +172,8 @@ def _plans(
         folder = whole.folder.point(index) if sweep.size else whole.folder
         source = catalog.load(parent.folder.point(index)) if parent and parent.record.points else parent
         inheritance = layout.inheritance(folder, source)
-        fixed, ancestors = sweep.overrides | values, watching.ancestors(source, folder)
+        # A script's next job goes on in the same files, as it would under sbatch.
+        fixed, ancestors = sweep.overrides | values, () if request.recipe.script else watching.ancestors(source, folder)
         point = Point(run_id, folder, fixed, layout.bindings(folder), inheritance, bool(sweep.size), ancestors)
         plans.append(make_plan(request, point))
 

@@ -26,6 +26,7 @@ from runpack.job.plan.script import array_script, job_script
 from runpack.job.prepare import Prepared
 from runpack.paths import claims, lending
 from runpack.paths.resolve import Layout
+from runpack.recipe.launch_script import ARRAY_AXIS
 from runpack.recipe.sbatch import Options
 from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
@@ -42,8 +43,9 @@ def script_of(prepared: Prepared) -> str:
     run, request = prepared.run, prepared.request
     if not run.record.points:
         return job_script(prepared.plans[0][1])
+    tasks = _written_tasks(prepared)
     size = min(run.record.points, request.site.max_array_size or run.record.points)
-    return array_script(request, run.record.id, run.folder, {"array": _array(range(size), prepared)})
+    return array_script(request, run.record.id, run.folder, {"array": _array(tasks or range(size), prepared)}, tasks)
 
 
 def admit(bundle: Bundle, reporter: Reporter) -> None:
@@ -97,6 +99,8 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     if whole.record.points:
         whole.folder.script.write_bytes(os.fsencode(script_of(prepared)))
         whole.save()
+    if prepared.shell:
+        prepared.shell.save(whole.folder, prepared.request.scheduler.environment({}))
     prepared.layout.make_folders()
     watching.enrol(whole, prepared.request, prepared.home, is_new=only is None)
 
@@ -128,24 +132,26 @@ def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> No
     run, scheduler = prepared.run, prepared.request.scheduler
     queue, header = scheduler.queue, prepared.request.header(run.folder)
     assert queue is not None
-    env = secrets.into(scheduler.environment(header), prepared.secret_values)
+    env = secrets.into(scheduler.environment(header), _secret_values(prepared))
     events.append(run.folder, "submitting")
     if not run.record.points:
         job = queue.submit(run.folder.script, {}, [], env)
         events.append(run.folder, "submitted", job)
         reporter.note(f"Submitted as job {job}.")
         return
-    limit = prepared.request.site.max_array_size or queue.max_array_size()
+    written = _written_tasks(prepared)
+    limit = len(written) or prepared.request.site.max_array_size or queue.max_array_size()
     jobs: list[str] = []
     try:
         for first in sorted({index - index % limit for index in indexes}):
             tasks = [index - first for index in indexes if first <= index < first + limit]
-            options: Options = {"array": _array(tasks, prepared)}
+            numbers = [written[task] for task in tasks] if written else tasks
+            options: Options = {"array": _array(numbers, prepared)}
             if jobs and prepared.request.recipe.max_parallel:  # or each array would run that many at once
                 options["dependency"] = ",".join(filter(None, [header.get("dependency"), f"afterany:{jobs[-1]}"]))
             jobs.append(queue.submit(run.folder.script, options, [str(first)], env))
-            for task in tasks:
-                events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{task}")
+            for task, number in zip(tasks, numbers, strict=True):
+                events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{number}")
     except RunpackError as error:
         try:
             if jobs:
@@ -158,7 +164,7 @@ def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> No
 
 def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
     """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
-    env = secrets.into(prepared.request.scheduler.environment({}), prepared.secret_values)
+    env = secrets.into(prepared.request.scheduler.environment({}), _secret_values(prepared))
     waiting = [prepared.plans[index][0] for index in indexes]
     foreground.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
     try:
@@ -266,6 +272,18 @@ def show_access(bundle: Bundle, layout: Layout, secret_names: Sequence[str], rep
             reporter.note(f"{verb}: {text}")
     if secret_names:
         reporter.note(f"secrets: {', '.join(secret_names)}")
+
+
+def _secret_values(prepared: Prepared) -> dict[str, str]:
+    return {**(prepared.shell.secret_values() if prepared.shell else {}), **prepared.secret_values}
+
+
+def _written_tasks(prepared: Prepared) -> list[int]:
+    """Each point's number in the job array, if the run is a launch script's own array."""
+    script = prepared.request.recipe.script
+    return (
+        [int(run.record.point[ARRAY_AXIS]) for run, _ in prepared.plans] if script and "array" in script.options else []
+    )
 
 
 def _array(tasks: Sequence[int], prepared: Prepared) -> str:

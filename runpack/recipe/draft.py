@@ -48,7 +48,9 @@ def from_file(file: Path, changes: Mapping[str, Any], launchers: LauncherTable) 
     with file.open("rb") as stream:
         text = stream.read(yamlfile.MAX_BYTES + 1)
     if text.startswith(b"#!") or b"\n#SBATCH" in b"\n" + text:
-        raise RunpackError(f"{file} is a launch script, not a recipe", f"Convert it: runpack import {file}")
+        raise RunpackError(
+            f"{file} is a launch script, not a recipe", f"Freeze it as it is: runpack build --script {file}"
+        )
     document = yamlfile.parse(text, str(file))
     if changes and isinstance(document.data, dict):
         document = Document(document.label, _changed(document.data, changes), document.lines)

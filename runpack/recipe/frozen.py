@@ -7,6 +7,7 @@ from typing import Annotated
 from pydantic import Field
 
 from runpack.base.model import AbsolutePath, Model
+from runpack.recipe.launch_script import LaunchScript
 from runpack.recipe.resources import Line
 from runpack.recipe.schema import Label, LauncherName, Settings, Variables
 from runpack.recipe.values import Text, Value
@@ -35,3 +36,4 @@ class Recipe(Settings):
     isolated: bool = True  # a bundle that does not say so had its paths resolved for that view
     steps: Annotated[tuple[Step, ...], Field(min_length=1)]
     configs: dict[Label, Config] = {}
+    script: LaunchScript | None = None  # which its one step runs

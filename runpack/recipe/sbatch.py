@@ -45,6 +45,14 @@ _ORDINARY = frozenset(
 )
 LONG_NAMES = _ORDINARY | HOST_ONLY | RESERVED.keys()
 
+# Slurm takes one of each group.
+_RIVALS = (
+    {"mem", "mem-per-cpu", "mem-per-gpu"},
+    {"requeue", "no-requeue"},
+    {"exclusive", "oversubscribe"},
+    {"cpus-per-node", "cpus-per-task", "cpus-per-gpu"},
+)
+
 _OPTION = re.compile(r"--(?P<long>[a-zA-Z][\w-]*)(?:=(?P<joined>.*))?|-(?P<short>[a-zA-Z])(?P<attached>.*)")
 _SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
 _UNIT_TIME = re.compile(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s)?", re.ASCII)
@@ -66,6 +74,12 @@ def parse_options(entries: Iterable[str]) -> Options:
         options[name] = option["joined"] if option["long"] else option["attached"] or None
         awaiting_value = name if options[name] is None else None
     return options
+
+
+def without_rivals(options: Options, later: Options) -> Options:
+    """Those that a later choice does not replace by another way to ask for the same."""
+    replaced = {name for group in _RIVALS if group & later.keys() for name in group}
+    return {name: value for name, value in options.items() if name not in replaced}
 
 
 def long_name(typed: str) -> str:

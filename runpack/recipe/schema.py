@@ -16,6 +16,7 @@ from runpack.recipe.values import SWITCHES, Text, Value
 from runpack.recipe.words import split_command
 
 _T = TypeVar("_T")
+_NOT_WITH_A_SCRIPT = {"command", "steps", "launcher", "requeue", "stall_limit", "configs"}
 
 
 def _matching(pattern: str, rule: str) -> AfterValidator:
@@ -43,6 +44,10 @@ def _words(command: Any, info: ValidationInfo) -> Any:
     if isinstance(words, list) and (setting := re.match(r"([A-Za-z_]\w*)=", str(words[0]))):
         raise ValueError(f"starts with a variable; move {setting[1]} to env")
     return words
+
+
+def _split(arguments: Any) -> Any:
+    return split_command(arguments, ()) if isinstance(arguments, str) else arguments
 
 
 def _filled(value: Any) -> Any:
@@ -152,6 +157,8 @@ class WrittenRecipe(Settings):
     isolated: bool = False
     launcher: LauncherName | None = None
     command: Command | None = None
+    script: Text | None = None
+    arguments: Annotated[tuple[Text, ...], BeforeValidator(_split)] = ()  # of the script
     steps: tuple[WrittenStep, ...] = ()
     configs: dict[Label, Filled[Value]] = {}
     inputs: Paths = {}
@@ -160,7 +167,11 @@ class WrittenRecipe(Settings):
 
     @model_validator(mode="after")
     def _consistent(self) -> WrittenRecipe:
-        if bool(self.command) == bool(self.steps):
+        if self.script and (keys := sorted(self.model_fields_set & _NOT_WITH_A_SCRIPT)):
+            raise ValueError(f"a script has no use for {keys[0]}, as it says that itself; keep one of the two")
+        if self.arguments and not self.script:
+            raise ValueError("arguments are those of a script; write these into the command")
+        if not self.script and bool(self.command) == bool(self.steps):
             raise ValueError("give either command or steps, such as `command: train.py --lr 1e-4`")
         _unique([step.name for step in self.steps], "steps")
         _unique([*self.params, *self.inputs, *self.outputs, *self.mounts], "params, inputs, outputs and mounts")

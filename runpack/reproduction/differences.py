@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+import os
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -171,6 +173,8 @@ def _command(side: Experiment) -> dict[str, str | None]:
         + (f" when {step.when}" if step.when else "")
         for step in side.bundle.recipe.steps
     }
+    if script := side.bundle.recipe.script:
+        found["script"] = f"{script.path or 'a text'} ({hashlib.sha256(os.fsencode(script.text)).hexdigest()[:12]})"
     if flags := side.outcome and side.outcome.record.flags:
         found |= {"arguments": shlex.join(flags.arguments) or None, "--launcher": flags.launcher, "--step": flags.step}
     return found
@@ -180,6 +184,7 @@ def _image(side: Experiment) -> dict[str, str]:
     image = side.bundle.manifest.image
     facts = {"source": image.source, "architecture": image.architecture, "python": image.python_version}
     blobs = {"base": image.base, **{f"layer {layer.name}": layer.blob for layer in image.layers}}
+    blobs |= {f"container {name}": guest.base for name, guest in side.bundle.manifest.containers.items()}
     return facts | {name: blob.sha256[:12] for name, blob in blobs.items()} | image.env
 
 

@@ -25,6 +25,7 @@ from runpack.runs.catalog import Run
 from runpack.runs.files import Files
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
+from runpack.runs.logs import place_among
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.results import metrics
 from runpack.runs.results.clocks import Occasion
@@ -155,7 +156,9 @@ def of_bundle(bundle: Bundle) -> Experiment:
         raise DamagedError(f"{bundle.label} is damaged: its record is that of another bundle's run")
     curves = read_saved(_attachment(bundle, CURVES), f"{CURVES} in {bundle.label}")
     ranks = {(log[1], int(log[2])): log[0] for log in map(_RANK_LOG.fullmatch, attached) if log}
-    in_order = (key for step in bundle.recipe.steps for key in sorted(ranks) if key[0] == step.name)
+    steps = [step.name for step in bundle.recipe.steps]
+    places = {key: (place, key[1]) for key in ranks if (place := place_among(steps, key[0]))}
+    in_order = sorted(places, key=places.__getitem__)
     logs = (Log(step, _attachment(bundle, ranks[step, rank])) for step, rank in in_order)
     listed = parse_saved(Outputs, attachments.read(bundle, OUTPUTS), OUTPUTS) if OUTPUTS in attached else None
     used = parse_saved(Files, attachments.read(bundle, FILES), FILES) if FILES in attached else None

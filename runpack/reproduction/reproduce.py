@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
@@ -23,6 +23,7 @@ from runpack.job.plan import params
 from runpack.job.prepare import Prepared, prepare
 from runpack.job.request import with_pinned_paths
 from runpack.job.sites import find_home
+from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import trust
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
@@ -164,6 +165,8 @@ def _prepare(
         dry_run=dry_run,
         reporter=reporter,
     )
+    if original.run and is_trusted:
+        prepared = replace(prepared, shell=SubmittingShell.saved(original.run.whole_folder))
     return prepared, layout
 
 

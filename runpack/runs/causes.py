@@ -100,9 +100,10 @@ def advice(record: Record) -> str:
     return _ADVICE.get(record.cause or "", "").format(subject, run=record.id, bundle=record.bundle[:12])
 
 
-def headline(failure: Failure) -> str:
-    who = "the task" if failure.rank is None else f"rank {failure.rank}"
-    step = "" if failure.step == "main" else f' of step "{failure.step}"'
+def headline(failure: Failure, whole: str = "the task") -> str:
+    """`whole` is what failed if no rank did."""
+    who = f"rank {failure.rank}" if failure.rank is not None else "a task" if failure.part else whole
+    step = f" of {failure.part}" if failure.part else "" if failure.step == "main" else f' of step "{failure.step}"'
     if failure.signal in signal.valid_signals() and failure.signal and failure.signal < signal.SIGRTMIN:
         how = f"killed by {signal.Signals(failure.signal).name}"
     else:

@@ -40,6 +40,10 @@ class RunFolder:
         return self.path / "config"
 
     @cached_property
+    def launch_script(self) -> Path:
+        return self.config / "slurm_script"
+
+    @cached_property
     def curves(self) -> Path:
         """As they were when the run was seen to have ended."""
         return self.path / "curves.json"

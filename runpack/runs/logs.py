@@ -43,9 +43,15 @@ def rank_logs(folder: RunFolder, steps: list[str]) -> list[RankLog]:
     found = []
     for path in folder.rank_logs.glob("*.log"):
         name = re.fullmatch(r"(.+)\.(\d+)\.log", path.name)
-        if name and name[1] in steps and path.is_file() and not path.is_symlink():
+        if name and place_among(steps, name[1]) and path.is_file() and not path.is_symlink():
             found.append(RankLog(name[1], int(name[2]), path))
-    return sorted(found, key=lambda log: (steps.index(log.step), log.rank))
+    return sorted(found, key=lambda log: (place_among(steps, log.step), log.rank))
+
+
+def place_among(steps: list[str], name: str) -> tuple[int, ...]:
+    """What sorts a step's logs, and nothing for an unknown one. Those of a script's `srun`s follow its own."""
+    step, mark, numbers = name.partition(".srun") if name not in steps else (name, "", "")
+    return (steps.index(step), *map(int, re.findall(r"\d{1,9}", mark + numbers))) if step in steps else ()
 
 
 def ending(path: Path) -> str:

@@ -112,6 +112,7 @@ class Failure(Model):
     code: int
     signal: int | None = None
     step: str
+    part: str | None = None  # which `srun` of a launch script
     rank: int | None = None  # None if it was a launcher or a wrapper
     node: str
     echo: bool = False  # it looks like the consequence of a failure that nothing recorded

@@ -25,6 +25,11 @@ def failure(folder: RunFolder, attempt: int, step: str) -> Failure | None:
     return next((found for found in _read(folder.reports(attempt), "*.failure", Failure) if found.step == step), None)
 
 
+def failed_steps(folder: RunFolder, attempt: int) -> list[Failure]:
+    """Each `srun` of a launch script that failed, whatever the script made of that."""
+    return list(_read(folder.reports(attempt), "*.failed", Failure))
+
+
 def has_lost_writes(folder: RunFolder, attempt: int) -> bool:
     """Whether a part of that attempt's logs, events or reports could not be written."""
     return os.path.lexists(folder.reports(attempt) / "not-written")

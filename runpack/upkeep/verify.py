@@ -50,7 +50,7 @@ def verify(reference: str, store: Store, reporter: Reporter, restore: bool = Fal
 
 
 def _in_file(bundle: Bundle, listed: dict[str, Blob], reporter: Reporter) -> Iterator[str]:
-    optional = {blob.member for blob in bundle.manifest.image.blobs}
+    optional = {blob.member for blob in bundle.manifest.image_blobs}
     yield from (
         f"{_described(name, bundle)} is missing" for name in sorted(listed.keys() - bundle.members.keys() - optional)
     )

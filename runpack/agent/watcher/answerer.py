@@ -25,6 +25,9 @@ class Answerer:
     def begin(self, env: dict[str, str]) -> None:
         """Called before the program starts, with its variables."""
 
+    def before_start(self, program: str) -> None:
+        """Called the first time that a program is about to start, with its path as it was named."""
+
     def answer(self, question: Question) -> Answer | None:
         """None or GO_ON passes the question on to the next answerer."""
         return None

@@ -77,6 +77,9 @@ class Desk:
                     print(f"runpack: warning: a check of the program's files failed: {error!r}", file=sys.stderr)
 
     def before_start(self, program: str) -> int:
+        for answerer in self.answerers:
+            with self.guarded():
+                answerer.before_start(program)
         fit = fit_of(program)
         if fit is not Fit.WATCHED and len(self.unwatched) < _MAX_UNWATCHED:
             self.unwatched.add(program)

@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 import time
-from typing import Callable
+from typing import Callable, List, Sequence
 
 from .. import failure, layout, processes
 from ..job import noting_loss
@@ -30,7 +30,8 @@ from .reading import Reader
 from .saves import Saves
 from .table import Entry, Flag, Reply, Table
 
-ANSWERERS: tuple[Callable[[JobSpec, str, Callable[[], list[Note]]], Answerer], ...] = (
+MakeAnswerer = Callable[[JobSpec, str, Callable[[], List[Note]]], Answerer]
+ANSWERERS: tuple[MakeAnswerer, ...] = (
     MountGuard,
     Edges,
     Saves,
@@ -60,9 +61,20 @@ def _can_be_loaded(library: str) -> bool:
 class Watch:
     """Where the library cannot be set up, the program runs all the same and is reported as unwatched."""
 
-    def __init__(self, job: JobSpec, group: TaskGroup, task: TaskId, env: dict[str, str]) -> None:
+    def __init__(
+        self,
+        job: JobSpec,
+        group: TaskGroup,
+        task: TaskId,
+        env: dict[str, str],
+        answerers: Sequence[MakeAnswerer] = (),
+        name: str | None = None,
+        rename: Callable[[str], str] = str,
+    ) -> None:
+        """`answerers` are asked first. `name` is the report's, and `rename` gives each path as the report has it."""
         self._job, self._step, self._env = job, group.name, env
-        name = f"{group.name}.node{task.node_rank}.{task.local_task}"
+        self._answerers, self._rename = (*answerers, *ANSWERERS), rename
+        name = name or f"{group.name}.node{task.node_rank}.{task.local_task}"
         self._report = f"{layout.REPORTS}/{name}.files"
         self._folder = f"{layout.NOTES}/{name}"  # the same in every run, for a program that saves its variables
         self._budget = budget_for(group.nodes * group.tasks_per_node)
@@ -89,7 +101,7 @@ class Watch:
         if not desk:
             self._write(Report([], [program]))
             return supervise(env)
-        for make in ANSWERERS:
+        for make in self._answerers:
             with desk.guarded():
                 answerer = make(self._job, self._step, self._read)
                 answerer.begin(env)
@@ -165,7 +177,8 @@ class Watch:
     def _publish(self, desk: Desk, hook: Callable[[Answerer], Callable[[list[Note]], None]]) -> None:
         with desk.guarded():
             notes = self._read()
-            self._write(Report(fold(notes, self._budget), sorted(desk.unwatched)))
+            named = [note._replace(path=self._rename(note.path), real=self._rename(note.real)) for note in notes]
+            self._write(Report(fold(named, self._budget), sorted(desk.unwatched)))
             for answerer in desk.answerers:
                 with desk.guarded():
                     hook(answerer)(notes)

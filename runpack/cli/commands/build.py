@@ -11,6 +11,9 @@ from runpack.cli import options, terminal
 def command(
     context: Context,
     recipe: Annotated[str | None, Argument(help="Default: runpack.yaml, unless a command follows --.")] = None,
+    script: Annotated[
+        str | None, Option(metavar="FILE", help="A launch script, as it is. Its arguments follow --.")
+    ] = None,
     output: Annotated[str, Option("-o", "--bundle", metavar="FILE", help="Where to write.")] = "bundle.tar",
     force: Annotated[bool, Option("--force", help="Replace FILE even if it is not a bundle.")] = False,
     image: Annotated[str | None, Option(metavar="SOURCE", help="Default: host, the active environment.")] = None,
@@ -42,6 +45,7 @@ def command(
     bundle = build(
         recipe,
         command=context.obj,
+        script=script,
         output=output,
         force=force,
         image=image,

@@ -31,5 +31,7 @@ def command(
         if lines := [f"  {note.text}{note.place}" for note in imported.notes if note.topic == topic]:
             terminal.show("\n".join([f"{heading}:", *lines]))
     terminal.show(f"Wrote {output}.")
+    if any(note.topic == "required" for note in imported.notes):
+        terminal.show(f"To run the script as it is, with nothing to do: runpack sbatch {script}")
     if imported.site:
         terminal.show(f"Wrote {imported.site}, with what belongs to the cluster: runpack run --site {imported.site}")

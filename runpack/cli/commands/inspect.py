@@ -1,9 +1,13 @@
 from __future__ import annotations
 
 import shlex
+from typing import TYPE_CHECKING
 
 from runpack.base.report import counted, human_size
 from runpack.cli import options, terminal
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
 
 
 def command(bundle: options.Bundle, site: options.Site = None, as_json: options.Json = False) -> None:
@@ -47,7 +51,8 @@ def command(bundle: options.Bundle, site: options.Site = None, as_json: options.
         ),
         *(("file", file.mount_points[0]) for file in manifest.files),
         ("workdir", recipe.workdir),
-        *(("step", f"{step.name} ({step.launcher}): {shlex.join(step.command)}") for step in recipe.steps),
+        *_commands(recipe),
+        *(("container", name) for name in manifest.containers),
         *(("param", f"{name}={as_text(value)}") for name, value in recipe.params.items()),
         *(("sweep", f"{name}={as_text(values)}") for name, values in recipe.sweep.items()),
         *(("config", name) for name in recipe.configs),
@@ -59,3 +64,11 @@ def command(bundle: options.Bundle, site: options.Site = None, as_json: options.
         *([("run", f"{files.id} ({files.state})"), *files_view.rows_of_inputs(files)] if files else []),
     ]
     terminal.show_table(rows)
+
+
+def _commands(recipe: Recipe) -> list[tuple[str, str]]:
+    if not (script := recipe.script):
+        return [("step", f"{step.name} ({step.launcher}): {shlex.join(step.command)}") for step in recipe.steps]
+    header = (f"--{name}" + f"={value}" * (value is not None) for name, value in script.options.items())
+    command = shlex.join([script.path or "slurm_script", *recipe.steps[0].command[1:]])
+    return [("script", command), ("sbatch", shlex.join(header))]

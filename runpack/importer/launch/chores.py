@@ -6,13 +6,13 @@ import posixpath
 import re
 import shlex
 
-from runpack.importer import counts
 from runpack.importer.launch import environments, probes
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell.builtins import whole_path
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, Status
 from runpack.importer.shell.symbols import Symbol
+from runpack.recipe import counts
 from runpack.recipe.command import PYTHON
 from runpack.recipe.sbatch import Options
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
+from runpack.agent.batch.guests import DIALECT as _RUNTIME
+from runpack.agent.dialect import Dialect
 from runpack.base.files import is_within
 from runpack.importer.launch.found import Container
-from runpack.importer.options import Dialect
 from runpack.importer.shell.builtins import change_folder
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call
@@ -15,15 +16,7 @@ from runpack.recipe.sbatch import Options
 
 RUNTIME_VARIABLE = re.compile(r"(?:SINGULARITY|APPTAINER)(?:ENV)?_")
 
-_WITH_VALUES = frozenset(
-    "add-caps app bind cwd dns drop-caps env env-file fusemount home hostname image module mount network "
-    "network-args no-mount overlay pwd scratch security volume workdir".split()
-)
-_RUNTIME = Dialect(
-    {"B": "bind", "C": "containall", "H": "home", "S": "scratch", "W": "workdir", "e": "cleanenv", "o": "overlay"},
-    _WITH_VALUES.__contains__,
-)
-_SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, _WITH_VALUES.__contains__)
+_SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, _RUNTIME.takes_value)
 _CANNOT_CARRY = {
     "env-file": "Copy the variables of --env-file into env.",
     "app": "The container starts an --app; put that app's own command in the recipe.",

@@ -6,10 +6,10 @@ import re
 import shlex
 from dataclasses import dataclass, field
 
-from runpack.importer.counts import Counts
 from runpack.importer.shell.state import File, Turn
 from runpack.importer.shell.symbols import MARK
 from runpack.launchers.dialect import LaunchLine
+from runpack.recipe.counts import Counts
 from runpack.recipe.sbatch import Options
 
 _IN_A_PATH = rf"[\w./{MARK.pattern[1:-1]}-]"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runpack import launchers
-from runpack.importer import counts, header
+from runpack.importer import header
 from runpack.importer.launch import chores, containers, environments, outputs, project, staging, starters
 from runpack.importer.launch.found import Launch, Placement
 from runpack.importer.launch.variables import Variables
@@ -17,6 +17,7 @@ from runpack.importer.remarks import Refusal
 from runpack.importer.shell import builtins, tree
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, State, Status
+from runpack.recipe import counts
 from runpack.recipe.command import PYTHON
 
 _ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")

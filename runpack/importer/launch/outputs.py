@@ -5,12 +5,12 @@ from __future__ import annotations
 import posixpath
 import re
 
-from runpack.importer.counts import Counts
 from runpack.importer.launch import chores
 from runpack.importer.launch.variables import Variables
 from runpack.importer.shell import tree
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.symbols import Symbol
+from runpack.recipe.counts import Counts
 
 HOSTNAMES = r"scontrol show hostnames?( +\W*SLURM_(JOB_)?NODELIST)?"
 _KNOWN = {

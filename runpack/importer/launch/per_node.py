@@ -6,10 +6,10 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from runpack.importer.counts import Counts
 from runpack.importer.launch import chores
 from runpack.importer.launch.found import Launch
 from runpack.importer.shell.symbols import Symbols
+from runpack.recipe.counts import Counts
 
 
 def joined(launches: Sequence[Launch], job: Counts, symbols: Symbols) -> Iterator[Launch]:

@@ -7,27 +7,14 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-from runpack.importer import header
+from runpack.agent.batch import srun_options
 from runpack.importer.launch import containers
-from runpack.importer.options import Dialect
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, State
 from runpack.recipe import sbatch
 from runpack.recipe.command import PYTHON
 
-_SRUN_SWITCHES = header.SWITCHES - {"wait"} | set(
-    "exact immediate kill-on-bad-exit label multi-prog overlap preserve-env pty unbuffered".split()
-)
-_SRUN_VALUES = sbatch.LONG_NAMES | set(
-    "container-env container-image container-mounts container-name container-workdir cpu-bind cpu_bind environment "
-    "jobid mpi relative".split()
-)
-_SRUN = Dialect(
-    sbatch.SHORT_NAMES | {"K": "kill-on-bad-exit", "W": "wait", "l": "label", "r": "relative", "u": "unbuffered"},
-    lambda name: name in _SRUN_VALUES and name not in _SRUN_SWITCHES,
-    lambda name: {"tasks-per-node": "ntasks-per-node", "cpu_bind": "cpu-bind"}.get(name, name),
-    frozenset({"kill-on-bad-exit"}),
-)
+_SRUN = srun_options.DIALECT
 # Matched against the words, joined by spaces.
 _WRAPPER = re.compile(
     r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= [\w/.]| -u)(?: -u \S+)*"
@@ -125,9 +112,7 @@ def take_mpirun_options(shell: Shell, words: list[str], line: int) -> sbatch.Opt
 
 
 def _is_an_option_of_srun(word: str) -> bool:
-    return word in ("-l", "-u") or (
-        word.startswith("--") and word[2:].partition("=")[0] in _SRUN_VALUES | _SRUN_SWITCHES
-    )
+    return word in ("-l", "-u") or (word.startswith("--") and word[2:].partition("=")[0] in srun_options.ALL)
 
 
 def _is_whole(words: Sequence[str]) -> bool:

@@ -8,10 +8,10 @@ import re
 
 from runpack.credentials.names import looks_secret
 from runpack.credentials.scanner import Scanner
-from runpack.importer import counts
 from runpack.importer.header import Header
 from runpack.importer.launch.found import Placement
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols, is_plain
+from runpack.recipe import counts
 
 _BUILTINS = {
     **dict.fromkeys(["SLURM_JOB_ID", "SLURM_JOBID"], "job_id"),

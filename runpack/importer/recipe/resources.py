@@ -9,13 +9,12 @@ from typing import Any
 
 import pydantic
 
-from runpack.importer import counts
 from runpack.importer.launch.found import Launch
 from runpack.importer.recipe.shape import Shape, launcher_of
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
-from runpack.recipe import sbatch
+from runpack.recipe import counts, sbatch
 from runpack.recipe.resources import Resources
 from runpack.recipe.schema import Requeue
 

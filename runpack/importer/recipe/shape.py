@@ -6,11 +6,11 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from runpack.importer import counts
 from runpack.importer.launch.found import Launch
 from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
 from runpack.importer.shell.symbols import Symbols
+from runpack.recipe import counts
 from runpack.recipe.command import script_of
 from runpack.recipe.sbatch import Options
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from runpack.importer.options import Dialect
+from runpack.agent.dialect import Dialect
 from runpack.importer.shell.lexer import unescape
 from runpack.importer.shell.state import Call
 

@@ -7,23 +7,17 @@ from dataclasses import dataclass
 
 from runpack.agent.task_group import TaskGroup
 from runpack.base.errors import RunpackError
-from runpack.job.plan.shape import merge
+from runpack.job.plan.shape import merge, script_shape
 from runpack.recipe import sbatch
+from runpack.recipe.counts import GPU_GRES
 from runpack.recipe.frozen import Recipe
+from runpack.recipe.launch_script import NOT_FOR_SLURM, LaunchScript
 from runpack.recipe.resources import Resources
 from runpack.recipe.sbatch import Options
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags, Shape
 from runpack.schedulers.scheduler import StepResources
-
-# Slurm takes one of each group, so a later layer's choice replaces an earlier layer's other one.
-_RIVALS = (
-    {"mem", "mem-per-cpu", "mem-per-gpu"},
-    {"requeue", "no-requeue"},
-    {"exclusive", "oversubscribe"},
-    {"cpus-per-node", "cpus-per-task", "cpus-per-gpu"},
-)
 
 
 @dataclass(frozen=True)
@@ -42,7 +36,7 @@ class ResourceRequest:
         return sbatch.seconds_in(limit) if limit else None
 
     def header(self, folder: RunFolder, more: Options) -> Options:
-        header = self._wishes
+        header = self._wishes_of(self.recipe.script) if self.recipe.script else self._wishes
         if "dependency" in header and "dependency" in more:
             more = more | {"dependency": f"{header['dependency']},{more['dependency']}"}
         log = str(folder.log).replace("%", "%%")
@@ -70,6 +64,24 @@ class ResourceRequest:
             header["no-requeue"] = None  # a program that cannot resume must not start over unasked
         return header
 
+    def _wishes_of(self, script: LaunchScript) -> Options:
+        """Its header as written, since each option shows in the script's variables. Only what is asked for differs."""
+        header = {name: value for name, value in self._options.items() if name not in NOT_FOR_SLURM}
+        written, shape = script_shape(script), self.shape
+        if shape.nodes != written.nodes:
+            header["nodes"] = str(shape.nodes)
+        if "ntasks" in header and shape.world_size != written.world_size:
+            header["ntasks"] = str(shape.world_size)
+        if shape.procs_per_node != written.procs_per_node:
+            header["ntasks-per-node"] = str(shape.procs_per_node)
+        if shape.gpus_per_node != written.gpus_per_node or ("gpus" in header and shape.nodes != written.nodes):
+            others = (item for item in (header.get("gres") or "").split(",") if not GPU_GRES.fullmatch(item))
+            header = {name: value for name, value in header.items() if not name.startswith(("gpus", "gres"))}
+            header |= self._gpu_request(",".join(others))
+        if cpus := header.pop("cpus-per-node", None):
+            header["cpus-per-task"] = str(-(-int(cpus) // shape.procs_per_node))
+        return {"job-name": self.recipe.name} | header
+
     def _layers(self) -> tuple[Resources, ...]:
         return (self.site.resources, self.recipe.resources, self.flags.resources)
 
@@ -77,11 +89,11 @@ class ResourceRequest:
     def _options(self) -> Options:
         merged: Options = {}
         for layer in self._layers():
-            options = layer.options()
+            written = self.recipe.script.options if self.recipe.script and layer is self.recipe.resources else {}
+            options = written | layer.options()
             if layer.cpus_per_node:
                 options["cpus-per-node"] = str(layer.cpus_per_node)
-            replaced = {name for group in _RIVALS if group & options.keys() for name in group}
-            merged = {name: value for name, value in merged.items() if name not in replaced} | options
+            merged = sbatch.without_rivals(merged, options) | options
         return merged
 
     def _cpus_per_node(self, options: Options) -> int | None:

@@ -19,6 +19,7 @@ from runpack.bundle.image import LAYER_MARKER
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.path_kinds import kind_of
 from runpack.job.plan.header import ResourceRequest
+from runpack.job.plan.launch_script import DESK, ScriptPlan
 from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps
 from runpack.job.plan.watch import Surroundings, areas_of
@@ -29,6 +30,7 @@ from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
 from runpack.paths.resolve import Inheritance
 from runpack.recipe import sbatch
 from runpack.recipe.frozen import Recipe, Step
+from runpack.recipe.launch_script import ARRAY_AXIS
 from runpack.recipe.sbatch import Options
 from runpack.recipe.site import Site
 from runpack.recipe.template import for_agent
@@ -144,6 +146,7 @@ class Plan:
     steps: list[PlannedStep]
     files: dict[Path, str]  # to be written beside the script
     warnings: list[str]  # from the launchers
+    script: ScriptPlan | None = None
 
     @property
     def stall_seconds(self) -> int | None:
@@ -180,7 +183,35 @@ def make_plan(request: Request, point: Point) -> Plan:
     watch = _watch_spec(request, point, container)
     job = _job_spec(request, [step.group for step in steps], rendered.has_late_configs, watch)
     files[point.folder.settings] = job.to_json()
-    return Plan(request, point, rendered, container, steps, files, warnings)
+    script = _script_plan(request, rendered, container)
+    files |= script.files(point.folder) if script else {}
+    return Plan(request, point, rendered, container, steps, files, warnings, script)
+
+
+def _script_plan(request: Request, rendered: Rendered, container: ContainerPlan) -> ScriptPlan | None:
+    recipe = request.recipe
+    if not recipe.script:
+        return None
+    return ScriptPlan(
+        script=recipe.script,
+        manifest=request.manifest,
+        workdir=recipe.workdir,
+        site=request.site,
+        runtime=request.runtime,
+        mounts=container.mounts,
+        array_tasks=recipe.sweep[ARRAY_AXIS] if "array" in recipe.script.options else (),
+        params=rendered.params,
+        gpu_flag="" if request.scheduler.is_one_machine else _gpu_flag(request),
+        has_slurm=not request.scheduler.is_one_machine,
+        is_own=request.is_own,
+        is_trusted=request.host is not None and request.is_own and not request.repeats,
+        repeats=request.repeats,
+    )
+
+
+def _gpu_flag(request: Request) -> str:
+    torch = request.manifest.image.torch
+    return request.site.gpu_flag or ("--rocm" if torch and torch.rocm else "--nv")
 
 
 @functools.lru_cache(maxsize=1)
@@ -188,9 +219,11 @@ def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     image, site = request.manifest.image, request.site
     agent = ScriptPath.of(request.agent, store=request.store)
     binds = [b._replace(read_only=True) if request.repeats and not is_of_kernel(b.source) else b for b in site.mounts]
-    mounts = plan_mounts(request.manifest, bound, binds, agent, request.host)
-    gpu_flag = site.gpu_flag or ("--rocm" if image.torch and image.torch.rocm else "--nv")
-    spec = ContainerSpec(image, mounts, gpu_flag if request.shape.gpus_per_node else None, request.repeats)
+    script = request.recipe.script
+    mounts = plan_mounts(request.manifest, (*bound, DESK) if script else bound, binds, agent, request.host)
+    # A script may have GPUs that it never asks for, as with --exclusive, so each of its nodes decides.
+    has_gpus = request.shape.gpus_per_node and (request.scheduler.is_one_machine or not script)
+    spec = ContainerSpec(image, mounts, _gpu_flag(request) if has_gpus else None, request.repeats)
     invocation = request.runtime.invoke(spec)
     if not invocation.program and request.scheduler.is_one_machine:
         raise RunpackError("this runtime starts containers only through srun", "Choose another with --runtime.")

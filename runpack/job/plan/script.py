@@ -35,6 +35,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         _signature(request, point.run_id),
         "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
+        *(plan.script.early_lines(point.is_in_sweep) if plan.script else ()),
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
         line(["open_register", str(request.surroundings.register or ""), point.run_id]),
@@ -46,9 +47,13 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
     return [row for part in parts for row in part.split("\n")]
 
 
-def array_script(request: Request, run_id: str, folder: RunFolder, array_option: Options) -> str:
+def array_script(request: Request, run_id: str, folder: RunFolder, array_option: Options, tasks: Sequence[int]) -> str:
+    """`tasks` has each point's number in the array, where a launch script has chosen those."""
     header = request.scheduler.header(request.header(folder, array_option))
     settings = [f"run={quote(str(folder.path))}", f"index=${request.scheduler.array_index}"]
+    if tasks:
+        places = (ShellCode(f"[{int(task)}]={index}") for index, task in enumerate(tasks))
+        settings += [array("places", places), "index=${places[index]}"]
     return "\n".join(["#!/bin/bash", *header, "", _signature(request, run_id), "", *settings, "", _library("array.sh")])
 
 
@@ -89,6 +94,7 @@ def _libraries(plan: Plan) -> list[str]:
         *(["inherit.sh"] if inherits else []),
         "steps.sh",
         "requeue.sh",
+        *(["launch.sh", "desk.sh"] if plan.script else []),
     ]
 
 
@@ -200,10 +206,13 @@ def _described(group: TaskGroup) -> Iterator[str]:
 
 def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
     name = step.group.name
-    yield from ("", *_described(step.group))
+    yield from ("", *([] if plan.script else _described(step.group)))
     folder = plan.point.folder
     for binding in plan.point.bindings:
         if is_within(binding.source, folder.output) and binding.source != str(folder.output):
             yield line(["own_output", ScriptPath.of(binding.source, run=folder.path).word])
+    if plan.script:
+        yield from plan.script.lines(plan.container.invocation)
+        return
     container = [ShellCode('"${task[@]}"'), *plan.container.invocation.program, ShellCode('"${container[@]}"')]
     yield line(["run_shell", name, *container] if interactive else ["run_step", name, *step.starter, *container])

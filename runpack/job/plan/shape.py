@@ -5,7 +5,9 @@ from __future__ import annotations
 from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.image import Image
+from runpack.recipe import counts
 from runpack.recipe.frozen import Recipe, Step
+from runpack.recipe.launch_script import LaunchScript
 from runpack.recipe.resources import Resources
 from runpack.runs.record import Flags, Shape
 from runpack.schedulers.scheduler import Capacity, Scheduler
@@ -16,6 +18,8 @@ def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
     launchers.check_saved(recipe, "the bundle")
     if flags.launcher is not None:
         launchers.named(flags.launcher, "the command line: launcher")
+    if flags.launcher and recipe.script:
+        raise RunpackError("this bundle's script starts its processes itself", "Leave out --launcher.")
     steps = recipe.steps
     if flags.step:
         names = [step.name for step in steps]
@@ -45,6 +49,9 @@ def merge(*layers: Resources) -> Resources:
 def decide(
     site: Resources, recipe: Recipe, flags: Flags, image: Image, scheduler: Scheduler, capacity: Capacity
 ) -> Shape:
+    if recipe.script:
+        asked = merge(recipe.resources, flags.resources).model_dump(include=set(Shape.model_fields), exclude_none=True)
+        return script_shape(recipe.script).model_copy(update=asked)
     held = not scheduler.is_batch
     wish = merge(recipe.resources, flags.resources) if held else merge(site, recipe.resources, flags.resources)
     steps = chosen_steps(recipe, flags)
@@ -75,6 +82,12 @@ def decide(
             "Lower --nodes or --gpus-per-node, or queue a job of its own with --submit.",
         )
     return shape
+
+
+def script_shape(script: LaunchScript) -> Shape:
+    """As far as its header tells. Slurm may spread the tasks over more nodes."""
+    asked = counts.of_job(script.options)
+    return Shape(nodes=asked.nodes, gpus_per_node=asked.gpus_per_node or 0, procs_per_node=asked.tasks_per_node)
 
 
 def _refuse_many(launcher: str, wish: Resources) -> None:

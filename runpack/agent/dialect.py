@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from typing import Callable, Iterator, Mapping, NamedTuple
 
 
-@dataclass(frozen=True)
-class Dialect:
+class Dialect(NamedTuple):
     short_names: Mapping[str, str]
     takes_value: Callable[[str], bool | None]  # None for an option that a site may have added
     full_name: Callable[[str], str] = str

@@ -1,0 +1,127 @@
+"""Runs a script or one of its tasks as Slurm would: signals reach that process alone, and its output is as written."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import select
+import signal
+import subprocess
+import time
+import tty
+from typing import Callable, Sequence
+
+from .. import layout, processes
+from ..job import cannot_start
+from ..output import Stream
+from ..processes import ProcessTree
+
+PASSED_ON = [getattr(signal, f"SIG{name}") for name in "HUP INT QUIT USR1 USR2 ALRM TERM CONT URG XCPU".split()]
+ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
+_DRAIN_GRACE = 0.5
+_STOP_GRACE = 10.0
+_PR_SET_CHILD_SUBREAPER = 36
+
+MakeStream = Callable[[int, int], Stream]  # from a pipe to the child, and the descriptor that it leads on to
+
+
+class Relay:
+    def __init__(self, make_stream: MakeStream, heeds_stop: bool = False) -> None:
+        """`heeds_stop` is for a run with no Slurm to end it."""
+        self.signals: set[int] = set()
+        self.last_output = ""
+        self._make_stream, self._heeds_stop = make_stream, heeds_stop
+
+    def run(self, argv: Sequence[str], env: dict[str, str], inherited: Sequence[int] = ()) -> int:
+        """Give the status, which is negative for a signal. No process is left afterwards."""
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        pipes = {target: _channel(target) for target in ((1,) if is_merged() else (1, 2))}
+        ends = [end for _, end in pipes.values()]
+        received: list[int] = []
+        wake, waker = os.pipe()
+        os.set_blocking(waker, False)
+        signal.set_wakeup_fd(waker)
+        signal.signal(signal.SIGCHLD, lambda _number, _frame: None)
+        for number in PASSED_ON:
+            signal.signal(number, lambda number, _frame: received.append(number))
+        try:
+            child = subprocess.Popen(argv, env=env, stdout=ends[0], stderr=ends[-1], pass_fds=inherited)
+        except OSError as error:
+            raise cannot_start(argv[0], env, error) from None
+        for end in ends:
+            os.close(end)
+        streams = [self._make_stream(source, target) for target, (source, _) in pipes.items()]
+        status = self._watch(child.pid, streams, received, wake)
+        kill_below(os.getpid())
+        self.last_output = (streams[-1].tail or streams[0].tail).decode(errors="replace")
+        return status
+
+    def _watch(self, child: int, streams: list[Stream], received: list[int], wake: int) -> int:
+        flowing = {stream.source: stream for stream in streams}
+        status, give_up = None, float("inf")
+        while status is None or (flowing and time.monotonic() < give_up):
+            for ready in select.select([wake, *flowing], [], [], 0.25)[0]:
+                if ready == wake:
+                    os.read(wake, 1024)
+                elif not _pump(flowing[ready]):
+                    flowing.pop(ready).finish()
+                    os.close(ready)
+            for stream in flowing.values():
+                stream.flush_overdue()
+            if self._heeds_stop and give_up == float("inf") and os.path.exists(f"{layout.SIGNALS}/stop"):
+                received += {signal.SIGTERM} - self.signals
+                give_up = time.monotonic() + _STOP_GRACE
+            while received:
+                self.signals.add(received[0])
+                processes.send([child] if status is None else [], received.pop(0))
+            if status is None:
+                if time.monotonic() > give_up:
+                    kill_below(os.getpid())
+                status = _reap(child)
+                if status is not None:  # the steps of a job that is being ended may still be saving
+                    give_up = time.monotonic() + (_STOP_GRACE if status == -signal.SIGTERM else _DRAIN_GRACE)
+        for stream in flowing.values():
+            stream.finish()
+        return status
+
+
+def kill_below(pid: int) -> None:
+    """Kill all of its descendants but this process."""
+    below = [process.pid for process in ProcessTree("").descendants(pid) if process.pid != os.getpid()]
+    processes.send(below, signal.SIGKILL)
+
+
+def is_merged() -> bool:
+    """Whether output and errors go to one place, where their order must be kept."""
+    return os.path.sameopenfile(1, 2)
+
+
+def write_all(target: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(target, data) :]
+
+
+def _channel(target: int) -> tuple[int, int]:
+    """`srun --unbuffered` gives a task a terminal, which is what makes its libraries flush each line."""
+    if not os.isatty(target):
+        return os.pipe()
+    ours, theirs = os.openpty()
+    tty.setraw(theirs)
+    return ours, theirs
+
+
+def _pump(stream: Stream) -> bool:
+    try:
+        return stream.pump()
+    except OSError:  # a terminal has ended, or nobody reads any more
+        return False
+
+
+def _reap(child: int) -> int | None:
+    status = None
+    with contextlib.suppress(ChildProcessError):
+        for pid, raw in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
+            if pid == child:
+                status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
+    return status

@@ -1,0 +1,89 @@
+"""Stands in for scontrol and the other commands that the host answers, and for ssh to the job's own nodes."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import sys
+
+from .. import hostlist
+from ..job import AgentError
+from . import desk, srun
+from .container import Container
+from .relay import write_all
+from .spec import STAND_INS, ScriptSpec
+
+_SSH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"  # the options that take one
+
+
+def ask_host(program: str, words: list[str]) -> int:
+    return desk.Call([program, *words]).finish(lambda data: write_all(1, data), lambda data: write_all(2, data))
+
+
+def scontrol(words: list[str], env: dict[str, str]) -> int:
+    spec = ScriptSpec.read()
+    if words[:1] == ["show"] and re.fullmatch("hostn(a(m(es?)?)?)?", "".join(words[1:2])):
+        names = hostlist.expand(",".join(words[2:]) or env.get("SLURM_JOB_NODELIST", ""))
+        sys.stdout.write("".join(f"{name}\n" for name in names))
+        return 0
+    if not spec.has_slurm:
+        raise AgentError("without Slurm, there is only `show hostnames`")
+    code, output = desk.output_of(["scontrol", *words])
+    given = Container.find().given
+    own = {"Command": spec.path, "WorkDir": given["RUNPACK_WORKDIR"]}
+    own.update(StdOut=given.get("RUNPACK_STDOUT", ""), StdErr=given.get("RUNPACK_STDERR", ""))
+
+    def as_submitted(job: str) -> str:
+        if not job.startswith(f"JobId={given['SLURM_JOB_ID']} "):
+            return job
+        field = rf"(?m)(?<= )({'|'.join(own)})=(.*?)(?= [A-Z]\w+=| ?$)"
+        return re.sub(field, lambda found: f"{found[1]}={own[found[1]] or found[2]}", job)
+
+    write_all(1, os.fsencode("".join(map(as_submitted, re.split("(?m)^(?=JobId=)", os.fsdecode(output))))))
+    return code
+
+
+def nvidia_smi(words: list[str], env: dict[str, str]) -> int:
+    """The runtime brings the real one in where the node has the driver."""
+    real = _further_on_path("nvidia-smi", env)
+    return os.execve(real, [real, *words], env) if real else ask_host("nvidia-smi", words)
+
+
+def ssh(words: list[str], env: dict[str, str]) -> int:
+    """A real ssh would start the command outside the container, in the live checkout."""
+    rest, flags = list(words), _take_ssh_options(words)
+    host = words.pop(0).rpartition("@")[2] if words else ""
+    flags += _take_ssh_options(words)
+    nodes = hostlist.expand(env.get("SLURM_JOB_NODELIST", ""))
+    node = env.get("SLURMD_NODENAME") if host == "localhost" else host if host in nodes else host.partition(".")[0]
+    if node in nodes and words:
+        place = ["--overlap", "--quiet", "--nodes=1", "--ntasks=1", f"--nodelist={node}", f"--chdir={env['HOME']}"]
+        return srun.main([*place, *["--input=none"] * ("n" in flags), "bash", "-c", " ".join(words)], env)
+    real = _further_on_path("ssh", env)
+    if not real:
+        raise AgentError(f"{host} is not a node of this job, and the image has no ssh")
+    return os.execve(real, [real, *rest], env)
+
+
+def sbatch(_words: list[str], _env: dict[str, str]) -> int:
+    Container.find().stop(
+        "the script submits another job, which would not be frozen. Submit that one with `runpack sbatch "
+        "--dependency`, or go on in this one with `scontrol requeue $SLURM_JOB_ID`",
+        "refused",
+    )
+
+
+def _take_ssh_options(words: list[str]) -> str:
+    letters = ""
+    while words and words[0].startswith("-"):
+        switches, rest = re.findall(rf"-([^{_SSH_VALUES}]*)(.*)", words.pop(0))[0]
+        letters += switches
+        del words[: len(rest) == 1]
+    return letters
+
+
+def _further_on_path(program: str, env: dict[str, str]) -> str | None:
+    return shutil.which(
+        program, path=":".join(folder for folder in env.get("PATH", "").split(":") if folder != STAND_INS)
+    )

@@ -1,0 +1,46 @@
+"""The programs that a script finds first on PATH."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import Callable, NoReturn
+
+from .. import layout
+from ..job import AgentError
+from . import conda, guests, modules, slurm_commands, srun
+
+_PROGRAMS: dict[str, Callable[[list[str], dict[str, str]], int]] = {
+    **dict.fromkeys(["conda", "mamba", "micromamba"], conda.main),
+    **dict.fromkeys(["singularity", "apptainer"], guests.main),
+    **dict.fromkeys(["modulecmd", "lmod"], modules.main),
+    **dict.fromkeys(["sbatch", "salloc"], slurm_commands.sbatch),
+    "nvidia-smi": slurm_commands.nvidia_smi,
+    "scontrol": slurm_commands.scontrol,
+    "srun": srun.main,
+    "ssh": slurm_commands.ssh,
+}
+
+
+def main(argv: list[str]) -> NoReturn:
+    name = os.path.basename(argv[0])
+    try:
+        code = _PROGRAMS[name](argv[1:], _variables()) if name in _PROGRAMS else slurm_commands.ask_host(name, argv[1:])
+        sys.stdout.flush()
+    except BrokenPipeError:
+        code = 0
+    except (AgentError, OSError, ValueError) as error:
+        print(f"{name}: error: {error}", file=sys.stderr)
+        code = 1
+    os._exit(code)  # a thread may still be waiting for input
+
+
+def _variables() -> dict[str, str]:
+    """As this process was given them, since Python adds to its own. Each task has a watcher of its own."""
+    with open("/proc/self/environ", "rb") as file:
+        env = dict(word.split("=", 1) for word in os.fsdecode(file.read()).split("\0") if "=" in word)
+    if os.path.basename(sys.argv[0]) in ("srun", "singularity", "apptainer"):
+        preloaded = env.pop("LD_PRELOAD", "").replace(" ", ":").split(":")
+        others = ":".join(path for path in preloaded if not path.startswith(layout.NOTES))
+        env.update({"LD_PRELOAD": others} if others else {})
+    return env

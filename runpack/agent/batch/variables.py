@@ -1,0 +1,72 @@
+"""The variables that a script and its tasks start with."""
+
+from __future__ import annotations
+
+import os
+
+from .. import environment, layout
+from ..job import fill
+from ..task_group import JobSpec, TaskGroup
+from . import local, modules
+from .spec import JOB_VARIABLES, SHELL_VARIABLES, STAND_INS, ScriptSpec
+from .srun_options import is_read_by_srun
+from .steps import StepRequest
+
+TMP = f"{layout.TMP}/node0"  # one name for all nodes, since tasks inherit it
+_GPU_DRIVER = "/.singularity.d/libs"
+_MODULE_FUNCTIONS = {
+    "BASH_FUNC_module%%": f'() {{  eval "$({STAND_INS}/modulecmd bash "$@")"\n}}',
+    "BASH_FUNC_ml%%": f'() {{  eval "$({STAND_INS}/modulecmd bash ml "$@")"\n}}',
+}
+
+
+def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, str]) -> dict[str, str]:
+    """Later ones win: the submitting shell, the image, the recipe and site, and what the job has set."""
+    shell, of_job = _read(SHELL_VARIABLES), _read(JOB_VARIABLES)
+    env = {**environment.node_caches(TMP), "PYTHONFAULTHANDLER": "1", **shell, **job.image_env}
+    env.update({name: fill(value, {"tmp": TMP}) for name, value in group.variables.items()})
+    modules.undo(spec.module_calls, env)
+    env.update(HOME=job.watch.home, PWD=job.workdir)
+    env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own.get("RUNPACK_USER") else {})
+    env["PATH"] = ":".join([STAND_INS, env.get("PATH") or os.environ["PATH"]])
+    if os.path.isdir(_GPU_DRIVER) and os.listdir(_GPU_DRIVER):
+        env["LD_LIBRARY_PATH"] = ":".join(filter(None, [env.get("LD_LIBRARY_PATH"), _GPU_DRIVER]))
+    if spec.modules or spec.module_calls or "MODULEPATH" in shell:
+        env.update(_MODULE_FUNCTIONS)
+    env.update(of_job)
+    env.update({} if spec.has_slurm else local.job_variables(group, own["RUNPACK_JOB_ID"], spec.cpus_per_task))
+    env.update({name: value for name, value in own.items() if not name.startswith("RUNPACK_")})
+    env.update(spec.variables)
+    if "SLURM_ARRAY_TASK_ID" in env:
+        env.setdefault("SLURM_ARRAY_JOB_ID", env["SLURM_JOB_ID"])  # of a task that is repeated alone
+    return _with_temporary_folder(env, shell.get("TMPDIR"), own.get("RUNPACK_TMPDIR"))
+
+
+def of_task(request: StepRequest, own: dict[str, str], secrets: list[str]) -> dict[str, str]:
+    """What Slurm has set for this task, on top of what the script exported."""
+    env = {name: value for name, value in request.variables.items() if name in own or not is_read_by_srun(name)}
+    for name, value in own.items():
+        is_new = is_read_by_srun(name) or value != request.given.get(name)
+        if is_new and name not in secrets and not name.startswith("RUNPACK_") and name != "SLURM_EXPORT_ENV":
+            env[name] = value
+    return env
+
+
+def secret_values(job: JobSpec, env: dict[str, str], own: dict[str, str]) -> list[str]:
+    names = [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()]
+    return [source[name] for name in names for source in (env, own) if name in source]
+
+
+def _with_temporary_folder(env: dict[str, str], of_shell: str | None, of_job: str | None) -> dict[str, str]:
+    """The user's own TMPDIR stays, as nodes may share it. One that the site makes for each job becomes private."""
+    if of_job == "/tmp" or (of_job and of_job == of_shell and os.access(of_job, os.W_OK)):
+        return dict(env, TMPDIR=of_job)
+    private = {name: TMP for name, value in env.items() if value == of_job or name == "SLURM_TMPDIR"}
+    return dict(env, **dict(private, TMPDIR=TMP))
+
+
+def _read(path: str) -> dict[str, str]:
+    if not os.path.exists(path):
+        return {}
+    with open(path, "rb") as file:
+        return dict(word.split("=", 1) for word in os.fsdecode(file.read()).split("\0") if "=" in word)

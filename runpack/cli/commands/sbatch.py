@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+import sys
+
+from typer import Context, Exit
+
+from runpack.cli import terminal
+
+
+def command(context: Context) -> None:
+    """Freeze a launch script as it is, and submit it: runpack sbatch [SBATCH OPTIONS] SCRIPT [ARGS...]"""
+    from runpack.freeze.sbatch import sbatch
+    from runpack.job import follow
+
+    reporter = terminal.Terminal()
+    submitted = sbatch(context.obj, reporter)
+    options, run = submitted.options, submitted.run
+    if not run:
+        print(submitted.preview, end="", file=sys.stderr if "test-only" in options else sys.stdout)
+        return
+    if "parsable" in options or "quiet" not in options:
+        print(run.record.job_id if "parsable" in options else f"Submitted batch job {run.record.job_id}", flush=True)
+    if "wait" in options:
+        code = follow.wait(run, None, reporter).record.exit_code
+        raise Exit(1 if code is None else code)

@@ -1,0 +1,143 @@
+"""`runpack sbatch`: freezes a launch script into the store and submits it."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from runpack.base import hostpath, process
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.bundle import leases
+from runpack.freeze.build import freeze
+from runpack.freeze.script import options as sbatch_options
+from runpack.freeze.script.submission import Submission
+from runpack.freeze.variables import is_secret
+from runpack.job import input_check, predecessors, start
+from runpack.job.flags import absolute, make_flags
+from runpack.job.observe import Observer
+from runpack.job.prepare import prepare
+from runpack.job.sites import find_home
+from runpack.job.submitting_shell import SubmittingShell
+from runpack.launchers import LAUNCHERS
+from runpack.recipe import draft as drafts
+from runpack.recipe.sbatch import Options
+from runpack.recipe.template import literal
+from runpack.runs import catalog
+from runpack.runs.catalog import Run
+from runpack.runs.home import Home
+from runpack.schedulers.slurm_queue import QUEUE
+
+OWN_SWITCHES = ("allow-secrets", "isolated", "dry-run")
+OWN_VALUES = ("run-dir", "site")
+# The job has its own, or gets the frozen one.
+_NOT_PASSED_ON = re.compile(
+    r"(SLURMD?|SRUN|PMIX?|RUNPACK|CONDA|_CE|_CONDA)_(?!EXPORT_ENV|EXE)\w+|\w+_VISIBLE_DEVICES|VIRTUAL_ENV\w*"
+    r"|PATH|LD_LIBRARY_PATH|PYTHONHOME|BASH_FUNC_(module|ml|_module_raw|conda|_*conda_\w+|(micro)?mamba)\W*|_"
+)
+
+
+@dataclass(frozen=True)
+class Submitted:
+    options: Options
+    run: Run | None = None
+    preview: str = ""  # for --dry-run and --test-only
+
+
+def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
+    """`words` are those that sbatch would get, with a few options of runpack's own among them."""
+    own, typed, rest = _read(list(words))
+    if "wrap" in typed and rest:
+        raise RunpackError("--wrap takes no script and no arguments", "Put them inside its quotes.")
+    if not QUEUE.is_installed() and "dry-run" not in own:
+        raise RunpackError(
+            "sbatch is not on PATH", "To run here: runpack build --script FILE, then runpack run --local"
+        )
+    folder = hostpath.current_folder()
+    submission = Submission.read(hostpath.absolute(rest[0], folder) if rest else None, rest[1:], typed, folder)
+    default_log = "slurm-%A_%a.out" if "array" in submission.options else "slurm-%j.out"
+    submission = replace(submission, options={"output": default_log} | submission.options)
+    options = submission.options
+    reporter = _OnlyWarnings(reporter) if "quiet" in options else reporter
+    keys = {"script": submission.name, "arguments": list(map(literal, rest[1:])), "isolated": "isolated" in own}
+    draft, home = drafts.from_command_line(keys, LAUNCHERS), find_home(own.get("site"))
+    passed, assigned = sbatch_options.exported(options, os.environ)
+    passing = sbatch_options.split(options)[1]
+    if "singleton" in (passing.get("dependency") or ""):
+        passing["job-name"] = submission.name
+    is_preview = "dry-run" in own or "test-only" in options
+    with contextlib.ExitStack() as lease:
+        lease.enter_context(leases.using(home.store, reporter))
+        bundle, _ = freeze(draft, submission, home, [], "allow-secrets" in own, False, reporter)
+        flags = make_flags(
+            sbatch=sbatch_options.words_of(passing),
+            env={name: value for name, value in assigned.items() if name in bundle.recipe.secrets},
+            from_run=_continued(passing, len(sbatch_options.array_of(options)[0]), home, reporter),
+            site=own.get("site"),
+            submit=True,
+        )
+        start.admit(bundle, reporter)
+        prepared = prepare(
+            bundle, home, flags, run_dir=absolute(own.get("run-dir")), dry_run=is_preview, reporter=reporter
+        )
+        if is_preview:
+            script = start.script_of(prepared)
+            return Submitted(options, preview=script if "dry-run" in own else _try_out(script))
+        prepared = replace(prepared, shell=_shell(passed) if prepared.layout.host else None)
+        run = start.start(input_check.checked(prepared, reporter), lease, None, reporter)
+    if bundle.manifest.code:
+        where = run.folder.path / ("points/N/work" if run.record.points else "work")
+        reporter.note(f"What it writes inside {bundle.manifest.code[0].mount_points[0]} goes to {where}.")
+    return Submitted(options, Observer(ask_queue=False).refresh(run))
+
+
+def _read(words: list[str]) -> tuple[Options, Options, list[str]]:
+    """runpack's options, sbatch's, and the script with its arguments."""
+    typed = sbatch_options.take(words, OWN_VALUES)
+    return {name: typed.pop(name) for name in (*OWN_SWITCHES, *OWN_VALUES) if name in typed}, typed, words
+
+
+def _shell(passed: Mapping[str, str]) -> SubmittingShell:
+    of_login = {name: os.environ[name] for name in ("SHELL", "LANG", "MODULEPATH") if name in os.environ}
+    kept = {name: value for name, value in {**of_login, **passed}.items() if not _NOT_PASSED_ON.fullmatch(name)}
+    if "/init/" in kept.get("BASH_ENV", ""):  # a module system's, which the job has a stand-in for
+        del kept["BASH_ENV"]
+    secrets = {name: value for name, value in kept.items() if name.isidentifier() and is_secret(name, value)}
+    return SubmittingShell({name: value for name, value in kept.items() if name not in secrets}, secrets)
+
+
+def _continued(options: Options, points: int, home: Home, reporter: Reporter) -> str | None:
+    """The run that --dependency waits for. Under sbatch, its files in the checkout would be this job's too."""
+    if "dependency" not in options:
+        return None
+    observer, awaited = Observer(), []
+    for folder in catalog.folders(home.runs):
+        with contextlib.suppress(RunpackError, OSError):
+            run = catalog.load(folder)
+            run = observer.refresh(run) if run.record.state in ("pending", "running") else run
+            awaited += [run] * predecessors.depends_on(options, run)
+    awaited.sort(key=lambda run: int(re.sub(r"\D.*", "", run.record.job_id or "") or 0))
+    latest = next((run for run in reversed(awaited) if run.record.points in (0, points)), None)
+    parents = {run.record.parent for run in awaited}
+    for run in (run for run in awaited if run is not latest and run.record.id not in parents):
+        reporter.warn(
+            f"this job will not see what job {run.record.job_id} writes inside the checkout, as a run continues only "
+            "one other. Let the jobs meet in a folder outside it."
+        )
+    return str(latest.folder.path) if latest else None
+
+
+def _try_out(script: str) -> str:
+    answer = process.run(["sbatch", "--test-only"], stdin=os.fsencode(script), hint="Nothing was queued.")
+    return os.fsdecode(answer.stderr)
+
+
+class _OnlyWarnings(Reporter):
+    def __init__(self, reporter: Reporter) -> None:
+        self._reporter = reporter
+
+    def warn(self, message: str) -> None:
+        self._reporter.warn(message)

@@ -1,0 +1,1 @@
+"""Freezes a launch script as it is, with the environment, modules, code and images that it turns to."""

@@ -1,0 +1,3 @@
+#!/bin/bash
+source "$VENV/bin/activate"
+srun python dump.py "$(basename "$(command -v python)")"

@@ -1,0 +1,9 @@
+#!/bin/bash
+#SBATCH --nodes=2 --ntasks-per-node=1 --cpus-per-task=2
+mapfile -t hosts < <(scontrol show hostnames)
+srun --nodes=1 --ntasks=1 -w "${hosts[1]}" python -m http.server 18765 --directory conf &
+server=$!
+fetch='import sys, urllib.request as r; print(r.urlopen(sys.argv[1]).read().decode())'
+until answer=$(python -c "$fetch" "http://${hosts[1]}:18765/train.yaml" 2>/dev/null); do sleep 0.2; done
+srun --nodes=1 --ntasks=1 -w "${hosts[0]}" python dump.py "$answer"
+kill "$server"

@@ -1,0 +1,6 @@
+#!/bin/bash
+#SBATCH --ntasks=3 --nodes=2
+train() { python dump.py "$1" "$SLURM_LOCALID" "$MULTI"; }
+export -f train
+export MULTI=$'two\nlines, "quoted" $(not run) é'
+srun --cpus-per-task=2 bash -c 'train shard-$SLURM_PROCID'

@@ -1,0 +1,8 @@
+#!/bin/bash
+#SBATCH --gres=gpu:2 --ntasks=2
+for model in small large; do
+    for seed in $(seq 2); do
+        CUDA_VISIBLE_DEVICES=$((seed - 1)) python dump.py "$model" "$seed"
+    done
+    srun --exact -n1 --gres=gpu:1 python dump.py "$model"
+done

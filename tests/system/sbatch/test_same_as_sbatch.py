@@ -1,0 +1,55 @@
+"""Each process gets from `runpack sbatch` what it gets from sbatch, though the code is edited in the queue."""
+
+import re
+
+import pytest
+
+from tests.support.submitting import SCRIPTS
+
+PROCESSES = {
+    "activation": 1,
+    "arguments": 1,
+    "array_from_1": 3,
+    "array_with_gaps": 3,
+    "background_server": 1,
+    "exit_statuses": 1,
+    "export_lists": 2,
+    "exported_function": 3,
+    "files_of_tasks": 1,
+    "folders": 6,
+    "heredoc_config": 4,
+    "input_of_a_step": 4,
+    "loop_of_steps": 6,
+    "multi_prog": 3,
+    "nested_step": 1,
+    "one_srun_a_node": 2,
+    "questions": 3,
+    "sed_in_place": 2,
+    "signal_to_tasks": 3,
+    "sourced_file": 1,
+    "temporary_folder": 2,
+    "traps": 3,
+    "two_stage_quoting": 4,
+    "value_from_a_step": 1,
+}
+# Slurm gives these to whichever of two steps is first.
+BY_CHANCE = ("SLURM_STEP_ID", "SLURM_STEPID")
+
+
+@pytest.mark.parametrize("script", sorted(SCRIPTS.glob("*.slurm")), ids=lambda script: script.stem)
+def test_each_process_gets_the_same(bench, tiny_venv, script):
+    start = bench.user.write("site/start.sh", 'export DATA=$HOME/data\nannounce() { echo "$@"; "$@"; }\n')
+    bench.user.env |= {"SITE": str(start.parent), "VENV": str(tiny_venv), "NAMED_NOWHERE": "a b"}
+    bench.project(script.read_text())
+    arguments = ["a b", "--size", "13", "", "${{ x }}", "--", "-N"] if script.stem == "arguments" else []
+    place = [] if re.search("--nodes=2|-N 2", script.read_text()) else ["--nodelist=node1"]
+
+    direct, frozen = bench.both_ways(*place, "job.slurm", *arguments, meanwhile=lambda: start.write_text("exit 1"))
+
+    for dump in (*direct, *frozen) if script.stem in ("one_srun_a_node", "background_server") else ():
+        dump["variables"] = {name: value for name, value in dump["variables"].items() if name not in BY_CHANCE}
+    assert len(direct) == PROCESSES[script.stem]
+    assert len(frozen) == len(direct), bench.frozen.log
+    for ours, theirs in zip(frozen, direct, strict=True):
+        assert ours.pop("variables") == theirs.pop("variables")
+        assert ours == theirs
