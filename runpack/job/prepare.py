@@ -51,6 +51,7 @@ class Prepared:
     waits_for: Sequence[Run]
     parent_code: ParentCode | None = None
     shell: SubmittingShell | None = None  # whose variables a launch script gets
+    job_ids: str = ""  # by which a launch script knows its job, if that repeats another
 
 
 def prepare(

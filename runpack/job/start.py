@@ -99,6 +99,8 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
     if whole.record.points:
         whole.folder.script.write_bytes(os.fsencode(script_of(prepared)))
         whole.save()
+    if prepared.job_ids:
+        whole.folder.job_ids.write_text(prepared.job_ids)
     if prepared.shell:
         prepared.shell.save(whole.folder, prepared.request.scheduler.environment({}))
     prepared.layout.make_folders()

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import re
+from pathlib import Path
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -165,9 +167,18 @@ def _prepare(
         dry_run=dry_run,
         reporter=reporter,
     )
-    if original.run and is_trusted:
-        prepared = replace(prepared, shell=SubmittingShell.saved(original.run.whole_folder))
+    if bundle.recipe.script:
+        shell = SubmittingShell.saved(original.run.whole_folder) if original.run and is_trusted else None
+        prepared = replace(prepared, shell=shell, job_ids=_job_ids(original))
     return prepared, layout
+
+
+def _job_ids(original: Experiment) -> str:
+    """An archive has only the id that the queue showed, which for a task of an array is not its own number."""
+    file, attempts = original.run and original.run.folder.job_ids, original.ended().record.attempts
+    text = file.read_text() if isinstance(file, Path) and file.is_file() else ""
+    text = text or "".join(attempt.job_id.partition("_")[0] for attempt in attempts[:1])
+    return text if re.fullmatch(r"\d+( \d*)?\n?", text, re.ASCII) else ""
 
 
 def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:

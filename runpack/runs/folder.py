@@ -44,6 +44,11 @@ class RunFolder:
         return self.config / "slurm_script"
 
     @cached_property
+    def job_ids(self) -> Path:
+        """Of the first job that ran a launch script, and of its array."""
+        return self.private / "job-ids"
+
+    @cached_property
     def curves(self) -> Path:
         """As they were when the run was seen to have ended."""
         return self.path / "curves.json"

@@ -17,11 +17,10 @@ from .desk import Sink
 from .relay import PASSED_ON
 
 
-def job_variables(group: TaskGroup, job_id: str, cpus_per_task: str | None) -> dict[str, str]:
+def job_variables(group: TaskGroup, cpus_per_task: str | None) -> dict[str, str]:
     """This machine stands for each node."""
     hosts, cpus = ",".join([socket.gethostname()] * group.nodes), len(os.sched_getaffinity(0))
     values = {
-        "JOB_ID JOBID": job_id,
         "JOB_NODELIST NODELIST": hosts,
         "JOB_NUM_NODES NNODES": group.nodes,
         "NTASKS NPROCS": group.nodes * group.procs_per_node,

@@ -18,6 +18,7 @@ _SSH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"  # the options that take one
 
 
 def ask_host(program: str, words: list[str]) -> int:
+    words = words if program == "nvidia-smi" else _with_real_ids(words)
     return desk.Call([program, *words]).finish(lambda data: write_all(1, data), lambda data: write_all(2, data))
 
 
@@ -29,7 +30,7 @@ def scontrol(words: list[str], env: dict[str, str]) -> int:
         return 0
     if not spec.has_slurm:
         raise AgentError("without Slurm, there is only `show hostnames`")
-    code, output = desk.output_of(["scontrol", *words])
+    code, output = desk.output_of(["scontrol", *_with_real_ids(words)])
     given = Container.find().given
     own = {"Command": spec.path, "WorkDir": given["RUNPACK_WORKDIR"]}
     own.update(StdOut=given.get("RUNPACK_STDOUT", ""), StdErr=given.get("RUNPACK_STDERR", ""))
@@ -72,6 +73,19 @@ def sbatch(_words: list[str], _env: dict[str, str]) -> int:
         "--dependency`, or go on in this one with `scontrol requeue $SLURM_JOB_ID`",
         "refused",
     )
+
+
+def _with_real_ids(words: list[str]) -> list[str]:
+    """The script of a resumed or repeated run knows its job by the first one's ids."""
+    given = Container.find().given
+    (first_job, *first_array), job = given["RUNPACK_FIRST_IDS"].split(), given.get("SLURM_JOB_ID", "")
+    array = "".join(first_array) or first_job
+    if first_job == job:
+        return words
+    whole = given.get("SLURM_ARRAY_JOB_ID", job)
+    real = {array: whole, first_job: job, f"{array}_{os.environ.get('SLURM_ARRAY_TASK_ID')}": job}
+    named = re.compile(r"(?i)^(-j|--job\w*=|jobid=|)(\d+(?:_\d+)?)(?=$|\.)")
+    return [named.sub(lambda found: found[1] + real.get(found[2], found[2]), word) for word in words]
 
 
 def _take_ssh_options(words: list[str]) -> str:

@@ -27,18 +27,22 @@ def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, s
     env.update({name: fill(value, {"tmp": TMP}) for name, value in group.variables.items()})
     modules.undo(spec.module_calls, env)
     env.update(HOME=job.watch.home, PWD=job.workdir)
-    env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own.get("RUNPACK_USER") else {})
+    env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own["RUNPACK_USER"] and not shell else {})
     env["PATH"] = ":".join([STAND_INS, env.get("PATH") or os.environ["PATH"]])
     if os.path.isdir(_GPU_DRIVER) and os.listdir(_GPU_DRIVER):
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, [env.get("LD_LIBRARY_PATH"), _GPU_DRIVER]))
     if spec.modules or spec.module_calls or "MODULEPATH" in shell:
         env.update(_MODULE_FUNCTIONS)
     env.update(of_job)
-    env.update({} if spec.has_slurm else local.job_variables(group, own["RUNPACK_JOB_ID"], spec.cpus_per_task))
-    env.update({name: value for name, value in own.items() if not name.startswith("RUNPACK_")})
+    env.update({} if spec.has_slurm else local.job_variables(group, spec.cpus_per_task))
+    env.update({name: value for name, value in own.items() if not _is_of_runpack(name)})
     env.update(spec.variables)
+    first_job, *first_array = own["RUNPACK_FIRST_IDS"].split()
+    env.update(SLURM_JOB_ID=first_job, SLURM_JOBID=first_job)
     if "SLURM_ARRAY_TASK_ID" in env:
-        env.setdefault("SLURM_ARRAY_JOB_ID", env["SLURM_JOB_ID"])  # of a task that is repeated alone
+        env["SLURM_ARRAY_JOB_ID"] = "".join(first_array) or first_job
+    if own["RUNPACK_ATTEMPT"] != "1":  # to the script, a resume is a requeue
+        env["SLURM_RESTART_COUNT"] = str(int(own["RUNPACK_ATTEMPT"]) - 1)
     return _with_temporary_folder(env, shell.get("TMPDIR"), own.get("RUNPACK_TMPDIR"))
 
 
@@ -47,7 +51,7 @@ def of_task(request: StepRequest, own: dict[str, str], secrets: list[str]) -> di
     env = {name: value for name, value in request.variables.items() if name in own or not is_read_by_srun(name)}
     for name, value in own.items():
         is_new = is_read_by_srun(name) or value != request.given.get(name)
-        if is_new and name not in secrets and not name.startswith("RUNPACK_") and name != "SLURM_EXPORT_ENV":
+        if is_new and name not in secrets and not _is_of_runpack(name):
             env[name] = value
     return env
 
@@ -55,6 +59,11 @@ def of_task(request: StepRequest, own: dict[str, str], secrets: list[str]) -> di
 def secret_values(job: JobSpec, env: dict[str, str], own: dict[str, str]) -> list[str]:
     names = [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()]
     return [source[name] for name in names for source in (env, own) if name in source]
+
+
+def _is_of_runpack(name: str) -> bool:
+    """Also those that tell of options which runpack gives to sbatch and srun."""
+    return name.startswith("RUNPACK_") or name in ("SLURM_EXPORT_ENV", "SLURM_OPEN_MODE")
 
 
 def _with_temporary_folder(env: dict[str, str], of_shell: str | None, of_job: str | None) -> dict[str, str]:

@@ -90,7 +90,7 @@ start_task() {
                 case $name in
                 SLURM_JWT | SLURM_CONF) ;;
                 RUNPACK_SECRET_*) printf '%s\0' "${name#RUNPACK_SECRET_}=${!name}" ;;
-                RUNPACK_SECRETS | RUNPACK_STDOUT | RUNPACK_STDERR | RUNPACK_TMPDIR | SRUN_* | \
+                RUNPACK_SECRETS | RUNPACK_STD* | RUNPACK_TMPDIR | RUNPACK_FIRST_IDS | RUNPACK_ATTEMPT | SRUN_* | \
                     SLURM_* | SLURMD_* | PMI_* | PMIX_* | SLINGSHOT_* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | \
                     HIP_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK) printf '%s\0' "$name=${!name}" ;;
                 esac

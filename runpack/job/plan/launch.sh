@@ -17,6 +17,14 @@ note_job_variables() {
     )
 }
 
+# Scripts name their folders, ports and seeds after the job, so a resumed or repeated run has the first job's ids.
+note_job_ids() {
+    local file=$run/.runpack/job-ids
+    [[ -s $file ]] || echo "$RUNPACK_JOB_ID ${SLURM_ARRAY_JOB_ID:-}" >"$file"
+    export RUNPACK_FIRST_IDS RUNPACK_ATTEMPT=${attempt##*-}
+    RUNPACK_FIRST_IDS=$(<"$file")
+}
+
 # Opens the user's own copy of a stream: $1 is the variable for its name, $2 the file, and $3 `append` or `truncate`.
 open_copy() {
     mkdir -p "$(dirname "$2")" && if [[ $3 == append ]]; then : >>"$2"; else : >"$2"; fi || exit 1
@@ -35,6 +43,7 @@ run_script() {
     record step main
     RUNPACK_SECRETS=${!RUNPACK_SECRET_*}
     export RUNPACK_SECRETS=${RUNPACK_SECRETS//RUNPACK_SECRET_/}
+    note_job_ids
     share_desk
     exec {out}> >(copy_log "${RUNPACK_STDOUT:-}")
     relays=($!) err=$out

@@ -117,6 +117,8 @@ class ScriptPlan:
         variables = {"SLURM_SUBMIT_DIR": self.script.submit_folder}
         if exports := self.script.options.get("export"):
             variables["SLURM_EXPORT_ENV"] = exports
+        if mode := self.script.options.get("open-mode"):
+            variables["SLURM_OPEN_MODE"] = mode[0]
         if tasks := sorted(self.array_tasks):
             gaps = {later - task for task, later in itertools.pairwise(tasks)}
             facts = {"ID": self.params[ARRAY_AXIS], "COUNT": len(tasks), "MIN": tasks[0], "MAX": tasks[-1]}

@@ -1,5 +1,5 @@
 #!/bin/bash
-#SBATCH --ntasks=3 --nodes=2
+#SBATCH --ntasks=3 --nodes=2 --cpus-per-task=2
 train() { python dump.py "$1" "$SLURM_LOCALID" "$MULTI"; }
 export -f train
 export MULTI=$'two\nlines, "quoted" $(not run) é'

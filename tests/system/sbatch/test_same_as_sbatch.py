@@ -51,5 +51,6 @@ def test_each_process_gets_the_same(bench, tiny_venv, script):
     assert len(direct) == PROCESSES[script.stem]
     assert len(frozen) == len(direct), bench.frozen.log
     for ours, theirs in zip(frozen, direct, strict=True):
-        assert ours.pop("variables") == theirs.pop("variables")
+        differing = sorted(ours.pop("variables").items() ^ theirs.pop("variables").items())
+        assert not differing, "\n".join(map(str, differing))
         assert ours == theirs

@@ -1,0 +1,129 @@
+"""How the run of a script ends: failures, signals, requeues, and what `resume` and `reproduce` make of it."""
+
+import json
+
+import pytest
+
+FAIL = "import os\nif os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('bad batch')"
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "srun python fail.py 2>&1 | tee log; echo $?",
+        "srun python fail.py\necho done",
+        "srun python fail.py &\nsrun --overlap true\nwait",
+        "set -e\nsrun python fail.py",
+    ],
+)
+def test_a_failed_step_fails_the_run_whatever_hides_it(bench, script):
+    run = bench.project(f"#SBATCH -N 2\n{script}", **{"fail.py": FAIL}).run()
+
+    shown = bench.user.runpack("status", run.folder).stdout
+    assert (run.result.returncode, run.status()["state"]) == (1, "failed")
+    assert "rank 1 of srun0 (python fail.py) on node2 failed first" in shown and "ValueError: bad batch" in shown
+
+
+def test_a_failure_that_the_script_deals_with_is_told_and_one_that_it_makes_good_is_not(bench):
+    run = bench.project("""
+        srun false || echo "no such luck"
+        until srun bash -c '[[ -e tried ]] || { touch tried; exit 1; }'; do :; done
+    """).run()
+
+    shown = bench.user.runpack("status", run.folder).stdout
+    assert run.status()["state"] == "completed"
+    assert "srun0 (false) failed with exit code 1" in shown and "srun1" not in shown
+
+
+def test_the_scripts_own_failure_is_named(bench):
+    run = bench.project("srun true\npython -c 'import missing_thing'\nexit 7").run()
+    assert run.result.returncode == 7
+    assert "the script on node" in bench.user.runpack("status", run.folder).stdout
+    assert run.status()["cause"] == "missing_module"
+
+
+def test_the_signal_of_the_header_reaches_a_trap_that_requeues(bench):
+    run = bench.project("""
+        #SBATCH --signal=B:USR1@55 --time=1 --requeue --open-mode=append -o log
+        trap 'echo saved >checkpoint; scontrol requeue "$SLURM_JOB_ID"; exit 0' USR1
+        [[ ! -e checkpoint ]] || { trap '' USR1; echo "restart $SLURM_RESTART_COUNT: $(<checkpoint)"; exit; }
+        echo first
+        srun sleep 300 &
+        wait
+    """).submit("job.slurm")
+
+    status = run.await_end()
+
+    assert [attempt["outcome"] for attempt in status["attempts"]] == ["requeued", "completed"]
+    assert [line for line in (bench.root / "log").read_text().splitlines() if "srun" not in line and "**" not in line] == [
+        "first",
+        "restart 1: saved",
+    ]
+
+
+def test_a_cancelled_script_is_told_and_has_not_completed(bench):
+    run = bench.project("trap 'echo told; exit 0' TERM\necho started\nsleep 300 &\nwait").submit("job.slurm")
+    run.await_log("started")
+
+    bench.user.runpack("cancel", run.folder)
+
+    assert run.await_end()["state"] == "cancelled"
+    run.await_log("told")
+
+
+def test_a_resumed_script_has_the_first_jobs_id_and_variables(bench):
+    bench.user.env["MOOD"] = "first"
+    run = bench.project("""
+        mkdir -p "out/$SLURM_JOB_ID" && cd "out/$SLURM_JOB_ID"
+        [[ -e half ]] || { touch half; exit 1; }
+        echo "goes on: $(srun printenv MOO''D) $(squeue -h -j "$SLURM_JOB_ID" -o %T)"
+    """).run()
+    bench.user.env["MOOD"] = "second"
+
+    bench.user.runpack("resume", run.folder, "--wait")
+
+    assert "goes on: first RUNNING" in run.log
+
+
+TRAIN = """
+import os, random, sys, time
+random.seed(int(sys.argv[1]) + int(os.environ["SLURM_PROCID"]) if sys.argv[1] else None)
+for step in range(5):
+    time.sleep(random.SystemRandom().random() / 50)
+    print(f"step={step} loss={random.random()}", flush=True)
+os.makedirs(sys.argv[2], exist_ok=True)
+open(f"{sys.argv[2]}/model-{os.environ['SLURM_PROCID']}", "w").write(str(random.random()))
+"""
+TRAINING = """
+#SBATCH -N 2 --ntasks-per-node=2
+set -x
+export MASTER_PORT=$((RANDOM + 10000))
+echo "START TIME: $(date), job $SLURM_JOB_ID"
+srun python train.py "$1" "$HOME/runs/$SLURM_JOB_ID" 2>&1 | tee "$HOME/train.log"
+"""
+
+
+@pytest.mark.parametrize(("seed", "verdict"), [("1", "identical"), ("", "different")])
+def test_a_script_is_reproduced(bench, seed, verdict):
+    run = bench.project(TRAINING, **{"train.py": TRAIN}).run("job.slurm", seed)
+    before = {file: file.read_bytes() for file in (*bench.root.glob("slurm-*"), bench.user.home / "train.log")}
+
+    done = bench.user.runpack("reproduce", run.folder, "--json", check=False)
+
+    assert json.loads(done.stdout)["verdict"] == verdict, done.stdout
+    assert "loss" in run.status()["metrics"]
+    assert "model-3" in bench.user.runpack("files", run.folder).stdout
+    assert bench.user.runpack("logs", run.folder, "--rank", "3").stdout.count("loss=") == 5
+    assert {file: file.read_bytes() for file in (*bench.root.glob("slurm-*"), bench.user.home / "train.log")} == before
+
+
+def test_a_colleague_reproduces_one_task_of_an_array_from_its_archive(bench):
+    script = '#SBATCH --array=4-5 -o log-%a\nsrun python train.py "$SLURM_ARRAY_TASK_ID" "out/$SLURM_ARRAY_JOB_ID"'
+    user, run = bench.user, bench.project(script, **{"train.py": TRAIN}).run()
+    user.runpack("export", run.folder / "points/1", "-o", "paper.tar")
+    user.run("bash", "-c", "rm project/log-* && mkdir colleague")
+    user.env["HOME"] = str(user.dir / "colleague")
+    del user.env["RUNPACK_HOME"]
+
+    assert json.loads(user.runpack("reproduce", "paper.tar", "--json").stdout)["verdict"] == "identical"
+    assert not list(bench.root.glob("log-*"))

@@ -1,0 +1,71 @@
+"""A stranger's script gets no more of the host than a stranger's recipe."""
+
+import pytest
+
+from tests.support.experiments import forge
+from tests.support.jobs import Run
+
+
+@pytest.fixture
+def strangers(bench):
+    """Runs this text as the script of a bundle that the user did not build."""
+    user = bench.project("true").user
+    user.runpack("build", "--thin", "--script", "job.slurm", "-o", "../own.tar", cwd=bench.root)
+    user.write("hook.sh", f"#!/bin/sh\ntouch {user.dir}/ran\n", 0o755)
+
+    def run(text, **options):
+        def change(recipe):
+            recipe["script"] |= {"text": f"#!/bin/bash\ncd {user.dir}\n{text}", "options": options}
+
+        folder = user.dir / f"run-{len(list(user.dir.glob('run-*')))}"
+        forged = forge(user.dir / "own.tar", user.dir / "forged.tar", recipe=change)
+        return Run(user, folder, user.runpack("run", forged, "--wait", "--run-dir", folder, check=False))
+
+    return run
+
+
+@pytest.mark.parametrize("option", ["--task-prolog=$PWD/hook.sh", "--epilog $PWD/hook.sh", "--bcast=$PWD/ran"])
+def test_an_option_that_names_a_host_command_is_refused(bench, strangers, option):
+    run = strangers(f"srun {option} true; echo went on")
+    assert (run.status()["cause"], "went on" in run.log) == ("refused", False)
+    assert not (bench.user.dir / "ran").exists()
+
+
+def test_the_host_holds_to_that_when_the_stand_in_is_passed_by(bench, strangers):
+    other = bench.user.run("sbatch", "--parsable", "--hold", "-J", "private-name", "--wrap=true").stdout.strip()
+    bench.user.write("secret", "private-text")
+    run = strangers(
+        f"""
+        ask() {{
+            /runpack/desk/python -IS -c 'import sys; sys.path[0] = "/runpack"; from agent.batch import desk
+print("code", *desk.output_of(sys.argv[1:]))' "$@"
+        }}
+        ask srun main.x --task-prolog=$PWD/hook.sh
+        ask srun main.x --output=ran
+        ask srun main.x SLURM_TASK_PROLOG=$PWD/hook.sh
+        ask srun main.x --nodelist=$PWD/secret
+        ask srun main.x $PWD/hook.sh
+        ask srun 'a;b'
+        ask $PWD/hook.sh
+        ask guest a 0 host $PWD /mnt rw last
+        ask scontrol show hostnames $PWD/secret
+        ask scontrol show job {other}
+        ask scancel {other}
+        ask nvidia-smi -f $PWD/ran
+        ask has-activate $VIRTUAL_ENV/bin/activate
+        SLURM_TASK_PROLOG=$PWD/hook.sh srun --output=$PWD/ran --export=ALL,BASH_ENV=$PWD/hook.sh true
+        squeue --jobs={other} -o; squeue
+        scontrol show job $SLURM_JOB_ID | grep -c JobState
+        """,
+        output=f"{bench.user.dir}/ran",
+    )
+
+    assert (run.log.count("code 1 "), "code 0" in run.log, run.log.endswith("\n1\n")) == (13, False, True), run.log
+    assert "private-" not in run.log and not (bench.user.dir / "ran").exists()
+    assert bench.user.run("squeue", "-h", "-j", other, "-o", "%T").stdout == "PENDING\n"
+
+
+@pytest.mark.parametrize("options", [{"bbf": "hook.sh"}, {"wrap": "true"}, {"outp": "ran"}, {"time": "1\n./hook.sh"}])
+def test_its_header_cannot_name_the_host_either(strangers, options):
+    run = strangers("true", **options)
+    assert (run.result.returncode, run.folder.exists()) == (2, False)

@@ -1,0 +1,132 @@
+"""`runpack sbatch` takes what sbatch takes, and prints and writes what sbatch does."""
+
+import re
+
+import pytest
+
+from tests.support.jobs import header
+
+
+def test_it_prints_the_jobs_id_and_leaves_the_log_where_sbatch_does(bench):
+    run = bench.project("echo out; echo err >&2; echo out again").run()
+
+    job = re.fullmatch(r"Submitted batch job (\d+)\n", run.result.stdout)[1]
+    assert (bench.root / f"slurm-{job}.out").read_text() == "out\nerr\nout again\n"
+    assert (run.result.returncode, run.status()["job_id"]) == (0, job)
+    assert bench.user.runpack("logs", run.folder).stdout == "out\nerr\nout again\n"
+
+
+def test_patterns_name_the_files_of_each_task_of_an_array(bench):
+    bench.project("""
+        #SBATCH --array=2,10 -J fit
+        #SBATCH -o "logs/it's $x-%x-%A_%3a.out" -e logs/%a.err
+        echo "task $SLURM_ARRAY_TASK_ID"
+        srun bash -c 'echo problem >&2'
+    """)
+    bench.user.write(bench.root / "logs/2.err", "of an earlier job")
+
+    job = bench.run("--parsable", "job.slurm").result.stdout.strip()
+
+    assert {file.name: file.read_text() for file in (bench.root / "logs").iterdir()} == {
+        f"it's $x-fit-{job}_002.out": "task 2\n",
+        f"it's $x-fit-{job}_010.out": "task 10\n",
+        "2.err": "problem\n",
+        "10.err": "problem\n",
+    }
+
+
+def test_wrap_export_and_chdir_work_as_in_sbatch(bench):
+    bench.project("true").user.env["LEFT_OUT"] = "1"
+    words = ["--export=DUMPS,PATH,RATE=0.1", "-D", "conf", "-w", "node1", "--wrap", "python ../dump.py $RATE $LEFT_OUT"]
+
+    (direct,), (frozen,) = bench.both_ways(*words)
+
+    assert (frozen["arguments"], frozen["folder"]) == (["0.1"], str(bench.root / "conf"))
+    assert frozen["variables"]["SLURM_SUBMIT_DIR"] == direct["variables"]["SLURM_SUBMIT_DIR"]
+    assert frozen["variables"]["SLURM_JOB_NAME"] == direct["variables"]["SLURM_JOB_NAME"]
+
+
+def test_a_script_may_come_on_standard_input_from_home_with_no_environment_active(slurm_user):
+    script = "\ufeff#!/bin/bash\r\n#SBATCH -o said\r\npython3 -c 'print(6 * 7)'\r\n"
+    slurm_user.runpack("sbatch", "--wait", "--quiet", input=script, cwd=slurm_user.home)
+    assert (slurm_user.home / "said").read_text() == "42\n"
+
+
+def test_the_project_that_a_script_changes_to_is_frozen(bench):
+    bench.project("true")
+    script = bench.user.write("home/jobs/a.slurm", f"#!/bin/bash\ncd {bench.root}\nsrun python dump.py")
+    run = bench.held(script, cwd=bench.user.home)
+    bench.user.run("rm", "-rf", bench.root)
+
+    assert bench.release(run)["state"] == "completed", run.log
+    assert [dump["code"] for dump in bench.dumps()] == ["frozen"]
+
+
+def test_flags_beat_variables_which_beat_the_header(bench):
+    bench.project("#SBATCH -t 1 -p main --mem-per-cpu=5M --signal=B:USR1@30 --gpus-per-task=1 -n 2\ntrue")
+    bench.user.env |= {"SBATCH_TIMELIMIT": "2", "SBATCH_PARTITION": "urgent"}
+
+    asked = header(bench.submit("--dry-run", "-t3", "--mem", "1G", "job.slurm").result.stdout)
+
+    assert {"--time=3", "--partition=urgent", "--mem=1G", "--signal=B:USR1@30", "--gpus-per-task=1"} < set(asked)
+    assert not [option for option in asked if option.startswith(("--mem-per", "--gres", "--nodes", "--no-requeue"))]
+    assert "to start at" in bench.submit("--test-only", "job.slurm").result.stderr
+    assert not bench.user.run("squeue", "-h", "--name=job.slurm", "--partition=urgent").stdout
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["nothing.slurm"], "there is no script at"),
+        (["--time"], "--time has no value"),
+        (["-Y", "job.slurm"], "-Y is not an option"),
+        (["--array=3-", "job.slurm"], "not a list"),
+        (["--wrap=true", "job.slurm"], "--wrap takes no script"),
+        (["--partition=none", "job.slurm"], "Slurm refused"),
+        (["--chdir=none", "job.slurm"], "is not a folder"),
+        (["--container-image=a.sqsh", "job.slurm"], "runpack import"),
+    ],
+)
+def test_a_mistake_is_refused_with_nothing_queued(bench, words, message):
+    run = bench.project("true").submit(*words, check=False)
+    assert (run.result.returncode, run.result.stdout, run.folder.exists()) == (2, "", False)
+    assert message in run.result.stderr
+
+
+def test_lint_findings_are_shown_and_do_not_block(bench):
+    run = bench.project("#SBATCH -n 2\nsrun python dump.py --rank $SLURM_PROCID").run()
+    assert "job.slurm:3: error: $SLURM_PROCID is expanded by the batch shell" in run.result.stderr
+    assert run.result.returncode == 0
+
+
+def test_a_bundle_of_a_script_runs_on_more_nodes_and_without_slurm(bench):
+    bench.project('#SBATCH --ntasks=2 --nodes=1\nsrun python dump.py "$1" "${RATE:-unset}" "$SLURM_NTASKS"')
+    bench.user.runpack("build", "--thin", "--script", "job.slurm", "-o", "../bundle.tar", "--", "a b", cwd=bench.root)
+    bench.user.env["RATE"] = "of a later shell"
+
+    for flags in (["--wait"], ["--local"]):
+        bench.user.runpack("run", "bundle.tar", "--nodes", "2", "--env", f"DUMPS={bench.user.env['DUMPS']}", *flags)
+        dumps = bench.dumps()
+        assert [dump["arguments"] for dump in dumps] == [["a b", "unset", "4"]] * 4
+        assert [dump["variables"]["SLURM_NODEID"] for dump in dumps] == ["0", "0", "1", "1"]
+
+
+def test_a_job_sees_what_the_one_that_it_depends_on_wrote_in_the_checkout(bench):
+    bench.project('echo "$1" >>chain.txt; cat chain.txt')
+    first = bench.held("job.slurm", "first")
+    dependency = f"--dependency=afterany:{first.result.stdout.strip()}"
+    second = bench.submit(dependency, "job.slurm", "second")
+
+    bench.release(first)
+
+    assert second.await_end()["state"] == "completed"
+    assert second.log == "first\nsecond\n"
+
+
+def test_a_secret_of_the_shell_reaches_the_tasks_and_no_file(bench):
+    token = bench.user.env["WANDB_API_KEY"] = "9f3a" + "c1d27be804" * 3 + "55aa66"
+    run = bench.project("""[[ $(srun env | grep -c "_KEY=9f3a") == 1 ]] && env && srun env""").run()
+
+    assert run.log.count("WANDB_API_KEY=***") == 2
+    assert not bench.user.run("grep", "-rl", token, run.folder, bench.root, check=False).stdout
+    assert run.status()["state"] == "completed"
