@@ -76,6 +76,7 @@ class _Host:
     def __init__(self, variables: Mapping[str, str], unknown: str) -> None:
         self.found, self._variables, self._is_in_image = Outline(), variables, False
         self._unknown = unknown
+        self._links: dict[str, str] = {}  # those that the script makes, with their targets
 
     def inherited(self, name: str, line: int) -> str | None:
         if name not in self._variables and _DIFFERS_IN_A_JOB.fullmatch(name):
@@ -111,6 +112,8 @@ class _Host:
         program = posixpath.basename(known[0])
         if program in CONDAS:
             return self._conda(shell, call, known)
+        if program == "ln" and len(words) > 2:
+            self._links[_path(shell, words[-1])] = _path(shell, words[-2])
         if known[:2] == ["uv", "run"]:
             self._activate(f"{_text(shell, shell.state.folder)}/.venv")
         if length := starters.wrapper_length(shell, call):
@@ -161,7 +164,8 @@ class _Host:
         named = options.get("name") or options.get("prefix")
         if known[1:2] == ["activate"] or (known[1:2] == ["run"] and named):
             target = named or "".join(rest[:1]) or "base"
-            self._activate(_path(shell, target) if "/" in target else target)
+            path = self._links.get(_path(shell, target), _path(shell, target))
+            self._activate(path if "/" in target or os.path.isdir(f"{path}/conda-meta") else target)
         return self._inner(shell, call, list(call.words[-len(rest) :])) if known[1:2] == ["run"] and rest else 0
 
     def _module(self, words: list[str]) -> None:

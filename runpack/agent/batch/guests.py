@@ -115,9 +115,11 @@ def variables(request: GuestRequest, guest: Guest) -> dict[str, str]:
 def areas(request: GuestRequest, guest: Guest, watch: WatchSpec) -> list[Area]:
     found = {area.point: area for area in watch.areas if area.point not in guest.hidden}
     for source, target in request.binds:
+        found = {point: area for point, area in found.items() if not point.startswith(f"{target}/")}
         found[target] = Area(target, watch.area_of(source).holder, watch.on_host(source))
         inner = (area for area in watch.areas if area.point.startswith(f"{source}/"))
-        found.update({area.point: area for area in (a._replace(point=target + a.point[len(source) :]) for a in inner)})
+        moved = (area._replace(point=target + area.point[len(source) :]) for area in inner)
+        found.update({area.point: area for area in moved})
     return sorted(found.values(), key=lambda area: area.point.count("/"))
 
 
@@ -162,7 +164,7 @@ def _is_there(source: str, target: str, guest: Guest, watch: WatchSpec) -> bool:
 
 
 def _mounts(source: str, target: str, is_read_only: bool, spec: ScriptSpec) -> Iterator[list[str]]:
-    """For the host: which of its mounts, what below that, where to, how, and whether it must replace one."""
+    """For the host: which of its mounts, what below that, where to, and how."""
     around = [point for point in spec.mounts if f"{source}/".startswith(f"{point}/")]
     inner = [point for point in spec.mounts if point.startswith(f"{source}/")]
     if around and not os.path.exists(source):
@@ -171,7 +173,7 @@ def _mounts(source: str, target: str, is_read_only: bool, spec: ScriptSpec) -> I
     for point, below in [(outer, source[len(outer) :]), *((point, "") for point in inner)]:
         place = target + (point + below)[len(source) :]
         number = str(spec.mounts.index(point)) if point else "host"
-        yield [number, below, place, "ro" if is_read_only else "rw", "first" if place in spec.mounts else "last"]
+        yield [number, below, place, "ro" if is_read_only else "rw"]
 
 
 def _forced(options: list[tuple[str, str | None]], env: dict[str, str]) -> dict[str, str]:

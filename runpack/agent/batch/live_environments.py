@@ -11,7 +11,7 @@ from ..watcher.answerer import Answerer, Stop
 from ..watcher.notes import Answer, Note, Question, Topic, Use
 from ..watcher.spec import Holder
 from . import desk
-from .spec import DESK, ScriptSpec
+from .spec import DESK, STAND_INS, STEP, ScriptSpec
 
 _MARKS = ("pyvenv.cfg", "conda-meta")
 _ACTIVATE = "/bin/activate"
@@ -27,17 +27,22 @@ def how_to_freeze(asked: str, frozen: str) -> str:
 class LiveEnvironments(Answerer):
     def __init__(self, job: JobSpec, step: str, notes: Callable[[], list[Note]]) -> None:
         self._spec, self._notes, self._frozen = job.watch, notes, ScriptSpec.read().environment
+        self._is_script = step == STEP
         self._harmless: set[str] = set()
 
-    def before_start(self, program: str) -> None:
+    def before_start(self, program: str) -> bool:
         """A venv's Python is a link into the image, so only its name gives it away."""
         self._check(os.path.dirname(program))
-        if program.startswith(f"{self._frozen}/"):
+        may_follow_activation = program.startswith((f"{self._frozen}/", STAND_INS))
+        if may_follow_activation:
             self.review(self._notes())
+        return may_follow_activation and self._is_script
 
     def answer(self, question: Question) -> Answer | None:
         if question.topic == Topic.LOADS_CODE:
             self._check(os.path.dirname(os.path.realpath(question.path)))
+        if question.topic == Topic.HAS_NO_PROGRAM and os.path.lexists(f"{STAND_INS}/{os.path.basename(question.path)}"):
+            raise Stop(f"{question.path} is the host's. Name it without its folder, so that it runs frozen", "refused")
         return None
 
     def review(self, notes: list[Note]) -> None:

@@ -12,22 +12,21 @@ import threading
 from typing import IO, Mapping
 
 from .. import layout, processes
-from ..task_group import TaskGroup
 from .desk import Sink
 from .relay import PASSED_ON
 
 
-def job_variables(group: TaskGroup, cpus_per_task: str | None) -> dict[str, str]:
+def job_variables(shape: Mapping[str, int]) -> dict[str, str]:
     """This machine stands for each node."""
-    hosts, cpus = ",".join([socket.gethostname()] * group.nodes), len(os.sched_getaffinity(0))
+    hosts, cpus = ",".join([socket.gethostname()] * shape["nodes"]), len(os.sched_getaffinity(0))
     values = {
         "JOB_NODELIST NODELIST": hosts,
-        "JOB_NUM_NODES NNODES": group.nodes,
-        "NTASKS NPROCS": group.nodes * group.procs_per_node,
-        "NTASKS_PER_NODE": group.procs_per_node,
+        "JOB_NUM_NODES NNODES": shape["nodes"],
+        "NTASKS NPROCS": shape["nodes"] * shape["procs_per_node"],
+        "NTASKS_PER_NODE": shape["procs_per_node"],
         "CPUS_ON_NODE": cpus,
-        "CPUS_PER_TASK": cpus_per_task,
-        "GPUS_ON_NODE": group.gpus_per_node or None,
+        "CPUS_PER_TASK": shape["cpus_per_task"] or None,
+        "GPUS_ON_NODE": shape["gpus_per_node"] or None,
         "NODEID PROCID LOCALID": 0,
     }
     return _named(values)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Callable, Sequence, cast
 
 from .. import failure, layout, machine
-from ..job import AgentError, fill, noting_loss, publish, take_task_variables
+from ..job import AgentError, fill, mark, noting_loss, publish, take_task_variables
 from ..output import Stream
 from ..task_group import JobSpec, TaskGroup, TaskId
 from ..watcher.watch import Watch
@@ -44,7 +44,9 @@ def run_script(job: JobSpec, _name: str) -> int:
     file = _log(STEP, 0)
     log = cast(BinaryIO, ScriptLog(file)) if file else None
     relay = Relay(lambda source, target: Stream(source, target, log, secrets), heeds_stop=not spec.has_slurm)
-    status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv)
+    watch = Watch(job, group, task, env, [LiveEnvironments])
+    mark("running")
+    status = _watched(watch, relay, argv)
     return _conclude(status, relay, text)
 
 
@@ -163,11 +165,11 @@ def _open_task_files(step: str, request: StepRequest, env: dict[str, str]) -> No
                 _empty_once(f"{layout.NOTES}/{step}.{hashlib.sha256(os.fsencode(path)).hexdigest()}", descriptor)
 
 
-def _empty_once(mark: str, descriptor: int) -> None:
+def _empty_once(note: str, descriptor: int) -> None:
     """The tasks of a node may share a file, and none may cut off what another has written."""
-    with open(mark, "a+") as turn, contextlib.suppress(OSError):
+    with open(note, "a+") as turn, contextlib.suppress(OSError):
         os.lockf(turn.fileno(), os.F_LOCK, 0)
-        if not os.path.getsize(mark):
+        if not os.path.getsize(note):
             turn.write("emptied")
             turn.flush()
             os.ftruncate(descriptor, 0)

@@ -45,7 +45,7 @@ class ScriptSpec(NamedTuple):
     guests: list[Guest]
     mounts: list[str]  # the container's mount points, in the order of the job script's sources
     has_slurm: bool
-    cpus_per_task: str | None = None  # for a run without Slurm
+    shape: dict[str, int]  # for a run without Slurm: the record's, and cpus_per_task
 
     def to_json(self) -> str:
         return json.dumps(self._asdict(), indent=1, ensure_ascii=False) + "\n"

@@ -18,12 +18,17 @@ _MODULE_FUNCTIONS = {
     "BASH_FUNC_module%%": f'() {{  eval "$({STAND_INS}/modulecmd bash "$@")"\n}}',
     "BASH_FUNC_ml%%": f'() {{  eval "$({STAND_INS}/modulecmd bash ml "$@")"\n}}',
 }
+# For a script that replaces PATH as a whole, as a login shell does.
+_FINDS_STAND_INS = {
+    "BASH_FUNC_command_not_found_handle%%": f'() {{  [[ ! -x {STAND_INS}/$1 ]] || exec "{STAND_INS}/$@";\n'
+    ' echo "$0: line $BASH_LINENO: $1: command not found" 1>&2;\n return 127\n}'
+}
 
 
 def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, str]) -> dict[str, str]:
     """Later ones win: the submitting shell, the image, the recipe and site, and what the job has set."""
     shell, of_job = _read(SHELL_VARIABLES), _read(JOB_VARIABLES)
-    env = {**environment.node_caches(TMP), "PYTHONFAULTHANDLER": "1", **shell, **job.image_env}
+    env = {**environment.node_caches(TMP), "PYTHONFAULTHANDLER": "1", **_FINDS_STAND_INS, **shell, **job.image_env}
     env.update({name: fill(value, {"tmp": TMP}) for name, value in group.variables.items()})
     modules.undo(spec.module_calls, env)
     env.update(HOME=job.watch.home, PWD=job.workdir)
@@ -34,7 +39,7 @@ def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, s
     if spec.modules or spec.module_calls or "MODULEPATH" in shell:
         env.update(_MODULE_FUNCTIONS)
     env.update(of_job)
-    env.update({} if spec.has_slurm else local.job_variables(group, spec.cpus_per_task))
+    env.update({} if spec.has_slurm else local.job_variables(spec.shape))
     env.update({name: value for name, value in own.items() if not _is_of_runpack(name)})
     env.update(spec.variables)
     first_job, *first_array = own["RUNPACK_FIRST_IDS"].split()

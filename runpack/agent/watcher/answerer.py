@@ -25,8 +25,9 @@ class Answerer:
     def begin(self, env: dict[str, str]) -> None:
         """Called before the program starts, with its variables."""
 
-    def before_start(self, program: str) -> None:
-        """Called the first time that a program is about to start, with its path as it was named."""
+    def before_start(self, program: str) -> bool:
+        """Called when a program, by the path that names it, first starts. Returns whether to be called each time."""
+        return False
 
     def answer(self, question: Question) -> Answer | None:
         """None or GO_ON passes the question on to the next answerer."""

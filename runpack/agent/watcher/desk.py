@@ -77,15 +77,16 @@ class Desk:
                     print(f"runpack: warning: a check of the program's files failed: {error!r}", file=sys.stderr)
 
     def before_start(self, program: str) -> int:
+        again = False
         for answerer in self.answerers:
             with self.guarded():
-                answerer.before_start(program)
+                again |= answerer.before_start(program)
         fit = fit_of(program)
         if fit is not Fit.WATCHED and len(self.unwatched) < _MAX_UNWATCHED:
             self.unwatched.add(program)
         if self.ask(Question(Topic.LOADS_CODE, program)) == Answer.REFUSE:  # a link in the image may lead out of it
             return Answer.REFUSE
-        return Reply.GO_ON_ALONE if fit is Fit.FOREIGN else Answer.GO_ON
+        return Reply.GO_ON_ALONE if fit is Fit.FOREIGN else Answer.GO_ON_ONCE if again else Answer.GO_ON
 
     def ask(self, question: Question) -> int:
         key = (question.topic, question.path)

@@ -10,7 +10,7 @@ share_desk() {
     {
         node_functions
         declare -f start_task enter_container open_desk serve_desk answer_call run_for_container start_step \
-            start_guest is_about_own_job
+            start_guest drop_mounts is_about_own_job
         declare -p attempt tmp job is_own is_trusted srun_options srun_variables site_srun python stand_ins \
             runtime gpu_flag container mount_sources mount_modes "${!guest_@}"
         echo 'enter_container "$@"'
@@ -125,12 +125,12 @@ start_step() {
     exec srun "${site_srun[@]}" "${options[@]}" --export=ALL bash "$attempt/task.sh" step "$name"
 }
 
-# After a name and the image's number come five words for each bind, as agent/batch/guests.py describes them.
+# After a name and the image's number come four words for each bind, as agent/batch/guests.py describes them.
 start_guest() {
-    local name=$1 source bind first=() last=() guest="guest_$2[@]" words
+    local name=$1 source bind binds=() guest="guest_$2[@]" words
     [[ $name =~ ^[a-z][a-z0-9.]{0,200}$ && $2 =~ ^[0-9]+$ ]] && words=("${!guest}") && ((${#words[@]})) || exit 1
     shift 2
-    while (($# >= 5)); do
+    while (($# >= 4)); do
         # A link could lead anywhere, so only the user's own script may bind a part of a mount.
         if [[ $1 == host && -n $is_own ]]; then
             source=$2 bind=ro
@@ -143,11 +143,25 @@ start_guest() {
             echo "singularity: error: this run cannot bind anything to $3" >&2
             exit 255
         fi
-        if [[ $5 == first ]]; then first+=(--bind "$source:$3:$bind"); else last+=(--bind "$source:$3:$bind"); fi
+        drop_mounts "$3"
+        binds+=(--bind "$source:$3:$bind")
         source=''
-        shift 5
+        shift 4
     done
     # The last five words are the image and the agent's command.
-    start_task "${runtime[@]}" ${gpu_flag:+"$gpu_flag"} "${first[@]}" "${words[@]:0:${#words[@]}-5}" "${last[@]}" \
+    start_task "${runtime[@]}" ${gpu_flag:+"$gpu_flag"} "${words[@]:0:${#words[@]}-5}" "${binds[@]}" \
         "${words[@]:${#words[@]}-5}" guest "$name"
+}
+
+# Takes those at or below $1 out of `words`, since a runtime keeps the first of two mounts on one path.
+drop_mounts() {
+    local kept=() word
+    for word in "${words[@]}"; do
+        if [[ "${kept[*]: -1} $word," == @(--mount\ *,dst=|--bind\ *:)"$1"[/,:]* ]]; then
+            unset 'kept[${#kept[@]}-1]'
+        else
+            kept+=("$word")
+        fi
+    done
+    words=("${kept[@]}")
 }

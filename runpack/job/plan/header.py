@@ -72,7 +72,7 @@ class ResourceRequest:
             header["nodes"] = str(shape.nodes)
         if "ntasks" in header and shape.world_size != written.world_size:
             header["ntasks"] = str(shape.world_size)
-        if shape.procs_per_node != written.procs_per_node:
+        if shape.procs_per_node != written.procs_per_node or ("ntasks" in header and shape.nodes != written.nodes):
             header["ntasks-per-node"] = str(shape.procs_per_node)
         if shape.gpus_per_node != written.gpus_per_node or ("gpus" in header and shape.nodes != written.nodes):
             others = (item for item in (header.get("gres") or "").split(",") if not GPU_GRES.fullmatch(item))

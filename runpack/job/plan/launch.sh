@@ -68,6 +68,10 @@ run_script() {
 
 # TERM may be the script's own --signal, which only Slurm can tell from the end of the job.
 signal_script() {
+    if [[ ! $1 =~ TERM|INT|HUP && ! -e $attempt/reports/running ]]; then # under sbatch, its traps would be set by now
+        while [[ ! -e $attempt/reports/running ]] && kill -0 "$running_step" 2>/dev/null; do sleep 0.1; done
+        sleep 2
+    fi
     [[ -z $running_step ]] || kill -s "$1" "$running_step" 2>/dev/null || true
     if [[ $1 =~ TERM|INT|HUP && -z $terminated ]] && { ! can_requeue || [[ -n $(why_ended) ]]; }; then on_terminate; fi
 }

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import itertools
 import posixpath
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from runpack.agent import layout
 from runpack.agent.batch import patterns, srun_options
 from runpack.agent.batch import spec as places
 from runpack.agent.batch.spec import Guest, ModuleCall, ScriptSpec
@@ -17,12 +19,18 @@ from runpack.bundle.image import Image
 from runpack.bundle.manifest import Manifest
 from runpack.paths.classify import PRIVATE_FOLDERS, is_system
 from runpack.paths.mounts import Mount
+from runpack.recipe import counts
 from runpack.recipe.launch_script import ARRAY_AXIS, LaunchScript
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
+from runpack.runs.record import Shape
 from runpack.runtimes.runtime import ContainerSpec, Invocation, Runtime
 
 DESK = Mount(ScriptPath("tmp", "desks/own"), places.DESK, read_only=True)  # each container puts its own in that place
+_BY_ITS_PATH = re.compile(
+    r"""(?<![^\s"'=(`;|&])/[\w./+-]*bin/(s(?:run|control|queue|info|cancel)|singularity|apptainer)(?![\w./-])"""
+)
+_ALWAYS_SHOWN = (layout.ROOT, *PRIVATE_FOLDERS)
 _FIELDS = {
     "A": "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
     "J": "$SLURM_JOB_ID",
@@ -44,6 +52,7 @@ class ScriptPlan:
     site: Site
     runtime: Runtime
     mounts: Sequence[Mount]
+    shape: Shape
     array_tasks: Sequence[int]  # all of the array's, or none
     params: Mapping[str, object]
     gpu_flag: str
@@ -53,7 +62,8 @@ class ScriptPlan:
     repeats: bool
 
     def files(self, folder: RunFolder) -> dict[Path, str]:
-        texts = {places.SCRIPT: self.script.text, places.SETTINGS: self._spec().to_json()}
+        text = _BY_ITS_PATH.sub(rf"{places.STAND_INS}/\1", self.script.text)
+        texts = {places.SCRIPT: text, places.SETTINGS: self._spec().to_json()}
         return {folder.config / posixpath.basename(path): text for path, text in texts.items()}
 
     def early_lines(self, is_in_sweep: bool) -> Iterator[str]:
@@ -109,7 +119,7 @@ class ScriptPlan:
             guests=guests,
             mounts=[mount.target for mount in self.mounts],
             has_slurm=self.has_slurm,
-            cpus_per_task=script.options.get("cpus-per-task"),
+            shape=self.shape.model_dump() | {"cpus_per_task": counts.number(script.options.get("cpus-per-task")) or 0},
         )
 
     def _variables(self) -> dict[str, str]:
@@ -139,4 +149,4 @@ class ScriptPlan:
         """Whether it would hide files of the script's own image. The frozen code does so on purpose."""
         is_of_image = any(is_within(mount.target, top) for top in (*image.own_folders, "/usr"))
         is_software = (is_of_image or is_system(mount.target)) and mount.source.variable != "run"
-        return mount == DESK or (is_software and not any(is_within(mount.target, top) for top in PRIVATE_FOLDERS))
+        return mount == DESK or (is_software and not any(is_within(mount.target, top) for top in _ALWAYS_SHOWN))

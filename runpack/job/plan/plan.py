@@ -199,6 +199,7 @@ def _script_plan(request: Request, rendered: Rendered, container: ContainerPlan)
         site=request.site,
         runtime=request.runtime,
         mounts=container.mounts,
+        shape=request.shape,
         array_tasks=recipe.sweep[ARRAY_AXIS] if "array" in recipe.script.options else (),
         params=rendered.params,
         gpu_flag="" if request.scheduler.is_one_machine else _gpu_flag(request),

@@ -136,7 +136,7 @@ def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slu
         done
     """)
 
-    direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: user.run("truncate", "-s", "9", "python.sif"))
+    direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: user.run("rm", "-f", "python.sif"))
 
     def facts(dumps):
         names = ("INSIDE", "NAME", "SLURM_PROCID", "CMD", "HOME")

@@ -23,6 +23,7 @@ PROCESSES = {
     "multi_prog": 3,
     "nested_step": 1,
     "one_srun_a_node": 2,
+    "own_path": 3,
     "questions": 3,
     "sed_in_place": 2,
     "signal_to_tasks": 3,

@@ -47,7 +47,7 @@ print("code", *desk.output_of(sys.argv[1:]))' "$@"
         ask srun main.x $PWD/hook.sh
         ask srun 'a;b'
         ask $PWD/hook.sh
-        ask guest a 0 host $PWD /mnt rw last
+        ask guest a 0 host $PWD /mnt rw
         ask scontrol show hostnames $PWD/secret
         ask scontrol show job {other}
         ask scancel {other}

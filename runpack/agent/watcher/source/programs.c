@@ -44,7 +44,7 @@ static enum verdict judge(int at, const char *name) {
         if (answer == REFUSE)
             return REFUSED;
         known = answer == GO_ON_ALONE ? REJECTS_LIBRARY : TAKES_LIBRARY;
-        if (has_entry(&place))
+        if (has_entry(&place) && answer != GO_ON_ONCE)
             set_flags(&place.nearest->flags, known);
     }
     return known & REJECTS_LIBRARY ? WITHOUT_LIBRARY : WITH_LIBRARY;
