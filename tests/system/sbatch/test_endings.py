@@ -55,7 +55,9 @@ def test_the_signal_of_the_header_reaches_a_trap_that_requeues(bench):
     status = run.await_end()
 
     assert [attempt["outcome"] for attempt in status["attempts"]] == ["requeued", "completed"]
-    assert [line for line in (bench.root / "log").read_text().splitlines() if "srun" not in line and "**" not in line] == [
+    assert [
+        line for line in (bench.root / "log").read_text().splitlines() if "srun" not in line and "**" not in line
+    ] == [
         "first",
         "restart 1: saved",
     ]

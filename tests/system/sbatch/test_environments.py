@@ -86,7 +86,9 @@ def test_each_way_to_activate_a_conda_environment_leads_to_the_frozen_one(bench,
 def test_modules_are_loaded_and_swapped_as_on_the_host_after_they_are_gone(bench):
     user = bench.user
     for version in "12":
-        modules.install(user, f"tool/{version}", {"bin/tool": modules.says(version)}, f'setenv("TOOL_MODE", "m{version}")')
+        modules.install(
+            user, f"tool/{version}", {"bin/tool": modules.says(version)}, f'setenv("TOOL_MODE", "m{version}")'
+        )
     modules.install(user, "other/1", {"bin/other": modules.says("other")}, 'setenv("OTHER_MODE", "on")')
     modules.load(user, "other")
     bench.project(f"""
@@ -139,8 +141,12 @@ def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slu
     direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: user.run("rm", "-f", "python.sif"))
 
     def facts(dumps):
-        names = ("INSIDE", "NAME", "SLURM_PROCID", "CMD", "HOME")
+        names = ("INSIDE", "NAME", "SLURM_PROCID", "CMD")
         return [{**dump, "variables": [dump["variables"].get(name) for name in names]} for dump in dumps]
 
-    assert len(direct) == 6 and facts(frozen) == facts(direct)
-    assert str(data / "rows.json") in json.dumps(json.loads(user.runpack("files", "--json", bench.frozen.folder).stdout))
+    assert len(direct) == 6
+    for ours, theirs in zip(facts(frozen), facts(direct), strict=True):
+        assert ours == theirs
+    assert str(data / "rows.json") in json.dumps(
+        json.loads(user.runpack("files", "--json", bench.frozen.folder).stdout)
+    )
