@@ -29,6 +29,7 @@ from runpack.recipe.template import literal
 from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
+from runpack.runs.record import LIVE_STATES
 from runpack.schedulers.slurm_queue import QUEUE
 
 OWN_SWITCHES = ("allow-secrets", "isolated", "dry-run")
@@ -72,13 +73,14 @@ def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
     with contextlib.ExitStack() as lease:
         lease.enter_context(leases.using(home.store, reporter))
         bundle, _ = freeze(draft, submission, home, [], "allow-secrets" in own, False, reporter)
+        awaited = _awaited(passing, len(sbatch_options.array_of(options)[0]), home)
         flags = make_flags(
             sbatch=sbatch_options.words_of(passing),
             env={name: value for name, value in assigned.items() if name in bundle.recipe.secrets},
-            from_run=_continued(passing, len(sbatch_options.array_of(options)[0]), home, reporter),
+            from_run=awaited[-1] if awaited else None,
             site=own.get("site"),
             submit=True,
-        )
+        ).model_copy(update={"also_from": tuple(awaited[:-1])})
         start.admit(bundle, reporter)
         prepared = prepare(
             bundle, home, flags, run_dir=absolute(own.get("run-dir")), dry_run=is_preview, reporter=reporter
@@ -109,25 +111,23 @@ def _shell(passed: Mapping[str, str]) -> SubmittingShell:
     return SubmittingShell({name: value for name, value in kept.items() if name not in secrets}, secrets)
 
 
-def _continued(options: Options, points: int, home: Home, reporter: Reporter) -> str | None:
-    """The run that --dependency waits for. Under sbatch, its files in the checkout would be this job's too."""
-    if "dependency" not in options:
-        return None
+def _awaited(options: Options, points: int, home: Home) -> list[str]:
+    """The runs that --dependency waits for, in their order. Under sbatch, the checkout would have their files."""
     observer, awaited = Observer(), []
-    for folder in catalog.folders(home.runs):
+    for folder in catalog.folders(home.runs) if "dependency" in options else ():
         with contextlib.suppress(RunpackError, OSError):
             run = catalog.load(folder)
-            run = observer.refresh(run) if run.record.state in ("pending", "running") else run
-            awaited += [run] * predecessors.depends_on(options, run)
-    awaited.sort(key=lambda run: int(re.sub(r"\D.*", "", run.record.job_id or "") or 0))
-    latest = next((run for run in reversed(awaited) if run.record.points in (0, points)), None)
-    parents = {run.record.parent for run in awaited}
-    for run in (run for run in awaited if run is not latest and run.record.id not in parents):
-        reporter.warn(
-            f"this job will not see what job {run.record.job_id} writes inside the checkout, as a run continues only "
-            "one other. Let the jobs meet in a folder outside it."
-        )
-    return str(latest.folder.path) if latest else None
+            run = observer.refresh(run) if run.record.state in LIVE_STATES else run
+            is_paired = run.record.points == points and "aftercorr" in (options["dependency"] or "")
+            is_named = (run.record.job_id or "none") in (options["dependency"] or "") or predecessors.depends_on(
+                options, run
+            )
+            parts = [run] if is_paired or not (run.record.points and is_named) else observer.refresh_sweep(run)[1]
+            awaited += [part for part in parts if predecessors.depends_on(options, part)]
+    continued = {run.record.parent for run in awaited}
+    awaited.sort(key=lambda run: [int(number) for number in re.findall(r"\d+", run.record.job_id or "")])
+    has_files = (run for run in awaited if run.record.points or run.record.attempts or run.record.state in LIVE_STATES)
+    return [str(run.folder.path) for run in has_files if run.record.id not in continued]
 
 
 def _try_out(script: str) -> str:

@@ -33,11 +33,13 @@ class ParentCode:
     ancestry: Ancestry
     versions: dict[str, Versions]  # by the names of the new bundle's roots
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, prefix: str = "") -> None:
         """The tables that the job's `inherit_work` reads."""
         for name, versions in self.versions.items():
             fields = (field for path, pair in versions.items() for field in (path, *pair))
-            write_atomically(folder / f"{name}.versions", os.fsencode("".join(f"{field}\0" for field in fields)))
+            write_atomically(
+                folder / f"{prefix}{name}.versions", os.fsencode("".join(f"{field}\0" for field in fields))
+            )
 
 
 def compare(parent: Run, bundle: Bundle) -> ParentCode:

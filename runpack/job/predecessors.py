@@ -74,7 +74,8 @@ def depends_on(options: Options, run: Run) -> bool:
     dependency = options.get("dependency") or ""
     jobs = [job for ids in re.findall(r"after(?:any|ok|notok|corr):([\d_:]+)", dependency) for job in ids.split(":")]
     is_namesake = "singleton" in dependency and run.record.name == options.get("job-name")
-    return "?" not in dependency and (run.record.job_id in jobs or (is_namesake and run.record.state in LIVE_STATES))
+    is_named = bool({run.record.job_id, array_of(run.record.job_id or "")}.intersection(jobs))
+    return "?" not in dependency and (is_named or (is_namesake and run.record.state in LIVE_STATES))
 
 
 def warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,7 @@ class Prepared:
     secret_values: Mapping[str, str]
     waits_for: Sequence[Run]
     parent_code: ParentCode | None = None
+    other_parents: Mapping[str, ParentCode] = field(default_factory=dict)  # by their bundles' ids
     shell: SubmittingShell | None = None  # whose variables a launch script gets
     job_ids: str = ""  # by which a launch script knows its job, if that repeats another
 
@@ -88,6 +89,8 @@ def prepare(
     if parent:
         predecessors.warn_of_outputs_not_inherited(layout, parent, reporter)
     inherited = parent_code.compare(parent, bundle) if parent else None
+    others = [catalog.load(RunFolder(Path(other))) for other in flags.also_from]
+    of_others = {key: parent_code.compare(run, bundle) for key, run in {o.record.bundle: o for o in others}.items()}
 
     runtime, runtime_version = placement.ready_runtime(
         bundle, sees_host=bool(layout.home), dry_run=dry_run, reporter=reporter
@@ -97,6 +100,7 @@ def prepare(
         make_request(bundle, home, flags, run_shape, scheduler, runtime, names, layout, view),
         after_jobs=predecessors.jobs_to_await(waits_for, scheduler),
         ancestry=inherited.ancestry if inherited else Ancestry(),
+        other_parents=tuple((str(o.folder.path), o.record.bundle, of_others[o.record.bundle].ancestry) for o in others),
         repeats=is_reproduction,
         writes_back=not is_reproduction and trust.is_own(bundle),
         is_own=trust.is_own(bundle),
@@ -108,7 +112,7 @@ def prepare(
     preflight.check_plan(plans[0][1], view, capacity, reporter)
     run = Run(folder, whole.record.model_copy(update={"points": sweep.size})) if sweep.size else plans[0][0]
     shell = SubmittingShell.saved(folder) if earlier else None
-    return Prepared(bundle, home, request, layout, run, plans, values, waits_for, inherited, shell)
+    return Prepared(bundle, home, request, layout, run, plans, values, waits_for, inherited, of_others, shell)
 
 
 def _identity(home: Home, run_id: str | None, run_dir: Path | None) -> tuple[str, RunFolder, Record | None]:

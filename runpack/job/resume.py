@@ -155,6 +155,7 @@ def _flags(run: Run, changes: Resources, home: Home, has_started: bool) -> Flags
             "env": old.env | secrets.find(record.secrets, home.site, {}),
             "local": scheduler_of(run).is_one_machine,
             "from_run": None if has_started else old.from_run,
+            "also_from": () if has_started else old.also_from,
             "after": () if has_started else old.after,
         }
     )

@@ -87,6 +87,8 @@ def write(prepared: Prepared, only: Sequence[int] | None = None) -> None:
             lending.write(prepared.layout.lent, prepared.run.folder.lent)
         if prepared.parent_code:
             prepared.parent_code.write(prepared.run.folder.code)
+        for bundle, other in prepared.other_parents.items():
+            other.write(prepared.run.folder.code, f"{bundle}-")
     for index in indexes:
         run, plan = prepared.plans[index]
         write_files(plan, job_script(plan))

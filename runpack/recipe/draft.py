@@ -49,7 +49,8 @@ def from_file(file: Path, changes: Mapping[str, Any], launchers: LauncherTable) 
         text = stream.read(yamlfile.MAX_BYTES + 1)
     if text.startswith(b"#!") or b"\n#SBATCH" in b"\n" + text:
         raise RunpackError(
-            f"{file} is a launch script, not a recipe", f"Freeze it as it is: runpack build --script {file}"
+            f"{file} is a launch script, not a recipe",
+            f"Freeze it as it is: runpack build --script {file}. Or convert it: runpack import {file}",
         )
     document = yamlfile.parse(text, str(file))
     if changes and isinstance(document.data, dict):

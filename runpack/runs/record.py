@@ -34,6 +34,7 @@ class Flags(Model):
     step: Label | None = None
     point: NonNegativeInt | None = None  # of a sweep, to run alone
     from_run: str | None = None
+    also_from: tuple[AbsolutePath, ...] = ()  # the other runs that a launch script's job depends on
     after: tuple[str, ...] = ()
     site: str | None = None
     runtime: str | None = None

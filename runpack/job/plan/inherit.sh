@@ -55,6 +55,7 @@ inherit_work() {
         elif [[ $old != "$new" || -n $blocked ]]; then
             conflict "$source/${name#./}"
         else
+            [[ $type != f ]] || check_other_parents "$source/$name" "$target/$name"
             [[ -z $new ]] || rm -rf "${target:?}/$name"
             if [[ $type == d ]]; then printf '%s\0' "$name" >&4; else printf '%s\0' "$name"; fi
         fi
@@ -75,6 +76,14 @@ inherit_work() {
         [[ -e $source/$name || -L $source/$name || $(realpath -m "$target/${name%/*}") != \
             "$(realpath -sm "$(realpath "$target")/${name%/*}")" ]] || rm -f "$target/$name"
     done
+}
+
+# Of several runs that a job depends on, each has its own copy of a file, and only one can be taken.
+check_other_parents() {
+    declare -gA taken_files
+    [[ -z ${taken_files[$2]:-} ]] || cmp -s "$1" "$2" ||
+        say "warning: several of the jobs that this one depends on wrote ${2#*/./}; it gets ${1/\/.\//\/}"
+    taken_files[$2]=yes
 }
 
 # The same for a frozen file outside the code: from $1 to work/$2, with its sha256 in each bundle.

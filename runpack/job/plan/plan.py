@@ -84,6 +84,7 @@ class Request:
     view: View
     placeholders: Path  # their register
     ancestry: Ancestry = Ancestry()
+    other_parents: tuple[tuple[str, str, Ancestry], ...] = ()  # the folder and the bundle's id of each
     writes_back: bool = False  # whether what the program writes to a frozen file outside the code reaches the host's
     repeats: bool = False  # another run, so that it may write to nothing of the host's
     is_own: bool = False  # the user built the bundle

@@ -158,6 +158,9 @@ def _git(plan: Plan) -> Iterator[list[str]]:
 def _inheriting(plan: Plan) -> Iterator[list[str]]:
     inheritance, ancestry = plan.point.inheritance, plan.request.ancestry
     parent = inheritance.work and posixpath.dirname(inheritance.work)
+    for other, bundle, shared in plan.request.other_parents:
+        for theirs, ours in shared.roots:
+            yield ["inherit_work", other, theirs, ours, _in_code_folder(plan, f"{bundle}-{ours}.versions")]
     if parent:
         for theirs, ours in ancestry.roots:
             yield ["inherit_work", parent, theirs, ours, _in_code_folder(plan, f"{ours}.versions")]

@@ -123,6 +123,34 @@ def test_a_job_sees_what_the_one_that_it_depends_on_wrote_in_the_checkout(bench)
     assert second.log == "first\nsecond\n"
 
 
+def test_a_job_that_depends_on_an_array_sees_what_each_task_wrote(bench):
+    bench.project('mkdir -p parts; echo "$SLURM_ARRAY_TASK_ID" | tee last.txt >"parts/$SLURM_ARRAY_TASK_ID"')
+    array = bench.held("--array=1-3", "job.slurm")
+    merge = bench.submit("-d", f"afterok:{array.result.stdout.strip()}", "--wrap", "cat parts/*")
+
+    bench.release(array)
+
+    assert merge.await_end()["state"] == "completed"
+    assert (
+        merge.log.endswith("1\n2\n3\n") and "several of the jobs that this one depends on wrote last.txt" in merge.log
+    )
+
+
+def test_nvidia_smi_is_the_hosts_and_ssh_to_a_node_stays_frozen(bench):
+    bench.user.write("bin/nvidia-smi", '#!/bin/sh\necho "GPU 0: $*"', 0o755)
+    bench.user.write("bin/ssh", "#!/bin/sh\necho live", 0o755)
+    bench.user.env["PATH"] += f":{bench.user.dir}/bin"
+    run = bench.project("""
+        #SBATCH -N 2
+        nvidia-smi -L
+        ssh -o BatchMode=yes -n me@node2 "cd $PWD &&" python dump.py '$SLURMD_NODENAME'
+    """).held()
+    bench.user.write("project/version.py", "VERSION = 'edited'")
+
+    assert bench.release(run)["state"] == "completed" and run.log.startswith("GPU 0: -L\n"), run.log
+    assert [(dump["code"], dump["arguments"]) for dump in bench.dumps()] == [("frozen", ["node2"])]
+
+
 def test_a_secret_of_the_shell_reaches_the_tasks_and_no_file(bench):
     token = bench.user.env["WANDB_API_KEY"] = "9f3a" + "c1d27be804" * 3 + "55aa66"
     run = bench.project("""[[ $(srun env | grep -c "_KEY=9f3a") == 1 ]] && env && srun env""").run()

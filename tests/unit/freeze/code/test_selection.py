@@ -9,7 +9,8 @@ import pytest
 
 from runpack.base.errors import RunpackError
 from runpack.freeze.code.roots import find_root
-from runpack.freeze.code.worktree import CROWD, LARGE_FILE_BYTES, MOST_MOUNTS
+from runpack.freeze.code.worktree import CROWD, MOST_MOUNTS
+from runpack.paths.filetypes import LARGE_FILE_BYTES
 from tests.support.trees import PRIVATE_KEY, TOKEN, commit, git, repository, sparse_file, write
 
 

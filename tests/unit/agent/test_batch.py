@@ -1,0 +1,65 @@
+"""The parts of a launch script's stand-ins that need no job."""
+
+import pytest
+
+from runpack.agent.batch import modules, patterns, srun_options, steps
+from runpack.agent.batch.spec import ModuleCall
+from runpack.agent.batch.steps import Ending
+
+TASK = {"SLURM_JOB_ID": "42", "SLURM_STEP_ID": "3", "SLURM_PROCID": "7", "SLURM_JOB_NAME": "fit%j"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "name"),
+    [
+        ("%x-%4j.%2t", "fit%j-0042.07"),
+        ("%J_%s", "42.3_3"),
+        ("%A_%a", "42_4294967294"),
+        ("100%%-%q", "100%-%q"),
+        ("\\%j", "%j"),
+    ],
+)
+def test_a_pattern_is_filled_in_as_slurm_does(pattern, name):
+    assert patterns.file_name(pattern, TASK) == name
+
+
+def test_sruns_options_end_at_the_program():
+    words = "-lK1 -N2 -n 4 --cpu_bind none --exclusive --ntasks-per-n=2 -u python -u --nodes 3".split()
+    options = dict(srun_options.DIALECT.take(words))
+    assert words == ["python", "-u", "--nodes", "3"]
+    assert options == {
+        **dict.fromkeys(["label", "exclusive", "unbuffered"]),
+        "kill-on-bad-exit": "1",
+        "nodes": "2",
+        "ntasks": "4",
+        "cpu-bind": "none",
+        "ntasks-per-node": "2",
+    }
+
+
+@pytest.mark.parametrize("name", ["SLURM_PROLOG", "SLURM_TASK_EPILOG", "SLURM_CONF", "SLURM_JOB_ID", "SLURM_BCAST"])
+def test_the_hosts_srun_gets_no_variable_that_names_a_file_or_another_job(name):
+    assert not srun_options.is_read_by_srun(name)
+
+
+def test_undoing_a_module_keeps_what_else_is_on_a_search_path():
+    call = ModuleCall(["load", "a"], {"PATH": ["/old:/bin", "/a/bin:/bin"], "A_HOME": [None, "/a"]})
+    env = {"PATH": "/venv/bin:/a/bin:/bin", "A_HOME": "/a"}
+    modules.undo([call], env)
+    assert env == {"PATH": "/old:/venv/bin:/bin"}
+
+
+@pytest.mark.parametrize(
+    ("script", "is_piped", "is_unheeded"),
+    [
+        ("srun a\necho done", False, True),
+        ("srun a # or else $?", False, True),
+        ("srun a \\\n  --more || echo no", False, False),
+        ("srun a\nstatus=$?", False, False),
+        ("srun a | tee log\nstatus=$?", True, True),
+        ("set -o pipefail\nif srun a | tee log; then :; fi", True, False),
+    ],
+)
+def test_a_failure_counts_if_the_script_cannot_have_seen_it(script, is_piped, is_unheeded):
+    failed = [Ending("main.srun0", "srun0 (a)", "a", 1, is_piped, False, 1.0)]
+    assert steps.unheeded(failed, script) == failed * is_unheeded
