@@ -13,6 +13,7 @@ from .task_group import JobSpec, TaskGroup, TaskId
 
 # What container runtimes let through from the host, or add for their own use.
 _LEAKS = {"http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy", "prompt_command"}
+BACKGROUND = ".background"  # below a node's tmp: a folder for each such step, which no other step's results depend on
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
 NODE_CACHES = {
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
@@ -26,6 +27,7 @@ NODE_CACHES = {
 
 def late_values(group: TaskGroup, task: TaskId, master: Master, own: dict[str, str]) -> dict[str, str]:
     """The value of each `@{name}`. `own` holds the variables that the host gave this task."""
+    tmp = f"{layout.TMP}/node{group.job_node(task)}"
     return {
         "node_rank": str(task.node_rank),
         "rank": str(group.task_number(task)),
@@ -34,7 +36,8 @@ def late_values(group: TaskGroup, task: TaskId, master: Master, own: dict[str, s
         "master_port": str(master.port),
         "hostnames": "\n".join(hostlist.of_step(own, group.nodes)),
         "job_id": own["RUNPACK_JOB_ID"],
-        "tmp": f"{layout.TMP}/node{task.node_rank}",
+        "tmp": tmp,
+        "config": f"{tmp}/{BACKGROUND}/{group.name}/config" if group.service else f"{tmp}/config",
     }
 
 
@@ -42,13 +45,20 @@ def node_caches(tmp: str) -> dict[str, str]:
     return {name: f"{tmp}/cache/{folder}" for name, folder in NODE_CACHES.items()}
 
 
-def for_task(job: JobSpec, group: TaskGroup, task: TaskId, master: Master, own: dict[str, str]) -> dict[str, str]:
+def for_task(
+    job: JobSpec,
+    group: TaskGroup,
+    task: TaskId,
+    master: Master,
+    own: dict[str, str],
+    addresses: dict[str, str] | None = None,
+) -> dict[str, str]:
     """The variables of a task's program. Later ones win: the image, runpack, the recipe and site, the task's own."""
-    late = late_values(group, task, master, own)
+    late = dict(late_values(group, task, master, own), **(addresses or {}))
     env = {name: value for name, value in os.environ.items() if name.lower() not in _LEAKS}
     _overlay(env, job.image_env, keep=_SEARCH_PATHS)
     env.update(node_caches(late["tmp"]))
-    env.update(HOME=job.watch.home, TMPDIR=late["tmp"], PWD=job.workdir, **_gloo_interface(master))
+    env.update(HOME=job.watch.home, TMPDIR=os.path.dirname(late["config"]), PWD=job.workdir, **_gloo_interface(master))
     env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own.get("RUNPACK_USER") else {})
     env.update(PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1", PYTHONNOUSERSITE="1")
     if group.procs_per_node * (group.nodes if job.one_host else 1) > 1:
@@ -64,7 +74,7 @@ def for_task(job: JobSpec, group: TaskGroup, task: TaskId, master: Master, own: 
     folders = [f"{layout.AGENT}/bin", env["PATH"]]
     env["PATH"] = ":".join(folders if job.requeue_signal else reversed(folders))
     if job.rehearsal_gpus:
-        first = task.node_rank * job.rehearsal_gpus
+        first = group.job_node(task) * job.rehearsal_gpus
         visible = env.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(first + job.rehearsal_gpus)))
         env["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[first:][: job.rehearsal_gpus])
     if "CUDA_VISIBLE_DEVICES" in env:

@@ -17,7 +17,8 @@ TRACEBACK = "Traceback (most recent call last)"
 _ECHO = re.compile(
     r"Connection (closed|reset) by peer|Connection refused|Broken pipe|remote process exited|ncclRemoteError"
     r"|DistNetworkError|DistStoreError|RendezvousConnectionError|Failed to recv|Watchdog caught collective"
-    r"|gloo/transport|NCCL communicator was aborted|rendezvous timed out",
+    r"|gloo/transport|NCCL communicator was aborted|rendezvous timed out"
+    r"|RemoteDisconnected|Server disconnected|IncompleteRead|ConnectError|APIConnectionError|Connect call failed",
     re.IGNORECASE,
 )
 # A Python process closes its sockets well before it exits, so its peers can be the first to end.

@@ -12,7 +12,7 @@ from typing import Any, Iterator, Mapping
 
 from . import layout
 
-_PLACEHOLDER = re.compile(r"@\{(\w*)\}")
+_PLACEHOLDER = re.compile(r"@\{([\w.-]*)\}")
 
 
 class AgentError(Exception):

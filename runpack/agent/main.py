@@ -6,8 +6,9 @@ import json
 import os
 import sys
 
-from . import environment, failure, layout, machine, rendezvous, scontrol
+from . import addresses, environment, failure, layout, machine, rendezvous, scontrol
 from .job import AgentError, cannot_start, fill, publish, take_task_variables
+from .service import ServiceSupervisor
 from .staging import Staging
 from .supervisor import Supervisor
 from .task_group import JobSpec, TaskGroup, TaskId
@@ -44,13 +45,15 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
         os.chdir(job.workdir)
     except OSError as error:
         raise AgentError(f"cannot enter the working folder {job.workdir}: {error.strerror}") from None
+    addresses.choose_port(group, task)
     master = rendezvous.meet(group, task, one_host=job.one_host or group.nodes == 1)
-    late = environment.late_values(group, task, master, own)
+    beside = addresses.late_values(job, group, master)
+    late = dict(environment.late_values(group, task, master, own), **beside)
     _write_node_files(job, late)
     if task.leads_node:
         _report_node(job, group, task)
 
-    env = environment.for_task(job, group, task, master, own)
+    env = environment.for_task(job, group, task, master, own, beside)
     env["RUNPACK_LATE"] = json.dumps(late)
     argv = [fill(word, late) for word in group.launcher or group.command]
     if interactive:
@@ -62,8 +65,12 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     staging = Staging(group, task, late["tmp"], env)
     staging.restore_empty()
     watch = Watch(job, group, task, env)
-    status = watch.run(argv, lambda env: Supervisor(job, group.name, rank, is_task=True).run(argv, env, watch.finish))
-    if not status and group is not job.groups[-1]:
+    if group.service:
+        supervisor: Supervisor = ServiceSupervisor(job, group, task, rank, late, staging.note_present)
+    else:
+        supervisor = Supervisor(job, group.name, rank, is_task=True)
+    status = watch.run(argv, lambda env: supervisor.run(argv, env, watch.finish))
+    if not status and not group.service and group is not job.groups[-1]:
         staging.report()
     return status
 
@@ -74,25 +81,29 @@ def _run_rank(job: JobSpec, group: TaskGroup, arguments: list[str]) -> int:
     late = dict(json.loads(env["RUNPACK_LATE"]), rank=env["RANK"], local_rank=env["LOCAL_RANK"])
     env.pop("PYTHON_EXEC", None)
     argv = ["python", *arguments] if arguments else [fill(word, late) for word in group.command]
+    job = job._replace(requeue_signal=None) if group.service else job
     return Supervisor(job, group.name, int(env["RANK"]), is_task=False).run(argv, env)
 
 
 def _write_node_files(job: JobSpec, late: dict[str, str]) -> None:
     """Configs that hold a value known only now are filled in once for each node."""
-    for folder in ("cache/triton/autotune", "config"):
-        os.makedirs(f"{late['tmp']}/{folder}", exist_ok=True)
+    for folder in (f"{late['tmp']}/cache/triton/autotune", late["config"]):
+        os.makedirs(folder, exist_ok=True)
     for name in os.listdir(layout.CONFIG) if job.late_configs else []:
         with open(f"{layout.CONFIG}/{name}", "rb") as template:
-            content = os.fsencode(fill(os.fsdecode(template.read()), late))
+            try:
+                content = os.fsencode(fill(os.fsdecode(template.read()), late))
+            except KeyError:  # it holds the address of a step that does not run yet
+                continue
         partial = f"{late['tmp']}/.{os.urandom(8).hex()}"  # each task of the node writes the same
         with open(partial, "wb") as file:
             file.write(content)
-        os.rename(partial, f"{late['tmp']}/config/{name}")
+        os.rename(partial, f"{late['config']}/{name}")
 
 
 def _report_node(job: JobSpec, group: TaskGroup, task: TaskId) -> None:
     facts = machine.describe()
-    publish(f"node{task.node_rank}.hardware", facts)
+    publish(f"node{group.job_node(task)}.hardware", facts)
     warning = group.gpus_per_node and machine.driver_warning(facts["driver"], job.cuda)
     if warning:
         print(f"runpack: warning: {warning}", file=sys.stderr)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from typing import BinaryIO, Iterable
+from typing import BinaryIO, Callable, Iterable
 
 from .job import noting_loss
 from .masking import Masker
@@ -15,11 +15,19 @@ _LONGEST_WAIT = 1.0  # for the end of a line
 
 
 class Stream:
-    def __init__(self, source: int, destination: int, log: BinaryIO | None, secrets: Iterable[str]) -> None:
+    def __init__(
+        self,
+        source: int,
+        destination: int,
+        log: BinaryIO | None,
+        secrets: Iterable[str],
+        on_lines: Callable[[bytes], None] = lambda _: None,
+    ) -> None:
         self.source = source
         self.tail = b""
         self._destination = destination
         self._log = log
+        self._on_lines = on_lines
         self._masker = Masker(secrets)
         self._pending = b""
         self._pending_since = 0.0
@@ -49,6 +57,7 @@ class Stream:
         lines, self._pending = self._pending[:length], self._pending[length:]
         if not lines:
             return
+        self._on_lines(lines)
         self._pending_since = time.monotonic()
         with noting_loss():
             written = 0

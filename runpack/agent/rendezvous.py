@@ -38,7 +38,7 @@ def meet(group: TaskGroup, task: TaskId, one_host: bool) -> Master:
     """Wait for the group's other tasks, and return the address and port that they all use."""
     guests = group.nodes * group.tasks_per_node - 1
     if task.leads_group:
-        port = _claim_port()
+        port = claim_port()
         address = _host(group, guests, port, one_host) if guests else LOOPBACK
         return Master(address, port, address)
     return _visit(_await_invitation(group), task)
@@ -62,20 +62,26 @@ def resolve(name: str) -> str | None:
         return None
 
 
-def _claim_port() -> int:
-    """Find a free port. Until the program binds it, holding its UDP twin keeps other jobs off it."""
-    for port in random.sample(_PORTS, 500):
-        claim = socket.socket(type=socket.SOCK_DGRAM)
-        try:
-            claim.bind(("", port))
-            with socket.socket() as trial:
+def claim_port(seed: str | None = None) -> int:
+    """Find a free port, and reserve it. With a seed it is the same each time, unless that one is taken."""
+    for port in random.Random(seed).sample(_PORTS, 500):
+        with contextlib.suppress(OSError), socket.socket() as trial:
+            if reserve(port):  # first, or the trial could get in the way of the program that has the port
                 trial.bind(("", port))
-        except OSError:
-            claim.close()
-        else:
-            _claims.append(claim)
-            return port
+                return port
     raise AgentError(f"no port is free on {socket.gethostname()}")
+
+
+def reserve(port: int) -> bool:
+    """Until the program binds a port, holding its UDP twin keeps other jobs off it."""
+    claim = socket.socket(type=socket.SOCK_DGRAM)
+    try:
+        claim.bind(("", port))
+    except OSError:
+        claim.close()
+        return False
+    _claims.append(claim)
+    return True
 
 
 def _host(group: TaskGroup, guests: int, port: int, one_host: bool) -> str:
@@ -95,7 +101,7 @@ def _host(group: TaskGroup, guests: int, port: int, one_host: bool) -> str:
                 guest, _ = listener.accept()
             except socket.timeout:
                 raise AgentError(f"rendezvous timed out: {guests} task(s) never reached the first node") from None
-            greeting = _read_line(guest, 5)
+            greeting = read_line(guest, 5)
             if greeting not in (token + " near", token + " far"):
                 guest.close()
                 continue
@@ -130,8 +136,8 @@ def _visit(invitation: Any, task: TaskId) -> Master:
         for address in filter(None, map(resolve, names)):
             with contextlib.suppress(OSError), socket.create_connection((address, invitation["door"]), timeout) as link:
                 link.sendall(greeting.encode())
-                if _read_line(link, 60) == "welcome":
-                    master, _, port = _read_line(link, _PATIENCE).partition(" ")
+                if read_line(link, 60) == "welcome":
+                    master, _, port = read_line(link, _PATIENCE).partition(" ")
                     if not port:
                         raise AgentError("rendezvous timed out: the first task gave up")
                     return Master(master, int(port), _route_to(master))
@@ -144,7 +150,7 @@ def _route_to(address: str) -> str:
         return str(probe.getsockname()[0])
 
 
-def _read_line(link: socket.socket, timeout: float) -> str:
+def read_line(link: socket.socket, timeout: float) -> str:
     link.settimeout(timeout)
     try:
         with link.makefile("rb", buffering=0) as stream:

@@ -37,12 +37,12 @@ class Staging:
 
     def __init__(self, group: TaskGroup, task: TaskId, tmp: str, env: Mapping[str, str]) -> None:
         self._group, self._task = group, task
-        self._node = f"node{task.node_rank}"
+        self._node = f"node{group.job_node(task)}"
         self._notes = Path(layout.NOTES, self._node)
         self._folders = (tmp, "/tmp", "/var/tmp")
         configs = (f"{tmp}/config/{name}" for name in os.listdir(layout.CONFIG))
         caches = (os.path.normpath(env[name]) for name in environment.NODE_CACHES)
-        self._skipped = {*configs, *caches, *environment.node_caches(tmp).values()}
+        self._skipped = {f"{tmp}/{environment.BACKGROUND}", *configs, *caches, *environment.node_caches(tmp).values()}
         self._started = time.time()
 
     def restore_empty(self) -> None:
@@ -63,7 +63,15 @@ class Staging:
             self._report_private()
             self._report_shared_memory(min(starts))
 
-    def _report_private(self) -> None:
+    def note_present(self) -> None:
+        """What a background step has made so far it will make again, so the next step does not answer for it."""
+        self._skipped |= machine.mount_points()
+        with contextlib.suppress(OSError):
+            self._notes.mkdir(parents=True, exist_ok=True)
+            (self._notes / self._look()[1]).touch()
+
+    def _look(self) -> tuple[str | None, str, list[str]]:
+        """One of the files in the private folders, a name for the state of them all, and what is empty there."""
         example, total = None, 0
         empty: list[str] = []
         for path, status in (found for folder in self._folders for found in self._walk(folder)):
@@ -74,7 +82,11 @@ class Staging:
                 example = example or path
                 stamp = os.fsencode(f"{path} {status.st_size} {status.st_mtime_ns}")
                 total ^= int.from_bytes(hashlib.sha256(stamp).digest()[:16], "big")  # in any order
-        state = self._notes / f"held-{total:x}"
+        return example, f"held-{total:x}", empty
+
+    def _report_private(self) -> None:
+        example, name, empty = self._look()
+        state = self._notes / name
         if not example:
             self._publish("cleared", None)
         elif not state.exists():

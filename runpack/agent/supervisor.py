@@ -49,6 +49,7 @@ class Supervisor:
         self._timers: list[tuple[float, Callable[[], object]]] = []
         self._is_warning_due = False
         self._is_terminated = False
+        self._was_term_for_all = False
         self._has_ended = False
         self._child = 0
 
@@ -72,18 +73,30 @@ class Supervisor:
                     log = stack.enter_context(open(self._log, "ab", buffering=0))
                     self._log_start = log.tell()
             secrets = [env[name] for name in self._secrets if name in env]
-            out, err = Stream(child.stdout.fileno(), 1, log, secrets), Stream(child.stderr.fileno(), 2, log, secrets)
+            out = Stream(child.stdout.fileno(), 1, log, secrets, self._on_output)
+            err = Stream(child.stderr.fileno(), 2, log, secrets, self._on_output)
+            self._on_start()
             status = self._watch([out, err], wake)
             with noting_loss():  # NFS reports a full disk only now
                 stack.close()
-        was_term_for_all = bystander and not bystander.dismiss()
+        self._was_term_for_all = bool(bystander and not bystander.dismiss())
         leftovers = self._kill_all()
         on_end()
         if leftovers and not status and not self._handled:
             print(f"runpack: warning: the program left {', '.join(leftovers)} running; stopped", file=sys.stderr)
-        last_output = (err.tail or out.tail).decode(errors="replace")
+        killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
+        return self._conclude(status, (err.tail or out.tail).decode(errors="replace"), killed_for_memory)
+
+    def _on_start(self) -> None:
+        """Called once the child runs."""
+
+    def _on_output(self, lines: bytes) -> None:
+        """Called with what the child prints."""
+
+    def _conclude(self, status: int, last_output: str, out_of_memory: bool) -> int:
+        """Report how the child has ended, and give the exit code."""
         # Slurm's TERM may have reached the program too, whatever it does with the save signal.
-        is_terminated = self._is_terminated and (status or was_term_for_all)
+        is_terminated = self._is_terminated and (status or self._was_term_for_all)
         is_stopped = self._warning and (self._warning.has_stopped(status) or is_terminated)
         if is_stopped:
             mark(f"{self._step}.stopped")
@@ -92,8 +105,7 @@ class Supervisor:
         # After the signal any exit code is a way to stop, but a traceback is worth showing.
         is_failure = failure.TRACEBACK in last_output if is_stopped else True
         if status and is_failure and not self._handled & {"stop", "stall"}:
-            killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
-            failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
+            failure.claim(self._step, self._rank, status, last_output, out_of_memory)
         # A failing task would make Slurm kill the ranks that are still saving or dumping.
         return 0 if self._handled & {"warn", "stall"} else failure.exit_code(status)
 
@@ -145,12 +157,16 @@ class Supervisor:
         assert self._poll_interval
         with contextlib.suppress(OSError):
             for name in sorted(os.listdir(layout.SIGNALS)):
-                if name != "warn":
-                    self._handle(name)
-                elif not self._is_warning_due:
-                    self._is_warning_due = True
-                    self._after(_until_all_have_seen(name, self._poll_interval), lambda: self._handle("warn"))
+                self._on_host_signal(name)
         self._after(self._poll_interval, self._poll)
+
+    def _on_host_signal(self, name: str) -> None:
+        assert self._poll_interval
+        if name in ("stop", "stall"):
+            self._handle(name)
+        elif name == "warn" and not self._is_warning_due:
+            self._is_warning_due = True
+            self._after(_until_all_have_seen(name, self._poll_interval), lambda: self._handle("warn"))
 
     def _on_signal(self, number: int) -> None:
         if number == signal.SIGCHLD:

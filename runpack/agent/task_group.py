@@ -32,6 +32,19 @@ class TaskId(NamedTuple):
         return self.leads_node and self.node_rank == 0
 
 
+class Service(NamedTuple):
+    """What is particular to a step that runs in the background."""
+
+    port: int | None  # None for a free one
+    port_seed: str  # chooses which ports are tried first
+    is_remote: bool  # whether a task on another node is told its host
+    awaits_port: bool
+    ready_port: int | None  # None for its own port
+    ready_http: str | None
+    ready_log: str | None
+    timeout: int
+
+
 class TaskGroup(NamedTuple):
     """The tasks that run one step. Its texts may hold `@{name}` for a value that is known only in the job."""
 
@@ -44,6 +57,12 @@ class TaskGroup(NamedTuple):
     launcher: list[str]  # what each task runs; empty if that is the command
     command: list[str]
     variables: dict[str, str]  # never a declared secret: those reach a task through its environment
+    first_node: int = 0  # among the job's
+    service: Service | None = None
+
+    def job_node(self, task: TaskId) -> int:
+        """Which of the job's nodes the task is on."""
+        return self.first_node + task.node_rank
 
     def task_number(self, task: TaskId) -> int:
         return task.node_rank * self.tasks_per_node + task.local_task
@@ -73,7 +92,10 @@ class JobSpec(NamedTuple):
 
     def to_json(self) -> str:
         """The file's text. Written by `os.fsencode`, each argument keeps its bytes whatever the container's locale."""
-        groups = [dict(group._asdict(), traits=group.traits._asdict()) for group in self.groups]
+        groups = [
+            dict(group._asdict(), traits=group.traits._asdict(), service=group.service and group.service._asdict())
+            for group in self.groups
+        ]
         data = dict(self._asdict(), groups=groups, watch=self.watch._asdict())
         return json.dumps(data, indent=1, ensure_ascii=False) + "\n"
 
@@ -83,6 +105,7 @@ class JobSpec(NamedTuple):
             data = json.loads(os.fsdecode(file.read()))
         for group in data["groups"]:
             group["traits"] = LauncherTraits(**group["traits"])
+            group["service"] = group["service"] and Service(**group["service"])
         data["groups"] = [TaskGroup(**group) for group in data["groups"]]
         data["watch"] = WatchSpec.from_json(data["watch"])
         return cls(**data)

@@ -68,7 +68,9 @@ def find_mentions(recipe: Recipe, declared: Sequence[Need]) -> Mentions:
     shape = Shape(nodes=wish.nodes or 1, gpus_per_node=gpus, procs_per_node=wish.procs_per_node or gpus or 1)
     facts = Facts("00000000", shape, 86400, {need.name: str(need.path) for need in declared}, noting_glob)
     # A step that is skipped by default may be asked for later.
-    steps = [*recipe.steps, *(step.model_copy(update={"when": None}) for step in recipe.steps if step.when)]
+    steps = list(recipe.steps)
+    if any(step.when for step in steps):
+        steps += [step.model_copy(update={"when": None}) for step in steps]
     for point in sweep_points(recipe, {}):
         rendered = render(recipe, steps, facts, point, {})
         texts.update(dict.fromkeys(rendered.configs.values()))

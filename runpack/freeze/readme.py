@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import replace
 from importlib import resources
@@ -16,7 +17,7 @@ from runpack.job.plan.params import sweep_points
 from runpack.job.plan.render import Facts, render
 from runpack.paths.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.placeholders import LATE_NAMES, Placeholder
+from runpack.recipe.placeholders import Placeholder
 from runpack.runs.record import Shape
 from runpack.runtimes.singularity.runtime import mount_option
 
@@ -89,7 +90,10 @@ def _script(manifest: Manifest, recipe: Recipe) -> Iterator[str]:
             ShellCode('"$@"'),
             manifest.image.base.member,
         ]
-        yield f'{line(start)} \\\n    {line(in_workdir)} "${{variables[@]}}" "${{command[@]}}"'
+        yield f'{line(start)} \\\n    {line(in_workdir)} "${{variables[@]}}" "${{command[@]}}"' + " &" * step.background
+        if step.background:
+            yield "trap 'kill $(jobs -p)' EXIT"
+            yield f'sleep "${{WAIT:-10}}" # set WAIT to the seconds that step {step.name} needs to get ready'
 
 
 def _writable(manifest: Manifest, config_folder: str) -> Iterator[Mount]:
@@ -104,4 +108,10 @@ def _writable(manifest: Manifest, config_folder: str) -> Iterator[Mount]:
 
 
 def _filled(text: str) -> str:
-    return Placeholder.MARK.sub(lambda mark: _LONE.get(LATE_NAMES[int(mark[1])], "0"), text)
+    return Placeholder.MARK.sub(lambda mark: _lone_value(Placeholder.of(mark)), text)
+
+
+def _lone_value(late: Placeholder) -> str:
+    if not late.step:
+        return "/tmp/config" if late.name == "config" else _LONE.get(late.name, "0")
+    return "127.0.0.1" if late.name.endswith(".host") else str(20000 + zlib.crc32(late.step.encode()) % 9000)

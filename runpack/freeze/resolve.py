@@ -9,10 +9,12 @@ from typing import Any
 from runpack import launchers
 from runpack.agent.batch.spec import SCRIPT
 from runpack.base.errors import RunpackError
+from runpack.job.plan import nodes as step_nodes
 from runpack.launchers.dialect import LaunchLine
 from runpack.recipe import template, yamlfile
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Config, Recipe, Step
+from runpack.recipe.resources import Resources
 from runpack.recipe.schema import Settings, WrittenRecipe, WrittenStep
 from runpack.recipe.values import BareWord
 from runpack.recipe.yamlfile import Location
@@ -24,20 +26,27 @@ def resolve(draft: Draft) -> Recipe:
     written = draft.written
     if not draft.workdir.is_dir():
         raise RunpackError(f"{draft.document.where('workdir')}: {draft.workdir} is not a folder")
-    steps, shape = [], dict[str, int]()
+    steps, shape = list[Step](), dict[str, int]()
+    has_own_nodes = any(step.nodes for step in written.steps)
     for location, step in _written_steps(written):
         try:
             line = launchers.parse(step.command)
-            name = step.launcher or line.launcher or written.launcher or launchers.DEFAULT
+            name = (
+                step.launcher or line.launcher or (None if step.background else written.launcher) or launchers.DEFAULT
+            )
             launcher = launchers.named(name)
             line = launcher.with_host_defaults(line)
-            steps.append(_step(step, line, name))
-            typed = launcher.topology(line, draft.workdir, written.resources)
-            for key, number in _shape_of(typed, draft).items():
+            resources = _resources_of(step, steps, written.resources)
+            counts = _shape_of(launcher.topology(line, draft.workdir, resources), resources)
+            nodes = _own_nodes(step, name, counts.pop("nodes", None)) if has_own_nodes else None
+            steps.append(_step(step, line, name).model_copy(update={"nodes": nodes}))
+            for key, number in counts.items():
                 if shape.setdefault(key, number) != number:
                     raise ValueError(f"an earlier step has another {key}, but steps share one allocation")
         except ValueError as error:
             raise RunpackError(f"{draft.document.where(*location)}: {error}") from None
+    if written.resources.nodes:
+        step_nodes.check_fit(steps, written.resources.nodes)
     defaults = {key: number for key, number in shape.items() if getattr(written.resources, key) is None}
     settings = {key: getattr(written, key) for key in Settings.model_fields}
     settings["resources"] = written.resources.model_copy(update=defaults)
@@ -60,6 +69,25 @@ def _written_steps(written: WrittenRecipe) -> list[tuple[Location, WrittenStep]]
     return [(("steps", index, "command"), step) for index, step in enumerate(written.steps)]
 
 
+def _resources_of(step: WrittenStep, earlier: list[Step], whole: Resources) -> Resources:
+    """The recipe's, with the nodes that this step would have."""
+    taken = sum(other.nodes or 0 for other in earlier if other.background)
+    free = whole.nodes and (max(whole.nodes - taken, 0) or whole.nodes)
+    return whole.model_copy(update={"nodes": step.nodes or free})
+
+
+def _own_nodes(step: WrittenStep, launcher: str, typed: int | None) -> int | None:
+    """Where steps have nodes of their own, a launcher's flag counts those of its step, and not those of the job."""
+    if step.nodes and typed and step.nodes != typed:
+        raise ValueError(f"the command asks for {typed} nodes, but the step's `nodes` is {step.nodes}; keep one")
+    if (step.nodes or 1) > 1 and not launchers.named(launcher).distributed:
+        raise ValueError(
+            f'the step has {step.nodes} nodes, but the launcher "{launcher}" starts one process; '
+            "to run the command once on each, add `launcher: node`"
+        )
+    return step.nodes or typed
+
+
 def _step(step: WrittenStep, line: LaunchLine, launcher: str) -> Step:
     if line.launcher and line.launcher != launcher:
         raise ValueError(f"the command starts with {line.launcher}, but launcher says {launcher}; keep one")
@@ -70,11 +98,13 @@ def _step(step: WrittenStep, line: LaunchLine, launcher: str) -> Step:
         command=line.command,
         passes_local_rank=line.passes_local_rank if line.launcher else launchers.named(launcher).passes_local_rank,
         when=step.when,
+        background=step.background,
+        ready=step.ready,
         env={name: _expand_home(value) for name, value in step.env.items()},
     )
 
 
-def _shape_of(typed: dict[str, str], draft: Draft) -> dict[str, int]:
+def _shape_of(typed: dict[str, str], resources: Resources) -> dict[str, int]:
     """The numbers of nodes and processes among a launcher's counts."""
     shape = {}
     for key, text in typed.items():
@@ -85,7 +115,7 @@ def _shape_of(typed: dict[str, str], draft: Draft) -> dict[str, int]:
             raise ValueError(f'"{text}" is not a number of nodes or processes; set them under resources')
         shape[key] = int(number)
     if total := shape.pop("world_size", None):
-        nodes = shape.get("nodes") or draft.written.resources.nodes or 1
+        nodes = shape.get("nodes") or resources.nodes or 1
         if total % nodes:
             raise ValueError(f"{total} processes cannot be spread evenly over {nodes} nodes")
         shape["procs_per_node"] = total // nodes

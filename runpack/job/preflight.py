@@ -47,8 +47,10 @@ def check_places(folder: RunFolder, store: Path, scheduler: Scheduler, reporter:
 def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporter) -> None:
     request = plan.request
     image, shape = request.manifest.image, request.shape
-    if not plan.script:
-        _check_program(plan.rendered.steps[0], image, view)  # a later step's may be made by an earlier one
+    for step in () if plan.script else plan.rendered.steps:
+        _check_program(step, image, view)
+        if not step.background:
+            break  # a later step's program may be made by this one
     if request.scheduler.is_one_machine:
         if shape.nodes > 1:
             what = "this machine stands" if plan.script else f"{shape.nodes} containers on this machine stand"

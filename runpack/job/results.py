@@ -43,6 +43,7 @@ def collect(run: Run, attempt: int) -> dict[str, Any]:
     """Fields of the record. `attempt` is the number of the last one, or 0 if the run never started."""
     facts: dict[str, Any] = {
         "hardware": reports.hardware(run.folder, attempt),
+        "ports": reports.ports(run.folder),
         "results_error": None,
         "results_due": None,
     }

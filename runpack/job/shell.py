@@ -31,7 +31,11 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     start.admit(bundle, reporter)
     program, *arguments = command or ["bash" if "bash" in bundle.manifest.image.programs else "sh"]
     step = Step(name="shell", launcher=launchers.DEFAULT, command=(program,))
-    recipe = bundle.recipe.model_copy(update={"steps": (step,), "requeue": None, "stall_limit": None, "script": None})
+    # The background steps do not run, but a config may name them.
+    idle = (other.model_copy(update={"when": "false"}) for other in bundle.recipe.steps if other.background)
+    recipe = bundle.recipe.model_copy(
+        update={"steps": (*idle, step), "requeue": None, "stall_limit": None, "script": None}
+    )
     resources = flags.resources.model_copy(update={"time": recipe.resources.time or "1-0"})
     flags = flags.model_copy(update={"arguments": tuple(arguments), "resources": resources, "local": True})
     flags = with_pinned_paths(flags, home)

@@ -52,11 +52,12 @@ class DeepSpeed(Launcher):
         if not has_at_least(context.image, "deepspeed", "0.14.5"):  # the first with --no_ssh
             return torchrun.with_options(context, ())
         shape = context.shape
+        hostfile = f"{_HOSTFILE}-{shape.nodes}"  # steps may differ in their nodes
         return LaunchSpec(
             argv=(
                 "deepspeed",
                 "--no_ssh",
-                f"--hostfile={context.config_folder}/{_HOSTFILE}",
+                f"--hostfile={context.config_folder}/{hostfile}",
                 f"--node_rank={NODE_RANK}",
                 f"--master_addr={MASTER_ADDR}",
                 f"--master_port={MASTER_PORT}",
@@ -64,6 +65,6 @@ class DeepSpeed(Launcher):
                 *("--no_local_rank", "--no_python", RANK_PROGRAM),
             ),
             # Without ssh the file only counts nodes and slots, so its names need not be real.
-            configs={_HOSTFILE: "".join(f"node{n} slots={shape.procs_per_node}\n" for n in range(shape.nodes))},
+            configs={hostfile: "".join(f"node{n} slots={shape.procs_per_node}\n" for n in range(shape.nodes))},
             replaces_visible_gpus=True,  # with its slot numbers
         )

@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from runpack.base.model import AbsolutePath, Model
 from runpack.recipe.launch_script import LaunchScript
 from runpack.recipe.resources import Line
-from runpack.recipe.schema import Label, LauncherName, Settings, Variables
+from runpack.recipe.schema import Label, LauncherName, Settings, StepPlace, Variables
 from runpack.recipe.values import Text, Value
 
 
-class Step(Model):
-    name: Label
+class Step(StepPlace):
     launcher: LauncherName
     launcher_options: tuple[Text, ...] = ()  # the user's own flags, less those about topology
     command: Annotated[tuple[Text, ...], Field(min_length=1)]  # what each process runs
     passes_local_rank: bool = False  # as deepspeed and torch.distributed.launch do, after the script
     when: Text | None = None
     env: Variables = {}
+
+    @model_serializer(mode="wrap")
+    def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        """A recipe that does not use them keeps the bundle id that it had before they existed."""
+        return {key: value for key, value in dump(self).items() if value or key not in ("background", "ready", "nodes")}
 
 
 class Config(Model):

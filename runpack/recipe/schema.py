@@ -7,7 +7,9 @@ from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from runpack.base.model import Model
 from runpack.recipe import sbatch
+from runpack.recipe.background import Ready, check_order
 from runpack.recipe.image_source import ImageSource
 from runpack.recipe.launcher_table import programs_of, unknown_launcher
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
@@ -75,8 +77,22 @@ class Code(Section):
     exclude: OneOrMore[Text] = ()
 
 
-class WrittenStep(Section):
+class StepPlace(Model):
+    """The keys of a step that say where it runs, and beside what."""
+
     name: Label
+    background: bool = False
+    ready: Ready | None = None
+    nodes: Count | None = None
+
+    @model_validator(mode="after")
+    def _is_awaited_in_background(self) -> StepPlace:
+        if self.ready and not self.background:
+            raise ValueError("`ready` is for a step that keeps running; add `background: true`, or remove it")
+        return self
+
+
+class WrittenStep(StepPlace, Section):
     command: Command
     launcher: LauncherName | None = None
     when: Text | None = None
@@ -174,6 +190,7 @@ class WrittenRecipe(Settings):
         if not self.script and bool(self.command) == bool(self.steps):
             raise ValueError("give either command or steps, such as `command: train.py --lr 1e-4`")
         _unique([step.name for step in self.steps], "steps")
+        check_order(self.steps)
         _unique([*self.params, *self.inputs, *self.outputs, *self.mounts], "params, inputs, outputs and mounts")
         _unique([*self.sweep, *self.inputs, *self.outputs, *self.mounts], "sweep, inputs, outputs and mounts")
         _unique([*self.env, *dict.fromkeys(self.secrets)], "env and secrets")

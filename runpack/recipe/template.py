@@ -6,12 +6,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from runpack.base.errors import RunpackError
-from runpack.recipe.placeholders import LATE_NAMES, Nothing, Placeholder
+from runpack.base.errors import RunpackError, suggest
+from runpack.recipe.placeholders import Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH, SWITCHES, Bare, as_text
 
 EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
-
+STEPS = "(steps)"  # among the names: for each step, whether it runs in the background
+# Quoted texts come first, so that nothing in them is taken for an address.
+_ADDRESS = re.compile(
+    r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?<![\w.])steps(?:\.([\w.-]+?)|\[['"]([\w.-]+)['"]\])\.(host|port)\b""",
+    re.ASCII,
+)
 
 Names = Mapping[str, Any]  # an error as a value is raised when that name is used
 
@@ -72,12 +77,12 @@ def as_condition(when: str) -> str:
 
 def restore_marks(text: str) -> str:
     """Undo what JSON and YAML make of a late value's mark."""
-    return re.sub(r"\\(?:u000)?0<(\d)>\\(?:u000)?0", "\0<\\1>\0", text)
+    return re.sub(r"\\(?:u000)?0<(\d+)>\\(?:u000)?0", "\0<\\1>\0", text)
 
 
 def for_agent(text: str) -> str:
     """Turn marks into the placeholders that the agent fills, and keep look-alikes as text."""
-    text = Placeholder.MARK.sub(lambda mark: f"@{{{LATE_NAMES[int(mark[1])]}}}", text.replace("@{", "@{}{"))
+    text = Placeholder.MARK.sub(lambda mark: f"@{{{Placeholder.of(mark).name}}}", text.replace("@{", "@{}{"))
     if "\0" in text:
         raise RunpackError(f"a value holds a NUL character, or a piece of a value known only in the job: {text!r}")
     return text
@@ -101,4 +106,31 @@ def _value_of(expression: str, names: Names) -> Any:
         return value
     from runpack.recipe import sandbox
 
-    return sandbox.value_of(expression, names)
+    if STEPS not in names or isinstance(names.get("steps"), dict):
+        return sandbox.value_of(expression, names)
+    plain, addresses = _with_addresses_as_names(expression, names[STEPS])
+    try:
+        return sandbox.value_of(plain, {name: value for name, value in names.items() if name != STEPS} | addresses)
+    except RunpackError as error:
+        raise RunpackError(error.message.replace(plain, expression, 1), error.hint) from None
+
+
+def _with_addresses_as_names(expression: str, steps: Mapping[str, bool]) -> tuple[str, dict[str, Any]]:
+    """Jinja would read `steps.reward-model.host` as a difference, and many recipes have a param named `steps`."""
+    addresses: dict[str, Any] = {}
+
+    def as_name(found: re.Match[str]) -> str:
+        if not (step := found[1] or found[2]):
+            return found[0]
+        name = f"_address{len(addresses)}"
+        if step not in steps:
+            addresses[name] = RunpackError(f'there is no step "{step}"', suggest(step, steps))
+        elif not steps[step]:
+            addresses[name] = RunpackError(
+                f'step "{step}" has ended before the next one starts', "To keep it running, add `background: true`."
+            )
+        else:
+            addresses[name] = Placeholder.address(step, found[3])
+        return name
+
+    return _ADDRESS.sub(as_name, expression), addresses

@@ -13,6 +13,7 @@ import yaml
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.model import ModelT
 from runpack.recipe.values import read_bare, read_bare_key
+from runpack.recipe.yaml_loader import Loader
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000  # counted with aliases expanded
@@ -69,7 +70,7 @@ def parse(content: bytes, label: str) -> Document:
     if len(content) > MAX_BYTES:
         raise RunpackError(f"{label} is over {MAX_BYTES:,} bytes", "Is it the right file?")
     try:
-        root = yaml.compose(content, Loader=yaml.SafeLoader)
+        root = yaml.compose(content, Loader=Loader)
     except yaml.MarkedYAMLError as error:
         raise _syntax_error(error, label) from None
     except yaml.YAMLError:
@@ -134,7 +135,7 @@ def _syntax_error(error: yaml.MarkedYAMLError, label: str) -> RunpackError:
     elif "`" in str(error.problem):
         hint = "Remove the ``` lines of a Markdown code block, or put quotes around the text."
     elif "${{" in "".join(line):
-        hint = "Put quotes around a ${{ }} that is inside [ ] or { }, or that holds ': '."
+        hint = "Put quotes around a ${{ }} that holds ': ', and check that each is closed."
     elif error.context_mark:
         hint = f"Check the indentation, quotes and brackets from line {error.context_mark.line + 1} on."
     else:

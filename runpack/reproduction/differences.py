@@ -171,6 +171,8 @@ def _command(side: Experiment) -> dict[str, str | None]:
     found: dict[str, str | None] = {
         step.name: shlex.join([step.launcher, *step.launcher_options, *step.command])
         + (f" when {step.when}" if step.when else "")
+        + (f" on {step.nodes} node(s)" if step.nodes else "")
+        + (" in the background" if step.background else "")
         for step in side.bundle.recipe.steps
     }
     if script := side.bundle.recipe.script:

@@ -156,7 +156,7 @@ def of_bundle(bundle: Bundle) -> Experiment:
         raise DamagedError(f"{bundle.label} is damaged: its record is that of another bundle's run")
     curves = read_saved(_attachment(bundle, CURVES), f"{CURVES} in {bundle.label}")
     ranks = {(log[1], int(log[2])): log[0] for log in map(_RANK_LOG.fullmatch, attached) if log}
-    steps = [step.name for step in bundle.recipe.steps]
+    steps = [step.name for step in bundle.recipe.steps if not step.background]
     places = {key: (place, key[1]) for key in ranks if (place := place_among(steps, key[0]))}
     in_order = sorted(places, key=places.__getitem__)
     logs = (Log(step, _attachment(bundle, ranks[step, rank])) for step, rank in in_order)

@@ -63,6 +63,9 @@ _ADVICE = {
     "shared_result": "To give each run a folder of its own, list it under `outputs`, or build with --output "
     "NAME=FOLDER. If the runs are meant to share it, list it under `mounts`, or build with --mount NAME=FOLDER. Or "
     "move the file away once the other run has ended, and go on with: runpack resume {run}",
+    "ended_early": "A background step must keep running until the steps after it have ended. If its command starts a "
+    "server and returns, let it stay in the foreground: no `&`, and no option such as --daemon.",
+    "not_ready": "Compare the step's `ready` with its log. If it only needs longer to start, raise ready.timeout.",
     "dependency": "The run that it waited for did not succeed.",
     "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
 }

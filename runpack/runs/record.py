@@ -190,6 +190,7 @@ class Record(Model):
     unfrozen: tuple[str, ...] = ()  # the first of the files of code that it loaded from outside the bundle
     unfrozen_count: int = 0
     hardware: tuple[Hardware, ...] = ()
+    ports: tuple[int, ...] = ()  # those of its background steps, in any attempt
     hub_revisions: dict[str, tuple[str, ...]] = {}
     unwatched: tuple[str, ...] = ()  # programs whose reads and writes could not be seen
     metrics: dict[str, float | str] = {}  # the last value of each; nan and inf are text

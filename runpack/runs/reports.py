@@ -21,6 +21,10 @@ class _HubUse(Model):
     revision: str
 
 
+class _Port(Model):
+    port: int
+
+
 def failure(folder: RunFolder, attempt: int, step: str) -> Failure | None:
     return next((found for found in _read(folder.reports(attempt), "*.failure", Failure) if found.step == step), None)
 
@@ -37,6 +41,10 @@ def has_lost_writes(folder: RunFolder, attempt: int) -> bool:
 
 def hardware(folder: RunFolder, attempt: int) -> tuple[Hardware, ...]:
     return tuple(_read(folder.reports(attempt), "*.hardware", Hardware))
+
+
+def ports(folder: RunFolder) -> tuple[int, ...]:
+    return tuple(sorted({found.port for found in _read(folder.private, "attempt-*/reports/*.port", _Port)}))
 
 
 def hub_revisions(folder: RunFolder) -> dict[str, tuple[str, ...]]:

@@ -27,6 +27,7 @@ class StepResources:
     tasks_per_node: int
     cpus_per_node: int | None
     gpus: Options  # as the header asks for them
+    first_node: int | None = None  # among the job's, if it matters. Other steps may then run on the same nodes
 
 
 class Scheduler(ABC):

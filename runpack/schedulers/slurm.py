@@ -45,6 +45,8 @@ def srun(resources: StepResources, share: Sequence[str], options: Sequence[str])
     """`share` says which of the job's CPUs and GPUs the step gets."""
     nodes, tasks = resources.nodes, resources.tasks_per_node
     size = [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
+    if resources.first_node is not None:  # without --overlap, it would wait for the CPUs and GPUs of a background step
+        share = list(dict.fromkeys([f"--relative={resources.first_node}", "--overlap", *share]))
     return ["srun", *size, *share, "--kill-on-bad-exit=1", "--export=ALL", *options]
 
 

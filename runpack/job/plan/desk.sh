@@ -9,7 +9,7 @@
 share_desk() {
     {
         node_functions
-        declare -f start_task enter_container open_desk serve_desk answer_call run_for_container start_step \
+        declare -f start_task enter_container open_desk serve_desk answer_call run_for_container run_srun \
             start_guest drop_mounts is_about_own_job
         declare -p attempt tmp job is_own is_trusted srun_options srun_variables site_srun python stand_ins \
             runtime gpu_flag container mount_sources mount_modes "${!guest_@}"
@@ -83,7 +83,7 @@ answer_call() {
 run_for_container() {
     local only=--jobs=${SLURM_JOB_ID:-} word
     case $1 in
-    srun) start_step "${@:2}" ;;
+    srun) run_srun "${@:2}" ;;
     guest) start_guest "${@:2}" ;;
     runtime-version) exec "${runtime[0]}" --version ;;
     has-activate) [[ -n $is_own && $2 == /*/bin/activate && -f $2 ]] && exit 0 || exit 1 ;;
@@ -106,7 +106,7 @@ is_about_own_job() {
 }
 
 # After the step's name come srun's options, and the variables that srun reads.
-start_step() {
+run_srun() {
     local name=$1 word options=()
     [[ $name =~ ^[a-z][a-z0-9.]{0,200}$ ]] || exit 1
     for word in $(compgen -e); do [[ ! $word =~ ^($srun_variables)$ ]] || unset "$word"; done

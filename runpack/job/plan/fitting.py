@@ -103,7 +103,9 @@ def _uses(recipe: Recipe, name: str) -> tuple[bool, bool]:
         else:
             templates += _texts(default)
     templates += _texts([recipe.env, [(config.text, config.data) for config in recipe.configs.values()]])
-    templates += _texts([(step.command, step.launcher_options, step.env) for step in recipe.steps])
+    templates += _texts(
+        [(step.command, step.launcher_options, step.env, dict(step.ready or ())) for step in recipe.steps]
+    )
     uses = {
         is_test
         for index, text in enumerate(templates)

@@ -123,11 +123,10 @@ run_step() {
         skip_step "$name"
         return
     fi
-    [[ ! -e $attempt/signals/warn ]] || requeue timeout
-    [[ ! -e $attempt/signals/stop ]] || exit 143
-    [[ -z $terminated ]] || requeue preempted
+    leave_if_told
     : >"$attempt/$name.started"
     record step "$name"
+    last_step=$name
     [[ $name == main ]] || say "step $name"
     exec {log}> >(relay_log "$name")
     relay=$!
@@ -222,6 +221,7 @@ end_job() {
     set +e
     end_masking
     eval "${runpack_variables:+local $runpack_variables}"
+    [[ -z ${background_names:-} ]] || end_background "$code" || code=$?
     [[ ! -e $attempt/reports/all-written && $code == 0 ]] && code=1
     if ((code == 0)); then
         outcome=completed

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import posixpath
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -18,6 +18,7 @@ from runpack.base.shell import ScriptPath
 from runpack.bundle.image import LAYER_MARKER
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.path_kinds import kind_of
+from runpack.job.plan import addresses, nodes
 from runpack.job.plan.header import ResourceRequest
 from runpack.job.plan.launch_script import DESK, ScriptPlan
 from runpack.job.plan.render import Facts, Rendered, render
@@ -164,16 +165,24 @@ def make_plan(request: Request, point: Point) -> Plan:
 
     container = _container(request, tuple(bound_mounts(point.bindings, point.folder.path)))
     read = functools.partial(_read, request=request, rendered=rendered)
-    configs, steps, warnings = dict(rendered.configs), [], []
+    configs, steps, warnings = dict(rendered.configs), [], nodes.warnings(rendered.steps, rendered.places, shape)
     for step in rendered.steps:
-        step = step.model_copy(update={"command": step.command + request.flags.arguments})
+        if not step.background:
+            step = step.model_copy(update={"command": step.command + request.flags.arguments})
+        place = rendered.places[step.name]
         launcher = launchers.named(step.launcher)
-        context = LaunchContext(step, shape, manifest.image, rendered.config_folder, read, request.flags.env)
+        own_shape = nodes.own_shape(step, place, shape)
+        context = LaunchContext(step, own_shape, manifest.image, rendered.config_folder, read, request.flags.env)
         warnings += launcher.check(context)
         launch = launcher.launch(context)
         configs |= launch.configs
         group = _task_group(launcher, context, launch, request, point.run_id)
         resources = request.resources.for_group(group)
+        if nodes.are_placed(request.steps):
+            group, resources = group._replace(first_node=place.first), replace(resources, first_node=place.first)
+        if step.background:
+            service = addresses.service(step, rendered.steps, rendered.configs, rendered.places, request.bundle_id)
+            group = group._replace(service=service)
         srun_options = [*launch.srun_options, *site.srun, *container.invocation.srun_options]
         steps.append(PlannedStep(group, request.scheduler.step_command(resources, srun_options)))
 
@@ -271,7 +280,9 @@ def _watch_spec(request: Request, point: Point, container: ContainerPlan) -> Wat
 def _job_spec(request: Request, groups: list[TaskGroup], has_late_configs: bool, watch: WatchSpec) -> JobSpec:
     image, recipe, shape = request.manifest.image, request.recipe, request.shape
     one_host = request.scheduler.is_one_machine
-    gets_signals = not request.scheduler.is_batch or recipe.requeue or recipe.stall_limit
+    gets_signals = (
+        not request.scheduler.is_batch or recipe.requeue or recipe.stall_limit or any(g.service for g in groups)
+    )
     return JobSpec(
         groups=groups,
         workdir=recipe.workdir,

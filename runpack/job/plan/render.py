@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import yaml
@@ -12,7 +12,10 @@ import yaml
 from runpack import launchers
 from runpack.agent import layout
 from runpack.base.errors import RunpackError
+from runpack.job.plan import addresses, nodes
+from runpack.job.plan.nodes import NodeRange
 from runpack.recipe import template
+from runpack.recipe.background import Ready
 from runpack.recipe.frozen import Config, Recipe, Step
 from runpack.recipe.placeholders import LATE_NAMES, Nothing, Placeholder
 from runpack.recipe.template import Names, restore_marks
@@ -37,6 +40,7 @@ class Rendered:
     configs: dict[str, str]
     config_folder: str
     params: dict[str, Any]
+    places: dict[str, NodeRange]  # by the name of the step
 
     @property
     def has_late_configs(self) -> bool:
@@ -47,27 +51,45 @@ def render(
     recipe: Recipe, steps: Sequence[Step], facts: Facts, fixed: Mapping[str, Any], site_env: Mapping[str, str]
 ) -> Rendered:
     """`fixed` holds the `--set` values and the point of the sweep."""
+    places = nodes.place(list({step.name: step for step in steps}.values()), facts.shape.nodes)
+    facts = replace(facts, shape=nodes.shared_shape(steps, places, facts.shape))
     config_folder = layout.CONFIG
     names = _names(recipe, facts, fixed, config_folder)
     configs = _configs(recipe, names)
     if any(Placeholder.MARK.search(text) for text in configs.values()):
-        config_folder = f"{Placeholder('tmp')}/config"  # each node needs its own
+        # Each node needs its own, and so does each step that runs beside others.
+        is_side_by_side = any(step.background for step in steps)
+        config_folder = str(Placeholder("config")) if is_side_by_side else f"{Placeholder('tmp')}/config"
         names = _names(recipe, facts, fixed, config_folder)
         configs = _configs(recipe, names)
     due = [step for step in steps if step.when is None or _holds(step, names)]
     _refuse_rank_in(configs.values(), "a config, which the ranks of a node share")
+    while due and due[-1].background:  # it would serve no step
+        due.pop()
+    filled: list[Step] = []
+    for step in due:
+        own = _own_names(recipe, step, places[step.name], facts, fixed, names, config_folder)
+        running = [other.name for other in (*filled, step) if other.background]
+        filled.append(_step(step, _env(recipe, step, site_env, own, running), own))
+        addresses.check(filled[-1], running, [other.name for other in due], configs, config_folder)
+        if own["world_size"] != names["world_size"] and launchers.named(step.launcher).distributed:
+            _refuse_other_shape(recipe, filled[-1], own, configs, config_folder)
+    for step in filled:
+        if step.background:
+            addresses.check_port(step, filled, configs)
     return Rendered(
-        steps=tuple(_step(step, recipe.env | step.env | dict(site_env), names) for step in due),
+        steps=tuple(filled),
         configs=configs,
         config_folder=config_folder,
         params={name: names[name] for name in (*recipe.params, *recipe.sweep)},
+        places=places,
     )
 
 
 def _names(recipe: Recipe, facts: Facts, fixed: Mapping[str, Any], config_folder: str) -> dict[str, Any]:
     names: dict[str, Any] = {name: Placeholder(name) for name in LATE_NAMES}
     names.update(facts.shape, world_size=facts.shape.world_size, run_id=facts.run_id, glob=facts.glob)
-    names.update(output=layout.OUTPUT, config=config_folder)
+    names.update(addresses.names(recipe, None), output=layout.OUTPUT, config=config_folder)
     names["time_limit_seconds"] = facts.time_limit_seconds or RunpackError(
         "the run has no time limit", "Pass --time, or set resources.time."
     )
@@ -79,13 +101,54 @@ def _names(recipe: Recipe, facts: Facts, fixed: Mapping[str, Any], config_folder
     return names
 
 
+def _own_names(
+    recipe: Recipe, step: Step, place: NodeRange, facts: Facts, fixed: Mapping[str, Any], shared: Names, folder: str
+) -> Names:
+    """The names as one step sees them: with its own shape, and its own port."""
+    is_distributed = launchers.named(step.launcher).distributed
+    shape = nodes.own_shape(step, place, facts.shape) if is_distributed or step.nodes else facts.shape
+    if is_distributed and shape != facts.shape:  # a param may be worked out from the world size
+        shared = _names(recipe, replace(facts, shape=shape), fixed, folder)
+    own = {**dict(shape), "world_size": shape.world_size, **addresses.names(recipe, step)}
+    hidden = {*recipe.params, *facts.paths, *fixed}
+    return {**shared, **{name: value for name, value in own.items() if name not in hidden}}
+
+
+def _env(
+    recipe: Recipe, step: Step, site_env: Mapping[str, str], names: Names, running: Sequence[str]
+) -> dict[str, str]:
+    """A variable of the whole recipe that holds a step's address is set only once that step runs."""
+    env = {name: template.render(value, names) for name, value in (recipe.env | step.env | dict(site_env)).items()}
+    return {name: text for name, text in env.items() if name in step.env or addresses.named_in([text]) <= {*running}}
+
+
+def _refuse_other_shape(recipe: Recipe, step: Step, own: Names, configs: Mapping[str, str], folder: str) -> None:
+    for name in addresses.configs_named_by(step, configs, folder):
+        if _config_text(name, recipe.configs[name], own) != configs[name]:
+            raise RunpackError(
+                f'{name} is filled in for the step with the most nodes, and step "{step.name}" has another number',
+                "Give that step a config that does not use nodes or world_size, or pass those on its command line.",
+            )
+
+
+def _ready(step: Step, names: Names) -> Ready | None:
+    if not step.ready:
+        return None
+    texts = {key: template.render(text, names) for key, text in step.ready if isinstance(text, str)}
+    if addresses.named_in(texts.values()) - {step.name}:
+        raise RunpackError(f'the `ready` of step "{step.name}" uses the address of another step', "Use ${{ port }}.")
+    if not all(texts.values()):
+        raise RunpackError(f'a test in the `ready` of step "{step.name}" comes out empty')
+    return step.ready.model_copy(update=texts)
+
+
 def _step(step: Step, env: Mapping[str, str], names: Names) -> Step:
     command = template.render_words(step.command, names)
     if not command:
         raise RunpackError(f'the command of step "{step.name}" comes out empty')
     options = template.render_words(step.launcher_options, names)
-    env = {name: template.render(value, names) for name, value in env.items()}
-    filled = step.model_copy(update={"command": tuple(command), "launcher_options": tuple(options), "env": env})
+    words = {"command": tuple(command), "launcher_options": tuple(options)}
+    filled = step.model_copy(update={**words, "env": env, "ready": _ready(step, names)})
     shared = launchers.named(step.launcher).shared_by_ranks(filled)
     _refuse_rank_in(shared, f"what the launcher {step.launcher} gets once for each node")
     return filled

@@ -41,7 +41,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         line(["open_register", str(request.surroundings.register or ""), point.run_id]),
         f"placeholders={quote(str(request.placeholders))}",
         *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),
-        array("steps", [step.group.name for step in plan.steps]),
+        array("steps", [step.group.name for step in plan.steps if not step.group.service]),
         *(text for step in plan.steps for text in _step(step, plan, interactive)),
     ]
     return [row for part in parts for row in part.split("\n")]
@@ -93,6 +93,7 @@ def _libraries(plan: Plan) -> list[str]:
         "work.sh",
         *(["inherit.sh"] if inherits else []),
         "steps.sh",
+        *(["background.sh"] if any(step.group.service for step in plan.steps) else []),
         "requeue.sh",
         *(["launch.sh", "desk.sh"] if plan.script else []),
     ]
@@ -218,4 +219,8 @@ def _step(step: PlannedStep, plan: Plan, interactive: bool) -> Iterator[str]:
         yield from plan.script.lines(plan.container.invocation)
         return
     container = [ShellCode('"${task[@]}"'), *plan.container.invocation.program, ShellCode('"${container[@]}"')]
+    if step.group.service:
+        served = next(later.group for later in plan.steps[plan.steps.index(step) :] if not later.group.service)
+        yield line(["start_step", name, served.name, *step.starter, *container])
+        return
     yield line(["run_shell", name, *container] if interactive else ["run_step", name, *step.starter, *container])

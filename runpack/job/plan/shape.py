@@ -5,6 +5,7 @@ from __future__ import annotations
 from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.image import Image
+from runpack.job.plan import nodes as step_nodes
 from runpack.recipe import counts
 from runpack.recipe.frozen import Recipe, Step
 from runpack.recipe.launch_script import LaunchScript
@@ -25,14 +26,22 @@ def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
         names = [step.name for step in steps]
         if flags.step not in names:
             raise RunpackError(f'the bundle has no step "{flags.step}"', suggest(flags.step, names))
-        steps = (steps[names.index(flags.step)].model_copy(update={"when": None}),)
-    if flags.arguments and len(steps) > 1:
+        *earlier, chosen = steps[: names.index(flags.step) + 1]
+        if chosen.background:
+            raise RunpackError(
+                f'step "{chosen.name}" runs in the background, and only for as long as the steps after it',
+                "Name one of those with --step: it is started for that one.",
+            )
+        steps = (*(step for step in earlier if step.background), chosen.model_copy(update={"when": None}))
+    is_alone = sum(not step.background for step in steps) == 1
+    if flags.arguments and not is_alone:
         raise RunpackError("arguments after -- fit only one step", "Choose it with --step, or use --set.")
     if not flags.launcher:
         return steps
     # Among several steps, those that prepare or evaluate in one process stay as they are.
     return tuple(
-        _relaunched(step, flags.launcher) if len(steps) == 1 or is_distributed(step) else step for step in steps
+        _relaunched(step, flags.launcher) if not step.background and (is_alone or is_distributed(step)) else step
+        for step in steps
     )
 
 
@@ -56,11 +65,15 @@ def decide(
     wish = merge(recipe.resources, flags.resources) if held else merge(site, recipe.resources, flags.resources)
     steps = chosen_steps(recipe, flags)
     lone = not any(map(is_distributed, steps))
+    has_own_nodes = any(step.nodes for step in steps)
     if lone:
         # One step of a larger recipe needs less than the whole. Any other wish for more cannot be met.
         partial = flags.step or flags.launcher
-        _refuse_many(steps[0].launcher, flags.resources if partial else merge(recipe.resources, flags.resources))
+        asked = flags.resources if partial else merge(recipe.resources, flags.resources)
+        _refuse_many(steps[-1].launcher, asked.model_copy(update={"nodes": None}) if has_own_nodes else asked)
     nodes = 1 if lone else wish.nodes or capacity.nodes
+    if has_own_nodes:
+        nodes = step_nodes.total(steps, recipe, flags, nodes, scheduler, capacity)
 
     gpus = wish.gpus_per_node
     if gpus is None and held:
@@ -103,4 +116,5 @@ def _refuse_many(launcher: str, wish: Resources) -> None:
 def _relaunched(step: Step, launcher: str) -> Step:
     if launcher == step.launcher:
         return step
-    return step.model_copy(update={"launcher": launcher, "launcher_options": ()})
+    nodes = step.nodes if launchers.named(launcher).distributed else None
+    return step.model_copy(update={"launcher": launcher, "launcher_options": (), "nodes": nodes})

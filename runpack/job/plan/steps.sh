@@ -36,6 +36,16 @@ forget_used_up() {
     done
 }
 
+# Before a step starts.
+leave_if_told() {
+    [[ ! -e $attempt/signals/warn ]] || requeue timeout
+    if [[ -e $attempt/signals/stop ]]; then
+        [[ -z ${background_names:-} ]] || requeue_if_node_lost
+        exit 143
+    fi
+    [[ -z $terminated ]] || requeue preempted
+}
+
 # The next step's agents make the empty files and folders that this one had left.
 skip_step() {
     local report node
@@ -48,6 +58,7 @@ skip_step() {
 
 finish_step() {
     local report node step
+    [[ -z ${background_names:-} ]] || check_background "$1"
     for report in "$attempt/reports/$1".node*.{cleared,private,shm,empty}; do
         [[ -f $report ]] || continue
         node=${report%.*} && node=${node##*.}

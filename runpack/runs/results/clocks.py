@@ -98,12 +98,13 @@ def _measures_execution(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Occasion:
-    """What any two runs differ in: the run's id, when it ran, and on which machines."""
+    """What any two runs differ in: the run's id, when it ran, and on which machines and ports."""
 
     run_id: str = ""
     start: float = 0
     end: float = 0
     machines: tuple[str, ...] = ()
+    ports: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, record: Record) -> Occasion:
@@ -111,7 +112,7 @@ class Occasion:
         nodes = record.hardware
         facts = {fact for n in nodes for fact in (n.node, n.node.partition(".")[0], n.cpu, n.kernel, *n.gpus) if fact}
         machines = tuple(sorted(facts, key=lambda fact: (-len(fact), fact)))
-        return cls(record.id, min(moments) - _SLACK, max(moments) + _SLACK, machines)
+        return cls(record.id, min(moments) - _SLACK, max(moments) + _SLACK, machines, record.ports)
 
     def is_now(self, number: float) -> bool:
         """Whether it is a moment of the run, in seconds or milliseconds since 1970."""
@@ -119,13 +120,22 @@ class Occasion:
 
     def timeless(self, text: str) -> str:
         """`text` without the run's id, the dates on which it ran with their times, and a logger's version number."""
-        return self._mentions.sub("*", text)
+        return self._mentions.sub("*", self._without_ports(text))
 
     def placeless(self, text: str) -> str:
         """`text` without the run's id and the names of its nodes and their hardware."""
         for fact in (self.run_id, *self.machines):
             if fact and fact in text:
                 text = re.sub(rf"(?<![^\W_]){re.escape(fact)}(?![^\W_])", "*", text)
+        return self._without_ports(text)
+
+    def _without_ports(self, text: str) -> str:
+        """Only after an address or the word `port`, since a count of steps may come to the same number."""
+        for port in map(str, self.ports):
+            if port in text:
+                text = re.sub(
+                    rf"(?:\d+(?:\.\d+){{3}}\W{{1,4}}|localhost:|((?i:port)\W{{1,4}})){port}(?!\d)", r"\1*", text
+                )
         return text
 
     @functools.cached_property

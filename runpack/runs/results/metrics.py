@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 
 
 def logs_of(folder: RunFolder, recipe: Recipe) -> list[Log]:
-    found = logs.rank_logs(folder, [step.name for step in recipe.steps])
+    found = logs.rank_logs(folder, [step.name for step in recipe.steps if not step.background])
     return [Log(log.step, Member(log.path, 0, log.path.stat().st_size)) for log in found]
 
 

@@ -98,6 +98,8 @@ def _timeless(value: Any, occasion: Occasion, names: tuple[str, ...] = ()) -> An
             }
         case list():
             return [_timeless(item, occasion, names) for item in value]
+        case int() | str() if names and names[-1].lower().endswith("port") and str(value) in map(str, occasion.ports):
+            return None
         case str():
             return None if is_clock(*names) and _MEASUREMENT.fullmatch(value) else occasion.timeless(value)
         case int() | float() if not isinstance(value, bool):

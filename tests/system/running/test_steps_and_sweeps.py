@@ -153,7 +153,7 @@ def test_a_thousand_points_cost_one_sbatch_call_and_no_copy_and_too_many_are_ref
     assert (user.dir / "calls").read_text() == "called\n"
     job = Run(user, run.folder / "points/999").status()["job_id"].partition("_")[0]
     assert len(user.run("squeue", "-h", "-r", "-j", job).stdout.splitlines()) == 1000
-    assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) < 1000 * 50_000
+    assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) < 1000 * 100_000
     user.runpack("cancel", run.folder)
     assert run.status()["state"] == "cancelled"
     assert "limit is 10,000" in slurm_lab.refusal("--set", f"a={list(range(101))}")

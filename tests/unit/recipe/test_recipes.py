@@ -124,7 +124,7 @@ def test_a_launchers_topology_becomes_the_default_shape_and_its_other_flags_stay
         ("steps:\n- name: a\n  comand: a.py", [":3:", 'Did you mean "command"']),
         ("command: a.py\nenv: {}\ncommand: b.py", [":3:", "given twice", "line 1"]),
         ("command: a.py\nresources:\n\tnodes: 2", [":3:", "tabs"]),
-        ("command: a.py\nenv: {A: ${{ x }}}", [":2:", "quotes"]),
+        ("command: a.py\nenv: {A: ${{ x }", [":2:", "closed"]),
         ("command: a.py\nenv:\u00a0{}\nname: x", ["no-break spaces"]),
         ("```yaml\ncommand: a.py\n```", [":1:", "Markdown"]),
         ("command: a.py\nlauncher: SRUN", ['Did you mean "srun"']),

@@ -1,0 +1,328 @@
+"""A server beside the trainers."""
+
+import json
+import socket
+
+import pytest
+
+from tests.support.jobs import PROGRAMS, Run, header, processes_of
+
+FILES = {"serve": (PROGRAMS / "reward_server.py").read_text(), "ask": (PROGRAMS / "reward_client.py").read_text()}
+ADDRESS = "${{ steps.reward.host }}:${{ steps.reward.port }}"
+
+
+def recipe(serve="", ready='{port: "${{ port }}"}', nodes=1, launcher="srun", more=""):
+    return f"""
+steps:
+  - name: reward
+    command: python serve.py ${{{{ port }}}} {serve}
+    background: true
+    ready: {ready}
+    nodes: {nodes}
+  - name: train
+    command: python ask.py {ADDRESS} ${{{{ nodes }}}} ${{{{ world_size }}}}
+    launcher: {launcher}
+{more}
+"""
+
+
+def build(lab, *arguments, **options):
+    lab.project(recipe(*arguments, **options), **FILES).build()
+
+
+def answers(run, step="train"):
+    return [json.loads(file.read_text()) for file in sorted((run.folder / "output").glob(f"{step}-*.json"))]
+
+
+def server_log(run):
+    return run.user.runpack("logs", run.folder, "--step", "reward").stdout
+
+
+def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(torch_lab):
+    build(torch_lab, launcher="torchrun", more="    nodes: 1\nresources: {gpus_per_node: 2}")
+
+    run = torch_lab.run()
+
+    assert "--nodes=2" in header((run.folder / "job.sh").read_text())
+    seen = answers(run)
+    assert [(s["node"], s["server"], s["WORLD_SIZE"]) for s in seen] == [("node1", "node2", "2")] * 2
+    assert seen[0]["arguments"][1:] == ["1", "2"] and seen[0]["CUDA_VISIBLE_DEVICES"] == "0,1"
+    assert server_log(run).count("served") == 2 and "server got TERM" in server_log(run)
+    assert "served" not in run.log
+    status = run.status()
+    assert (status["state"], status["metrics"]["loss"]) == ("completed", 0.5) and "reward" not in status["metrics"]
+    assert [found["node"] for found in status["hardware"]] == ["node1", "node2"]
+
+
+def test_a_server_and_three_nodes_of_trainers_ask_for_four_nodes_and_can_be_rehearsed(torch_lab):
+    text = """
+    steps:
+      - {name: reward, command: serve.py ${{ port }}, background: true, nodes: 1, ready: {port: "${{ port }}"}}
+      - {name: train, command: "torchrun ask.py ${{ steps.reward.host }}:${{ steps.reward.port }}", nodes: 3}
+    """
+    torch_lab.project(text, **FILES).build()
+
+    assert "--nodes=4" in header(torch_lab.script())
+    assert [seen["WORLD_SIZE"] for seen in answers(torch_lab.run("--local"))] == ["3"] * 3
+
+
+def test_trainers_on_every_node_share_one_with_the_server_and_all_get_an_address_that_is_not_loopback(slurm_lab):
+    build(slurm_lab, more="    nodes: 2\nresources: {nodes: 2, gpus_per_node: 2, cpus_per_node: 4}")
+
+    run = slurm_lab.run()
+
+    assert 'step "reward" shares a node and its GPUs with "train"' in run.result.stderr
+    seen = answers(run)
+    assert [(s["node"], s["server"]) for s in seen] == [(node, "node2") for node in ("node1", "node2") for _ in "01"]
+    assert len({s["arguments"][0] for s in seen}) == 1 and not seen[0]["arguments"][0].startswith("127.")
+    assert {s["CUDA_VISIBLE_DEVICES"] for s in seen} == {"0,1"}
+
+
+def test_a_server_on_several_nodes_has_one_port_and_finds_what_was_staged_on_each(slurm_lab):
+    text = """
+    resources: {nodes: 2}
+    steps:
+      - {name: stage, launcher: node, command: 'bash -c "hostname >${{ tmp }}/staged"'}
+      - name: reward
+        command: bash -c 'cat ${{ tmp }}/staged; exec python serve.py ${{ port }}'
+        launcher: node
+        background: true
+        ready: {log: listening (port}
+      - name: other
+        command: bash -c 'cat ${{ tmp }}/staged; exec sleep 1000'
+        background: true
+        nodes: 1
+        ready: {log: 'node\\d'}
+      - {name: train, command: "python ask.py ${{ steps.reward.host }}:${{ steps.reward.port }}"}
+    """
+    slurm_lab.project(text, **FILES).build()
+
+    run = slurm_lab.run()
+
+    lines = server_log(run).splitlines()
+    assert {"node1", "node2"} <= set(lines) and len({line for line in lines if "listening" in line}) == 1
+    assert (run.folder / "logs/step-other.log").read_text() == "node2\n"
+    assert [s["server"] for s in answers(run)] == ["node1"]
+
+
+def test_a_server_on_loopback_serves_its_own_node_and_fails_the_run_for_trainers_on_another(slurm_lab):
+    build(slurm_lab, "--host 127.0.0.1")
+
+    assert answers(slurm_lab.run("--nodes", "1"))
+    run = slurm_lab.run(check=False)
+
+    assert run.result.returncode == 1 and "listens only on 127.0.0.1" in run.status()["failure"]["output"]
+    assert "step train" not in run.log
+
+
+@pytest.mark.parametrize("place", ["slurm_lab", "lab"])
+def test_a_server_that_dies_or_exits_is_the_first_failure_and_stops_the_trainers(place, request):
+    lab = request.getfixturevalue(place)
+    build(lab)
+
+    crashed = lab.run("--env", "THEN=crash", check=False)
+    assert crashed.result.returncode == 7
+    assert 'of step "reward"' in crashed.result.stderr and "| the model has crashed" in crashed.result.stderr
+
+    for then in ("quit", "quit-and-end"):
+        run = lab.run("--env", f"THEN={then}", check=False)
+        status = run.status()
+        assert (run.result.returncode, status["cause"], status["failure"]["step"]) == (1, "ended_early", "reward")
+        assert not (run.folder / ".runpack/finished/train").exists() and not processes_of(run.folder)
+
+
+def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slurm_lab):
+    build(slurm_lab, "--no-such-option")
+
+    run = slurm_lab.run(check=False)
+
+    assert run.result.returncode == 2 and "unrecognized arguments" in run.status()["failure"]["output"]
+    assert "step train" not in run.log
+
+
+def test_ready_can_wait_for_an_answer_and_says_what_never_came(lab):
+    build(lab, "--loading ${{ loading }}", "{http: /health, timeout: 8}", more="params: {loading: 2}")
+
+    assert answers(lab.run())
+    run = lab.run("--set", "loading=1000", check=False)
+
+    assert (run.result.returncode, run.status()["cause"]) == (124, "not_ready")
+    assert "is not ready after 8 s: /health answers with 503" in run.status()["failure"]["output"]
+    assert "server got TERM" in server_log(run) and not answers(run)
+
+
+def test_a_server_that_ignores_term_is_killed_and_the_run_completes(lab):
+    build(lab, "--stubborn")
+
+    run = lab.run()
+
+    assert "server got TERM" in server_log(run) and not processes_of(run.folder)
+
+
+def test_resume_and_step_start_the_server_again_for_the_steps_after_it(slurm_lab):
+    user = slurm_lab.user
+    build(slurm_lab, more=f"  - {{name: score, command: 'python ask.py {ADDRESS}'}}")
+
+    run = slurm_lab.run("--env", "THEN=fail-score", check=False)
+    assert (run.result.returncode, run.status()["failure"]["step"]) == (5, "score")
+    assert "server got TERM" in server_log(run)
+
+    user.write(run.folder / "output/mended", "")
+    user.runpack("resume", run.folder, "--wait")
+    assert "step train has finished before" in run.log
+    assert (server_log(run).count("listening"), server_log(run).count("served")) == (2, 3)
+
+    alone = slurm_lab.run("--step", "score", "--", "extra")
+    assert (answers(alone), answers(alone, "score")[0]["arguments"][1:]) == ([], ["extra"])
+
+
+def test_the_temporary_files_of_a_server_are_not_taken_for_those_of_a_finished_step(lab):
+    text = f"""
+    steps:
+      - {{name: reward, command: bash serve.sh ${{{{ port }}}} ${{{{ tmp }}}}, background: true, ready: {{http: /}}}}
+      - {{name: train, command: ask.py {ADDRESS}}}
+      - {{name: score, command: ask.py {ADDRESS}}}
+    """
+    script = 'echo weights >"$2/model"; while sleep 0.1; do date +%N >"$TMPDIR/state"; done & python serve.py "$1"'
+    lab.project(text, **FILES, **{"serve.sh": script}).build()
+
+    run = lab.run("--env", "THEN=fail-score", check=False)
+
+    reports = {report.name for report in (run.folder / ".runpack/staged").iterdir()}
+    assert "train.node0.empty" in reports and not {"train.node0.private", "train.node0.cleared"} & reports
+
+
+@pytest.mark.parametrize("place", ["slurm_lab", "lab"])
+def test_cancel_stops_the_server_and_is_no_failure_of_it(place, request):
+    lab = request.getfixturevalue(place)
+    build(lab, more="requeue: true\nresources: {time: 10}")
+    folder = lab.next_folder()
+    lab.user.start("runpack", "run", lab.bundle, "--run-dir", folder, "--env", "THEN=wait")
+    run = Run(lab.user, folder)
+    run.await_log("asked")
+
+    lab.user.runpack("cancel", folder)
+
+    status = run.await_end()
+    assert (status["state"], status["failure"]) == ("cancelled", None)
+    assert "server got TERM" in server_log(run) and "has failed" not in run.log
+
+
+@pytest.mark.parametrize("cause", ["time limit", "requeue"])
+def test_the_server_serves_the_trainers_while_they_save_and_starts_again_after_a_requeue(slurm_lab, cause):
+    build(slurm_lab, more="requeue: true\nresources: {time: 10}")
+    run = slurm_lab.submit("--env", "THEN=wait")
+    run.await_log("asked")
+
+    job = run.status()["job_id"]
+    warning = ["scancel", "--batch", "--signal=USR1", job]
+    slurm_lab.user.run(*(warning if cause == "time limit" else ["scontrol", "requeue", job]))
+
+    status = run.await_end()
+    assert (status["state"], len(status["attempts"])) == ("completed", 2)
+    assert (run.folder / "output/checkpoint").read_text().endswith("node2")
+    assert server_log(run).count("listening") == 2 and "has failed" not in run.log
+
+
+def test_a_talkative_server_does_not_hide_a_stall(lab):
+    build(lab, "--talkative", more="stall_limit: 5s")
+
+    run = lab.run("--env", "THEN=wait", check=False)
+
+    assert run.status()["cause"] == "stalled" and not processes_of(run.folder)
+
+
+def test_two_runs_on_one_node_each_reach_their_own_server(slurm_lab):
+    build(slurm_lab, nodes="")
+    first = slurm_lab.submit("--env", "THEN=wait", "--sbatch=--nodelist=node1")
+    first.await_log("asked")
+
+    second = slurm_lab.run("--sbatch=--nodelist=node1")
+    slurm_lab.user.write(first.folder / "output/checkpoint", "")
+
+    assert first.await_end()["state"] == "completed"
+    assert all(s["run"] == s["RUNPACK_RUN_ID"] for s in (answers(first)[0], answers(second)[0]))
+
+
+def test_a_fixed_port_that_another_run_holds_fails_the_run(slurm_lab):
+    build(slurm_lab, nodes="", more="params: {port: 18123}")
+    first = slurm_lab.submit("--env", "THEN=wait", "--sbatch=--nodelist=node1")
+    first.await_log("asked")
+
+    second = slurm_lab.run("--sbatch=--nodelist=node1", check=False)
+
+    assert answers(first)[0]["arguments"][0].endswith(":18123")
+    assert "port 18123 is already in use" in second.status()["failure"]["output"] and not answers(second)
+
+
+def test_steps_run_apart_inside_an_allocation(slurm_lab):
+    build(slurm_lab)
+    run = Run(slurm_lab.user, slurm_lab.next_folder())
+
+    slurm_lab.user.run("salloc", "-N2", "--gres=gpu:1", "runpack", "run", slurm_lab.bundle, "--run-dir", run.folder)
+
+    assert [(s["node"], s["server"]) for s in answers(run)] == [("node1", "node2")]
+
+
+def test_a_config_and_a_shared_variable_can_hold_the_address(lab):
+    text = """
+    params: {steps: 3}
+    env: {URL: "${{ steps.reward-model.host }}:${{ steps.reward-model.port }}"}
+    configs:
+      train.json: {port: "${{ steps.reward-model.port }}", steps: "${{ steps }}", world: "${{ world_size }}"}
+    steps:
+      - {name: before, command: bash -c 'echo "before has $URL."'}
+      - {name: reward-model, command: serve.py ${{ port }}, background: true, nodes: 1, ready: {log: listening}}
+      - {name: train, launcher: srun, nodes: 3, command: "bash -c 'cat ${{ config }}/train.json; python ask.py $URL'"}
+    """
+    lab.project(text, **FILES).build()
+
+    run = lab.run()
+
+    port = answers(run)[2]["arguments"][0].partition(":")[2]
+    assert "before has ." in run.log and run.status()["shape"]["nodes"] == 4
+    assert all(text in run.log for text in (f'"port": "{port}"', '"steps": 3', '"world": 3'))
+    assert lab.user.runpack("shell", lab.bundle, "--", "echo", "in").stdout == "in\n"
+
+
+def test_neither_the_log_nor_the_port_of_a_server_counts_in_a_reproduction(lab):
+    note = """
+    import json, os, sys
+    print(f"reward_port={sys.argv[1]}")
+    with open(os.environ["RUNPACK_OUTPUT"] + "/result.json", "w") as file:
+        json.dump({"port": int(sys.argv[1]), "url": f"http://{sys.argv[2]}/score", "loss": 0.5}, file)
+    """
+    more = f"  - {{name: note, command: 'note.py ${{{{ steps.reward.port }}}} {ADDRESS}'}}"
+    lab.project(recipe(more=more), note=note, **FILES).build()
+    run = lab.run("--env", "THEN=nothing")
+    archive = lab.user.dir / "archive.tar"
+    lab.user.runpack("export", run.folder, "-o", archive)
+
+    with socket.socket(type=socket.SOCK_DGRAM) as claim:  # as another run would hold it
+        claim.bind(("127.0.0.1", run.status()["ports"][0]))
+        for original in (run.folder, archive):
+            assert "identical" in lab.user.runpack("reproduce", original).stdout
+
+
+def test_a_server_below_a_shell_gets_term_though_it_is_no_python_program(lab):
+    server = 'trap "echo server got TERM; exit" TERM; echo listening; while :; do sleep 0.1; done'
+    text = """
+    steps:
+      - {name: reward, command: bash wrapper.sh, background: true, ready: {log: listening}}
+      - {name: train, command: echo trained}
+    """
+    lab.project(text, **{"wrapper.sh": "bash server.sh\necho ended\n", "server.sh": server}).build()
+
+    assert "server got TERM" in server_log(lab.run())
+
+
+def test_a_server_that_slurm_kills_fails_the_run_by_its_name(slurm_lab):
+    build(slurm_lab)
+    run = slurm_lab.submit("--env", "THEN=wait")
+    run.await_log("asked")
+
+    slurm_lab.user.run("scancel", "--signal=KILL", f"{run.status()['job_id']}.0")
+
+    status = run.await_end()
+    assert (status["state"], status["exit_code"]) == ("failed", 137)
+    assert "the background step reward has failed" in run.log
