@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import json
 import os
 import socket
 import sys
 
-from . import hostlist, layout, rendezvous
+from . import hostlist, layout, mpi, rendezvous
 from .job import fill
 from .rendezvous import Master
 from .task_group import JobSpec, TaskGroup, TaskId
@@ -63,11 +64,16 @@ def for_task(
     env.update(PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1", PYTHONNOUSERSITE="1")
     if group.procs_per_node * (group.nodes if job.one_host else 1) > 1:
         env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does; or each rank would spin on every core
+    env = dict(mpi.defaults(own), **env)
     _overlay(env, {name: fill(value, late) for name, value in group.variables.items()}, keep=_SEARCH_PATHS)
+    if "JAX_COORDINATOR_ADDRESS" in env and _gloo_interface(master):
+        env["RUNPACK_JAX_ADDRESS"] = master.own_address  # for own_address.c
     env.update(own)
     if "SLURM_NTASKS" in own:  # Lightning needs it, and srun leaves it unset or as the whole job had it
         env["SLURM_NTASKS_PER_NODE"] = str(group.tasks_per_node)
     env.update(_topology(group, task, master))
+    if mpi.LAUNCHED in env and group.traits.tasks_are_ranks:
+        env.update(_as_from_mpirun(group, int(own.get("SLURM_PROCID", env["RANK"])), task.local_task))
     env.update(RUNPACK_STEP=group.name, RUNPACK_PYTHON=sys.executable)
     env["RUNPACK_FINISHED"] = f"{layout.REPORTS}/{group.name}.finished"
     # A real scontrol, which a site may mount, would requeue the job behind its script's back.
@@ -86,6 +92,10 @@ def for_rank(group: TaskGroup) -> dict[str, str]:
     """What a launcher gave this rank, with what launchers leave out or overwrite put right."""
     env = dict(os.environ)
     env.pop("RUNPACK_HELPER", None)  # it keeps this process out of the watcher's notes
+    if mpi.LAUNCHED in env and group.launcher:  # mpiexec, on one node
+        env = _below_mpiexec(group, env)
+    elif group.procs_per_node > 1 or mpi.interface(env) == "pmi2":  # whose socket the launcher has closed
+        env = mpi.without_pmi(env)
     env.setdefault("LOCAL_RANK", "0")
     env.setdefault("RANK", "0")
     if group.traits.replaces_visible_gpus:
@@ -93,6 +103,19 @@ def for_rank(group: TaskGroup) -> dict[str, str]:
         if "RUNPACK_GPUS" in env:
             env["CUDA_VISIBLE_DEVICES"] = env["RUNPACK_GPUS"]
     return env
+
+
+def _below_mpiexec(group: TaskGroup, env: dict[str, str]) -> dict[str, str]:
+    """What the rank would have had as a task of srun, where a recipe's variable may hold the rank."""
+    rank = mpi.rank_from_mpirun(env)
+    late = dict(json.loads(env["RUNPACK_LATE"]), rank=rank, local_rank=rank)
+    filled = {name: fill(value, late) for name, value in group.variables.items() if "rank}" in value}
+    _overlay(env, filled, keep=_SEARCH_PATHS)
+    return dict(env, RANK=rank, LOCAL_RANK=rank, **_as_from_mpirun(group, int(rank), int(rank)))
+
+
+def _as_from_mpirun(group: TaskGroup, rank: int, local_rank: int) -> dict[str, str]:
+    return mpi.as_from_mpirun(mpi.Place(rank, group.nodes * group.procs_per_node, local_rank, group.procs_per_node))
 
 
 def _topology(group: TaskGroup, task: TaskId, master: Master) -> dict[str, str]:

@@ -15,7 +15,7 @@ import sys
 import time
 from typing import BinaryIO, Callable
 
-from . import failure, layout, processes
+from . import failure, layout, mpi, processes
 from .job import cannot_start, mark, noting_loss
 from .output import Stream
 from .processes import Process, ProcessTree
@@ -60,7 +60,8 @@ class Supervisor:
         oom_kills = failure.oom_kills()
         env = self._warning.watched(env) if self._warning else env
         try:
-            child = subprocess.Popen(argv, env=env, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+            pipe = subprocess.PIPE
+            child = subprocess.Popen(argv, env=env, stdout=pipe, stderr=pipe, pass_fds=mpi.descriptors(env))
         except OSError as error:
             raise cannot_start(argv[0], env, error) from None
         assert child.stdout and child.stderr
@@ -79,13 +80,16 @@ class Supervisor:
             status = self._watch([out, err], wake)
             with noting_loss():  # NFS reports a full disk only now
                 stack.close()
+        last_output = (err.tail or out.tail).decode(errors="replace")
+        killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
+        if status and not self._handled and mpi.dies_with_program(env):
+            failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
         self._was_term_for_all = bool(bystander and not bystander.dismiss())
         leftovers = self._kill_all()
         on_end()
         if leftovers and not status and not self._handled:
             print(f"runpack: warning: the program left {', '.join(leftovers)} running; stopped", file=sys.stderr)
-        killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
-        return self._conclude(status, (err.tail or out.tail).decode(errors="replace"), killed_for_memory)
+        return self._conclude(status, last_output, killed_for_memory)
 
     def _on_start(self) -> None:
         """Called once the child runs."""

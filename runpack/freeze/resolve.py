@@ -100,7 +100,7 @@ def _step(step: WrittenStep, line: LaunchLine, launcher: str) -> Step:
         when=step.when,
         background=step.background,
         ready=step.ready,
-        env={name: _expand_home(value) for name, value in step.env.items()},
+        env={name: _expand_home(value) for name, value in (step.env | line.variables).items()},
     )
 
 

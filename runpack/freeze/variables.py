@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from runpack import launchers
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.code_tar import read_members
 from runpack.bundle.store import Store
@@ -47,6 +48,7 @@ def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes])
     """The recipe with the shell's variables that `texts` name or a library reads. A secret goes by its name alone."""
     open_ = {name: value for name, value in sorted(shell.items()) if _is_open(name, value, recipe)}
     named = _mentioned([*open_, *(prefix for name in open_ for prefix in _prefixes(name))], texts)
+    named |= launchers.forwarded_variables(recipe)
     env, secrets = {}, []
     for name, value in open_.items():
         is_library_setting = bool(_OF_LIBRARIES.fullmatch(name))

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from runpack import launchers
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
@@ -100,6 +101,7 @@ def make_request(
         host=layout.host,
         home=layout.home,
         shell_variables=layout.shell_variables,
+        mpi_interfaces=scheduler.mpi_interfaces() if launchers.any_uses_pmi(bundle.recipe, flags.launcher) else (),
         lends=bool(layout.lent),
         placeholders=placeholders.register(),
     )

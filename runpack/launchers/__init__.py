@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from runpack.base.errors import DamagedError, RunpackError
-from runpack.launchers import accelerate, deepspeed, direct, torchrun
+from runpack.launchers import accelerate, deepspeed, direct, mpi, torchrun
 from runpack.launchers.dialect import LaunchLine
 from runpack.launchers.launcher import Launcher
 from runpack.recipe.command import from_entry_point, with_python
@@ -25,11 +25,12 @@ LAUNCHERS: dict[str, Launcher] = {
     "torchrun": torchrun.Torchrun(),
     "accelerate": accelerate.Accelerate(),
     "deepspeed": deepspeed.DeepSpeed(),
+    "mpi": mpi.Mpi(),
     "node": direct.Node(),
 }
 DEFAULT = "single"
 
-_HOST_PROGRAMS = ("srun", "sbatch", "mpirun", "mpiexec", "singularity", "apptainer")
+_HOST_PROGRAMS = ("srun", "sbatch", "singularity", "apptainer")
 
 
 def named(name: str, where: str = "launcher") -> Launcher:
@@ -60,10 +61,24 @@ def parse(words: Sequence[str]) -> LaunchLine:
         for entry_point in launcher.entry_points:
             start = entry_point.split()
             if typed[: len(start)] == start:
-                return launcher.parse(name, entry_point, typed[len(start) :])
+                line = launcher.parse(name, entry_point, typed[len(start) :])
+                if launcher.tasks_are_ranks and (inner := parse(line.command).launcher):
+                    raise ValueError(f"{entry_point} would start the launcher {inner} once for each rank; keep one")
+                return line
     if (program := posixpath.basename(words[0])) in _HOST_PROGRAMS:
         raise ValueError(f"runpack starts the tasks and the container itself: leave out {program}, and set launcher")
     return LaunchLine(None, with_python(words))
+
+
+def forwarded_variables(recipe: Recipe) -> set[str]:
+    """The shell's variables that the recipe's commands name in a launcher's flags, as in `mpirun -x NAME`."""
+    return {name for step in recipe.steps for name in named(step.launcher).forwarded_variables(step)}
+
+
+def any_uses_pmi(recipe: Recipe, chosen: str | None) -> bool:
+    """Whether a run of the recipe, with that --launcher, may need one of the cluster's MPI interfaces."""
+    names = {chosen, *(step.launcher for step in recipe.steps)}
+    return any(launcher.uses_pmi for name, launcher in LAUNCHERS.items() if name in names)
 
 
 def process_pattern() -> str:

@@ -18,6 +18,7 @@ class LaunchLine:
     options: tuple[str, ...] = ()  # the launcher's other flags
     topology: dict[str, str] = field(default_factory=dict)  # nodes, procs_per_node or world_size, as typed
     passes_local_rank: bool = False
+    variables: dict[str, str] = field(default_factory=dict)  # what its flags set for each process
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from runpack.agent import layout
+from runpack.launchers import jax
 from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
 
 if TYPE_CHECKING:
@@ -18,7 +19,7 @@ class Srun(Launcher):
     tasks_are_ranks = True
 
     def launch(self, context: LaunchContext) -> LaunchSpec:
-        return LaunchSpec()
+        return LaunchSpec(variables=jax.variables(context, self.tasks_per_node(context.shape)))
 
 
 class Single(Srun):
@@ -35,4 +36,4 @@ class Node(Launcher):
 
     def launch(self, context: LaunchContext) -> LaunchSpec:
         # A torchrun in the wrapper starts its ranks by this program.
-        return LaunchSpec(variables={"PYTHON_EXEC": layout.RANK_PROGRAM})
+        return LaunchSpec(variables={"PYTHON_EXEC": layout.RANK_PROGRAM, **jax.variables(context, 1)})

@@ -28,6 +28,16 @@ NODE_RANK, MASTER_ADDR, MASTER_PORT = Placeholder("node_rank"), Placeholder("mas
 
 
 @dataclass(frozen=True)
+class Cluster:
+    """What a launcher may know of the place where a run starts."""
+
+    srun_options: Sequence[str] = ()  # the site's, which come after a launcher's
+    mpi_interfaces: Sequence[str] = ()  # the values of srun's --mpi; none where they are not known
+    passed_variables: Sequence[str] = ()  # the secrets, and the others that come from the submitting shell
+    trusts_bundle: bool = True
+
+
+@dataclass(frozen=True)
 class LaunchContext:
     """One step of one run, with its templates filled in."""
 
@@ -37,6 +47,7 @@ class LaunchContext:
     config_folder: str  # where the program sees the configs
     read: Callable[[str], str | None]  # a file as the program will see it, or None if it is not there
     overrides: Mapping[str, str] = field(default_factory=dict)  # from --env
+    cluster: Cluster = Cluster()
 
     def variables(self, defaults: Mapping[str, str]) -> dict[str, str]:
         """A launcher's defaults, with the recipe's variables and then the command line's on top."""
@@ -70,6 +81,7 @@ class Launcher(ABC):
     tasks_are_ranks = False  # whether the scheduler starts each rank itself
     passes_local_rank = False  # as an argument, where a recipe only names the launcher
     implies_deepspeed = False  # whether any JSON file with a batch size is a config of DeepSpeed
+    uses_pmi = False  # whether the cluster must be asked for its `mpi_interfaces`
 
     def parse(self, name: str, entry_point: str, words: Sequence[str]) -> LaunchLine:
         """Take apart the words after the entry point. Raises ValueError if they cannot work in a job."""
@@ -82,6 +94,14 @@ class Launcher(ABC):
     def topology(self, line: LaunchLine, workdir: Path, resources: Resources) -> dict[str, str]:
         """The numbers of nodes and processes that the line asks for, at build time."""
         return line.topology
+
+    def forwarded_variables(self, step: Step) -> Iterable[str]:
+        """The names of the shell's variables that the step's flags hand to the program."""
+        return ()
+
+    def on_one_machine(self) -> Launcher:
+        """The launcher that stands in where there is no Slurm."""
+        return self
 
     def tasks_per_node(self, shape: Shape) -> int:
         return shape.procs_per_node if self.tasks_are_ranks and self.distributed else 1

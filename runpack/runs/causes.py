@@ -20,6 +20,7 @@ _PATTERNS = {
     "rendezvous": r"rendezvous (?:timed out|failed)|RendezvousTimeoutError|client socket has timed out"
     r"|Timed out after \d+ seconds waiting for clients",
     "collective_timeout": r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for (?:send|recv)",
+    "mpi_interface": r"unsupported PMI version|configure and build SLURM|PMI2_Init failed",
     "nccl": r"NCCL error|ncclSystemError|ncclInternalError",
 }
 HOW_TO_CHOOSE = (
@@ -66,6 +67,10 @@ _ADVICE = {
     "ended_early": "A background step must keep running until the steps after it have ended. If its command starts a "
     "server and returns, let it stay in the foreground: no `&`, and no option such as --daemon.",
     "not_ready": "Compare the step's `ready` with its log. If it only needs longer to start, raise ready.timeout.",
+    "mpi_interface": "The image's MPI could not reach Slurm. Use --launcher mpi, and in the site's `srun` an --mpi "
+    "that this MPI was built for: usually pmix for Open MPI, and pmi2 for MPICH.",
+    "mpi_world": "The processes did not form one MPI world, so each would have done all the work. If they are meant "
+    "to be separate MPI programs, run with --env RUNPACK_MPI_CHECK=0.",
     "dependency": "The run that it waited for did not succeed.",
     "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
 }

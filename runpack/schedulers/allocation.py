@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from runpack.base.shell import library
 from runpack.recipe.sbatch import Options
-from runpack.schedulers import slurm, variables
+from runpack.schedulers import mpi_types, slurm, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS, ask, field
 
@@ -37,6 +37,9 @@ class Allocation(Scheduler):
         total = field(r"gres/gpu=(\d+)", facts)
         here = os.environ.get("SLURM_GPUS_ON_NODE", "0")
         return Capacity(nodes, int(per_node or (total and int(total) // nodes) or here))
+
+    def mpi_interfaces(self) -> tuple[str, ...]:
+        return mpi_types.offered()
 
     def environment(self, header: Options) -> dict[str, str]:
         return variables.inherited(USER_SETTINGS, _ALLOCATION)

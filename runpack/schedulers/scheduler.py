@@ -55,6 +55,10 @@ class Scheduler(ABC):
     def capacity(self) -> Capacity | None:
         """None if this scheduler cannot take a job from here."""
 
+    def mpi_interfaces(self) -> tuple[str, ...]:
+        """The values that srun's --mpi takes here, or none if they are not known."""
+        return ()
+
     def environment(self, header: Options) -> dict[str, str]:
         """The variables that a job script with this header starts with."""
         return variables.inherited()

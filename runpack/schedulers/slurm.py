@@ -9,7 +9,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.shell import library
 from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
-from runpack.schedulers import variables
+from runpack.schedulers import mpi_types, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS
 
@@ -34,6 +34,9 @@ class Slurm(Scheduler):
     def capacity(self) -> Capacity | None:
         # Being unconfigured is no reason to run on this machine, which may be a login node.
         return Capacity() if QUEUE.is_installed() else None
+
+    def mpi_interfaces(self) -> tuple[str, ...]:
+        return mpi_types.offered()
 
     def environment(self, header: Options) -> dict[str, str]:
         # A variable would beat the script's own line.

@@ -10,7 +10,7 @@ import socket
 import threading
 from typing import Any, Iterator, NamedTuple
 
-from .. import layout
+from .. import layout, mpi
 from ..dialect import Dialect
 from ..job import AgentError
 from ..task_group import JobSpec
@@ -70,7 +70,7 @@ def main(words: list[str], env: dict[str, str]) -> int:
         binds=[bind[:2] for bind in binds],
         guest=index,
         step=container.step,
-        descriptors=[0, 1, 2, *(int(env[name]) for name in ("PMI_FD",) if name in env)],
+        descriptors=[0, 1, 2, *mpi.descriptors(env)],
     )
     name = f"{container.prefix}guest{os.urandom(4).hex()}"
     mounts = [word for bind in binds for mount in _mounts(*bind, spec) for word in mount]

@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Sequence, cast
 
-from .. import failure, layout, machine
+from .. import failure, layout, machine, mpi
 from ..job import AgentError, fill, mark, noting_loss, publish, take_task_variables
 from ..output import Stream
 from ..task_group import JobSpec, TaskGroup, TaskId
@@ -55,6 +55,7 @@ def run_task(job: JobSpec, name: str) -> int:
     task, rank = TaskId(int(own["RUNPACK_NODE"]), int(own["RUNPACK_LOCAL_TASK"])), int(own["SLURM_PROCID"])
     _enter(job, request.folder, task if spec.has_slurm else None)
     env = variables.of_task(request, own, [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()])
+    env = {**mpi.defaults(own), **env}
     if spec.has_slurm:
         _announce(name, f"{name}.{rank}.", job, own)
     else:
@@ -67,7 +68,7 @@ def run_task(job: JobSpec, name: str) -> int:
     job, group = _with_group(job, name, nodes, -(-tasks // nodes))
     log, secrets, oom_kills = _log(name, rank), variables.secret_values(job, env, own), failure.oom_kills()
     relay = Relay(lambda source, target: TaskStream(source, target, log, secrets))
-    status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv, _kept_open(env))
+    status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv, mpi.descriptors(env))
     if status and not relay.signals & ENDING:
         is_out_of_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
         failure.claim(name, rank, status, relay.last_output, is_out_of_memory)
@@ -82,11 +83,12 @@ def run_guest(job: JobSpec, name: str) -> int:
     job = job._replace(watch=job.watch._replace(areas=guests.areas(request, guest, job.watch)))
     _change_folder(request.folder if os.path.isdir(request.folder) else job.watch.home)
     env = guests.variables(request, guest)
+    env = {**mpi.defaults(env), **env}
     relay = Relay(lambda source, target: TaskStream(source, target, None, ()))
     watch = Watch(
         job, group, TaskId(0, 0), env, [LiveEnvironments], name, lambda p: guests.as_named_outside(p, request)
     )
-    return failure.exit_code(_watched(watch, relay, request.argv, _kept_open(env)))
+    return failure.exit_code(_watched(watch, relay, request.argv, mpi.descriptors(env)))
 
 
 ROLES: dict[str, Callable[[JobSpec, str], int]] = {"script": run_script, "step": run_task, "guest": run_guest}
@@ -137,10 +139,6 @@ def _watched(watch: Watch, relay: Relay, argv: list[str], inherited: Sequence[in
         return status
 
     return watch.run(argv, supervise)
-
-
-def _kept_open(env: dict[str, str]) -> list[int]:
-    return [int(env["PMI_FD"])] if os.path.exists(f"/proc/self/fd/{env.get('PMI_FD')}") else []
 
 
 def _log(step: str, rank: int) -> BinaryIO | None:

@@ -68,6 +68,7 @@ class Topic(enum.IntEnum):
     HAS_NO_COMMAND = 8  # a shell has given up its search of PATH; the path is the last that it tried
     HAS_NO_PROGRAM = 9  # the same, for a program that was named by its path
     READS_MOUNTED_FILE = 10  # it is about to read a frozen file that is mounted alone over the host's
+    USES_MPI = 11  # in place of a path, the words of mpi_world.Call
 
 
 class Question(NamedTuple):

@@ -25,6 +25,7 @@ from .hazards.answerer import Hazards
 from .mapped import libraries_of
 from .misses import MissedPrograms
 from .mount_guard import MountGuard
+from .mpi_world import MpiWorld
 from .notes import Note, Question, Report, Stamp, Topic, Use
 from .reading import Reader
 from .saves import Saves
@@ -37,6 +38,7 @@ ANSWERERS: tuple[MakeAnswerer, ...] = (
     Saves,
     Hazards,
     MissedPrograms,
+    MpiWorld,
 )
 
 LIBRARY = f"{os.path.dirname(os.path.abspath(__file__))}/lib/{os.uname().machine}.so"

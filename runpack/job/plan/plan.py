@@ -24,7 +24,7 @@ from runpack.job.plan.launch_script import DESK, ScriptPlan
 from runpack.job.plan.render import Facts, Rendered, render
 from runpack.job.plan.shape import chosen_steps
 from runpack.job.plan.watch import Surroundings, areas_of
-from runpack.launchers.launcher import LaunchContext, Launcher, LaunchSpec
+from runpack.launchers.launcher import Cluster, LaunchContext, Launcher, LaunchSpec
 from runpack.paths.classify import is_of_kernel
 from runpack.paths.host_data import HostData
 from runpack.paths.mounts import Mount, bound_mounts, plan_mounts
@@ -95,6 +95,7 @@ class Request:
     home: str | None = None  # $HOME, unless the run has its own
     shell_variables: Mapping[str, str] = field(default_factory=dict)
     lends: bool = False  # whether work/ gets links to files of the live checkout
+    mpi_interfaces: tuple[str, ...] = ()  # as the scheduler lists them, if a step needs one
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -166,13 +167,17 @@ def make_plan(request: Request, point: Point) -> Plan:
     container = _container(request, tuple(bound_mounts(point.bindings, point.folder.path)))
     read = functools.partial(_read, request=request, rendered=rendered)
     configs, steps, warnings = dict(rendered.configs), [], nodes.warnings(rendered.steps, rendered.places, shape)
+    cluster = Cluster(site.srun, request.mpi_interfaces, (*request.secrets, *request.shell_variables), request.is_own)
     for step in rendered.steps:
         if not step.background:
             step = step.model_copy(update={"command": step.command + request.flags.arguments})
         place = rendered.places[step.name]
         launcher = launchers.named(step.launcher)
+        launcher = launcher.on_one_machine() if request.scheduler.is_one_machine else launcher
         own_shape = nodes.own_shape(step, place, shape)
-        context = LaunchContext(step, own_shape, manifest.image, rendered.config_folder, read, request.flags.env)
+        context = LaunchContext(
+            step, own_shape, manifest.image, rendered.config_folder, read, request.flags.env, cluster
+        )
         warnings += launcher.check(context)
         launch = launcher.launch(context)
         configs |= launch.configs

@@ -59,8 +59,10 @@ def decide(
     site: Resources, recipe: Recipe, flags: Flags, image: Image, scheduler: Scheduler, capacity: Capacity
 ) -> Shape:
     if recipe.script:
-        asked = merge(recipe.resources, flags.resources).model_dump(include=set(Shape.model_fields), exclude_none=True)
-        return script_shape(recipe.script).model_copy(update=asked)
+        changes = merge(recipe.resources, flags.resources).model_dump(
+            include=set(Shape.model_fields), exclude_none=True
+        )
+        return script_shape(recipe.script).model_copy(update=changes)
     held = not scheduler.is_batch
     wish = merge(recipe.resources, flags.resources) if held else merge(site, recipe.resources, flags.resources)
     steps = chosen_steps(recipe, flags)

@@ -13,7 +13,7 @@
     X(mkstemp) X(mkstemp64) X(mkostemp) X(mkostemp64) X(mkstemps) X(mkstemps64) X(mkostemps) X(mkostemps64) \
     X(unlink) X(unlinkat) X(rmdir) X(remove) X(truncate) X(truncate64) X(chmod) X(fchmodat) X(utimensat) \
     X(execve) X(execveat) X(fexecve) X(execvpe) X(posix_spawn) X(posix_spawnp) X(system) X(popen) X(write) X(close) \
-    X(dlopen) X(dlerror)
+    X(dlopen) X(dlerror) X(getaddrinfo)
 
 #define AS_NUMBER(name) NEXT_##name,
 enum next { WRAPPED(AS_NUMBER) NEXT_COUNT };

@@ -1,0 +1,198 @@
+"""MPI programs form one world, on real Slurm with real MPICH and Open MPI, or the run fails and says why."""
+
+import json
+
+import pytest
+
+from tests.stack import tools
+from tests.support.jobs import Lab
+
+# The message is large, since small ones do not use the transports that fail between containers.
+WORLD = """
+import array, json, os, socket
+from mpi4py import MPI
+world = MPI.COMM_WORLD
+own, total = array.array("d", [world.rank + 1]) * 500_000, array.array("d", [0]) * 500_000
+world.Allreduce(own, total)
+seen = dict(rank=world.rank, size=world.size, total=total[-1], host=socket.gethostname(), env=dict(os.environ))
+with open(f"{os.environ['RUNPACK_OUTPUT']}/probe-main-{world.rank}.json", "w") as file:
+    json.dump(seen, file)
+"""
+SHARDS = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nprint('shard', list(range(8))[world.rank :: world.size])\n"
+ASKS_SIZE = "from mpi4py import MPI\nprint(f'size {MPI.COMM_WORLD.Get_size()} {MPI.COMM_SELF.Get_rank()}')\n"
+# Slurm keeps PMIx's files in /tmp, which this cluster's nodes share.
+SITE = "setup: export SLURM_PMIX_TMPDIR=/run/scratch\n"
+
+
+def lab_with(user, library, command, site="", recipe="", **files):
+    lab = Lab(user, tools.mpi_venv(library)).project(f"command: {command}\n{recipe}", world=WORLD, **files)
+    user.env["RUNPACK_SITE"] = str(lab.site(SITE + site))
+    lab.build()
+    return lab
+
+
+def assert_one_world(run, nodes, procs):
+    size, ranks = nodes * procs, run.probes()
+    assert [(seen["rank"], seen["size"], seen["total"]) for seen in ranks] == [
+        (rank, size, size * (size + 1) / 2) for rank in range(size)
+    ]
+    assert len({seen["host"] for seen in ranks}) == nodes
+    for rank, seen in enumerate(ranks):
+        assert {seen["env"][name] for name in ("RANK", "OMPI_COMM_WORLD_RANK")} == {str(rank)}
+        local_ranks = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "MPI_LOCALRANKID")
+        assert {seen["env"][name] for name in local_ranks} == {str(rank % procs)}
+
+
+def stopped(run, cause="mpi_world"):
+    status = run.status(check=False)
+    assert (status["state"], status["cause"]) == ("failed", cause)
+    return status["failure"]["output"]
+
+
+@pytest.mark.parametrize(("library", "variable"), [("mpich", "PMI_FD"), ("openmpi", "PMIX_NAMESPACE")])
+def test_ranks_form_one_world_at_one_and_two_a_node_and_on_this_machine(slurm_user, library, variable):
+    lab = lab_with(slurm_user, library, "world.py", recipe="launcher: mpi\nenv: {SEED: '${{ rank }}'}")
+
+    for procs in (1, 2):
+        run = lab.run("--nodes", "2", "--procs-per-node", str(procs))
+        assert_one_world(run, 2, procs)
+        assert all(variable in seen["env"] for seen in run.probes())
+
+    run = lab.run("--local", "--procs-per-node", "3")
+    assert_one_world(run, 1, 3)
+    assert [seen["env"]["SEED"] for seen in run.probes()] == ["0", "1", "2"]
+    assert "warning" not in run.result.stderr
+    assert "--nodes 1 --procs-per-node 4" in lab.refusal("--local", "--nodes", "2", "--procs-per-node", "2")
+
+
+def test_an_mpirun_line_gives_the_shape_and_the_variables(slurm_user):
+    slurm_user.env.update(FROM_SHELL="a b", API_TOKEN="s3cr3t-0f-the-sh3ll", UNNAMED="x")
+    flags = "-np 4 -npernode 2 --hostfile hosts -x FROM_SHELL -x API_TOKEN -x 'SET=$1 = 2' --mca pml ob1"
+    lab = lab_with(slurm_user, "openmpi", f"mpirun {flags} python world.py")
+    assert b"s3cr3t" not in lab.bundle.read_bytes()
+    del slurm_user.env["FROM_SHELL"]
+
+    run = lab.run()
+
+    assert_one_world(run, 2, 2)
+    assert "mpirun" not in run.result.stderr
+    for env in (seen["env"] for seen in run.probes()):
+        assert [env.get(name) for name in ("FROM_SHELL", "API_TOKEN", "SET", "OMPI_MCA_pml", "UNNAMED")] == [
+            *("a b", "s3cr3t-0f-the-sh3ll", "$1 = 2", "ob1", None)
+        ]
+
+
+def test_ranks_form_one_world_inside_an_allocation_and_under_srun_with_the_sites_option(slurm_user):
+    lab = lab_with(slurm_user, "mpich", "mpiexec -n 2 -ppn 1 python world.py", site="srun: --mpi=pmi2")
+    folder = lab.next_folder()
+
+    slurm_user.run("salloc", "--nodes=2", "runpack", "run", lab.bundle, "--run-dir", folder)
+
+    assert [json.loads(file.read_text())["total"] for file in folder.glob("output/probe-*")] == [3, 3]
+    assert [seen["total"] for seen in lab.run("--launcher", "srun").probes()] == [3, 3]
+
+
+@pytest.mark.parametrize(("library", "launcher"), [("mpich", "srun"), ("openmpi", "srun"), ("mpich", "node")])
+def test_worlds_of_one_are_stopped_before_they_work(slurm_user, library, launcher):
+    lab = lab_with(slurm_user, library, "shards.py", recipe=f"launcher: {launcher}", shards=SHARDS)
+
+    run = lab.run("--nodes", "2", check=False)
+
+    assert "size of 1, but the run has 2 processes. Start an MPI program with --launcher mpi" in stopped(run)
+    assert "shard [" not in run.log
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_a_program_that_never_asks_for_its_rank_is_stopped_at_its_first_collective(user, library):
+    program = "import array\nfrom mpi4py import MPI\nMPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, array.array('d', [1]))"
+    lab = lab_with(user, library, "sums.py", recipe="launcher: srun", sums=program)
+
+    assert "size of 1" in stopped(lab.run("--local", "--procs-per-node", "2", check=False))
+    assert lab.run("--local", "--procs-per-node", "2", "--env", "RUNPACK_MPI_CHECK=0").status()["state"] == "completed"
+
+
+def test_an_mpi_that_does_not_speak_the_sites_interface_fails_with_the_other_one_named(slurm_user):
+    lab = lab_with(slurm_user, "mpich", "mpiexec python asks.py", site="srun: --mpi=none", asks=ASKS_SIZE)
+
+    assert "--mpi=none. Try `srun: --mpi=pmi2`" in stopped(lab.run("--nodes", "2", check=False))
+
+
+def test_open_mpi_is_refused_before_the_queue_where_the_site_asks_for_pmi2(slurm_user):
+    lab = lab_with(slurm_user, "openmpi", "mpirun world.py", site="srun: --mpi=pmi2")
+
+    assert "works only with PMIx" in lab.refusal("--nodes", "2")
+    assert "size of 1" in stopped(lab.run("--nodes", "2", "--launcher", "srun", check=False))
+
+
+def test_a_scripts_own_mpiexec_is_one_world_on_one_node_and_is_stopped_on_two(slurm_user):
+    files = {"run.sh": "mpiexec -launcher fork -hosts localhost -n 2 python world.py"}
+    lab = lab_with(slurm_user, "mpich", "bash run.sh", recipe="launcher: node", **files)
+
+    assert [seen["total"] for seen in lab.run("--procs-per-node", "2").probes()] == [3, 3]
+    assert "several MPI worlds of size 2" in stopped(lab.run("--nodes", "2", check=False))
+
+
+def test_ranks_cannot_be_spawned_outside_the_container(slurm_user):
+    program = "from mpi4py import MPI\nMPI.COMM_SELF.Spawn('/bin/true')"
+    lab = lab_with(slurm_user, "mpich", "mpiexec -n 1 python spawns.py", spawns=program)
+
+    assert "MPI_Comm_spawn" in stopped(lab.run(check=False), "mpi_spawn")
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_the_rank_that_aborts_is_named_with_its_traceback(slurm_user, library):
+    program = "from mpi4py import MPI\nassert MPI.COMM_WORLD.rank != 2, 'no mesh'\nMPI.COMM_WORLD.Barrier()"
+    lab = lab_with(slurm_user, library, "mpirun -n 4 -N 2 python -m mpi4py fails.py", fails=program)
+
+    status = lab.run(check=False).status(check=False)
+
+    assert (status["exit_code"], status["failure"]["rank"]) == (1, 2)
+    assert status["failure"]["output"].endswith("AssertionError: no mesh")
+
+
+def test_an_mpi_that_refuses_the_sites_interface_gets_advice(slurm_user):
+    lab = lab_with(slurm_user, "mpich", "mpiexec python world.py", site="srun: --mpi=pmix")
+
+    assert "unsupported PMI version" in stopped(lab.run("--nodes", "2", check=False), "mpi_interface")
+
+
+@pytest.mark.parametrize("library", ["mpich", "openmpi"])
+def test_a_program_that_only_asks_for_the_size_goes_on(slurm_user, library):
+    lab = lab_with(slurm_user, library, "asks.py", recipe="launcher: srun", asks=ASKS_SIZE)
+
+    assert lab.run("--nodes", "2").log.count("size 1 0") == 2
+
+
+def test_under_torchrun_lightning_may_look_for_mpi_but_a_program_may_not_rely_on_it(slurm_user, train_venv):
+    mpich = tools.mpi_venv("mpich")
+    packages = next(mpich.glob("lib/python*/site-packages"))
+    recipe = f"command: torchrun looks.py\nimage: {{from: host, with: [{mpich}]}}"
+    program = f"""
+        import os, sys
+        sys.path.append("{packages}")
+        os.environ["MPI4PY_LIBMPI"] = "{mpich}/lib/libmpi.so.12"
+        if sys.argv[1:]:
+            import shards
+        from lightning.fabric.plugins.environments import MPIEnvironment
+        print(f"detected {{MPIEnvironment.detect()}} {{'mpi4py.MPI' in sys.modules}}")
+    """
+    lab = Lab(slurm_user, train_venv).project(recipe, looks=program, shards=SHARDS)
+    lab.build()
+    flags = ("--site", lab.site("srun: --mpi=pmi2"), "--gpus-per-node", "0", "--procs-per-node", "2")
+
+    assert lab.run(*flags).log.count("detected False True") == 2
+    assert "size of 1, but the run has 2" in stopped(lab.run(*flags, "--", "relies", check=False))
+
+
+@pytest.mark.parametrize("start", ["srun --mpi=pmi2", "mpiexec", "srun"])
+def test_a_launch_script_makes_one_world_or_is_stopped(slurm_user, start):
+    lab = Lab(slurm_user, tools.mpi_venv("mpich"))
+    script = f"#!/bin/bash\n#SBATCH -N 2 --ntasks-per-node=2\n{start} python shards.py"
+    lab.project(shards=SHARDS, **{"job.slurm": script}).build("--script", "job.slurm")
+
+    run = lab.run(check=False)
+
+    if start == "srun":
+        assert "the step has 4 tasks" in stopped(run)
+    else:
+        assert sorted(run.log.splitlines()) == [f"shard [{rank}, {rank + 4}]" for rank in range(4)]
