@@ -145,7 +145,7 @@ def _environment(home: Home) -> Path:
         python = shutil.which("python3", path=os.defpath)
         if not python or os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
             raise
-    prefix = home.store.root.parent / "system-python"
+    prefix = home.root / "system-python"
     if not (prefix / "bin/python3").exists():
         process.run([python, "-m", "venv", "--without-pip", "--system-site-packages", prefix])
     os.environ.update(VIRTUAL_ENV=str(prefix), PATH=f"{prefix}/bin:{os.environ.get('PATH', os.defpath)}")

@@ -10,8 +10,8 @@ share_desk() {
     {
         node_functions
         declare -f start_task enter_container open_desk serve_desk answer_call run_for_container run_srun \
-            start_guest drop_mounts is_about_own_job
-        declare -p attempt tmp job is_own is_trusted srun_options srun_variables site_srun python stand_ins \
+            start_guest drop_mounts ask_queue is_about_own_job
+        declare -p run attempt tmp job is_own is_trusted srun_options srun_variables site_srun python stand_ins \
             runtime gpu_flag container mount_sources mount_modes "${!guest_@}"
         echo 'enter_container "$@"'
     } >"$attempt/task.sh"
@@ -81,7 +81,6 @@ answer_call() {
 }
 
 run_for_container() {
-    local only=--jobs=${SLURM_JOB_ID:-} word
     case $1 in
     srun) run_srun "${@:2}" ;;
     guest) start_guest "${@:2}" ;;
@@ -90,10 +89,24 @@ run_for_container() {
     sacct | scancel | scontrol | sinfo | squeue | sstat | nvidia-smi) [[ -z $is_trusted ]] || exec "$@" ;;
     *) exit 1 ;;
     esac
-    if [[ $1 == squeue && " $* " != *" -- "* ]]; then exec "$@" "$only" "$only"; fi # the first may become a value
+    if [[ $1 == squeue ]]; then ask_queue "${@:2}"; fi
     if [[ $1 == sinfo ]] || is_about_own_job "$@"; then exec "$@"; fi
     echo "$1: an isolated run, a reproduction and someone else's bundle may only ask about their own job" >&2
     exit 1
+}
+
+# Whichever jobs it names, the answer is about this one.
+ask_queue() {
+    local shown=()
+    while (($#)); do
+        case $1 in
+        -h | --noheader | -l | --long | -[oO]?* | --[fF]ormat=*) shown+=("$1") ;;
+        -[oO] | -h[oO] | --[fF]ormat) shown+=("$1" "${2:-}") && shift ;;
+        -hj*) shown+=(-h) ;;
+        esac
+        shift || break
+    done
+    exec squeue "${shown[@]}" --jobs="${SLURM_JOB_ID:-}"
 }
 
 is_about_own_job() {
@@ -139,6 +152,8 @@ start_guest() {
             [[ $bind != layer ]] || source=${mount_sources[$1]} bind=image-src=${2:-/},ro
             [[ $bind != rw || $4 != ro ]] || bind=ro
         fi
+        # Without the mounts inside the run's output, a container could put a link in the place of one.
+        [[ -n $is_own || (${source:-} != "$run/output" && $3/ != *@(/runpack/|//|/./|/../)*) ]] || source=''
         if [[ -z ${source:-} || $source$3$2 == *[,:\"]* || $3 != /* ]]; then
             echo "singularity: error: this run cannot bind anything to $3" >&2
             exit 255

@@ -236,6 +236,8 @@ def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     agent = ScriptPath.of(request.agent, store=request.store)
     binds = [b._replace(read_only=True) if request.repeats and not is_of_kernel(b.source) else b for b in site.mounts]
     script = request.recipe.script
+    if not request.is_own and (script or any(step.background for step in request.recipe.steps)):
+        bound += _pinned_outputs(bound)
     mounts = plan_mounts(request.manifest, (*bound, DESK) if script else bound, binds, agent, request.host)
     # A script may have GPUs that it never asks for, as with --exclusive, so each of its nodes decides.
     has_gpus = request.shape.gpus_per_node and (request.scheduler.is_one_machine or not script)
@@ -244,6 +246,13 @@ def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     if not invocation.program and request.scheduler.is_one_machine:
         raise RunpackError("this runtime starts containers only through srun", "Choose another with --runtime.")
     return ContainerPlan(mounts, invocation)
+
+
+def _pinned_outputs(bound: tuple[Mount, ...]) -> tuple[Mount, ...]:
+    """As mount points, they cannot be swapped for links to the host's files while another container starts."""
+    sources = (mount.source for mount in bound if mount.source.variable == "run")
+    outputs = (source for source in sources if posixpath.dirname(source.rest) == "output")
+    return tuple(Mount(source, f"{layout.ROOT}/{source.rest}") for source in outputs)
 
 
 def _task_group(

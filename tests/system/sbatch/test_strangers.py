@@ -10,7 +10,7 @@ from tests.support.jobs import Run
 def strangers(bench):
     """Runs this text as the script of a bundle that the user did not build."""
     user = bench.project("true").user
-    user.runpack("build", "--thin", "--script", "job.slurm", "-o", "../own.tar", cwd=bench.root)
+    user.runpack("build", "--thin", "--script=job.slurm", "--output=model=../model", "-o", "../own.tar", cwd=bench.root)
     user.write("hook.sh", f"#!/bin/sh\ntouch {user.dir}/ran\n", 0o755)
 
     def run(text, **options):
@@ -54,7 +54,7 @@ print("code", *desk.output_of(sys.argv[1:]))' "$@"
         ask nvidia-smi -f $PWD/ran
         ask has-activate $VIRTUAL_ENV/bin/activate
         SLURM_TASK_PROLOG=$PWD/hook.sh srun --output=$PWD/ran --export=ALL,BASH_ENV=$PWD/hook.sh true
-        squeue --jobs={other} -o; squeue
+        squeue --jobs={other} -o; squeue {other}; squeue --json; squeue
         scontrol show job $SLURM_JOB_ID | grep -c JobState
         """,
         output=f"{bench.user.dir}/ran",
@@ -69,3 +69,10 @@ print("code", *desk.output_of(sys.argv[1:]))' "$@"
 def test_its_header_cannot_name_the_host_either(strangers, options):
     run = strangers("true", **options)
     assert (run.result.returncode, run.folder.exists()) == (2, False)
+
+
+def test_it_cannot_swap_an_output_for_a_link_before_a_step_mounts_that(bench, strangers):
+    bench.user.write("private/key", "private-text")
+    swap = "cd /runpack/output; mv model gone; rmdir model; ln -sT $OLDPWD/private model; cd -"
+    run = strangers(f"{swap}\nsrun cat model/key")
+    assert "model/key: No such file" in run.log and "private-text" not in run.log
