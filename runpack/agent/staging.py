@@ -25,7 +25,7 @@ _LITTER = re.compile(
             fnmatch.translate,
             "__pycache__ _remote_module_non_scriptable.py torchelastic_* torchinductor_* pymp-* hsperfdata_* "
             "torch_[0-9]*_[0-9]*_[0-9]* sem.* nccl-?????? __KMP_REGISTERED_LIB_* deepspeed_allreduce_buffer* "
-            "cuda.shm.* ompi.*".split(),
+            "cuda.shm.* ompi.* spmix_appdir_* sm_segment.* vader_segment.* mpich_shm_* ucx_shm_*".split(),
         )
     )
 )

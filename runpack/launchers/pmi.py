@@ -12,6 +12,9 @@ if TYPE_CHECKING:
     from runpack.bundle.image import Image
     from runpack.launchers.launcher import LaunchContext
 
+# Slurm names a folder to PMIx's clients. Where the container lacks it, Open MPI 5 loses shared memory and crashes.
+PMIX_FOLDER = "--export=ALL,SLURM_PMIX_TMPDIR=/dev/shm"
+
 
 class Library(NamedTuple):
     """A family of MPI libraries."""
@@ -45,9 +48,17 @@ def library_of(image: Image) -> Library:
 
 
 def srun_options(context: LaunchContext) -> tuple[str, ...]:
-    """The --mpi option, or none if the site has its own. Refuses a choice that cannot make one world."""
+    """Refuses a choice that cannot make one world."""
+    named = _named_in(context.cluster.srun_options)
+    chosen = _choose(context, named)
+    own = () if named or not chosen else (f"--mpi={chosen}",)
+    return (*own, PMIX_FOLDER) if chosen.startswith("pmix") else own
+
+
+def _choose(context: LaunchContext, named: str | None) -> str:
+    """The site's own choice, or else the likeliest. Empty if one rank can do without."""
     library, offered = library_of(context.image), context.cluster.mpi_interfaces
-    if named := _named_in(context.cluster.srun_options):
+    if named:
         if offered and named not in offered:
             raise RunpackError(
                 f"the site's srun options have --mpi={named}, but this cluster offers {', '.join(offered)}",
@@ -58,10 +69,10 @@ def srun_options(context: LaunchContext) -> tuple[str, ...]:
                 f"the site's srun options have --mpi={named}, but the image's Open MPI works only with PMIx",
                 "Each rank would be a world of its own. Leave that option out, or build with MPICH.",
             )
-        return ()
+        return named
     usable = [name for name in library.interfaces if not offered or name in offered]
     if context.shape.world_size == 1 and (not usable or not context.cluster.trusts_bundle):
-        return ()
+        return ""
     if not usable:
         raise RunpackError(
             f"the image's {library.title} needs srun's --mpi={library.interfaces[0]}, "
@@ -75,7 +86,7 @@ def srun_options(context: LaunchContext) -> tuple[str, ...]:
             "by which a program can have Slurm start commands outside the container",
             "If you trust it, put `srun: --mpi=pmi2` in the site.",
         )
-    return (f"--mpi={usable[0]}",)
+    return usable[0]
 
 
 def _named_in(options: Sequence[str]) -> str | None:

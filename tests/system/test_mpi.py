@@ -11,7 +11,8 @@ from tests.support.jobs import Lab
 WORLD = """
 import array, json, os, socket
 from mpi4py import MPI
-world = MPI.COMM_WORLD
+world = MPI.COMM_WORLD.Dup()
+assert world.Split_type(MPI.COMM_TYPE_SHARED).size == int(os.environ["LOCAL_WORLD_SIZE"]) or "OWN_WORLD" in os.environ
 own, total = array.array("d", [world.rank + 1]) * 500_000, array.array("d", [0]) * 500_000
 world.Allreduce(own, total)
 seen = dict(rank=world.rank, size=world.size, total=total[-1], host=socket.gethostname(), env=dict(os.environ))
@@ -20,13 +21,11 @@ with open(f"{os.environ['RUNPACK_OUTPUT']}/probe-main-{world.rank}.json", "w") a
 """
 SHARDS = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nprint('shard', list(range(8))[world.rank :: world.size])\n"
 ASKS_SIZE = "from mpi4py import MPI\nprint(f'size {MPI.COMM_WORLD.Get_size()} {MPI.COMM_SELF.Get_rank()}')\n"
-# Slurm keeps PMIx's files in /tmp, which this cluster's nodes share.
-SITE = "setup: export SLURM_PMIX_TMPDIR=/run/scratch\n"
 
 
-def lab_with(user, library, command, site="", recipe="", **files):
+def lab_with(user, library, command, site="{}", recipe="", **files):
     lab = Lab(user, tools.mpi_venv(library)).project(f"command: {command}\n{recipe}", world=WORLD, **files)
-    user.env["RUNPACK_SITE"] = str(lab.site(SITE + site))
+    user.env["RUNPACK_SITE"] = str(lab.site(site))
     lab.build()
     return lab
 
@@ -125,7 +124,7 @@ def test_open_mpi_is_refused_before_the_queue_where_the_site_asks_for_pmi2(slurm
 
 
 def test_a_scripts_own_mpiexec_is_one_world_on_one_node_and_is_stopped_on_two(slurm_user):
-    files = {"run.sh": "mpiexec -launcher fork -hosts localhost -n 2 python world.py"}
+    files = {"run.sh": "OWN_WORLD=1 mpiexec -launcher fork -hosts localhost -n 2 python world.py"}
     lab = lab_with(slurm_user, "mpich", "bash run.sh", recipe="launcher: node", **files)
 
     assert [seen["total"] for seen in lab.run("--procs-per-node", "2").probes()] == [3, 3]
@@ -184,9 +183,12 @@ def test_under_torchrun_lightning_may_look_for_mpi_but_a_program_may_not_rely_on
     assert "size of 1, but the run has 2" in stopped(lab.run(*flags, "--", "relies", check=False))
 
 
-@pytest.mark.parametrize("start", ["srun --mpi=pmi2", "mpiexec", "srun"])
-def test_a_launch_script_makes_one_world_or_is_stopped(slurm_user, start):
-    lab = Lab(slurm_user, tools.mpi_venv("mpich"))
+@pytest.mark.parametrize(
+    ("library", "start"),
+    [("mpich", "srun --mpi=pmi2"), ("openmpi", "srun --mpi=pmix"), ("mpich", "mpiexec"), ("mpich", "srun")],
+)
+def test_a_launch_script_makes_one_world_or_is_stopped(slurm_user, library, start):
+    lab = Lab(slurm_user, tools.mpi_venv(library))
     script = f"#!/bin/bash\n#SBATCH -N 2 --ntasks-per-node=2\n{start} python shards.py"
     lab.project(shards=SHARDS, **{"job.slurm": script}).build("--script", "job.slurm")
 
@@ -195,4 +197,5 @@ def test_a_launch_script_makes_one_world_or_is_stopped(slurm_user, start):
     if start == "srun":
         assert "the step has 4 tasks" in stopped(run)
     else:
-        assert sorted(run.log.splitlines()) == [f"shard [{rank}, {rank + 4}]" for rank in range(4)]
+        said = [line for line in run.log.splitlines() if " UCX " not in line]  # it takes these nodes for one machine
+        assert sorted(said) == [f"shard [{rank}, {rank + 4}]" for rank in range(4)]

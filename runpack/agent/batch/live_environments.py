@@ -32,7 +32,7 @@ class LiveEnvironments(Answerer):
 
     def before_start(self, program: str) -> bool:
         """A venv's Python is a link into the image, so only its name gives it away."""
-        self._check(os.path.dirname(program))
+        self._check(program)
         may_follow_activation = program.startswith((f"{self._frozen}/", STAND_INS))
         if may_follow_activation:
             self.review(self._notes())
@@ -40,7 +40,7 @@ class LiveEnvironments(Answerer):
 
     def answer(self, question: Question) -> Answer | None:
         if question.topic == Topic.LOADS_CODE:
-            self._check(os.path.dirname(os.path.realpath(question.path)))
+            self._check(os.path.realpath(question.path))
         if question.topic == Topic.HAS_NO_PROGRAM and os.path.lexists(f"{STAND_INS}/{os.path.basename(question.path)}"):
             raise Stop(f"{question.path} is the host's. Name it without its folder, so that it runs frozen", "refused")
         return None
@@ -53,14 +53,16 @@ class LiveEnvironments(Answerer):
                 if is_hidden and not desk.output_of(["has-activate", note.path])[0]:
                     raise Stop(how_to_freeze(note.path[: -len(_ACTIVATE)], self._frozen), "other_environment")
                 if note.uses & Use.READ:
-                    self._check(os.path.dirname(note.real))
+                    self._check(note.real)
                 self._harmless.add(note.path)
 
     def finish(self, notes: list[Note]) -> None:
         self.review(notes)
 
-    def _check(self, named: str) -> None:
-        folder = os.path.realpath(named)
+    def _check(self, file: str) -> None:
+        if self._spec.is_frozen_alone(os.path.realpath(file)):  # such as the stand-ins in conda's own folder
+            return
+        folder = os.path.realpath(os.path.dirname(file))
         while folder not in self._harmless and self._spec.area_of(folder).holder in (Holder.HOST, Holder.SHARED):
             self._harmless.add(folder)
             for mark in filter(os.path.exists, (f"{folder}/{name}" for name in _MARKS)):

@@ -68,7 +68,7 @@ def secret_values(job: JobSpec, env: dict[str, str], own: dict[str, str]) -> lis
 
 def _is_of_runpack(name: str) -> bool:
     """Also those that tell of options which runpack gives to sbatch and srun."""
-    return name.startswith("RUNPACK_") or name in ("SLURM_EXPORT_ENV", "SLURM_OPEN_MODE")
+    return name.startswith("RUNPACK_") or name in ("SLURM_EXPORT_ENV", "SLURM_OPEN_MODE", "SLURM_PMIX_TMPDIR")
 
 
 def _with_temporary_folder(env: dict[str, str], of_shell: str | None, of_job: str | None) -> dict[str, str]:

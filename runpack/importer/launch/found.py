@@ -40,6 +40,7 @@ class Placement:
     counts: Counts | None = None  # of the tasks, under srun
     srun: Options = field(default_factory=dict)
     container: Container | None = None
+    is_mpi: bool = False  # started by mpirun
 
 
 @dataclass(frozen=True)

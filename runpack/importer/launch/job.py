@@ -147,8 +147,8 @@ class Job:
         words = list(call.words[1:])
         options = starters.take_mpirun_options(shell, words, call.line)
         advice = "Check the counts, and that the image's MPI suits it."
-        shell.note(call.line, "required", f"{program} became srun. {advice}")
-        placement = replace(self._placement, counts=counts.of_step(self._header.options, options))
+        shell.note(call.line, "required", f"{program} became the launcher mpi. {advice}")
+        placement = replace(self._placement, counts=counts.of_step(self._header.options, options), is_mpi=True)
         return self._child(shell, call, words, placement)
 
     def _contained(self, shell: Shell, call: Call, runtime: str, wrapper: Sequence[str] = ()) -> Status:

@@ -10,7 +10,7 @@ from typing import Any
 import pydantic
 
 from runpack.importer.launch.found import Launch
-from runpack.importer.recipe.shape import Shape, launcher_of
+from runpack.importer.recipe.shape import RANK_A_TASK, Shape, launcher_of
 from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
@@ -90,7 +90,9 @@ def _cpus_per_node(script: Script, launches: Sequence[Launch], shape: Shape) -> 
     if cpus := wanted[0] or max(wanted):  # on a shared node, no step gets more than the job has asked for
         return cpus
     # Each task has a CPU, so many scripts ask for tasks that they never start.
-    starts_all = tasks == shape.procs_per_node and any(launcher_of(each, script.symbols) == "srun" for each in launches)
+    starts_all = tasks == shape.procs_per_node and any(
+        launcher_of(each, script.symbols) in RANK_A_TASK for each in launches
+    )
     return None if tasks == 1 or starts_all or "cpus-per-gpu" in options else tasks
 
 

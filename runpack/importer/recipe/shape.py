@@ -28,6 +28,8 @@ _OF_THE_RENDEZVOUS = {
     "master_port": ("master_port", "main_process_port"),
 }
 
+RANK_A_TASK = ("srun", "mpi")  # the launchers under which each task is a rank
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -63,7 +65,7 @@ def launcher_of(launch: Launch, symbols: Symbols) -> str:
     world_size = counts.number(symbols.known(launch.env.get("WORLD_SIZE", "")))
     is_wrapper = (script_of(launch.parsed.command) or "").endswith("sh")
     starts_its_own = world_size > tasks.tasks if world_size else is_wrapper
-    return "node" if tasks.tasks_per_node == 1 and starts_its_own else "srun"
+    return "node" if tasks.tasks_per_node == 1 and starts_its_own else "mpi" if launch.placement.is_mpi else "srun"
 
 
 def _reads_ranks(launch: Launch) -> bool:
@@ -128,7 +130,7 @@ def _follows_nodes(launch: Launch, script: Script) -> bool:
 def _counts_of(launch: Launch, job: counts.Counts, symbols: Symbols) -> tuple[int | None, int | None]:
     tasks, launcher = launch.placement.counts, launcher_of(launch, symbols)
     whole_node = job.gpus_per_node or 1
-    if tasks and launcher == "srun":
+    if tasks and launcher in RANK_A_TASK:
         return tasks.nodes, tasks.tasks_per_node
     if tasks and launcher == "node":
         world_size = counts.number(symbols.known(launch.env.get("WORLD_SIZE", "")))

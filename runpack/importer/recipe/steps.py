@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from runpack.credentials.names import looks_secret
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.launch.found import Launch, mention_of
-from runpack.importer.recipe.shape import Shape, launcher_of
+from runpack.importer.recipe.shape import RANK_A_TASK, Shape, launcher_of
 from runpack.importer.remarks import Notes, Topic
 from runpack.importer.shell.state import Turn
 from runpack.importer.shell.symbols import MARK, Symbol, Symbols
@@ -137,7 +137,7 @@ def _variables(
             notes.say(line, "todo", f"{name} is left out. Lightning will notice Slurm, unless the program sets it.")
         elif is_supplied and symbol and symbol.kind == "builtin" and symbol.why:
             notes.say(line, "todo", symbol.why)
-        elif launcher == "srun" and name in _RANKS and symbol and symbol.kind == "setting":
+        elif launcher in RANK_A_TASK and name in _RANKS and symbol and symbol.kind == "setting":
             notes.say(line, "todo", f"{name} was {symbol.known} in every task, but now differs between them.")
         elif is_supplied or _SET_BY_SLURM.match(name):
             meaning = name.lower() if name in ("WORLD_SIZE", "GPUS_PER_NODE") else "nodes" * (name == "NNODES")

@@ -124,7 +124,11 @@ run_srun() {
     [[ $name =~ ^[a-z][a-z0-9.]{0,200}$ ]] || exit 1
     for word in $(compgen -e); do [[ ! $word =~ ^($srun_variables)$ ]] || unset "$word"; done
     for word in "${@:2}"; do
-        if [[ $word =~ ^($srun_variables)= ]]; then
+        if [[ -z $is_own && ${word,,} =~ ^(--mpi|slurm_mpi_type)=.*pmi2 && ${site_srun[*]} != *pmi2* ]]; then
+            echo "srun: error: by PMI-2, a program can have Slurm start commands outside the container." \
+                "If you trust this bundle, put \`srun: --mpi=pmi2\` in the site." >&2
+            exit 1
+        elif [[ $word =~ ^($srun_variables)= ]]; then
             export "${word?}"
         elif [[ $word =~ ^--($srun_options)(=[^/]*)?$ || $word =~ ^--(gres|tres-[a-z-]+)= ]] ||
             [[ -n $is_trusted && $word == --?* ]]; then # a site may have added options
@@ -135,6 +139,7 @@ run_srun() {
         fi
     done
     unset RUNPACK_NODE RUNPACK_LOCAL_TASK RUNPACK_TASK {APPTAINER,SINGULARITY}ENV_RUNPACK_TASK
+    export SLURM_PMIX_TMPDIR=${SLURM_PMIX_TMPDIR:-/dev/shm} # a folder that the container sees
     exec srun "${site_srun[@]}" "${options[@]}" --export=ALL bash "$attempt/task.sh" step "$name"
 }
 

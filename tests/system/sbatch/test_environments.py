@@ -74,11 +74,14 @@ def test_each_way_to_activate_a_conda_environment_leads_to_the_frozen_one(bench,
         conda run -n train python dump.py 6
     """)
 
+    assert bench.run().status()["state"] == "completed"
+    beside_conda = bench.dumps()
     direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: bench.user.run("rm", "-rf", conda))
 
     def facts(dumps):
         return [(d["prefix"], d["variables"]["CONDA_PREFIX"], d["variables"]["CONDA_DEFAULT_ENV"]) for d in dumps]
 
+    assert facts(beside_conda) == facts(direct)
     assert facts(frozen) == facts(direct) == [(str(conda / "envs/train"), str(conda / "envs/train"), "train")] * 6
     assert not bench.frozen.status()["unfrozen"]
 

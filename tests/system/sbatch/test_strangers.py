@@ -45,6 +45,7 @@ print("code", *desk.output_of(sys.argv[1:]))' "$@"
         ask srun main.x SLURM_TASK_PROLOG=$PWD/hook.sh
         ask srun main.x --nodelist=$PWD/secret
         ask srun main.x $PWD/hook.sh
+        ask srun main.x --mpi=pmi2
         ask srun 'a;b'
         ask $PWD/hook.sh
         ask guest a 0 host $PWD /mnt rw
@@ -60,7 +61,7 @@ print("code", *desk.output_of(sys.argv[1:]))' "$@"
         output=f"{bench.user.dir}/ran",
     )
 
-    assert (run.log.count("code 1 "), "code 0" in run.log, run.log.endswith("\n1\n")) == (13, False, True), run.log
+    assert (run.log.count("code 1 "), "code 0" in run.log, run.log.endswith("\n1\n")) == (14, False, True), run.log
     assert "private-" not in run.log and not (bench.user.dir / "ran").exists()
     assert bench.user.run("squeue", "-h", "-j", other, "-o", "%T").stdout == "PENDING\n"
 

@@ -216,6 +216,7 @@ def test_the_options_of_mpirun_are_not_taken_for_the_program(imported):
     result = imported("#SBATCH -N 2\nmpirun --npernode 3 -output-filename log -genv A 1 python t.py")
     recipe = result.recipe()
     assert (result.commands(), recipe.env, recipe.resources.procs_per_node) == ([["python", "t.py"]], {"A": "1"}, 3)
+    assert recipe.steps[0].launcher == "mpi"
 
 
 def test_conda_run_names_the_environment(imported):

@@ -79,16 +79,25 @@ static size_t count_of(char *const *words) {
     return count;
 }
 
+/* This task's library or another's, which mpirun hands on with the rest of its variables. */
+static bool is_a_watcher(const char *path, size_t size) {
+    const char *name = base_name(library_file) - 1, *folder = memrchr(library_file, '/', (size_t)(name - library_file));
+    size_t start = folder ? (size_t)(folder - library_file) : 0, end = strlen(name);
+    return size > start + end && !memcmp(path, library_file, start) && !memcmp(path + size - end, name, end);
+}
+
 /* Copies the variables into `copy`, with a new LD_PRELOAD in `text`. The user's own libraries stay first. */
 static char *const *rewrite(char *const *variables, bool with_library, char **copy, char *text) {
-    char *list = stpcpy(text, PRELOAD), *end = stpcpy(list, value_in(variables, PRELOAD) ?: ""), **next = copy;
+    char *list = stpcpy(text, PRELOAD), *end = list, **next = copy;
+    for (const char *path = value_in(variables, PRELOAD) ?: ""; *path; path += *path != 0) {
+        size_t size = strcspn(path, ": ");
+        if (size && !is_a_watcher(path, size))
+            end = mempcpy(stpcpy(end, end > list ? ":" : ""), path, size);
+        path += size;
+    }
+    *end = 0;
     if (with_library)
         strcpy(stpcpy(end, end > list ? ":" : ""), library_file);
-    for (char *found; !with_library && (found = strstr(list, library_file));) {
-        char *rest = found + strlen(library_file);
-        found -= found > list;
-        memmove(found, rest, strlen(rest) + 1);
-    }
     for (; variables && *variables; variables++)
         if (strncmp(*variables, PRELOAD, strlen(PRELOAD)))
             *next++ = *variables;
