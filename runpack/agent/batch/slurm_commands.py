@@ -9,7 +9,7 @@ import sys
 
 from .. import hostlist
 from ..job import AgentError
-from . import desk, srun
+from . import desk, srun, steps
 from .container import Container
 from .relay import write_all
 from .spec import STAND_INS, ScriptSpec
@@ -43,6 +43,26 @@ def scontrol(words: list[str], env: dict[str, str]) -> int:
 
     write_all(1, os.fsencode("".join(map(as_submitted, re.split("(?m)^(?=JobId=)", os.fsdecode(output))))))
     return code
+
+
+def scancel(words: list[str], _env: dict[str, str]) -> int:
+    sends_other = any(re.fullmatch(r"(-s|--sig\w*=)?(SIG)?USR\d", word) for word in words)  # such as the one to save
+    for number in () if sends_other else re.findall(r"(?m)^[\d_]+\.(\d+)$", "\n".join(words)):
+        steps.note_cancel(number)
+    return ask_host("scancel", words)
+
+
+def sbcast(words: list[str], env: dict[str, str]) -> int:
+    """A step copies the file, so that each node has it where its tasks will look."""
+    if len(words) < 2:
+        raise AgentError("it needs a source and a target")
+    source, target = words[-2:]
+    os.dup2(os.open(source, os.O_RDONLY), 0)
+    target = os.path.join(target, os.path.basename(source)) if target.endswith("/") else target
+    copy = 'new=$0.$SLURM_PROCID.new && cat >"$new" && chmod "$1" "$new" && mv -f "$new" "$0"'
+    nodes = env["SLURM_JOB_NUM_NODES"]
+    place = ["--overlap", "--quiet", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+    return srun.main([*place, "sh", "-c", copy, target, f"{os.fstat(0).st_mode & 0o777:o}"], env)
 
 
 def nvidia_smi(words: list[str], env: dict[str, str]) -> int:

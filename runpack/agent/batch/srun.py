@@ -10,6 +10,7 @@ import os
 import re
 import shutil
 import stat
+import sys
 import time
 from pathlib import Path
 from typing import Dict, Optional
@@ -29,31 +30,40 @@ _STREAMS = ("input", "output", "error")
 
 
 def main(words: list[str], env: dict[str, str]) -> int:
-    container, spec = Container.find(), ScriptSpec.read()
+    container = Container.find()
     listed = list(srun_options.DIALECT.take(words))
     options = dict(listed)
     if options.keys() & {"help", "usage", "version"}:
         return Call(["srun", "none", *_for_the_host(listed, env)]).finish(_sink(1), _sink(2))
     _check(options, words, env, container)
     name = _name_in_turn(container)
-    request = _request(options, words, env, container)
-    out, err, source = _streams(options, request, name)
-    request.save(name)
     try:
-        if spec.has_slurm:
-            shaping = [f"{key}={value}" for key, value in env.items() if srun_options.is_read_by_srun(key)]
-            call = Call(["srun", name, *_for_the_host(listed, env), *shaping], merges_errors=out is err)
-            code, signals = call.finish(out, err, source), call.signals
-        else:
-            code, signals = local.run_step(name, options, env, out, err, source)
+        code, signals = _run(name, listed, _request(options, words, env, container), env)
+    except (AgentError, OSError, ValueError) as error:  # a step that never started has failed too
+        print(f"srun: error: {error}", file=sys.stderr)
+        code, signals = 1, set()
     finally:
         StepRequest.remove(name)
+    is_signalled = bool(signals & ENDING) or steps.was_cancelled(name)
     title = f"{name.partition('.')[2]} ({' '.join(map(os.path.basename, words[:2]))[:60]})"
     command = hashlib.sha256(repr([words, listed]).encode()).hexdigest()
-    Ending(name, title, command, code, _is_piped(container), bool(signals & ENDING), time.time()).report()
+    Ending(name, title, command, code, _is_piped(container), is_signalled, time.time()).report()
     if (steps.report_of(f"{name}.failure") or {}).get("cause"):
         container.abort()
     return code
+
+
+def _run(
+    name: str, listed: list[tuple[str, str | None]], request: StepRequest, env: dict[str, str]
+) -> tuple[int, set[int]]:
+    """The step's exit code, and the signals that were passed on to it."""
+    out, err, source = _streams(dict(listed), request, name)
+    request.save(name)
+    if not ScriptSpec.read().has_slurm:
+        return local.run_step(name, dict(listed), env, out, err, source)
+    shaping = [f"{key}={value}" for key, value in env.items() if srun_options.is_read_by_srun(key)]
+    call = Call(["srun", name, *_for_the_host(listed, env), *shaping], merges_errors=out is err)
+    return call.finish(out, err, source), call.signals
 
 
 def _check(options: Options, words: list[str], env: dict[str, str], container: Container) -> None:

@@ -16,6 +16,8 @@ _PROGRAMS: dict[str, Callable[[list[str], dict[str, str]], int]] = {
     **dict.fromkeys(["modulecmd", "lmod"], modules.main),
     **dict.fromkeys(["sbatch", "salloc"], slurm_commands.sbatch),
     "nvidia-smi": slurm_commands.nvidia_smi,
+    "sbcast": slurm_commands.sbcast,
+    "scancel": slurm_commands.scancel,
     "scontrol": slurm_commands.scontrol,
     "srun": srun.main,
     "ssh": slurm_commands.ssh,
@@ -39,7 +41,7 @@ def _variables() -> dict[str, str]:
     """As this process was given them, since Python adds to its own. Each task has a watcher of its own."""
     with open("/proc/self/environ", "rb") as file:
         env = dict(word.split("=", 1) for word in os.fsdecode(file.read()).split("\0") if "=" in word)
-    if os.path.basename(sys.argv[0]) in ("srun", "singularity", "apptainer"):
+    if os.path.basename(sys.argv[0]) in ("srun", "sbcast", "singularity", "apptainer"):
         preloaded = env.pop("LD_PRELOAD", "").replace(" ", ":").split(":")
         others = ":".join(path for path in preloaded if not path.startswith(layout.NOTES))
         env.update({"LD_PRELOAD": others} if others else {})

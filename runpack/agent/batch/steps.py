@@ -11,7 +11,7 @@ import signal
 from typing import Any, NamedTuple
 
 from .. import layout
-from ..job import publish
+from ..job import mark, publish
 
 _LOOKS_AT_STATUS = re.compile(
     r"^[^#\n]*(\$\{?\?|PIPESTATUS|(\b(if|while|until)|!)\s+(srun|wait)\b|\b(srun|wait)\b.*(\|\||&&))", re.MULTILINE
@@ -64,6 +64,15 @@ class Ending(NamedTuple):
         """Of the task that failed first. There is none if srun itself failed, or Slurm killed the tasks."""
         first = report_of(f"{self.name}.failure") or {"code": self.code, "node": os.uname().nodename}
         return dict(first, part=self.title)
+
+
+def note_cancel(number: str) -> None:
+    """The script is about to end Slurm's step of that number."""
+    mark(f"{number}.cancelled")
+
+
+def was_cancelled(name: str) -> bool:
+    return os.path.exists(f"{layout.REPORTS}/{report_of(f'{name}.number')}.cancelled")
 
 
 def endings() -> list[Ending]:

@@ -32,7 +32,7 @@ enter_container() {
 # A script finds only those programs that it would find on the host.
 open_desk() {
     local name links=("${stand_ins[@]}")
-    for name in sacct sbatch salloc scancel sinfo squeue sstat nvidia-smi ssh; do
+    for name in sacct sbatch salloc sbcast scancel sinfo squeue sstat nvidia-smi ssh; do
         ! command -v "$name" >/dev/null || links+=("$name")
     done
     mkdir -p "$1/bin" && mkfifo "$1/requests" && ln -s "$python" "$1/python" || exit 1
@@ -47,9 +47,13 @@ serve_desk() {
     set +e
     trap - EXIT
     trap : TERM INT HUP QUIT USR1 USR2
-    while kill -0 "$desk_owner"; do
-        read -r -t 1 -n 100 -u "$requests" name && [[ $name =~ ^[0-9a-f]{16}$ && ! -e $1/$name ]] || continue
-        answer_call "$1/$name" {requests}<&- &
+    {
+        trap '' TERM INT HUP QUIT USR1 USR2
+        while kill -0 "$desk_owner"; do sleep 1; done
+        echo closed >&"$requests" # a `read` with a time limit could tear a name in two
+    } &
+    while read -r -n 100 -u "$requests" name; [[ $name != closed ]]; do
+        [[ ! $name =~ ^[0-9a-f]{16}$ || -e $1/$name ]] || answer_call "$1/$name" {requests}<&- &
     done
 }
 

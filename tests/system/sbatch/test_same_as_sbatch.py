@@ -12,6 +12,7 @@ PROCESSES = {
     "array_from_1": 3,
     "array_with_gaps": 3,
     "background_server": 1,
+    "cancelled_step": 1,
     "exit_statuses": 1,
     "export_lists": 2,
     "exported_function": 3,

@@ -136,13 +136,15 @@ def test_a_job_that_depends_on_an_array_sees_what_each_task_wrote(bench):
     )
 
 
-def test_nvidia_smi_is_the_hosts_and_ssh_to_a_node_stays_frozen(bench):
+def test_nvidia_smi_is_the_hosts_and_ssh_and_sbcast_stay_in_the_container(bench):
     bench.user.write("bin/nvidia-smi", '#!/bin/sh\necho "GPU 0: $*"', 0o755)
     bench.user.write("bin/ssh", "#!/bin/sh\necho live", 0o755)
     bench.user.env["PATH"] += f":{bench.user.dir}/bin"
     run = bench.project("""
         #SBATCH -N 2
         nvidia-smi -L
+        sbcast -f conf/train.yaml "$TMPDIR/copy"
+        srun grep -q nodes "$TMPDIR/copy"
         ssh -o BatchMode=yes -n me@node2 "cd $PWD &&" python dump.py '$SLURMD_NODENAME'
     """).held()
     bench.user.write("project/version.py", "VERSION = 'edited'")
