@@ -45,11 +45,13 @@ _NOT_PASSED_ON = re.compile(
 class Submitted:
     options: Options
     run: Run | None = None
-    preview: str = ""  # for --dry-run and --test-only
+    preview: str = ""  # what to print, where nothing is submitted
 
 
 def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
     """`words` are those that sbatch would get, with a few options of runpack's own among them."""
+    if list(words[:1]) in (["-V"], ["--version"], ["--usage"]):
+        return Submitted({}, preview=process.run(["sbatch", words[0]]).text)
     own, typed, rest = _read(list(words))
     if "wrap" in typed and rest:
         raise RunpackError("--wrap takes no script and no arguments", "Put them inside its quotes.")

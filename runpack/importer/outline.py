@@ -23,6 +23,7 @@ from runpack.importer.shell import builtins, parser, tree
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, Doubt, Jump, State, Status
 from runpack.importer.shell.symbols import MARK, Symbols
+from runpack.paths.filetypes import is_environment
 from runpack.recipe.command import PYTHON
 
 CONDAS = ("conda", "mamba", "micromamba")
@@ -165,7 +166,7 @@ class _Host:
         if known[1:2] == ["activate"] or (known[1:2] == ["run"] and named):
             target = named or "".join(rest[:1]) or "base"
             path = self._links.get(_path(shell, target), _path(shell, target))
-            self._activate(path if "/" in target or os.path.isdir(f"{path}/conda-meta") else target)
+            self._activate(path if "/" in target or is_environment(path) else target)
         return self._inner(shell, call, list(call.words[-len(rest) :])) if known[1:2] == ["run"] and rest else 0
 
     def _module(self, words: list[str]) -> None:
@@ -240,8 +241,7 @@ class _Host:
         return self._variables.get("PATH", "").split(":")
 
     def _activate(self, target: str, if_it_exists: bool = False) -> None:
-        is_there = any(os.path.exists(f"{target}/{mark}") for mark in ("pyvenv.cfg", "conda-meta"))
-        if not self._is_in_image and (is_there or not if_it_exists):
+        if not self._is_in_image and (not if_it_exists or is_environment(target)):
             self.found.environments.append(target)
 
 

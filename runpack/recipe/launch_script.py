@@ -55,5 +55,7 @@ def check_option(name: str, value: str | None) -> None:
         raise ValueError(f"{name!r} is not the full name of an option of sbatch")
     if name in sbatch.RESERVED.keys() - NOT_FOR_SLURM - _ALSO_FOR_SLURM:
         raise ValueError(f"a frozen script cannot have sbatch's --{name}")
+    if name == "time":
+        sbatch.seconds_in(value or "")
     if name not in NOT_FOR_SLURM:
         sbatch.check_portable({name: value})

@@ -56,6 +56,10 @@ def combined(*layers: Options) -> Options:
     options: Options = {}
     for layer in layers:
         options = sbatch.without_rivals(options, layer) | layer
+    try:
+        sbatch.seconds_in(options.get("time") or "0")
+    except ValueError as error:
+        raise RunpackError(f"--time: {error}") from None
     if mode := options.get("open-mode"):
         options["open-mode"] = "append" if mode.lower().startswith("a") else "truncate"
     return options

@@ -79,6 +79,7 @@ def test_flags_beat_variables_which_beat_the_header(bench):
     [
         (["nothing.slurm"], "there is no script at"),
         (["--time"], "--time has no value"),
+        (["-t", "soon", "job.slurm"], "is not a time limit"),
         (["-Y", "job.slurm"], "-Y is not an option"),
         (["--array=3-", "job.slurm"], "not a list"),
         (["--wrap=true", "job.slurm"], "--wrap takes no script"),

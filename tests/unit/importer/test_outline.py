@@ -30,3 +30,10 @@ def test_what_happens_in_an_image_is_not_the_hosts(tmp_path):
 def test_what_was_found_stands_where_the_script_cannot_be_followed(tmp_path):
     assert read(tmp_path, "conda activate a\nwhile :; do :; done").environments == ["a"]
     assert read(tmp_path, "if then").environments == []
+
+
+def test_an_environment_is_found_through_a_link_that_the_script_makes(tmp_path):
+    (tmp_path / "envs/v2/conda-meta").mkdir(parents=True)
+    (tmp_path / "envs/latest").symlink_to("v2")
+    script = "L=pinned\nif [[ ! -e $L ]]; then T=$(readlink -f $ENVS/latest); ln -ns $T $L; fi\nconda activate $L"
+    assert read(tmp_path, script, ENVS=f"{tmp_path}/envs").environments == [f"{tmp_path}/envs/v2"]
