@@ -21,7 +21,17 @@ def _option(name: str) -> Any:
 
 
 Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle file, or an id in the store.")]
-Run = Annotated[str, Argument(metavar="RUN", help="A run's id, the start of one, or its folder.")]
+Run = Annotated[
+    str | None, Argument(metavar="[RUN]", help="An id, a name, a job id or a folder. Default: this project's last run.")
+]
+RunOrArchive = Annotated[
+    str,
+    Argument(
+        metavar="[RUN|ARCHIVE]",
+        help="A run, or a file from `export`. Default: this project's last run.",
+        show_default=False,
+    ),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Wait = Annotated[bool, Option("--wait", help="Follow the log, and exit with the job's status.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the job script, and start nothing.")]
@@ -30,6 +40,10 @@ RunDir = Annotated[str | None, Option("--run-dir", metavar="DIR", help="The run'
 # For the commands that take only some of a run's options.
 Site = Annotated[str | None, _option("site")]
 Time = Annotated[str | None, _option("time")]
+CpusPerNode = Annotated[int | None, _option("cpus_per_node")]
+Mem = Annotated[str | None, _option("mem")]
+Partition = Annotated[str | None, _option("partition")]
+Account = Annotated[str | None, _option("account")]
 Launcher = Annotated[str | None, _option("launcher")]
 Set = Annotated[list[str] | None, _option("params")]
 Env = Annotated[list[str] | None, _option("env")]

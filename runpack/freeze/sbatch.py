@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from runpack.base import hostpath, process
 from runpack.base.errors import RunpackError
@@ -33,7 +34,7 @@ from runpack.runs.record import LIVE_STATES
 from runpack.schedulers.slurm_queue import QUEUE
 
 OWN_SWITCHES = ("allow-secrets", "isolated", "dry-run")
-OWN_VALUES = ("run-dir", "site")
+OWN_VALUES = ("run-dir", "site", "name", "tag", "note", "cpus-per-node")
 # The job has its own, or gets the frozen one.
 _NOT_PASSED_ON = re.compile(
     r"(SLURMD?|SRUN|PMIX?|RUNPACK|CONDA|_CE|_CONDA)_(?!EXPORT_ENV|EXE)\w+|\w+_VISIBLE_DEVICES|VIRTUAL_ENV\w*"
@@ -53,6 +54,7 @@ def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
     if list(words[:1]) in (["-V"], ["--version"], ["--usage"]):
         return Submitted({}, preview=process.run(["sbatch", words[0]]).text)
     own, typed, rest = _read(list(words))
+    wishes = _run_options(own, typed)
     if "wrap" in typed and rest:
         raise RunpackError("--wrap takes no script and no arguments", "Put them inside its quotes.")
     if not QUEUE.is_installed() and "dry-run" not in own:
@@ -77,10 +79,10 @@ def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
         bundle, _ = freeze(draft, submission, home, [], "allow-secrets" in own, False, reporter)
         awaited = _awaited(passing, len(sbatch_options.array_of(options)[0]), home)
         flags = make_flags(
+            **wishes,
             sbatch=sbatch_options.words_of(passing),
             env={name: value for name, value in assigned.items() if name in bundle.recipe.secrets},
             from_run=awaited[-1] if awaited else None,
-            site=own.get("site"),
             submit=True,
         ).model_copy(update={"also_from": tuple(awaited[:-1])})
         start.admit(bundle, reporter)
@@ -102,6 +104,16 @@ def _read(words: list[str]) -> tuple[Options, Options, list[str]]:
     """runpack's options, sbatch's, and the script with its arguments."""
     typed = sbatch_options.take(words, OWN_VALUES)
     return {name: typed.pop(name) for name in (*OWN_SWITCHES, *OWN_VALUES) if name in typed}, typed, words
+
+
+def _run_options(own: Options, typed: Options) -> dict[str, Any]:
+    """Those that `run` has too, checked before anything is frozen."""
+    wishes: dict[str, Any] = {
+        name.replace("-", "_"): own.get(name) for name in ("site", "name", "note", "cpus-per-node")
+    }
+    wishes["tags"] = [own["tag"]] if "tag" in own else []
+    make_flags(**wishes, sbatch=sbatch_options.words_of({n: v for n, v in typed.items() if n.startswith("cpus-per-")}))
+    return wishes
 
 
 def _shell(passed: Mapping[str, str]) -> SubmittingShell:

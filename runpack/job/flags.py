@@ -13,9 +13,11 @@ from runpack.base.files import PathLike
 from runpack.credentials.names import looks_secret
 from runpack.job.options import RunOptions, takes_run_options
 from runpack.job.plan.shape import merge
+from runpack.recipe import sbatch
 from runpack.recipe.resources import Resources
 from runpack.recipe.values import as_text
 from runpack.recipe.yamlfile import Document
+from runpack.runs import labels
 from runpack.runs.record import Flags, Shape
 
 if TYPE_CHECKING:
@@ -31,8 +33,24 @@ def make_flags(**options: Unpack[RunOptions]) -> Flags:
         raise RunpackError("--local runs here, and --submit in the queue", "Leave out one of them.")
     given = {name: _plain(value) for name, value in options.items() if value is not None}
     given["params"] = {name: as_text(value) for name, value in (options.get("params") or {}).items()}
+    if isinstance(given.get("tags"), str):
+        given["tags"] = [given["tags"]]
     resources = {name: given.pop(name) for name in Resources.model_fields if name in given}
-    return Document("the command line", given | {"resources": resources}).validate(Flags)
+    for name in ("partition", "account"):
+        if resources.get(name) == "":
+            raise RunpackError(f"--{name} is empty", "Is a variable in it not set?")
+    flags = Document("the command line", given | {"resources": resources}).validate(Flags)
+    _refuse_rivals(flags.resources)
+    if flags.name is not None:
+        labels.check_name(flags.name)
+    return flags.model_copy(update={"tags": labels.checked_tags(flags.tags)})
+
+
+def _refuse_rivals(resources: Resources) -> None:
+    passed = sbatch.parse_options(resources.sbatch)
+    for name, value in (("mem", resources.mem), ("cpus-per-node", resources.cpus_per_node)):
+        if value and (rivals := passed.keys() - sbatch.without_rivals(passed, {name: None}).keys()):
+            raise RunpackError(f"--{name} and sbatch's --{min(rivals)} ask for the same thing", "Keep one of them.")
 
 
 def _plain(value: Any) -> Any:
@@ -53,7 +71,10 @@ def without_secrets(flags: Flags, declared: Sequence[str]) -> tuple[Flags, dict[
 
 def repeated_resources(old: Resources, shape: Shape, changes: Resources) -> Resources:
     """Those of an earlier run, with its shape pinned, since its checkpoints and results may depend on it."""
-    lasting = (option for option in old.sbatch if option.partition("=")[0] not in FOR_ONE_SUBMISSION)
+    kept = sbatch.without_rivals(old.wishes(), changes.wishes())
+    old = old.model_copy(update={key: None for key in ("mem", "cpus_per_node") if key.replace("_", "-") not in kept})
+    names = {f"--{name}" for name in kept}.difference(FOR_ONE_SUBMISSION)
+    lasting = (option for option in old.sbatch if option.partition("=")[0] in names)
     return merge(old, Resources(**dict(shape)), changes).model_copy(update={"sbatch": (*lasting, *changes.sbatch)})
 
 

@@ -28,10 +28,17 @@ class RunOptions(TypedDict, total=False):
     The record keeps each under its own name: in `Resources` if that has it, and otherwise in `Flags`.
     """
 
+    name: Annotated[str | None, Flag("--name", "NAME", "Its name, which then serves as RUN.")]
+    tags: Annotated[Sequence[str], Flag("--tag", "TAG", "A tag to find it by. Repeat it for more.")]
+    note: Annotated[str | None, Flag("--note", "TEXT", "What it is for, in your own words.")]
     nodes: Annotated[int | None, Flag("--nodes -N", "N", "Number of nodes.")]
     gpus_per_node: Annotated[int | None, Flag("--gpus-per-node", "G", "GPUs on each node; 0 for CPUs.")]
     procs_per_node: Annotated[int | None, Flag("--procs-per-node", "P", "Default: one a GPU, else 1.")]
+    cpus_per_node: Annotated[int | None, Flag("--cpus-per-node", "C", "CPUs on each node.")]
+    mem: Annotated[str | None, Flag("--mem", "SIZE", "Memory on each node, like 200G.")]
     time: Annotated[str | None, Flag("--time -t", "T", "Time limit, like 20:00:00 or 90m.")]
+    partition: Annotated[str | None, Flag("--partition -p", "NAME", "Slurm's partition.")]
+    account: Annotated[str | None, Flag("--account -A", "NAME", "The account to charge.")]
     launcher: Annotated[str | None, Flag("--launcher", "L", f"{launchers.listed()}.")]
     params: Annotated[Mapping[str, Any] | None, Flag("--set", "NAME=VALUE", "Change a parameter.")]
     env: Annotated[Mapping[str, str] | None, Flag("--env", "NAME=VALUE", "Set a variable for the program.")]
@@ -43,7 +50,7 @@ class RunOptions(TypedDict, total=False):
     from_run: Annotated[PathLike | None, Flag("--from", "RUN", "Start with its outputs.")]
     after: Annotated[Sequence[PathLike], Flag("--after", "RUN", "Wait for it to succeed.")]
     site: Annotated[PathLike | None, Flag("--site", "NAME", "A site file, or the name of one.")]
-    sbatch: Annotated[Sequence[str], Flag("--sbatch", "OPTION", "Like --sbatch=--account=abc.")]
+    sbatch: Annotated[Sequence[str], Flag("--sbatch", "OPTION", "Like --sbatch=--qos=high.")]
     local: Annotated[bool, Flag("--local", None, "Run on this machine, even where there is Slurm.")]
     submit: Annotated[bool, Flag("--submit", None, "Queue a job, even from inside an allocation.")]
     runtime: Annotated[str | None, Flag("--runtime", "R", "singularity, or another runtime such as docker.")]

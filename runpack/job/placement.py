@@ -16,6 +16,8 @@ from runpack.runtimes.runtime import Runtime
 from runpack.schedulers import table as schedulers
 from runpack.schedulers.scheduler import Capacity, Scheduler
 
+_FOR_THE_QUEUE = ("partition", "account", "mem")
+
 
 @dataclass(frozen=True)
 class Placement:
@@ -50,4 +52,8 @@ def place(flags: Flags, site: Site, *, dry_run: bool, reporter: Reporter) -> Pla
     runtime = runtimes.named(flags.runtime or site.runtime, site)
     local = flags.local or runtime.needs_one_machine
     scheduler, capacity = schedulers.choose(local=local, submit=flags.submit, dry_run=dry_run, reporter=reporter)
+    asked = flags.resources
+    if not scheduler.is_batch and (idle := [f"--{key}" for key in _FOR_THE_QUEUE if getattr(asked, key)]):
+        way = "" if scheduler.is_one_machine else " To queue a job, add --submit."
+        reporter.warn(f"nothing is queued, so the run goes without {' and '.join(idle)}.{way}")
     return Placement(scheduler, capacity, runtime)

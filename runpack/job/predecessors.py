@@ -11,7 +11,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.job.observe import Observer, scheduler_of
 from runpack.paths.resolve import Layout
 from runpack.recipe.sbatch import Options
-from runpack.runs import catalog
+from runpack.runs import lookup
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Flags
@@ -20,7 +20,7 @@ from runpack.schedulers.scheduler import Scheduler
 
 
 def awaited(flags: Flags, home: Home) -> list[Run]:
-    return [_unfailed(catalog.find(reference, home.runs)) for reference in flags.after]
+    return [_unfailed(lookup.find(reference, home.runs)) for reference in flags.after]
 
 
 def jobs_to_await(runs: Sequence[Run], scheduler: Scheduler) -> tuple[str, ...]:
@@ -54,7 +54,7 @@ def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> R
     """The run that `--from` names. `points` is the size of the new sweep, or 0."""
     if not flags.from_run:
         return None
-    run = Observer().refresh(catalog.find(flags.from_run, home.runs))
+    run = Observer().refresh(lookup.find(flags.from_run, home.runs))
     name = run.record.id
     is_awaited = name in [other.record.id for other in waits_for] or depends_on(flags.resources.options(), run)
     if run.record.state in LIVE_STATES and not is_awaited:
@@ -73,7 +73,7 @@ def depends_on(options: Options, run: Run) -> bool:
     """Whether sbatch's --dependency makes a job wait for the end of this run."""
     dependency = options.get("dependency") or ""
     jobs = [job for ids in re.findall(r"after(?:any|ok|notok|corr):([\d_:]+)", dependency) for job in ids.split(":")]
-    is_namesake = "singleton" in dependency and run.record.name == options.get("job-name")
+    is_namesake = "singleton" in dependency and (run.record.job_name or run.record.name) == options.get("job-name")
     is_named = bool({run.record.job_id, array_of(run.record.job_id or "")}.intersection(jobs))
     return "?" not in dependency and (is_named or (is_namesake and run.record.state in LIVE_STATES))
 

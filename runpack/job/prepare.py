@@ -22,6 +22,7 @@ from runpack.job.flags import without_secrets
 from runpack.job.parent_code import ParentCode
 from runpack.job.placement import place
 from runpack.job.plan import shape
+from runpack.job.plan.header import job_name
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
 from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
 from runpack.job.submitting_shell import SubmittingShell
@@ -30,10 +31,11 @@ from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.site import Site
-from runpack.runs import catalog
+from runpack.runs import catalog, projects
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
+from runpack.runs.projects import Project
 from runpack.runs.record import Flags, Record, Submitter
 
 
@@ -107,7 +109,7 @@ def prepare(
         submitted=time.time(),
         surroundings=watching.surroundings(bundle, home, waits_for, folder if earlier else None, is_reproduction),
     )
-    whole = Run(folder, _record(request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
+    whole = Run(folder, _record(bundle, request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
     plans = _plans(request, whole, sweep, layout, parent, view)
     preflight.check_plan(plans[0][1], view, capacity, reporter)
     run = Run(folder, whole.record.model_copy(update={"points": sweep.size})) if sweep.size else plans[0][0]
@@ -133,6 +135,7 @@ def _secrets(
 
 
 def _record(
+    bundle: Bundle,
     request: Request,
     run_id: str,
     folder: RunFolder,
@@ -143,19 +146,24 @@ def _record(
     dry_run: bool,
 ) -> Record:
     """What the records of all of a run's points have in common."""
-    queue = request.scheduler.queue
+    queue, flags, now = request.scheduler.queue, request.flags, time.time()
     return Record(
         id=run_id,
-        name=request.recipe.name,
+        name=flags.name or request.recipe.name,
+        tags=flags.tags,
+        note=flags.note or "",
         bundle=request.bundle_id,
-        created=int(time.time()),
+        origin=projects.describe(bundle, Project.here()),
+        created=int(now),
+        created_fraction=now % 1,
+        job_name=flags.resources.options().get("job-name") or job_name(request.recipe, flags),
         runpack_version=__version__,
         store=str(request.store),
         folder=str(folder.path),
         executor=request.scheduler.name,
         submitter=Submitter(uid=os.getuid(), cluster=queue.cluster_name()) if queue and not dry_run else None,
         runtime=runtime_version,
-        flags=request.flags,
+        flags=flags,
         site=request.site,
         shape=request.shape,
         home=request.home,

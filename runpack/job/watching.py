@@ -60,6 +60,6 @@ def _note_kills(register: Register, home: Home, now: float) -> None:
     observer = Observer()
     for run_id in register.unended():
         with contextlib.suppress(RunpackError, OSError):
-            folder = catalog.search(run_id, home.runs)
+            folder = catalog.by_id(run_id, home.runs)
             if not folder or observer.refresh(catalog.load(folder)).record.state not in LIVE_STATES:
                 register.note_end(run_id, now if folder else 0)

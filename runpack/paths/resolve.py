@@ -20,7 +20,7 @@ from runpack.paths.host_data import HostData
 from runpack.paths.lending import Lent
 from runpack.paths.placeholders import is_placeholder
 from runpack.recipe.site import Site
-from runpack.runs import catalog
+from runpack.runs import catalog, lookup
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding, Flags
@@ -83,8 +83,8 @@ def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
     pinned = {}
     for name, text in typed.items():
         path = hostpath.typed(text, f"--path {name}")
-        run = None if path.exists() or "/" in text else catalog.search(text, runs)
-        pinned[name] = str(run.path if run else path)
+        run = None if path.exists() or "/" in text else lookup.search(text, runs)
+        pinned[name] = str(run.folder.path if run else path)
     return pinned
 
 

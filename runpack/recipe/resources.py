@@ -98,6 +98,10 @@ class Resources(Section):
         named = {key: value for key in _PLAIN_KEYS if (value := getattr(self, key))}
         return named | sbatch.parse_options(self.sbatch)
 
+    def wishes(self) -> Options:
+        """The same with `cpus-per-node`, which sbatch lacks, but which replaces its other ways to ask for CPUs."""
+        return self.options() | ({"cpus-per-node": str(self.cpus_per_node)} if self.cpus_per_node else {})
+
 
 _PLAIN_KEYS = ("account", "partition", "qos", "constraint", "time", "mem")
 

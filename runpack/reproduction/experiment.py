@@ -20,10 +20,9 @@ from runpack.job import results
 from runpack.job.observe import Observer, retake_results
 from runpack.job.used_files import UsedFiles
 from runpack.reproduction.file_results import Outcome
-from runpack.runs import catalog, unfrozen
+from runpack.runs import lookup, unfrozen
 from runpack.runs.catalog import Run
 from runpack.runs.files import Files
-from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.logs import place_among
 from runpack.runs.record import LIVE_STATES, Record
@@ -92,27 +91,27 @@ class Experiment:
         return replace(bundle, store=store, members=members)
 
 
-def find(reference: str | os.PathLike[str], home: Home, reporter: Reporter | None = None) -> Experiment:
+def find(
+    reference: str | os.PathLike[str], home: Home, reporter: Reporter | None = None, *, guessing: bool = False
+) -> Experiment:
+    """`guessing` is for commands that only look: see runpack.runs.lookup."""
     text = os.fspath(reference)
-    if names_run(text, home):
-        return of_run(catalog.find(text, home.runs), home, reporter)
+    if run := named_run(text, home, reporter if guessing else None):
+        return of_run(run, home, reporter)
     return of_bundle(open_bundle(text, home.store))
 
 
-def names_run(text: str, home: Home) -> bool:
-    """False if it names a bundle or an archive."""
+def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | None:
+    """None if it names a bundle or an archive."""
     if os.path.isfile(text):
-        return False
-    is_run = RunFolder(Path(text)).record.is_file() or catalog.search(text, home.runs)
+        return None
+    run = lookup.search(text, home.runs, guessing)
     is_bundle = len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
-    if is_run and is_bundle:
-        raise RunpackError(f"{text} is the start of both a run's id and a bundle's", "Give more of the id.")
-    if not (is_run or is_bundle):
-        raise RunpackError(
-            f"no such run or bundle: {text} is not a file, a run folder, or an id in {home.runs} or {home.store.root}",
-            "`runpack ls` lists the runs.",
-        )
-    return bool(is_run)
+    if run and is_bundle:
+        raise RunpackError(f"{text} could be run {run.record.id}, or the start of a bundle's id", "Give a whole id.")
+    if not (run or is_bundle):
+        raise lookup.not_found(text, home.runs, "run or bundle")
+    return run
 
 
 def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment:

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from runpack.agent.watcher.notes import Use
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.model import Model
 from runpack.base.report import Reporter
-from runpack.bundle.bundle import open_bundle
 from runpack.bundle.path_kinds import kind_of
-from runpack.bundle.store import Store
 from runpack.job.products import Products
 from runpack.reproduction import experiment
 from runpack.reproduction.experiment import Experiment
-from runpack.runs import catalog, hub
-from runpack.runs.catalog import Run
+from runpack.runs import hub
 from runpack.runs.files import READS, Files, FileUse, holder_of
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Record
@@ -49,8 +45,8 @@ class FileList(Model):
     unwatched: tuple[str, ...]
 
 
-def find(reference: str | None, home: Home, reporter: Reporter) -> FileList:
-    subject = experiment.find(reference, home, reporter) if reference else _last(home, reporter)
+def find(reference: str, home: Home, reporter: Reporter) -> FileList:
+    subject = experiment.find(reference, home, reporter, guessing=True)
     if not subject.outcome:
         raise RunpackError(f"{subject.label} is a bundle, which has not read or written anything", "Name a run.")
     subject.refuse_sweep()
@@ -70,30 +66,6 @@ def of(subject: Experiment) -> FileList:
         hub_revisions=hub.revisions(files.entries) or record.hub_revisions,
         unwatched=files.unwatched,
     )
-
-
-def _last(home: Home, reporter: Reporter) -> Experiment:
-    """The newest run of the project in this folder or around it, or else the newest of all."""
-    runs = []
-    for folder in catalog.folders(home.runs):
-        try:
-            runs.append(catalog.load(folder))
-        except (RunpackError, OSError) as error:
-            reporter.warn(f"{folder.path} is left out: {error}")
-    if not runs:
-        raise RunpackError(f"there are no runs in {home.runs}", "Start one with `runpack run`, or name an archive.")
-    runs.sort(key=lambda run: (run.record.created, run.record.inputs_checked), reverse=True)
-    return experiment.of_run(next(filter(_is_of_this_project, runs), runs[0]), home, reporter)
-
-
-def _is_of_this_project(run: Run) -> bool:
-    """Its other code roots do not count: an editable install is one for every project of its environment."""
-    try:
-        bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
-        roots, workdir = [root.mount_points for root in bundle.manifest.code], bundle.recipe.workdir
-    except RunpackError:
-        return False
-    return any(holder_of(workdir, points) and holder_of(os.getcwd(), points) for points in roots)
 
 
 def _declared_inputs(record: Record, files: Files, is_watched: bool) -> Iterator[ListedPath]:

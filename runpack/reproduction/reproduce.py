@@ -97,7 +97,8 @@ def reproduce(
         if not original.is_own:
             _ask(prepared, asked, consent)
         prepared = input_check.checked(prepared, reporter, layout.inputs)
-        prepared = input_check.with_facts(prepared, reproduces=outcome.record.id)
+        name = asked.name or f"repeat-of-{outcome.record.id}"  # so that the original's name goes on meaning that one
+        prepared = input_check.with_facts(prepared, reproduces=outcome.record.id, name=name)
         _warn_of_drift(original, prepared, reporter)
         if stopper:
             stopper.folder = prepared.run.folder
@@ -208,6 +209,8 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
         "point": point,
         "from_run": asked.from_run or parent,
         "after": asked.after,
+        "tags": asked.tags,
+        "note": asked.note,
         "local": asked.local or (old.local and not asked.submit),
         "submit": asked.submit or (old.submit and not asked.local),
     }

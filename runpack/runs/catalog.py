@@ -1,4 +1,4 @@
-"""Finds runs by id or folder, and reads and writes their records."""
+"""Lists the runs, and reads and writes their records."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import hashlib
 import os
 import re
 import secrets
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within, write_atomically
 from runpack.bundle.manifest import parse_saved
+from runpack.runs import labels
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
 
@@ -45,7 +47,8 @@ def new_id(run_dir: Path | None) -> str:
 
 def load(folder: RunFolder) -> Run:
     record = parse_saved(Record, folder.record.read_bytes(), str(folder.record))
-    return Run(folder, _moved(record, os.path.abspath(folder.path)))
+    run = Run(folder, _moved(record, os.path.abspath(folder.path)))
+    return Run(folder, labels.applied(run.record, run.whole_folder))
 
 
 def _moved(record: Record, new: str) -> Record:
@@ -68,35 +71,36 @@ def _moved(record: Record, new: str) -> Record:
     return record.model_copy(update=moved)
 
 
-def find(reference: str | os.PathLike[str], runs: Path) -> Run:
-    """By its folder, its id or the start of its id. `ID.3` is a point of a sweep."""
-    folder = RunFolder(Path(reference).absolute())
-    if folder.record.is_file():
-        return load(RunFolder(folder.path.resolve()))
-    if found := search(str(reference), runs):
-        return load(found)
-    raise RunpackError(
-        f"no such run: {reference} is neither a run folder nor an id in {runs}", "`runpack ls` lists them."
-    )
-
-
-def search(reference: str, runs: Path) -> RunFolder | None:
-    if not (parts := re.fullmatch(r"([0-9a-f]+)(?:\.(\d+))?", reference)):
+def by_id(run_id: str, runs: Path) -> RunFolder | None:
+    """`ID.3` is a point of a sweep. What users type goes through runpack.runs.lookup."""
+    if not (parts := re.fullmatch(r"([0-9a-f]{1,64})(?:\.([0-9]{1,9}))?", run_id)):
         return None
-    matches = [path for path in runs.glob(f"{parts[1]}*") if os.path.isfile(RunFolder(path).record)]
-    if len(matches) > 1:
-        ids = ", ".join(sorted(path.name for path in matches)[:5])
-        raise RunpackError(f"{reference} is the start of {len(matches)} run ids: {ids}", "Give more of the id.")
-    if not matches:
-        return None
-    folder = _followed(matches[0])
+    folder = _followed(runs / parts[1])
     folder = folder.point(int(parts[2])) if parts[2] else folder
-    return folder if folder.record.is_file() else None
+    return folder if os.path.isfile(folder.record) else None
 
 
-def folders(runs: Path) -> list[RunFolder]:
-    listed = (_followed(path) for path in runs.glob("[0-9a-f]*"))
-    return [folder for folder in listed if os.path.isfile(folder.record)]
+def folders(runs: Path, start: str = "[0-9a-f]") -> list[RunFolder]:
+    found = (_followed(path) for path in runs.glob(f"{start}*"))
+    return [folder for folder in found if os.path.isfile(folder.record)]
+
+
+def listed(runs: Path, on_unreadable: Callable[[RunFolder, Exception], None] | None = None) -> list[Run]:
+    """Every run and sweep, in the order of their submission. One bad folder does not hide the others."""
+    found = []
+    for folder in dict.fromkeys(folders(runs)):
+        try:
+            found.append(load(folder))
+        except (RunpackError, OSError) as error:
+            if on_unreadable:
+                on_unreadable(folder, error)
+    return sorted(found, key=lambda run: (run.record.moment, run.record.id))
+
+
+def labelled_points(sweep: Run) -> list[Run]:
+    """Those that were given a name, a tag or a note of their own."""
+    indexes = {change.point for change in labels.changes(sweep.folder)} if sweep.record.points else set()
+    return [load(sweep.folder.point(index)) for index in range(sweep.record.points) if index in indexes]
 
 
 def enlist(run_id: str, folder: RunFolder, runs: Path) -> None:

@@ -26,6 +26,7 @@ class History:
     attempts: list[Attempt] = field(default_factory=list)
     steps: list[str] = field(default_factory=list)  # each that has ever started, in order
     job_id: str | None = None
+    job_ids: set[str] = field(default_factory=set)  # of all of its submissions
     creator: Owner | None = None  # the runpack that made the folder
     is_submitting: bool = False  # sbatch may have been called, whether or not its answer is noted
     owner: Owner | None = None
@@ -45,6 +46,7 @@ class History:
                 self.is_submitting = True
             case "submitted", [job_id]:
                 self.job_id = job_id
+                self.job_ids.add(job_id)
             case "launched", [host, pid, start_time] if pid.isdecimal():
                 self.owner = Owner(host, int(pid), start_time)
             case "refused", [] if self.before_resume:
@@ -56,6 +58,7 @@ class History:
             case "started", [number, job_id, nodes] if number.isdecimal():
                 self._restart()
                 self.is_started, self.job_id = True, None if job_id == "local" else job_id
+                self.job_ids.add(job_id)
                 self.attempts.append(Attempt(number=int(number), job_id=job_id, nodes=nodes, started=moment))
             case "step", [name]:
                 self.step, self.steps = name, list(dict.fromkeys([*self.steps, name]))

@@ -16,6 +16,11 @@ class RunFolder:
         return self.path / "run.json"
 
     @cached_property
+    def labels(self) -> Path:
+        """What `runpack tag` has changed, in a sweep's folder also for its points."""
+        return self.path / "labels.jsonl"
+
+    @cached_property
     def script(self) -> Path:
         return self.path / "job.sh"
 

@@ -12,7 +12,7 @@ from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
-from runpack.recipe.resources import Count, Natural, Resources
+from runpack.recipe.resources import Count, Line, Natural, Resources
 from runpack.recipe.schema import Identifier, Label, LauncherName
 from runpack.recipe.site import Site
 from runpack.recipe.values import Text, Value
@@ -24,6 +24,9 @@ LIVE_STATES = ("pending", "running")
 class Flags(Model):
     """What `runpack run` was asked for, beyond the bundle."""
 
+    name: Line | None = None
+    tags: tuple[Text, ...] = ()
+    note: Text | None = None
     resources: Resources = Resources()
     launcher: LauncherName | None = None
     params: dict[Identifier, Text] = {}  # as typed
@@ -148,12 +151,28 @@ class Submitter(Model):
     cluster: str | None
 
 
+class Origin(Model):
+    """What a list of runs tells of each one's bundle, so that it need not open them all."""
+
+    project: str | None = None  # where the code was frozen
+    submitted_from: str | None = None  # the project of that folder
+    commit: str | None = None
+    is_dirty: bool = False
+    command: tuple[str, ...] = ()  # the words of all steps
+    metrics: tuple[str, ...] = ()  # those that the recipe declares
+
+
 class Record(Model):
     format: int = FORMAT
     id: Label
-    name: str
+    name: str  # this, the tags and the note follow runs/labels.py
+    tags: tuple[str, ...] = ()
+    note: str = ""
     bundle: Sha256
+    origin: Origin | None = None  # see projects.origin_of
     created: int
+    created_fraction: float = 0  # of a second
+    job_name: str | None = None  # by which the queue knows it
     runpack_version: str
     store: AbsolutePath
     folder: AbsolutePath | None = None  # by the name that the bindings use
@@ -205,6 +224,12 @@ class Record(Model):
     results_error: str | None = None  # why the results could not be taken
     results_due: float | None = None  # the run's end, for as long as results too large for a quick look are not taken
     events_seen: int = 0  # how much of the event log the fields above reflect
+
+    @property
+    def moment(self) -> float:
+        """What puts runs in order, also within one second."""
+        fraction = self.created_fraction or min(max(self.inputs_checked - self.created, 0), 0.999999)
+        return self.created + fraction
 
     @property
     def watched(self) -> list[Binding]:

@@ -88,7 +88,7 @@ def collect_garbage(home: Home, shown: Garbage) -> tuple[int, str | None]:
 
 def drop_stale_claims(home: Home) -> None:
     """Forget which files the runs wrote whose folders were deleted by hand."""
-    writers.forget(home.writers, lambda run_id: not catalog.search(run_id, home.runs))
+    writers.forget(home.writers, lambda run_id: not catalog.by_id(run_id, home.runs))
 
 
 def _held_by_bundle(store: Store, bundle_id: str) -> list[str]:

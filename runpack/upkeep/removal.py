@@ -33,8 +33,7 @@ def removable(references: Sequence[str], home: Home, force: bool = False) -> lis
     runs: dict[Path, Run] = {}
     bundles = []
     for reference in references:
-        if experiment.names_run(reference, home):
-            run = catalog.find(reference, home.runs)
+        if run := experiment.named_run(reference, home):
             runs[run.folder.path.resolve()] = run
         else:
             bundles.append(_stored_id(reference, home.store))

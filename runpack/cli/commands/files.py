@@ -1,16 +1,10 @@
 from __future__ import annotations
 
-from typing import Annotated
-
-from typer import Argument
-
 from runpack.cli import options, terminal
 
 
 def command(
-    run: Annotated[
-        str | None, Argument(metavar="[RUN]", help="A run or an archive. By default the last run of this project.")
-    ] = None,
+    run: options.RunOrArchive = "last",
     site: options.Site = None,
     as_json: options.Json = False,
 ) -> None:

@@ -11,7 +11,7 @@ from runpack.cli import options, terminal
 
 
 def command(
-    run: options.Run,
+    run: options.Run = None,
     keep_following: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
     rank: Annotated[int | None, Option(metavar="N", min=0, help="Only this rank's output.")] = None,
     step: Annotated[str | None, Option(metavar="NAME", help="Only this step's output.")] = None,
@@ -23,9 +23,9 @@ def command(
     from runpack.job import follow
     from runpack.job.observe import Observer
     from runpack.job.sites import find_home
-    from runpack.runs import catalog, logs
+    from runpack.runs import logs, lookup
 
-    found = Observer().refresh(catalog.find(run, find_home(site).runs))
+    found = Observer().refresh(lookup.find(run, find_home(site).runs, terminal.Terminal()))
     name = found.record.id
     if found.record.points:
         raise RunpackError(f"{name} is a sweep, and each point has a log", f"Name one: runpack logs {name}.0")

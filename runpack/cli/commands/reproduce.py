@@ -3,7 +3,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated
 
-from typer import Argument, Context, Exit, Option
+from typer import Context, Exit, Option
 
 from runpack.cli import options, questions, terminal
 from runpack.job.options import RunOptions
@@ -12,7 +12,7 @@ from runpack.job.options import RunOptions
 @options.with_run_options
 def command(
     context: Context,
-    run: Annotated[str, Argument(metavar="RUN|ARCHIVE", help="A run that has ended, or a file from `export`.")],
+    run: options.RunOrArchive = "last",
     first: Annotated[
         int | None, Option(min=1, metavar="N", help="Judge by the first N values of the metrics, then stop the job.")
     ] = None,

@@ -8,8 +8,12 @@ from runpack.cli import options, terminal
 
 
 def command(
-    run: options.Run,
+    run: options.Run = None,
     time: options.Time = None,
+    cpus_per_node: options.CpusPerNode = None,
+    mem: options.Mem = None,
+    partition: options.Partition = None,
+    account: options.Account = None,
     sbatch: options.Sbatch = None,
     force: Annotated[bool, Option("--force", help="Also if it completed, as on a time budget.")] = False,
     step: Annotated[str | None, Option("--step", metavar="NAME", help="Repeat the steps from this one on.")] = None,
@@ -23,13 +27,16 @@ def command(
     from runpack.job.flags import make_flags
     from runpack.job.resume import resume
     from runpack.job.sites import find_home
-    from runpack.runs import catalog
+    from runpack.runs import lookup
 
-    found = catalog.find(run, find_home(site).runs)
+    changes = make_flags(
+        time=time, cpus_per_node=cpus_per_node, mem=mem, partition=partition, account=account, sbatch=sbatch or ()
+    )
+    found = lookup.find(run, find_home(site).runs)
     tail = follow.new_output(found)
     resumed = resume(
         found,
-        changes=make_flags(time=time, sbatch=sbatch or ()).resources,
+        changes=changes.resources,
         site=site,
         force=force,
         step=step,

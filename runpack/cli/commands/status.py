@@ -3,15 +3,15 @@ from __future__ import annotations
 from runpack.cli import options, terminal
 
 
-def command(run: options.Run, site: options.Site = None, as_json: options.Json = False) -> None:
+def command(run: options.Run = None, site: options.Site = None, as_json: options.Json = False) -> None:
     """Show a run's state, its metrics, and why it failed if it did."""
     from runpack.cli import outcome, status_view
     from runpack.job.latest import with_current_facts
     from runpack.job.observe import Observer
     from runpack.job.sites import find_home
-    from runpack.runs import catalog
+    from runpack.runs import lookup
 
-    found, observer = catalog.find(run, find_home(site).runs), Observer()
+    found, observer = lookup.find(run, find_home(site).runs, terminal.Terminal()), Observer()
     found, points = observer.refresh_sweep(found) if found.record.points else (observer.refresh(found), [])
     found = with_current_facts(found, terminal.Terminal())
     if observer.found_slurm_down:

@@ -41,9 +41,12 @@ def take(words: list[str], more_values: Collection[str]) -> Options:
     """Removes the leading options. One that sbatch does not know may be the site's, and must have its value after =."""
     dialect = header.SBATCH._replace(takes_value=lambda name: name in more_values or header.SBATCH.takes_value(name))
     try:
-        options = {_SYNONYMS.get(name, name): value for name, value in dialect.take(words)}
+        taken = list(dialect.take(words))
     except ValueError as error:
         raise RunpackError(str(error), "Write the option out.") from None
+    options = {_SYNONYMS.get(name, name): value for name, value in taken}
+    if options.get("tag"):  # the one option that adds up
+        options["tag"] = ",".join(value or "" for name, value in taken if name == "tag")
     for name, value in options.items():
         if len(name) == 1 or (value is None and dialect.takes_value(name)):
             problem = f"-{name} is not an option of sbatch" if len(name) == 1 else f"--{name} has no value"

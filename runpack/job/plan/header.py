@@ -20,6 +20,11 @@ from runpack.runs.record import Flags, Shape
 from runpack.schedulers.scheduler import StepResources
 
 
+def job_name(recipe: Recipe, flags: Flags) -> str:
+    """Unless an sbatch option says otherwise. A script keeps its own, of which it may make the names of files."""
+    return recipe.name if recipe.script else flags.name or recipe.name
+
+
 @dataclass(frozen=True)
 class ResourceRequest:
     """The resources of the site, the recipe and the flags, merged into options with sbatch's names."""
@@ -50,7 +55,7 @@ class ResourceRequest:
     def _wishes(self) -> Options:
         wishes = dict(self._options)
         tasks = self.tasks_per_node
-        header: Options = {"job-name": self.recipe.name, "nodes": str(self.shape.nodes)}
+        header: Options = {"job-name": job_name(self.recipe, self.flags), "nodes": str(self.shape.nodes)}
         header["ntasks-per-node"] = str(tasks)
         if cpus := self._cpus_per_node(wishes):
             header["cpus-per-task"] = str(-(-cpus // tasks))
@@ -90,9 +95,7 @@ class ResourceRequest:
         merged: Options = {}
         for layer in self._layers():
             written = self.recipe.script.options if self.recipe.script and layer is self.recipe.resources else {}
-            options = written | layer.options()
-            if layer.cpus_per_node:
-                options["cpus-per-node"] = str(layer.cpus_per_node)
+            options = written | layer.wishes()
             merged = sbatch.without_rivals(merged, options) | options
         return merged
 

@@ -12,9 +12,13 @@ from typer.testing import CliRunner
 
 import runpack
 from runpack.cli.options import with_run_options
-from runpack.job.flags import make_flags
+from runpack.job.flags import make_flags, repeated_resources
+from runpack.job.plan.script import job_script
 from runpack.recipe.resources import Resources
-from runpack.runs.record import Flags
+from runpack.recipe.site import Site
+from runpack.runs.record import Flags, Shape
+from tests.support.jobs import header
+from tests.support.planning import load, plan
 
 PUBLIC = ("run", "preview", "reproduce")
 
@@ -65,3 +69,46 @@ def test_neither_the_package_nor_the_help_of_run_waits_for_the_models():
     program = "import sys, runpack.cli.commands.run; sys.exit('pydantic' in sys.modules)"
 
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def header_of(folder, **flags):
+    recipe = load(folder, "name: lora\ncommand: python train.py\nresources: {partition: short, mem: 4G, sbatch: -c 3}")
+    site = Site(resources=Resources(partition="long", account="lab"))
+    return set(header(job_script(plan(recipe, site=site, **flags))))
+
+
+def test_resource_flags_beat_the_recipe_and_the_site(tmp_path):
+    plain = {"--job-name=lora", "--partition=short", "--account=lab", "--mem=4G", "--cpus-per-task=3"}
+    asked = {"--job-name=wide", "--partition=gpu", "--account=me", "--mem=9G", "--cpus-per-task=8"}
+    changed = header_of(tmp_path, name="wide", partition="gpu", account="me", mem="9gb", cpus_per_node=8)
+
+    assert (header_of(tmp_path) - changed, changed - header_of(tmp_path)) == (plain, asked)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ({"partition": "a", "sbatch": ["-p b"]}, "keep one"),
+        ({"mem": "4G", "sbatch": ["--mem-per-cpu=1G"]}, "ask for the same"),
+        ({"cpus_per_node": 4, "sbatch": ["-c 2"]}, "ask for the same"),
+        ({"mem": "lots"}, "not an amount of memory"),
+        ({"account": ""}, "is empty"),
+        ({"account": "a\n#SBATCH --uid=0"}, "line break"),
+        *(({"name": name}, "cannot be the name") for name in ("", "last", "4711", "12_3", "0123abcd", "a/b", "-f")),
+        ({"tags": ["two words"]}, "cannot be a tag"),
+    ],
+)
+def test_a_flag_that_is_unclear_is_refused(flags, message):
+    with pytest.raises(runpack.RunpackError, match=message):
+        make_flags(**flags)
+
+
+def test_a_repeated_runs_new_wish_replaces_another_way_to_ask_for_the_same():
+    shape = Shape(nodes=1, gpus_per_node=0, procs_per_node=1)
+    by_cpu = make_flags(account="lab", sbatch=["--mem-per-cpu=1G", "-c 2", "--exclusive"]).resources
+    by_node = make_flags(mem="9G", cpus_per_node=8).resources
+
+    assert (
+        repeated_resources(by_cpu, shape, by_node).wishes() == {"account": "lab", "exclusive": None} | by_node.wishes()
+    )
+    assert repeated_resources(by_node, shape, by_cpu).wishes() == by_cpu.wishes()
