@@ -26,10 +26,11 @@ COMMAND_GROUPS = {
     "Set up this machine": ("setup", "doctor"),
     "Write a recipe": ("init", "import", "lint"),
     "Freeze and run": ("sbatch", "build", "inspect", "run", "shell"),
-    "Manage runs": ("ls", "status", "logs", "files", "cancel", "resume"),
+    "Manage runs": ("ls", "status", "logs", "files", "tag", "cancel", "resume"),
     "Reproduce and share": ("reproduce", "diff", "export", "checkout"),
     "Look after the store": ("verify", "rm", "gc"),
 }
+_COMPLETING = "_RUNPACK_COMPLETE"  # set by the shell, at a press of Tab
 _TAKE_A_COMMAND = ("init", "build", "run", "shell", "import", "lint", "reproduce")
 
 
@@ -67,7 +68,6 @@ def application(arguments: list[str]) -> typer.Typer:
         cls=_GroupedCommands,
         help="Freeze an ML training run into one file, and run it on Slurm in a container.",
         no_args_is_help=True,
-        add_completion=False,
         pretty_exceptions_enable=False,
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
@@ -75,7 +75,12 @@ def application(arguments: list[str]) -> typer.Typer:
     app.callback()(_options)
     modules = {found.name.rstrip("_"): found.name for found in pkgutil.iter_modules(commands.__path__)}
     for name in modules.keys() & arguments[:1] or modules:
-        app.command(name)(importlib.import_module(f"{commands.__name__}.{modules[name]}").command)
+        command = importlib.import_module(f"{commands.__name__}.{modules[name]}").command
+        if _COMPLETING in os.environ:
+            from runpack.cli import completion
+
+            command = completion.with_offers(command)
+        app.command(name)(command)
     return app
 
 

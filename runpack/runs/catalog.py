@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +16,8 @@ from runpack.bundle.manifest import parse_saved
 from runpack.runs import labels
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
+
+OnUnreadable = Callable[[RunFolder, Exception], None]
 
 
 @dataclass(frozen=True)
@@ -85,22 +87,26 @@ def folders(runs: Path, start: str = "[0-9a-f]") -> list[RunFolder]:
     return [folder for folder in found if os.path.isfile(folder.record)]
 
 
-def listed(runs: Path, on_unreadable: Callable[[RunFolder, Exception], None] | None = None) -> list[Run]:
+def listed(runs: Path, on_unreadable: OnUnreadable | None = None) -> list[Run]:
     """Every run and sweep, in the order of their submission. One bad folder does not hide the others."""
-    found = []
-    for folder in dict.fromkeys(folders(runs)):
-        try:
-            found.append(load(folder))
-        except (RunpackError, OSError) as error:
-            if on_unreadable:
-                on_unreadable(folder, error)
+    found = _readable(dict.fromkeys(folders(runs)), on_unreadable)
     return sorted(found, key=lambda run: (run.record.moment, run.record.id))
 
 
 def labelled_points(sweep: Run) -> list[Run]:
     """Those that were given a name, a tag or a note of their own."""
     indexes = {change.point for change in labels.changes(sweep.folder)} if sweep.record.points else set()
-    return [load(sweep.folder.point(index)) for index in range(sweep.record.points) if index in indexes]
+    own = (sweep.folder.point(index) for index in range(sweep.record.points) if index in indexes)
+    return list(_readable(own))
+
+
+def _readable(among: Iterable[RunFolder], on_unreadable: OnUnreadable | None = None) -> Iterator[Run]:
+    for folder in among:
+        try:
+            yield load(folder)
+        except (RunpackError, OSError) as error:
+            if on_unreadable:
+                on_unreadable(folder, error)
 
 
 def enlist(run_id: str, folder: RunFolder, runs: Path) -> None:

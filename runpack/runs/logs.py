@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -61,6 +62,22 @@ def ending(path: Path) -> str:
         return ""
 
 
+def _start_of_last(path: Path, lines: int) -> tuple[int, int]:
+    """Where a file's last lines begin, and how many of them it has. It is read from its end."""
+    with path.open("rb") as log:
+        size, found = log.seek(0, os.SEEK_END), 0
+        if not (lines and size):
+            return size, 0
+        for end in range(size - 1, 0, -_ENDING_BYTES):  # a line break at the very end begins no line
+            start = log.seek(max(end - _ENDING_BYTES, 0))
+            block = log.read(end - start)
+            while (place := block.rfind(b"\n")) >= 0:
+                block, found = block[:place], found + 1
+                if found == lines:
+                    return start + place + 1, found
+    return 0, found + 1
+
+
 @dataclass
 class LogSelection:
     """The whole log of a run, or the part of one rank or step. Logs may appear while it is being read."""
@@ -78,6 +95,12 @@ class LogSelection:
         for path in self._paths():
             if path.is_file():
                 yield from self._tails.setdefault(path, Tail(path)).news()
+
+    def skip_to_last(self, lines: int) -> None:
+        """Has `news` begin with that many lines of what is there now."""
+        for path in reversed([path for path in self._paths() if path.is_file()]):
+            offset, found = _start_of_last(path, lines)
+            self._tails[path], lines = Tail(path, offset), lines - found
 
     def _paths(self) -> list[Path]:
         if self.rank is not None:

@@ -73,6 +73,15 @@ def within_reach(listed: Sequence[Run]) -> list[Run]:
     return own if own or project.is_evident else list(listed)
 
 
+def called(name: str, listed: Sequence[Run]) -> list[Run]:
+    """Those within reach that have this name. A sweep stands for its points, unless one has a name of its own."""
+    found = []
+    for run in within_reach(listed):
+        parts = [run] if run.record.name == name else catalog.labelled_points(run)
+        found += [part for part in parts if part.record.name == name]
+    return found
+
+
 def not_found(text: str, runs: Path, what: str = "run") -> RunpackError:
     hint = "`runpack ls --all` lists the runs."
     if namesakes := [run for run in catalog.listed(runs) if run.record.name == text][-_LISTED:]:
@@ -107,10 +116,7 @@ def _last(runs: Path, guessing: Reporter | None) -> Run:
 def _meanings(text: str, runs: Path, guessing: Reporter | None) -> list[Run]:
     """Oldest first."""
     listed = catalog.listed(runs)
-    meant = [part for run in within_reach(listed) for part in (run, *catalog.labelled_points(run))]
-    meant = [run for run in meant if run.record.name == text]
-    sweeps = {run.record.id for run in meant if run.record.points}
-    meant = [run for run in meant if run.record.points or run.record.whole_id not in sweeps]
+    meant = called(text, listed)
     if re.fullmatch(r"[0-9]+(_[0-9]+)?", text):
         meant += [part for run in listed if (part := _of_job(text, run))]
     if len(text) >= _SHORTEST_START or (guessing and not meant):

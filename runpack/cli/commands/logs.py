@@ -13,6 +13,7 @@ from runpack.cli import options, terminal
 def command(
     run: options.Run = None,
     keep_following: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    tail: Annotated[int | None, Option("--tail", "-n", metavar="N", min=0, help="Only the last N lines.")] = None,
     rank: Annotated[int | None, Option(metavar="N", min=0, help="Only this rank's output.")] = None,
     step: Annotated[str | None, Option(metavar="NAME", help="Only this step's output.")] = None,
     site: options.Site = None,
@@ -31,7 +32,10 @@ def command(
         raise RunpackError(f"{name} is a sweep, and each point has a log", f"Name one: runpack logs {name}.0")
     selection = logs.LogSelection(found.folder, rank, step)
     is_whole = rank is None and step is None
-    colours = RankColours(found.folder) if is_whole and sys.stdout.isatty() and not os.environ.get("NO_COLOR") else None
+    if tail is not None:
+        selection.skip_to_last(tail)
+    has_colours = is_whole and tail is None and sys.stdout.isatty() and not os.environ.get("NO_COLOR")
+    colours = RankColours(found.folder) if has_colours else None  # they are worked out from the log's start
     for latest in follow.watch(found, terminal.Terminal()) if keep_following else [found]:
         for chunk in selection.news():
             terminal.echo(colours.paint(chunk) if colours else chunk)
