@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from runpack.base.errors import DamagedError
-from runpack.base.model import Model
-from runpack.bundle.archive import Entry
+from runpack.base.model import Model, ModelT
+from runpack.bundle.archive import Entry, Member
 from runpack.bundle.blob import Blob
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.manifest import FORMAT, parse_saved
@@ -36,13 +36,26 @@ def listed(bundle: Bundle) -> dict[str, Blob]:
     return parse_saved(_Index, content, f"{INDEX} in {bundle.label}").members
 
 
-def read(bundle: Bundle, name: str) -> bytes:
-    blob, member = listed(bundle).get(name), bundle.members.get(name)
-    if not blob or not member or member.size > _MAX_BYTES:
-        raise DamagedError(f"{bundle.label} is damaged: {name} is missing, or too large", "Export it again.")
-    if Blob.of(content := b"".join(member.chunks())) != blob:
-        raise bundle.damaged(name)
-    return content
+class Attachments:
+    """Those of one archive. Each is checked against its hash as it is used."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.bundle, self.listed = bundle, listed(bundle)
+
+    def parse(self, schema: type[ModelT], name: str) -> ModelT:
+        blob, member = self.listed.get(name), self.bundle.members.get(name)
+        if not blob or not member or member.size > _MAX_BYTES:
+            raise DamagedError(f"{self.bundle.label} is damaged: {name} is missing, or too large", "Export it again.")
+        if Blob.of(content := b"".join(member.chunks())) != blob:
+            raise self.bundle.damaged(name)
+        return parse_saved(schema, content, f"{name} in {self.bundle.label}")
+
+    def member(self, name: str) -> Member:
+        """Checked as a stream, since it may be large."""
+        blob, member = self.listed.get(name), self.bundle.members.get(name)
+        if not (blob and member and member.matches(blob)):
+            raise self.bundle.damaged(name)
+        return member
 
 
 def _blob(content: bytes | Path) -> Blob:

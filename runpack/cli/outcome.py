@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from runpack.cli import terminal, watch_view
+from runpack.cli import places_view, terminal, watch_view
 from runpack.job import follow
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings, with_current_facts
@@ -44,9 +44,12 @@ def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -
     run = with_current_facts(run, reporter)
     for warning in (*drift_warnings(run.record), *watch_view.warnings(run, run.points())):
         reporter.warn(warning)
-    reporter.note("\n".join([f"Run {name}: {state_of(run)}. Its folder: {run.folder.path}", *explanation(run)]))
+    places = places_view.find(run)
+    results = (f"  {kind:<7}  {text}" for kind, text in places_view.rows(run, places))
+    heading = f"Run {name}: {state_of(run)}. Its folder: {run.folder.path}"
+    reporter.note("\n".join([heading, *results, *explanation(run)]))
     if as_json:
-        terminal.show_json(summary(run))
+        terminal.show_json(summary(run) | {"results": [place.model_dump() for place in places]})
     raise typer.Exit(1 if run.record.exit_code is None else run.record.exit_code)
 
 

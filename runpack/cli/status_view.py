@@ -13,7 +13,7 @@ from typing import Any
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import counted
-from runpack.cli import outcome, terminal, watch_view
+from runpack.cli import outcome, places_view, terminal, watch_view
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
 from runpack.runs.catalog import Run
@@ -53,6 +53,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     yield "bundle", record.bundle[:12]
     yield "shape", f"{record.shape} processes, {record.shape.gpus_per_node} GPUs a node"
     yield "folder", str(run.folder.path)
+    yield from places_view.rows(run, places_view.find(run))
     if record.parent:
         yield "continues", record.parent
     if record.job_id and not record.attempts:

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from runpack.bundle.path_kinds import kind_of
 from runpack.cli import outcome
+from runpack.paths import filetypes
+from runpack.reproduction.metric_results import Verdict
 from runpack.reproduction.reproduce import Reproduction
 from runpack.runs.record import Binding, Record
 
 _LISTED = 20
 _METRICS_LISTED = 8
-_WEIGHTS = re.compile(r".*\.(pt|pth|ckpt|bin|safetensors|np[yz]|pkl|pickle|joblib|h5|keras|onnx|msgpack|distcp|gguf)")
 # These rarely change a result, so they are not offered as its cause.
 _CIRCUMSTANCES = ("runtime",)
 
@@ -54,6 +54,15 @@ def lines(result: Reproduction) -> Iterator[str]:
     yield f"Its folder: {result.run.folder.path}"
 
 
+def worst(verdicts: Sequence[Verdict]) -> Verdict:
+    return min(verdicts, key=("different", "inconclusive", "within_tolerance", "identical").index)
+
+
+def of_sweep(verdicts: Sequence[Verdict]) -> str:
+    counts = ", ".join(f"{count:,} {verdict}" for verdict, count in Counter(verdicts).items())
+    return f"{worst(verdicts)}: of the sweep's {len(verdicts):,} points, {counts}".replace("_", " ")
+
+
 def _cause(result: Reproduction) -> str:
     if result.verdict != "different" or result.run.record.state == "failed":
         return ""
@@ -65,7 +74,7 @@ def _cause(result: Reproduction) -> str:
         return "Only the runtime has changed. That rarely changes a result: to rule it out, reproduce the new run."
     changed = [name for name, how in result.comparison.files.items() if how == "changed"]
     has_other_metrics = any(found.verdict == "different" for found in result.comparison.metrics.values())
-    if not (has_other_metrics or any(map(_WEIGHTS.fullmatch, changed))):
+    if not (has_other_metrics or any(map(filetypes.is_weights, changed))):
         return "No metric and no weights differ. If those files are no results, leave them out with --ignore."
     record = result.run.record
     shared = [b for b in record.bindings if kind_of(b).is_shared or kind_of(b).is_cache]

@@ -18,6 +18,7 @@ LARGE_FILE_BYTES = 50_000_000  # an untracked file beyond this is data
 _CONFIG = re.compile(r".*\.(ya?ml|json[5c]?|jsonnet|toml|ini|cfg|conf|gin)", re.DOTALL | re.IGNORECASE)
 _MODULE = re.compile(r".*\.(py|pyi|so(\.\d+)*)", re.DOTALL)
 _SHELL_SCRIPT = re.compile(r".*\.(sh|bash|zsh|slurm|sbatch)", re.DOTALL)
+_WEIGHTS = re.compile(r".*\.(pt|pth|ckpt|bin|safetensors|np[yz]|pkl|pickle|joblib|h5|keras|onnx|msgpack|distcp|gguf)")
 _PLACEHOLDER = re.compile(r"\.(gitkeep|keep|gitignore|gitattributes)|README(\.\w+)?", re.IGNORECASE)
 _OUTPUT_FOLDER = re.compile(
     r"outputs?|results|runs|multirun|checkpoints|ckpts|(lightning_|tb_|slurm[_-])?logs|tensorboard"
@@ -143,6 +144,10 @@ def is_named_for_credentials(folder_name: str) -> bool:
 
 def is_module(name: str) -> bool:
     return bool(_MODULE.fullmatch(name))
+
+
+def is_weights(name: str) -> bool:
+    return bool(_WEIGHTS.fullmatch(name))
 
 
 def is_source(name: str) -> bool:

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.report import Reporter
-from runpack.bundle import attachments, pins
+from runpack.bundle import pins
 from runpack.bundle.archive import Member
+from runpack.bundle.attachments import Attachments
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.fingerprint import Fingerprint, Item, read_listing
 from runpack.bundle.manifest import parse_saved
@@ -20,7 +21,7 @@ from runpack.job import results
 from runpack.job.observe import Observer, retake_results
 from runpack.job.used_files import UsedFiles
 from runpack.reproduction.file_results import Outcome
-from runpack.runs import lookup, unfrozen
+from runpack.runs import catalog, lookup, unfrozen
 from runpack.runs.catalog import Run
 from runpack.runs.files import Files
 from runpack.runs.home import Home
@@ -33,11 +34,12 @@ from runpack.runs.results.metrics import Log
 from runpack.runs.results.outputs import OUTPUTS_FILE, Outputs
 from runpack.runs.results.span import Span
 
-RECORD = "run/run.json"
-CURVES = "run/curves.json"
-OUTPUTS = f"run/{OUTPUTS_FILE}"
-FILES = "run/files.json"
-_RANK_LOG = re.compile(r"run/logs/ranks/(.+)\.(\d{1,9})\.log")
+# An archive has these below run/, and a sweep's has them for each point too.
+RECORD = "run.json"
+CURVES = "curves.json"
+FILES = "files.json"
+_RANK_LOG = re.compile(r"logs/ranks/(.+)\.(\d{1,9})\.log")
+_POINT_OF_FILE = re.compile(r"(.+):(\d{1,9})", re.DOTALL | re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,28 @@ class Experiment:
     outcome: Outcome | None = None  # None for a bare bundle
     run: Run | None = None  # None for an archive too
     is_own: bool = False  # the user started this run here, so its flags are the user's own
+    archive: Attachments | None = None
+    part: str = "run"  # the folder of the archive that has this run
+
+    @property
+    def size(self) -> int:
+        """The number of its points, if it is a sweep."""
+        return self.outcome.record.points if self.outcome else 0
+
+    def point(self, index: int, home: Home, reporter: Reporter | None = None) -> Experiment:
+        if index >= self.size:
+            hint = f"Its points are 0 to {self.size - 1}." if self.size else "It is no sweep."
+            raise RunpackError(f"{self.label} has no point {index}", hint)
+        if self.run:
+            return of_run(catalog.load(self.run.folder.point(index)), home, reporter)
+        assert self.archive
+        return _archived(self.archive, f"{self.label}:{index}", part_of(index))
+
+    def logs(self) -> Iterable[Log]:
+        """Those of its ranks, in order."""
+        if self.run:
+            return metrics.logs_of(self.run.folder, self.bundle.recipe)
+        return _archived_logs(self.archive, self.part) if self.archive else ()
 
     def ended(self) -> Outcome:
         if not self.outcome:
@@ -62,8 +86,9 @@ class Experiment:
 
     def refuse_sweep(self) -> None:
         """Only its points have results."""
-        if self.outcome and (record := self.outcome.record).points:
-            raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
+        if self.size:
+            first = f"{self.label}{'.' if self.run else ':'}0"
+            raise RunpackError(f"{self.label} is a sweep", f"Name one of its points, such as {first}")
 
     def listing(self, found: Fingerprint) -> Member:
         blob, store = found.listing, self.bundle.store
@@ -79,8 +104,8 @@ class Experiment:
         """The copies of the code that it loaded from outside its bundle, by their paths."""
         if self.run:
             return {path: Member(copy, 0, copy.stat().st_size) for path, copy in unfrozen.kept(self.run.folder).items()}
-        used = self.ended().used
-        return {path: _attachment(self.bundle, name) for path, name in used.code.items()} if used else {}
+        used, archive = self.ended().used, self.archive
+        return {path: archive.member(name) for path, name in used.code.items()} if used and archive else {}
 
     def bundle_for(self, store: Store) -> Bundle:
         """The bundle, ready to be unpacked into `store`, which need not be the one that holds it."""
@@ -96,14 +121,26 @@ def find(
 ) -> Experiment:
     """`guessing` is for commands that only look: see runpack.runs.lookup."""
     text = os.fspath(reference)
+    if point := point_of_file(text):
+        return of_bundle(open_bundle(point[0], home.store)).point(point[1], home)
     if run := named_run(text, home, reporter if guessing else None):
         return of_run(run, home, reporter)
     return of_bundle(open_bundle(text, home.store))
 
 
+def point_of_file(text: str) -> tuple[str, int] | None:
+    """The file and the number in paper.tar:3, which names one point of a sweep's archive."""
+    found = None if os.path.lexists(text) else _POINT_OF_FILE.fullmatch(text)
+    return (found[1], int(found[2])) if found and os.path.isfile(found[1]) else None
+
+
+def part_of(index: int) -> str:
+    return f"run/points/{index}"
+
+
 def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | None:
     """None if it names a bundle or an archive."""
-    if os.path.isfile(text):
+    if os.path.isfile(text) or point_of_file(text):
         return None
     run = lookup.search(text, home.runs, guessing)
     is_bundle = len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
@@ -117,21 +154,12 @@ def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | 
 def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment:
     run = Observer().refresh(run)
     record = run.record
-    holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in store.bundle_ids()]
-    if not holders:
-        raise RunpackError(
-            f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
-            "If you have its file, this puts it back: runpack verify FILE --restore",
-        )
-    bundle = open_bundle(record.bundle, holders[0])
+    bundle = bundle_of(record, home)
     if record.results_error:
         run = retake_results(run, bundle.store)
     run = results.complete(run, bundle.store, reporter or Reporter())
     record = run.record
-    curves = None if record.state in LIVE_STATES else metrics.saved_curves(run.folder)
-    if curves is None:
-        curves = Curves() if record.results_error else metrics.read_curves(run, bundle.recipe)
-    curves = _with_printed(curves, metrics.logs_of(run.folder, bundle.recipe), bundle, record)
+    curves = curves_of(run, bundle)
     listing = run.folder.path / OUTPUTS_FILE
     is_listed_apart = record.has_more_outputs and listing.is_file()
     listed = parse_saved(Outputs, listing.read_bytes(), str(listing)) if is_listed_apart else None
@@ -141,6 +169,25 @@ def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment
     return Experiment(record.id, bundle, Outcome(record, curves, listed, run.output, _used(run)), run, is_own)
 
 
+def bundle_of(record: Record, home: Home) -> Bundle:
+    holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in store.bundle_ids()]
+    if not holders:
+        raise RunpackError(
+            f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
+            "If you have its file, this puts it back: runpack verify FILE --restore",
+        )
+    return open_bundle(record.bundle, holders[0])
+
+
+def curves_of(run: Run, bundle: Bundle) -> Curves:
+    """For a run that has not ended, those so far."""
+    record = run.record
+    curves = None if record.state in LIVE_STATES else metrics.saved_curves(run.folder)
+    if curves is None:
+        curves = Curves() if record.results_error else metrics.read_curves(run, bundle.recipe)
+    return _with_printed(curves, metrics.logs_of(run.folder, bundle.recipe), bundle, record)
+
+
 def _used(run: Run) -> Files | None:
     """For a run that has not ended, the notes so far."""
     saved = None if run.record.state in LIVE_STATES else Files.saved(run.folder.files)
@@ -148,29 +195,29 @@ def _used(run: Run) -> Files | None:
 
 
 def of_bundle(bundle: Bundle) -> Experiment:
-    if not (attached := attachments.listed(bundle)):
-        return Experiment(bundle.label, bundle)
-    record = parse_saved(Record, attachments.read(bundle, RECORD), f"the record in {bundle.label}")
+    archive = Attachments(bundle)
+    return _archived(archive, bundle.label, "run") if archive.listed else Experiment(bundle.label, bundle)
+
+
+def _archived(archive: Attachments, label: str, part: str) -> Experiment:
+    bundle, record = archive.bundle, archive.parse(Record, f"{part}/{RECORD}")
     if record.bundle != bundle.id:
         raise DamagedError(f"{bundle.label} is damaged: its record is that of another bundle's run")
-    curves = read_saved(_attachment(bundle, CURVES), f"{CURVES} in {bundle.label}")
-    ranks = {(log[1], int(log[2])): log[0] for log in map(_RANK_LOG.fullmatch, attached) if log}
-    steps = [step.name for step in bundle.recipe.steps if not step.background]
+    curves = read_saved(archive.member(f"{part}/{CURVES}"), f"{part}/{CURVES} in {bundle.label}")
+    curves = _with_printed(curves, _archived_logs(archive, part), bundle, record)
+    outputs, files = f"{part}/{OUTPUTS_FILE}", f"{part}/{FILES}"
+    listed = archive.parse(Outputs, outputs) if outputs in archive.listed else None
+    used = archive.parse(Files, files) if files in archive.listed else None
+    return Experiment(label, bundle, Outcome(record, curves, listed, used=used), archive=archive, part=part)
+
+
+def _archived_logs(archive: Attachments, part: str) -> Iterator[Log]:
+    found = (_RANK_LOG.fullmatch(name, len(part) + 1) for name in archive.listed if name.startswith(f"{part}/"))
+    ranks = {(log[1], int(log[2])): log.string for log in found if log}
+    steps = [step.name for step in archive.bundle.recipe.steps if not step.background]
     places = {key: (place, key[1]) for key in ranks if (place := place_among(steps, key[0]))}
-    in_order = sorted(places, key=places.__getitem__)
-    logs = (Log(step, _attachment(bundle, ranks[step, rank])) for step, rank in in_order)
-    listed = parse_saved(Outputs, attachments.read(bundle, OUTPUTS), OUTPUTS) if OUTPUTS in attached else None
-    used = parse_saved(Files, attachments.read(bundle, FILES), FILES) if FILES in attached else None
-    outcome = Outcome(record, _with_printed(curves, logs, bundle, record), listed, used=used)
-    return Experiment(bundle.label, bundle, outcome)
-
-
-def _attachment(bundle: Bundle, name: str) -> Member:
-    """Checked as a stream, since it may be large."""
-    blob, member = attachments.listed(bundle).get(name), bundle.members.get(name)
-    if not (blob and member and member.matches(blob)):
-        raise bundle.damaged(name)
-    return member
+    for step, rank in sorted(places, key=places.__getitem__):
+        yield Log(step, archive.member(ranks[step, rank]))
 
 
 def _with_printed(curves: Curves, logs: Iterable[Log], bundle: Bundle, record: Record) -> Curves:

@@ -87,11 +87,15 @@ def in_output(texts: Iterable[str]) -> Iterator[Secret]:
             yield secret
 
 
+def in_stream(pieces: Iterable[bytes]) -> Iterator[Secret]:
+    return in_output(map(os.fsdecode, _windows(pieces)))
+
+
 def in_logs(logs: Iterable[Path]) -> set[str]:
     values = set()
     for log in logs:
         with log.open("rb") as stream:
-            for secret in in_output(map(os.fsdecode, _windows(chunks(stream)))):
+            for secret in in_stream(chunks(stream)):
                 values.add(secret.value)
                 if not secret.is_whole or len(values) > _MOST_IN_LOGS:
                     what = f"over {_MOST_IN_LOGS:,} credentials" if secret.is_whole else secret.name

@@ -123,6 +123,12 @@ def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter
         return start.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
 
 
+def points_of_archive(reference: str, site: str | None) -> list[str]:
+    """How to name each point, if this is the archive of a sweep."""
+    size = experiment.find(reference, find_home(site)).size if os.path.isfile(reference) else 0
+    return [f"{reference}:{index}" for index in range(size)]
+
+
 def _open(reference: Run | PathLike, asked: Flags, reporter: Reporter) -> tuple[Experiment, Home, Flags]:
     home = find_home(asked.site)
     original = experiment.find(reference.folder.path if isinstance(reference, Run) else reference, home, reporter)

@@ -14,24 +14,25 @@ def command(bundle: options.Bundle, site: options.Site = None, as_json: options.
     """Show what a bundle holds, and what it will ask of the host."""
     from runpack.bundle.bundle import open_bundle
     from runpack.bundle.manifest import REQUIREMENTS
-    from runpack.cli import files_view
+    from runpack.cli import archive_view
     from runpack.freeze.build_report import fate, git_summary
     from runpack.job.sites import find_home
     from runpack.recipe.values import as_text, plain
-    from runpack.reproduction import experiment, file_list
+    from runpack.reproduction import experiment
 
-    opened = open_bundle(bundle, find_home(site).store)
+    home = find_home(site)
+    is_point = experiment.point_of_file(bundle)
+    archived = experiment.find(bundle, home) if is_point else experiment.of_bundle(open_bundle(bundle, home.store))
+    opened = archived.bundle
     manifest, recipe, image = opened.manifest, opened.recipe, opened.manifest.image
     is_thin = bool(opened.file) and any(blob.member not in opened.members for blob in image.blobs)
-    archived = experiment.of_bundle(opened)
-    files = file_list.of(archived) if archived.outcome else None
     if as_json:
         listed = opened.read(REQUIREMENTS) if REQUIREMENTS in manifest.members else b""
         terminal.show_json(
             {"id": opened.id, "thin": is_thin, **manifest.model_dump()}
             | {"recipe": recipe.model_dump() | {"params": plain(recipe.params)}}
             | {"requirements": listed.decode(errors="replace").splitlines()}
-            | ({"run": files.model_dump(exclude={"wrote"})} if files else {})
+            | archive_view.summary(archived, home)
         )
         return
     size = human_size(sum(blob.size for blob in image.blobs))
@@ -61,7 +62,7 @@ def command(bundle: options.Bundle, site: options.Site = None, as_json: options.
         *(("path", f"{path.name}: {path.path} ({fate(path)})") for path in manifest.paths),
         *(("data", f"{path.name}: {path.fingerprint}") for path in manifest.paths if path.fingerprint),
         ("resources", " ".join([*wishes, *recipe.resources.sbatch]) or "as the site and the flags say"),
-        *([("run", f"{files.id} ({files.state})"), *files_view.rows_of_inputs(files)] if files else []),
+        *archive_view.rows(archived, home),
     ]
     terminal.show_table(rows)
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+import os
 from typing import Annotated
 
 from typer import Context, Exit, Option
@@ -30,9 +31,10 @@ def command(
 ) -> None:
     """Repeat a run with its own flags, and say whether it came out the same. Exits with 1 unless it did."""
     from runpack.cli import verdict_view
-    from runpack.reproduction.reproduce import preview, reproduce
+    from runpack.reproduction.reproduce import points_of_archive, preview, reproduce
 
-    def consent(requests: Sequence[str]) -> bool:
+    @functools.cache  # the points of a sweep ask for the same
+    def consent(*requests: str) -> bool:
         listed = "".join(f"\n  {request}" for request in requests)
         return yes or questions.agrees(f"The program in {run} would get:{listed}\nAllow it?")
 
@@ -40,19 +42,32 @@ def command(
     if dry_run:
         print(preview(run, run_dir=run_dir, reporter=reporter, **flags), end="")
         return
-    result = reproduce(
-        run,
-        first=first,
-        rtol=rtol,
-        ignore=ignore or (),
-        run_dir=run_dir,
-        consent=consent,
-        echo=terminal.echo_aside,
-        reporter=reporter,
-        **flags,
-    )
+    points, verdicts, summaries = points_of_archive(run, flags.get("site")), [], []
+    if points:
+        reporter.note(f"{run} is a sweep of {len(points):,} points, which run in turn. For one alone, name {points[0]}")
+    for index, reference in enumerate(points or [run]):
+        result = reproduce(
+            reference,
+            first=first,
+            rtol=rtol,
+            ignore=ignore or (),
+            run_dir=os.path.join(run_dir, str(index)) if run_dir and points else run_dir,
+            consent=lambda requests: consent(*requests),
+            echo=terminal.echo_aside,
+            reporter=reporter,
+            **flags,
+        )
+        verdicts.append(result.verdict)
+        if as_json:
+            summaries.append(verdict_view.summary(result))
+        else:
+            terminal.show("\n".join(verdict_view.lines(result)))
+        if result.run.record.state == "cancelled" and not first:
+            break
+    verdicts += ["inconclusive"] * (len(points) - len(verdicts))
+    verdict = verdict_view.worst(verdicts)
     if as_json:
-        terminal.show_json(verdict_view.summary(result))
-    else:
-        terminal.show("\n".join(verdict_view.lines(result)))
-    raise Exit(0 if result.verdict in ("identical", "within_tolerance") else 1)
+        terminal.show_json({"verdict": verdict, "points": summaries} if points else summaries[0])
+    elif points:
+        terminal.show(f"\n{verdict_view.of_sweep(verdicts)}")
+    raise Exit(0 if verdict in ("identical", "within_tolerance") else 1)

@@ -39,7 +39,7 @@ class ComparedFiles:
             return False
         if self._include:
             return _matches(self._include, name)
-        return not (_matches(_BOOKKEEPING, name) or _matches(_LOGS, name))
+        return not is_incidental(name)
 
     def is_log(self, name: str) -> bool:
         """Whether the file counts as a log does."""
@@ -47,6 +47,16 @@ class ComparedFiles:
 
     def excludes(self, name: str) -> bool:
         return _matches(self._exclude, name)
+
+
+def is_incidental(name: str) -> bool:
+    """Whether it is a log, or what a tracker or a library keeps for itself."""
+    return _matches(_BOOKKEEPING, name) or _matches(_LOGS, name)
+
+
+def inner_name(name: str) -> str:
+    """A file's name from the folder that the program wrote to."""
+    return name.split("/", 1 if name.startswith(("output/", "home/", "files/")) else 2)[-1]
 
 
 def timeless(name: str, occasions: Iterable[Occasion]) -> str:
@@ -58,5 +68,4 @@ def timeless(name: str, occasions: Iterable[Occasion]) -> str:
 
 def _matches(patterns: Patterns, name: str) -> bool:
     """A pattern may start at the run's top, or at the folder that the program wrote to."""
-    inner = name.split("/", 1 if name.startswith(("output/", "home/", "files/")) else 2)[-1]
-    return patterns.match(inner) or patterns.match(name)
+    return patterns.match(inner_name(name)) or patterns.match(name)

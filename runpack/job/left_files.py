@@ -1,0 +1,40 @@
+"""The files that a run has left, wherever it wrote them, as they are on the host now."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from runpack.base.walk import Found
+from runpack.bundle.bundle import Bundle
+from runpack.job.products import Products
+from runpack.job.used_files import UsedFiles
+from runpack.job.used_outputs import NotedProducts
+from runpack.runs.catalog import Run
+from runpack.runs.record import LIVE_STATES
+from runpack.runs.results.span import Span
+
+_SKEW = 2  # seconds between the clocks of a node and a file server
+
+
+class LeftFile(NamedTuple):
+    name: str  # as in the record, such as output/model.pt
+    found: Found  # a file or a link
+    is_rewritten: bool  # since the run ended
+
+
+def left_files(run: Run, bundle: Bundle, limit: int | None = None) -> Iterator[LeftFile]:
+    """Those that no verdict compares too, but no caches. Raises TooLargeError for a tree beyond `limit`."""
+    if not (run.record.attempts and run.folder.work.is_dir()):
+        return
+    span = Span.of(run)
+    span = span.until_now() if run.record.state in LIVE_STATES else span
+    # The times in the record stay when a folder is copied or a late event is added.
+    end = span.end if run.record.state in LIVE_STATES else min(span.end, Span.recorded(run.record).end)
+    used = UsedFiles.of(run, span)
+    noted = NotedProducts(run, bundle, used, span, limit) if used else ()
+    for product in itertools.chain(Products(run, bundle, span, limit), noted):
+        found, is_own = product.found, product.is_own or product.name in run.record.outputs
+        if found and is_own and not found.is_folder:
+            yield LeftFile(product.name, found, found.status.st_mtime > end + _SKEW)
