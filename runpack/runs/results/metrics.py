@@ -8,7 +8,7 @@ import math
 import re
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -118,7 +118,7 @@ class LogReader:
         self._occasion, self._whole_lines = occasion, whole_lines
         self._names: set[str] = set()
 
-    def readings(self, sources: Iterable[Log]) -> Iterator[Reading]:
+    def readings(self, sources: Iterable[Log]) -> Generator[Reading, None, None]:
         speakers: dict[tuple[str, str, bool], int] = {}
         for index, log in enumerate(sources):
             for reading in self.of_one(log.content.chunks(), log.content.file):

@@ -112,6 +112,13 @@ def form_of(zeroed: str) -> Form:
     return _remembered(zeroed) if len(zeroed) <= _LONGEST_REMEMBERED else _analyse(zeroed)
 
 
+def step_name(line: str) -> str | None:
+    """What a line calls its step, such as `epoch`."""
+    form = form_of(_zeroed(line))
+    before = form.step and _name_before(line[max(form.step.start - 200, 0) : form.step.start])
+    return before[2].lower().split()[-1] if before else None
+
+
 def is_notice(line: str) -> bool:
     return bool(_NOTICE.search(line))
 

@@ -1,0 +1,112 @@
+"""The runs that are compared. Each keeps only its row of the table, so that a large sweep takes little memory."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
+from runpack.compare.settings import Settings, settings_of
+from runpack.job.observe import Observer
+from runpack.reproduction import experiment
+from runpack.reproduction.experiment import Experiment
+from runpack.reproduction.file_results import Outcome
+from runpack.runs import catalog
+from runpack.runs.files import Files
+from runpack.runs.folder import RunFolder
+from runpack.runs.home import Home
+from runpack.runs.results import metrics
+
+Loader = Callable[[], Experiment]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    reference: str  # by which other commands know it
+    name: str
+    state: str
+    settings: Settings
+    values: dict[str, float]  # the last of each metric, without clocks and speeds that the recipe does not declare
+    clocks: dict[str, float]
+    curved: frozenset[str]  # the metrics that have several values
+    declared: tuple[str, ...]
+    load: Loader  # for its curves
+
+    def value(self, metric: str) -> float | None:
+        return self.values.get(metric, self.clocks.get(metric))
+
+    def score(self, metric: str) -> float | None:
+        """Its value, if that can be ranked: it is finite, and the run has completed."""
+        value = self.value(metric)
+        return value if self.state == "completed" and value is not None and math.isfinite(value) else None
+
+
+def gather(references: Sequence[str], home: Home, reporter: Reporter) -> list[Entrant]:
+    """A sweep stands for its points. A run that is named twice counts once."""
+    opener, found = _Opener(home, reporter), dict[tuple[str, float], Entrant]()
+    for reference in references:
+        for load in opener.loaders(reference):
+            subject = load()
+            assert subject.outcome
+            record = subject.outcome.record
+            if record.results_error:
+                reporter.warn(f"the metrics of run {record.id} are not known: {record.results_error}")
+            found.setdefault((record.id, record.moment), _entrant(subject, load))
+    if opener.observer.found_slurm_down:
+        reporter.warn("Slurm does not answer, so the states are what the runs' own files say.")
+    return list(found.values())
+
+
+def _entrant(subject: Experiment, load: Loader) -> Entrant:
+    assert subject.outcome
+    record, recipe = subject.outcome.record, subject.bundle.recipe
+    named = {name: curve for name, curve in subject.outcome.curves.named.items() if metrics.is_own_curve(name)}
+    last = {name: curve.last for name, curve in named.items() if curve}
+    clocks = {name: value for name, value in last.items() if metrics.is_about_the_clock(name, recipe)}
+    return Entrant(
+        reference=subject.label,
+        name=record.name,
+        state=record.state,
+        settings=settings_of(subject),
+        values={name: value for name, value in last.items() if name not in clocks},
+        clocks=clocks,
+        curved=frozenset(name for name, curve in named.items() if len(curve) > 1),
+        declared=tuple(recipe.metrics),
+        load=load,
+    )
+
+
+class _Opener:
+    """Opens runs with one look at the queue and one at each bundle, and hashes no results."""
+
+    def __init__(self, home: Home, reporter: Reporter) -> None:
+        self.observer = Observer()
+        self._home, self._reporter = home, reporter
+        self._bundles: dict[str, Bundle] = {}
+
+    def loaders(self, reference: str) -> Iterator[Loader]:
+        if run := experiment.named_run(reference, self._home, self._reporter):
+            for folder in map(run.folder.point, range(run.record.points)) if run.record.points else [run.folder]:
+                yield functools.partial(self._run, folder)
+            return
+        whole = experiment.find(reference, self._home)
+        if not whole.outcome:
+            raise RunpackError(
+                f"{reference} is a bundle, so it has no metrics",
+                "Name a run, a sweep or an exported archive. `runpack diff` compares bundles.",
+            )
+        yield from (functools.partial(whole.point, index, self._home) for index in range(whole.size))
+        yield from [lambda: whole] * (not whole.size)
+
+    def _run(self, folder: RunFolder) -> Experiment:
+        run = self.observer.refresh(catalog.load(folder))
+        record = run.record
+        if record.bundle not in self._bundles:
+            self._bundles[record.bundle] = experiment.bundle_of(record, self._home)
+        bundle = self._bundles[record.bundle]
+        outcome = Outcome(record, experiment.curves_of(run, bundle), used=Files.saved(folder.files))
+        return Experiment(record.id, bundle, outcome, run)
