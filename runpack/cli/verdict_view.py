@@ -60,7 +60,7 @@ def worst(verdicts: Sequence[Verdict]) -> Verdict:
 
 def of_sweep(verdicts: Sequence[Verdict]) -> str:
     counts = ", ".join(f"{count:,} {verdict}" for verdict, count in Counter(verdicts).items())
-    return f"{worst(verdicts)}: of the sweep's {len(verdicts):,} points, {counts}".replace("_", " ")
+    return f"{worst(verdicts)}: of the sweep's {len(verdicts):,} completed points, {counts}".replace("_", " ")
 
 
 def _cause(result: Reproduction) -> str:

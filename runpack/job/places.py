@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import stat
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
+from runpack.base.files import is_within
 from runpack.base.model import Model
 from runpack.base.walk import TooLargeError
 from runpack.bundle.bundle import open_bundle
@@ -25,6 +27,7 @@ _MOST_MODELS = 3
 _PART_OF_MODEL = re.compile(
     r"(adapter_model|(diffusion_)?pytorch_model|flax_model|tf_model)\b.*|model.*\.safetensors|.*_states.*|.*\.distcp"
 )
+_CHOSEN = re.compile("best|final", re.IGNORECASE)
 _NO_MODEL = re.compile(r"(optim|scheduler|scaler|rng_state|training_args).*|.*\.np[yz]")
 
 
@@ -55,7 +58,7 @@ def of(run: Run) -> list[Place]:
     groups = [group for area, files in areas.items() for group in _grouped(files, area, run, own)]
     groups.sort(key=lambda group: (not any(map(_is_model, group[1])), -sum(f.found.status.st_size for f in group[1])))
     places = [_place("results", path, left, is_whole) for path, _ in groups[:_MOST_FOLDERS]]
-    models = [_place("model", path, left, is_whole) for path in _models(results)[:_MOST_MODELS]]
+    models = [_place("model", path, left, is_whole) for path in _models(results)]
     return [*(place for place in places if all(place.path != model.path for model in models)), *models]
 
 
@@ -97,19 +100,23 @@ def _is_model(file: LeftFile) -> bool:
 
 
 def _models(files: Sequence[LeftFile]) -> list[str]:
-    """Those called best or final, and the one that was saved last."""
+    """Those called best or final, and of the others the one that was saved last."""
     saved: dict[str, int] = {}
     for file in filter(_is_model, files):
         folder, name = os.path.split(file.found.location)
         saved[folder if _PART_OF_MODEL.fullmatch(name) else file.found.location] = file.found.status.st_mtime_ns
     # Where times are whole seconds, step-10 is later than step-9.
     newest = sorted(saved, key=lambda path: (saved[path], len(path), path), reverse=True)
-    named = [path for path in newest if re.search("best|final", os.path.basename(path), re.IGNORECASE)]
-    return list(dict.fromkeys([*named[: _MOST_MODELS - 1], *newest[:1]]))
+    real = {os.path.realpath(path) for path in saved}
+    links = [file.found.location for file in files if stat.S_ISLNK(file.found.status.st_mode)]
+    linked = [link for link in links if _CHOSEN.search(os.path.basename(link)) and os.path.realpath(link) in real]
+    named = [*linked, *(path for path in newest if _CHOSEN.search(os.path.basename(path)))]
+    return [*named[: _MOST_MODELS - 1], *[path for path in newest if path not in named][:1]]
 
 
 def _place(kind: Literal["results", "model"], path: str, left: Sequence[LeftFile], is_whole: bool) -> Place:
-    inside = [file for file in left if f"{file.found.location}/".startswith(f"{path}/")]
+    target = os.path.join(os.path.dirname(path), os.readlink(path)) if os.path.islink(path) else path
+    inside = [file for file in left if is_within(file.found.location, os.path.normpath(target))]
     is_folder = os.path.isdir(path)
     is_counted = is_whole or not is_folder
     return Place(

@@ -204,8 +204,9 @@ class _Packer:
         values = None if self._allow_secrets else self._values
         archived_results.check(subject, chosen, values, self._reporter)
         point = f"{subject.ended().record.point_index}/" if self._whole.size else ""
+        stored_as = {file.name: name for name, file in chosen.items()}  # once, however many links lead to it
         for name, file in chosen.items():
-            member = f"{archived_results.FOLDER}/{point}{file.name}"
+            member = f"{archived_results.FOLDER}/{point}{file.name if file.name in chosen else stored_as[file.name]}"
             self.attached[member] = Path(file.found.location)
             self.exported.results[point + name] = member
             self.shown_to &= readers.of(file.found.location)

@@ -123,10 +123,19 @@ def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter
         return start.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
 
 
-def points_of_archive(reference: str, site: str | None) -> list[str]:
-    """How to name each point, if this is the archive of a sweep."""
-    size = experiment.find(reference, find_home(site)).size if os.path.isfile(reference) else 0
-    return [f"{reference}:{index}" for index in range(size)]
+def points_of_archive(reference: str, site: str | None, reporter: Reporter) -> list[str]:
+    """If this is the archive of a sweep, how to name each point that has completed. The others allow no verdict."""
+    home = find_home(site)
+    if not (os.path.isfile(reference) and (sweep := experiment.find(reference, home)).size):
+        return []
+    points = (sweep.point(index, home) for index in range(sweep.size))
+    if not (completed := [point.label for point in points if point.ended().record.state == "completed"]):
+        raise RunpackError(f"no point of the sweep in {reference} has completed", f"To repeat one, name {reference}:0")
+    reporter.note(
+        f"{reference} is a sweep of {counted(sweep.size, 'point')}. The {len(completed):,} that completed are "
+        f"repeated in turn. For one alone, name {completed[0]}"
+    )
+    return completed
 
 
 def _open(reference: Run | PathLike, asked: Flags, reporter: Reporter) -> tuple[Experiment, Home, Flags]:

@@ -42,16 +42,14 @@ def command(
     if dry_run:
         print(preview(run, run_dir=run_dir, reporter=reporter, **flags), end="")
         return
-    points, verdicts, summaries = points_of_archive(run, flags.get("site")), [], []
-    if points:
-        reporter.note(f"{run} is a sweep of {len(points):,} points, which run in turn. For one alone, name {points[0]}")
-    for index, reference in enumerate(points or [run]):
+    points, verdicts, summaries = points_of_archive(run, flags.get("site"), reporter), [], []
+    for reference in points or [run]:
         result = reproduce(
             reference,
             first=first,
             rtol=rtol,
             ignore=ignore or (),
-            run_dir=os.path.join(run_dir, str(index)) if run_dir and points else run_dir,
+            run_dir=os.path.join(run_dir, reference.rpartition(":")[2]) if run_dir and points else run_dir,
             consent=lambda requests: consent(*requests),
             echo=terminal.echo_aside,
             reporter=reporter,
