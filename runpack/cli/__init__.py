@@ -25,9 +25,9 @@ from runpack.cli import commands, terminal
 COMMAND_GROUPS = {
     "Set up this machine": ("setup", "doctor"),
     "Write a recipe": ("init", "import", "lint"),
-    "Freeze and run": ("sbatch", "build", "inspect", "run", "shell"),
+    "Freeze and run": ("run", "sbatch", "build", "inspect", "shell"),
     "Manage runs": ("ls", "status", "logs", "files", "tag", "cancel", "resume"),
-    "Reproduce and share": ("reproduce", "diff", "export", "checkout"),
+    "Compare, reproduce and share": ("compare", "reproduce", "diff", "export", "checkout"),
     "Look after the store": ("verify", "rm", "gc"),
 }
 _COMPLETING = "_RUNPACK_COMPLETE"  # set by the shell, at a press of Tab

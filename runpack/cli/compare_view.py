@@ -15,6 +15,7 @@ from runpack.compare.series import Panel
 from runpack.compare.table import Table, number_texts, shortened
 
 _COLOURS = ("blue", "yellow", "green", "red", "magenta", "cyan")
+_LETTERS = "ABCDEF"  # these tell the curves apart where there is no colour
 _HEIGHT = 13
 _WIDEST = 100
 
@@ -77,7 +78,7 @@ def _plot(panel: Panel, table: Table, width: int) -> Iterator[str]:
     low, high = (low, high) if high > low else (low - (abs(low) or 1), high + (abs(high) or 1))
     first, last = min(each.steps[0] for each in panel.series), max(each.steps[-1] for each in panel.series)
     last = last if last > first else first + 1
-    # The canvas counts in dots. To the right of the curves there is room for their numbers.
+    # The canvas counts in dots. To the right of the curves there is room for their letters.
     across, up = 2 * width - 1, 4 * _HEIGHT - 1
     canvas = plotille.Canvas(width + len(_COLOURS) + 1, _HEIGHT, 0, 0, 2 * (width + len(_COLOURS) + 1), up + 1)
 
@@ -97,7 +98,7 @@ def _plot(panel: Panel, table: Table, width: int) -> Iterator[str]:
         x, y = dot(*each.finite[-1])
         column = next(column for column in range(x // 2 + 1, canvas.width) if (column, y // 4) not in taken)
         taken.add((column, y // 4))
-        canvas.text(2 * column, y, str(each.index + 1), color=_COLOURS[each.index])
+        canvas.text(2 * column, y, _LETTERS[each.index], color=_COLOURS[each.index])
 
     which = f", of the first {len(_COLOURS)} runs" * (len(table.rows) > len(_COLOURS))
     yield _one_line(f"{panel.metric}{', on a log scale' * panel.is_log}{which}")
@@ -117,7 +118,7 @@ def _plot(panel: Panel, table: Table, width: int) -> Iterator[str]:
             f"{row.reference}  {label.removesuffix(row.reference)}".rstrip()
             + " (ends in nan or inf)" * each.has_diverged
         )
-        yield f"{'':>{margin}}  {plotille.color(str(each.index + 1), fg=_COLOURS[each.index])}  {_one_line(text)}"
+        yield f"{'':>{margin}}  {plotille.color(_LETTERS[each.index], fg=_COLOURS[each.index])}  {_one_line(text)}"
 
 
 def _one_line(text: str) -> str:

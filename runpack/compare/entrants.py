@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from runpack.base.errors import RunpackError
+from runpack.base.errors import RunpackError, suggest
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.compare.settings import Settings, settings_of
@@ -15,10 +15,12 @@ from runpack.job.observe import Observer
 from runpack.reproduction import experiment
 from runpack.reproduction.experiment import Experiment
 from runpack.reproduction.file_results import Outcome
-from runpack.runs import catalog
+from runpack.runs import catalog, lookup
+from runpack.runs.catalog import Run
 from runpack.runs.files import Files
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
+from runpack.runs.labels import LAST
 from runpack.runs.results import metrics
 
 Loader = Callable[[], Experiment]
@@ -45,11 +47,11 @@ class Entrant:
         return value if self.state == "completed" and value is not None and math.isfinite(value) else None
 
 
-def gather(references: Sequence[str], home: Home, reporter: Reporter) -> list[Entrant]:
-    """A sweep stands for its points. A run that is named twice counts once."""
+def gather(references: Sequence[str], tags: Sequence[str], home: Home, reporter: Reporter) -> list[Entrant]:
+    """A sweep stands for its points, and a name or a tag for all of the project's runs that have it."""
     opener, found = _Opener(home, reporter), dict[tuple[str, float], Entrant]()
-    for reference in references:
-        for load in opener.loaders(reference):
+    for loaders in [*map(opener.named, references), *map(opener.tagged, tags)]:
+        for load in loaders:
             subject = load()
             assert subject.outcome
             record = subject.outcome.record
@@ -88,10 +90,20 @@ class _Opener:
         self._home, self._reporter = home, reporter
         self._bundles: dict[str, Bundle] = {}
 
-    def loaders(self, reference: str) -> Iterator[Loader]:
-        if run := experiment.named_run(reference, self._home, self._reporter):
-            for folder in map(run.folder.point, range(run.record.points)) if run.record.points else [run.folder]:
-                yield functools.partial(self._run, folder)
+    def tagged(self, tag: str) -> Iterator[Loader]:
+        runs = [part for run in self._listed for part in (run, *catalog.labelled_points(run))]
+        if not (tagged := [run for run in runs if tag in run.record.tags]):
+            known = {each for run in runs for each in run.record.tags}
+            raise RunpackError(f'--tag {tag}: no run of this project has the tag "{tag}"', suggest(tag, known))
+        for run in tagged:
+            yield from self._parts(run, tag)
+
+    def named(self, reference: str) -> Iterator[Loader]:
+        if run := experiment.named_run(reference, self._home, self._reporter if reference == LAST else Reporter()):
+            is_name = run.record.name == reference and run.record.point_index is None
+            namesakes = [each for each in self._listed if each.record.name == reference] if is_name else []
+            for each in namesakes or [run]:
+                yield from self._parts(each)
             return
         whole = experiment.find(reference, self._home)
         if not whole.outcome:
@@ -101,6 +113,15 @@ class _Opener:
             )
         yield from (functools.partial(whole.point, index, self._home) for index in range(whole.size))
         yield from [lambda: whole] * (not whole.size)
+
+    @functools.cached_property
+    def _listed(self) -> list[Run]:
+        return lookup.within_reach(catalog.listed(self._home.runs))
+
+    def _parts(self, run: Run, tag: str | None = None) -> Iterator[Loader]:
+        for folder in map(run.folder.point, range(run.record.points)) if run.record.points else [run.folder]:
+            if not tag or tag in catalog.load(folder).record.tags:
+                yield functools.partial(self._run, folder)
 
     def _run(self, folder: RunFolder) -> Experiment:
         run = self.observer.refresh(catalog.load(folder))

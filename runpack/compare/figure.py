@@ -144,6 +144,9 @@ def _draw_ranking(axes: Axes, table: Table, labels: Sequence[str]) -> None:
         axes.text(-0.14, index, labels[index], transform=edge, va="center", ha="right", weight=weight)
     if finite and series.is_wide(min(finite), max(finite)):
         axes.set_xscale("log")
+        axes.locator_params(axis="x", numticks=3)
+    else:
+        axes.locator_params(axis="x", nbins=3)
     better = {True: "higher is better", False: "lower is better", None: ""}[table.is_higher_better]
     axes.set(xlabel=better, ylim=(max(len(labels), 5) - 0.5, -0.7))
     axes.set_title(f"last {_plain(shortened(table.sort or '', 28))}", loc="center")
@@ -151,7 +154,6 @@ def _draw_ranking(axes: Axes, table: Table, labels: Sequence[str]) -> None:
     axes.tick_params(axis="y", length=0)
     axes.spines["left"].set_visible(False)
     axes.margins(x=0.1)
-    axes.locator_params(axis="x", **({"numticks": 4} if axes.get_xscale() == "log" else {"nbins": 3}))
     _number_ticks(axes.xaxis)
     axes.grid(axis="y")
 

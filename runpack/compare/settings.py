@@ -45,7 +45,7 @@ def settings_of(subject: Experiment) -> Settings:
     """Secrets are masked, since tables and plots get passed on."""
     assert subject.outcome
     record, bundle = subject.outcome.record, subject.bundle
-    found = {
+    found: dict[str, Mapping[str, str | None]] = {
         "param": _params(record, bundle),
         "argument": _arguments(record, bundle),
         "variable": _variables(record, bundle),

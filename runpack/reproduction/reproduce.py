@@ -123,9 +123,9 @@ def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter
         return start.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
 
 
-def points_of_archive(reference: str, site: str | None, reporter: Reporter) -> list[str]:
+def points_of_archive(reference: str, site: PathLike | None, reporter: Reporter) -> list[str]:
     """If this is the archive of a sweep, how to name each point that has completed. The others allow no verdict."""
-    home = find_home(site)
+    home = find_home(os.fspath(site) if site else None)
     if not (os.path.isfile(reference) and (sweep := experiment.find(reference, home)).size):
         return []
     points = (sweep.point(index, home) for index in range(sweep.size))

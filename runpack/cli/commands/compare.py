@@ -13,8 +13,9 @@ from runpack.cli import options, terminal
 def command(
     runs: Annotated[
         list[str] | None,
-        Argument(metavar="[RUN]...", help="Runs, sweeps and archives. Default: this project's last run."),
+        Argument(metavar="[RUN]...", help="Runs, sweeps, archives, or a name for all who have it. Default: last."),
     ] = None,
+    tag: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="Add the runs with this tag.")] = None,
     sort: Annotated[
         str | None,
         Option(metavar="METRIC", help="Rank by this, not by the main metric. METRIC:min or :max says what is better."),
@@ -34,13 +35,15 @@ def command(
     from runpack.compare import entrants, figure, formats
     from runpack.compare.table import make_table
     from runpack.job.sites import find_home
+    from runpack.runs.labels import LAST
 
     if as_csv and as_json:
         raise RunpackError("--csv and --json both print the table", "Choose one.")
     if plot:
         figure.check(plot)
     reporter = terminal.Terminal()
-    table = make_table(entrants.gather(runs or ["last"], find_home(site), reporter), sort, metric or ())
+    found = entrants.gather(runs or ([] if tag else [LAST]), tag or (), find_home(site), reporter)
+    table = make_table(found, sort, metric or ())
     if as_csv:
         formats.write_csv(table, sys.stdout)
     elif as_json:
