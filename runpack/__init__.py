@@ -11,6 +11,7 @@ from runpack.base.report import Reporter
 if TYPE_CHECKING:
     from runpack.bundle.bundle import Bundle
     from runpack.freeze.build import build
+    from runpack.freeze.execute import execute
     from runpack.job.options import RunOptions
     from runpack.job.run import preview, run
     from runpack.reproduction.differences import Difference
@@ -33,6 +34,7 @@ __all__ = [
     "RunOptions",
     "RunpackError",
     "build",
+    "execute",
     "preview",
     "reproduce",
     "run",
@@ -48,6 +50,7 @@ _MODULES = {
     "RunFolder": "runs.folder",
     "RunOptions": "job.options",
     "build": "freeze.build",
+    "execute": "freeze.execute",
     "preview": "job.run",
     "reproduce": "reproduction.reproduce",
     "run": "job.run",

@@ -1,4 +1,4 @@
-"""The agent's roles: a task of a step, one rank below a launcher, an interactive shell, and `scontrol`."""
+"""The agent's roles: a task of a step, one rank below a launcher, an interactive shell, a visitor, and `scontrol`."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from . import addresses, environment, failure, layout, machine, rendezvous, scontrol
+from . import addresses, environment, failure, layout, machine, rendezvous, scontrol, usage
 from .job import AgentError, cannot_start, fill, publish, take_task_variables
 from .service import ServiceSupervisor
 from .staging import Staging
@@ -22,6 +22,10 @@ def main(arguments: list[str]) -> int:
     job = JobSpec.read(layout.SETTINGS)
     if role == "scontrol":
         return scontrol.main(job, rest)
+    if role == "attach":
+        from . import visitor
+
+        return visitor.main(job, *rest)
     if role in ("script", "step", "guest"):
         from .batch import roles  # other runs need not load it
 
@@ -69,7 +73,8 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
         supervisor: Supervisor = ServiceSupervisor(job, group, task, rank, late, staging.note_present)
     else:
         supervisor = Supervisor(job, group.name, rank, is_task=True)
-    status = watch.run(argv, lambda env: supervisor.run(argv, env, watch.finish))
+    with usage.sampled(f"node{group.job_node(task)}", env, bool(group.gpus_per_node)):
+        status = watch.run(argv, lambda env: supervisor.run(argv, env, watch.finish))
     if not status and not group.service and group is not job.groups[-1]:
         staging.report()
     return status

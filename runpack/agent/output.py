@@ -12,6 +12,7 @@ from .masking import Masker
 
 _TAIL_BYTES = 32768
 _LONGEST_WAIT = 1.0  # for the end of a line
+_PROMPTS = (b"(Pdb) ", b"(Pdb++) ", b"ipdb> ", b">>> ")
 
 
 class Stream:
@@ -51,7 +52,8 @@ class Stream:
         if not self._pending:
             self._pending_since = time.monotonic()
         self._pending += data
-        self._emit(max(self._pending.rfind(b"\n"), self._pending.rfind(b"\r")) + 1)
+        whole = max(self._pending.rfind(b"\n"), self._pending.rfind(b"\r")) + 1
+        self._emit(len(self._pending) if self._pending.endswith(_PROMPTS) else whole)
 
     def _emit(self, length: int) -> None:
         lines, self._pending = self._pending[:length], self._pending[length:]

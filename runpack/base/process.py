@@ -14,6 +14,7 @@ from runpack.base.files import CHUNK
 
 Argv = Sequence[str | os.PathLike[str]]
 Child = subprocess.Popen[bytes]
+DEVNULL = subprocess.DEVNULL
 PIPE = subprocess.PIPE
 STDOUT = subprocess.STDOUT
 

@@ -25,13 +25,13 @@ from runpack.cli import commands, terminal
 COMMAND_GROUPS = {
     "Set up this machine": ("setup", "doctor"),
     "Write a recipe": ("init", "import", "lint"),
-    "Freeze and run": ("run", "sbatch", "build", "inspect", "shell"),
-    "Manage runs": ("ls", "status", "logs", "files", "tag", "cancel", "resume"),
+    "Freeze and run": ("run", "sbatch", "build", "inspect", "exec", "shell"),
+    "Manage runs": ("ls", "status", "logs", "files", "tag", "attach", "cancel", "resume"),
     "Compare, reproduce and share": ("compare", "reproduce", "diff", "export", "checkout"),
     "Look after the store": ("verify", "rm", "gc"),
 }
 _COMPLETING = "_RUNPACK_COMPLETE"  # set by the shell, at a press of Tab
-_TAKE_A_COMMAND = ("init", "build", "run", "shell", "import", "lint", "reproduce")
+_TAKE_A_COMMAND = ("init", "build", "run", "exec", "shell", "attach", "import", "lint", "reproduce")
 
 
 def main() -> None:

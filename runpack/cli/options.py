@@ -32,6 +32,10 @@ RunOrArchive = Annotated[
         show_default=False,
     ),
 ]
+BundleOrRun = Annotated[
+    str,
+    Argument(metavar="[BUNDLE|RUN]", help="A bundle or a run. Default: this project's last run.", show_default=False),
+]
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Wait = Annotated[bool, Option("--wait", help="Follow the log, and exit with the job's status.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Print the job script, and start nothing.")]
@@ -39,6 +43,10 @@ RunDir = Annotated[str | None, Option("--run-dir", metavar="DIR", help="The run'
 
 # For the commands that take only some of a run's options.
 Site = Annotated[str | None, _option("site")]
+Nodes = Annotated[int | None, _option("nodes")]
+GpusPerNode = Annotated[int | None, _option("gpus_per_node")]
+Local = Annotated[bool, _option("local")]
+Submit = Annotated[bool, _option("submit")]
 Time = Annotated[str | None, _option("time")]
 CpusPerNode = Annotated[int | None, _option("cpus_per_node")]
 Mem = Annotated[str | None, _option("mem")]

@@ -13,7 +13,7 @@ from typing import Any
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import counted
-from runpack.cli import outcome, places_view, terminal, watch_view
+from runpack.cli import outcome, places_view, terminal, usage_view, watch_view
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
 from runpack.runs.catalog import Run
@@ -28,6 +28,7 @@ _MOST_METRICS = 10
 
 def show(run: Run, points: Sequence[Run]) -> None:
     terminal.show_table(list(_facts(run)))
+    usage_view.show(run)
     if points:
         terminal.show("")
         terminal.show_table(_sweep_table(points))

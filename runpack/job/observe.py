@@ -31,6 +31,7 @@ _OUTCOMES: dict[str, Standing] = {
     "preempted": ("cancelled", "preempted"),
     **{cause: ("failed", cause) for cause in ("stalled", "node_lost", "disk_full", "not_saved", "purged", "conflict")},
     "missed": ("failed", "missed"),
+    "no_results": ("failed", "no_results"),
 }
 _SUBMITTING_SECONDS = 120
 _EXIT_CODES = {"completed": 0, "timeout": 124, "cancelled": 143, "failed": 1}

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from runpack.base.errors import RunpackError
+from runpack.base.files import is_within
 from runpack.base.report import Reporter
+from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.job.observe import Observer, scheduler_of
 from runpack.paths.resolve import Layout
@@ -14,7 +18,7 @@ from runpack.recipe.sbatch import Options
 from runpack.runs import lookup
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
-from runpack.runs.record import LIVE_STATES, Flags
+from runpack.runs.record import LIVE_STATES, Binding, Flags
 from runpack.schedulers.queue import array_of
 from runpack.schedulers.scheduler import Scheduler
 
@@ -76,6 +80,25 @@ def depends_on(options: Options, run: Run) -> bool:
     is_namesake = "singleton" in dependency and (run.record.job_name or run.record.name) == options.get("job-name")
     is_named = bool({run.record.job_id, array_of(run.record.job_id or "")}.intersection(jobs))
     return "?" not in dependency and (is_named or (is_namesake and run.record.state in LIVE_STATES))
+
+
+def with_results_shown(layout: Layout, bundle: Bundle, earlier: Run | None) -> Layout:
+    """Without the mounts by which the live checkout's files would hide what `earlier` wrote to its own copy."""
+    if not earlier:
+        return layout
+    had = {point for binding in earlier.record.bindings for point in binding.mount_points}
+
+    def hides(binding: Binding) -> bool:
+        point = binding.mount_points[0]
+        if not kind_of(binding).is_discovered or point in had or binding.source != os.path.realpath(point):
+            return False
+        for root, top in ((root, top) for root in bundle.manifest.code for top in root.mount_points):
+            if is_within(point, top):
+                is_to_come = earlier.record.state in LIVE_STATES
+                return is_to_come or os.path.lexists(f"{earlier.folder.work / root.name}{point[len(top) :]}")
+        return False
+
+    return replace(layout, shared=tuple(binding for binding in layout.shared if not hides(binding)))
 
 
 def warn_of_outputs_not_inherited(layout: Layout, parent: Run, reporter: Reporter) -> None:

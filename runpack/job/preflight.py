@@ -18,6 +18,7 @@ from runpack.paths.view import HostView
 from runpack.recipe.command import script_of
 from runpack.recipe.frozen import Step
 from runpack.runs.folder import RunFolder
+from runpack.runs.record import Flags
 from runpack.schedulers.scheduler import Capacity, Scheduler
 
 _NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/local", "/lscratch", "/localscratch")
@@ -48,7 +49,7 @@ def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporte
     request = plan.request
     image, shape = request.manifest.image, request.shape
     for step in () if plan.script else plan.rendered.steps:
-        _check_program(step, image, view)
+        _check_program(step, image, view, request.flags)
         if not step.background:
             break  # a later step's program may be made by this one
     if request.scheduler.is_one_machine:
@@ -87,7 +88,7 @@ def is_node_local(path: Path) -> bool:
     return any(is_within(real, folder) for folder in _NODE_LOCAL_FOLDERS) or file_system_of(real) in _NODE_LOCAL_TYPES
 
 
-def _check_program(step: Step, image: Image, view: HostView) -> None:
+def _check_program(step: Step, image: Image, view: HostView, flags: Flags) -> None:
     program = step.command[0]
     if "/" not in program and image.programs and program not in image.programs and "PATH" not in step.env:
         in_workdir = not view.is_missing_from_code(program)
@@ -98,9 +99,11 @@ def _check_program(step: Step, image: Image, view: HostView) -> None:
         )
     script = script_of(step.command) or (program if "/" in program else None)
     if script and "\0" not in script and view.is_missing_from_code(script):
+        fix = "Correct the command, and build again."
+        if flags.command:
+            fix = "`exec` has the code as it was frozen. For today's: runpack run --from RUN -- COMMAND"
         raise RunpackError(
-            f"{script} is not in the bundle",
-            f"Relative paths start at {view.bundle.recipe.workdir}. Correct the command, and build again.",
+            f"{script} is not in the bundle", f"Relative paths start at {view.bundle.recipe.workdir}. {fix}"
         )
 
 

@@ -24,7 +24,8 @@ from runpack.job.placement import place
 from runpack.job.plan import shape
 from runpack.job.plan.header import job_name
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
-from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
+from runpack.job.request import Sweep, locate, make_request
+from runpack.job.run_paths import with_pinned_paths
 from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import lending, trust
 from runpack.paths.resolve import Layout
@@ -71,7 +72,8 @@ def prepare(
 ) -> Prepared:
     """Plan a run. `globs` and `layout` replace what would be looked up, for one that repeats or continues another."""
     launchers.check_saved(bundle.recipe, bundle.label)
-    flags, given_secrets = without_secrets(with_pinned_paths(flags, home), bundle.recipe.secrets)
+    flags = flags if layout else with_pinned_paths(flags, bundle, home, reporter)
+    flags, given_secrets = without_secrets(flags, bundle.recipe.secrets)
     if bundle.recipe.script and not flags.local and os.environ.get("SLURM_JOB_ID"):
         flags = flags.model_copy(update={"submit": True})  # as sbatch does, since the script needs a job of its own
     placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)
@@ -90,6 +92,10 @@ def prepare(
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
     if parent:
         predecessors.warn_of_outputs_not_inherited(layout, parent, reporter)
+    surroundings = watching.surroundings(bundle, home, waits_for, folder if earlier else None, is_reproduction)
+    if flags.command and not is_reproduction:
+        surroundings = watching.keeping(surroundings, parent, folder)
+        layout = predecessors.with_results_shown(layout, bundle, parent or (earlier and Run(folder, earlier)))
     inherited = parent_code.compare(parent, bundle) if parent else None
     others = [catalog.load(RunFolder(Path(other))) for other in flags.also_from]
     of_others = {key: parent_code.compare(run, bundle) for key, run in {o.record.bundle: o for o in others}.items()}
@@ -107,7 +113,7 @@ def prepare(
         writes_back=not is_reproduction and trust.is_own(bundle),
         is_own=trust.is_own(bundle),
         submitted=time.time(),
-        surroundings=watching.surroundings(bundle, home, waits_for, folder if earlier else None, is_reproduction),
+        surroundings=surroundings,
     )
     whole = Run(folder, _record(bundle, request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
     plans = _plans(request, whole, sweep, layout, parent, view)

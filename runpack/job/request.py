@@ -19,7 +19,6 @@ from runpack.paths import placeholders, resolve, trust
 from runpack.paths.resolve import Layout
 from runpack.paths.view import HostView
 from runpack.recipe.frozen import Recipe
-from runpack.runs import lookup
 from runpack.runs.home import Home
 from runpack.runs.record import Flags, Shape
 from runpack.runtimes.runtime import Runtime
@@ -43,16 +42,6 @@ class Sweep:
         if flags.point >= len(points):
             raise RunpackError(f"the sweep has no point {flags.point}")
         return cls(overrides, [points[flags.point]], 0)
-
-
-def with_pinned_paths(flags: Flags, home: Home) -> Flags:
-    """The same flags, with each path and each run in a form that means the same later, and from any folder."""
-    pinned = {
-        "paths": resolve.pin_paths(flags.paths, home.runs),
-        "from_run": None if flags.from_run is None else lookup.pinned(flags.from_run, home.runs),
-        "after": tuple(lookup.pinned(reference, home.runs) for reference in flags.after),
-    }
-    return flags.model_copy(update=pinned)
 
 
 def locate(bundle: Bundle, home: Home, flags: Flags, reporter: Reporter, lenient: bool = False) -> Layout:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runpack.base.files import PathLike
 from runpack.base.report import Reporter
 from runpack.bundle import leases
-from runpack.bundle.bundle import Bundle, open_bundle
-from runpack.job import follow, input_check, start
+from runpack.bundle.bundle import Bundle
+from runpack.job import follow, input_check, start, subject
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
@@ -19,7 +18,6 @@ from runpack.job.plan.script import job_script, own_lines
 from runpack.job.prepare import prepare
 from runpack.job.sites import find_home
 from runpack.runs.catalog import Run
-from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES
 
 if TYPE_CHECKING:
@@ -45,7 +43,7 @@ def run(
     home = find_home(chosen.site)
     with ExitStack() as lease:
         lease.enter_context(leases.using(home.store, reporter))
-        opened = _open(bundle, home)
+        opened = subject.find(bundle, home).bundle
         start.admit(opened, reporter)
         prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), reporter=reporter)
         started = start.start(input_check.checked(prepared, reporter), lease, echo, reporter)
@@ -66,7 +64,8 @@ def preview(
     reporter = reporter or Reporter()
     chosen = make_flags(**options)
     home = find_home(chosen.site)
-    prepared = prepare(_open(bundle, home), home, chosen, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
+    opened = subject.find(bundle, home).bundle
+    prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
     if not (count := prepared.run.record.points):
         return start.script_of(prepared)
     first = prepared.plans[0][1]
@@ -75,7 +74,3 @@ def preview(
         return job_script(first)
     commented = "".join(f"# | {row}".rstrip() + "\n" for row in own_lines(first))
     return f"{start.script_of(prepared)}\n# Each of the {count:,} points has a script like this one:\n{commented}"
-
-
-def _open(bundle: Bundle | PathLike, home: Home) -> Bundle:
-    return open_bundle((bundle.file or bundle.id) if isinstance(bundle, Bundle) else Path(bundle), home.store)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -28,6 +29,15 @@ def find(names: Iterable[str], site: Site, given: Mapping[str, str]) -> dict[str
                 f"Export {name} in this shell, or name a file that holds it under `secrets` in your site file.",
             )
         values[name] = value
+    return values
+
+
+def available(names: Iterable[str], site: Site) -> dict[str, str]:
+    """Those that can be found."""
+    values: dict[str, str] = {}
+    for name in names:
+        with contextlib.suppress(RunpackError):
+            values |= find([name], site, {})
     return values
 
 

@@ -1,8 +1,8 @@
-"""`runpack shell`: opens a bundle's frozen environment on this machine."""
+"""`runpack shell`: opens a bundle's frozen environment, on this machine or on a compute node."""
 
 from __future__ import annotations
 
-import contextlib
+import os
 import signal
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,45 +11,64 @@ from runpack import launchers
 from runpack.base import process, signals
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
-from runpack.bundle.bundle import Bundle
-from runpack.job import agent_copy, dated_code, secrets, start, work_git
+from runpack.job import (
+    agent_copy,
+    dated_code,
+    parent_code,
+    predecessors,
+    preflight,
+    secrets,
+    sequel,
+    start,
+    work_git,
+)
 from runpack.job.flags import without_secrets
-from runpack.job.placement import place
-from runpack.job.plan.plan import Point, make_plan
+from runpack.job.observe import Observer
+from runpack.job.placement import Placement, place
+from runpack.job.plan.plan import Ancestry, Point, Request, make_plan
 from runpack.job.plan.script import job_script
-from runpack.job.request import Sweep, locate, make_request, with_pinned_paths
+from runpack.job.plan.shape import merge
+from runpack.job.request import Sweep, locate, make_request
+from runpack.job.run_paths import with_pinned_paths
+from runpack.job.sites import find_home
+from runpack.job.subject import Subject
 from runpack.paths import lending
 from runpack.paths.view import HostView
-from runpack.recipe.frozen import Step
+from runpack.recipe.frozen import Recipe, Step
+from runpack.recipe.resources import Resources
+from runpack.recipe.site import Site
+from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
-from runpack.runs.record import Flags, Shape
+from runpack.runs.record import LIVE_STATES, Flags, Shape
+from runpack.schedulers import table as schedulers
 
 
-def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], reporter: Reporter) -> int:
+def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], reporter: Reporter) -> int:
     """Returns the command's exit code. What it writes to the code or to an output of its own is dropped."""
+    if (flags.resources.nodes or 1) > 1:
+        raise RunpackError("a shell is on one node", "For more, get them with salloc, and use `runpack exec` there.")
+    bundle, asks_for_node = found.bundle, flags.submit or flags.resources != Resources()
     start.admit(bundle, reporter)
+    parent = found.run and _with_results(found.run, reporter)
+    if found.run:
+        flags = sequel.flags_after(found.run, found, flags, home)
+        home = find_home(flags.site)
     program, *arguments = command or ["bash" if "bash" in bundle.manifest.image.programs else "sh"]
-    step = Step(name="shell", launcher=launchers.DEFAULT, command=(program,))
-    # The background steps do not run, but a config may name them.
-    idle = (other.model_copy(update={"when": "false"}) for other in bundle.recipe.steps if other.background)
-    recipe = bundle.recipe.model_copy(
-        update={"steps": (*idle, step), "requeue": None, "stall_limit": None, "script": None}
-    )
-    resources = flags.resources.model_copy(update={"time": recipe.resources.time or "1-0"})
-    flags = flags.model_copy(update={"arguments": tuple(arguments), "resources": resources, "local": True})
-    flags = with_pinned_paths(flags, home)
+    recipe = sequel.with_step(found, Step(name="shell", launcher=launchers.DEFAULT, command=(program,)), flags)
+    changes = {"arguments": tuple(arguments), "step": None, "from_run": parent and str(parent.folder.path)}
+    flags = with_pinned_paths(flags.model_copy(update=changes), bundle, home, reporter)
     layout = locate(bundle, home, flags, reporter, lenient=True)
-    flags, values = without_secrets(flags, recipe.secrets)
-    for name in recipe.secrets:
-        with contextlib.suppress(RunpackError):  # to look around needs none
-            values |= secrets.find([name], home.site, values)
-    placement = place(flags, home.site, dry_run=False, reporter=reporter)
+    layout = predecessors.with_results_shown(layout, bundle, parent)
+    flags, given = without_secrets(flags, recipe.secrets)
+    values = secrets.available(recipe.secrets, home.site) | given  # to look around needs none
+
+    placement = _place(flags, home.site, asks_for_node, reporter)
     runtime, _ = placement.ready_runtime(bundle, sees_host=bool(layout.home), dry_run=False, reporter=reporter)
-    shape = Shape(nodes=1, gpus_per_node=placement.capacity.gpus_per_node, procs_per_node=1)
-    view = HostView(bundle, layout.shared)
+    shape, view = _shape(placement, home.site, recipe, flags), HostView(bundle, layout.shared)
+    inherited = parent and parent_code.compare(parent, bundle)
     request = make_request(bundle, home, flags, shape, placement.scheduler, runtime, list(values), layout, view)
-    request = replace(request, recipe=recipe)
+    request = replace(request, recipe=recipe, ancestry=inherited.ancestry if inherited else Ancestry())
     sweep = Sweep.of(recipe, flags)
     fixed = sweep.overrides | sweep.points[0]
     agent_copy.install(home.store)
@@ -57,15 +76,56 @@ def shell(bundle: Bundle, home: Home, flags: Flags, command: Sequence[str], repo
     if not command:
         reporter.note("Changes are dropped when you leave, except in the folders that it may write.")
     with home.store.scratch() as scratch:
-        folder = RunFolder(scratch)
-        plan = make_plan(
-            request, Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, None))
-        )
+        folder, scheduler = RunFolder(scratch), placement.scheduler
+        if not scheduler.is_one_machine:
+            preflight.check_places(folder, home.store.root, scheduler, reporter)
+        point = Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, parent))
+        plan = make_plan(_on_its_node(request), point)
         start.write_files(plan, job_script(plan, interactive=True))
         dated_code.write(bundle, folder.code)
         work_git.write(bundle, folder.code)
         lending.write(layout.lent, folder.lent)
+        if inherited:
+            inherited.write(folder.code)
         layout.make_folders()
-        env = secrets.into(placement.scheduler.environment({}), values)
+        wishes = request.resources.wishes
+        starter = scheduler.interactive(wishes, os.isatty(0) and os.isatty(1))
+        env = secrets.into(scheduler.environment(wishes), values)
         with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell
-            return process.start(["bash", folder.script], env=env, stdin=None).wait()
+            code = process.start([*starter, "bash", folder.script], env=env, stdin=None).wait()
+        return code if code >= 0 else 128 - code
+
+
+def _with_results(run: Run, reporter: Reporter) -> Run | None:
+    run = Observer().refresh(run)
+    if run.record.points:
+        return None
+    if run.record.state in LIVE_STATES:
+        reporter.note(f"The run has not ended, so its results are left out. For those: runpack attach {run.record.id}")
+    elif run.folder.work.exists():
+        reporter.note(f"It starts with a copy of the results of run {run.record.id}.")
+        return run
+    return None
+
+
+def _place(flags: Flags, site: Site, asks_for_node: bool, reporter: Reporter) -> Placement:
+    """In the allocation that this shell is in. Only resources that were asked for make it a job of its own."""
+    placement = place(flags, site, dry_run=False, reporter=reporter)
+    if placement.scheduler.is_batch and not asks_for_node:
+        return place(flags.model_copy(update={"local": True}), site, dry_run=False, reporter=reporter)
+    return placement
+
+
+def _shape(placement: Placement, site: Site, recipe: Recipe, flags: Flags) -> Shape:
+    gpus = placement.capacity.gpus_per_node
+    if placement.scheduler.is_batch:
+        gpus = merge(site.resources, recipe.resources, flags.resources).gpus_per_node or 0
+    return Shape(nodes=1, gpus_per_node=gpus, procs_per_node=1)
+
+
+def _on_its_node(request: Request) -> Request:
+    """Wherever its script starts, that machine is all that it has. A template may ask for a time limit."""
+    scheduler, _ = schedulers.choose(local=True, submit=False, dry_run=False, reporter=Reporter())
+    time = request.flags.resources.time or request.recipe.resources.time or "1-0"
+    resources = request.flags.resources.model_copy(update={"time": time})
+    return replace(request, scheduler=scheduler, flags=request.flags.model_copy(update={"resources": resources}))

@@ -18,9 +18,10 @@ from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code_tar import check_code_tar
 from runpack.bundle.path_kinds import kind_of
-from runpack.job import agent_copy, custody, dated_code, follow, secrets, watching, work_git
+from runpack.job import agent_copy, custody, dated_code, follow, keyboard, secrets, watching, work_git
 from runpack.job.follow import Echo
-from runpack.job.observe import Observer
+from runpack.job.keyboard import Keyboard
+from runpack.job.observe import Observer, scheduler_of
 from runpack.job.plan.plan import Plan
 from runpack.job.plan.script import array_script, job_script
 from runpack.job.prepare import Prepared
@@ -169,6 +170,7 @@ def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> No
 def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
     """One point after another, in the foreground. Ctrl-C stops the one that runs and cancels the rest."""
     env = secrets.into(prepared.request.scheduler.environment({}), _secret_values(prepared))
+    reads_on_demand = prepared.request.scheduler.is_one_machine and not prepared.request.runtime.reads_ahead
     waiting = [prepared.plans[index][0] for index in indexes]
     foreground.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
     try:
@@ -181,7 +183,8 @@ def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, repo
                 if prepared.run.record.points:
                     reporter.note(f"Point {run.record.id}")
                 if not events.read(run.folder).is_cancelled:
-                    _run_one(run, env, echo, reporter)
+                    with keyboard.connected(bool(echo), reads_on_demand) as keys:
+                        _run_one(run, env, keys, echo, reporter)
     finally:
         for run in waiting:
             events.append(run.folder, "cancelled")
@@ -189,13 +192,15 @@ def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, repo
     return finished
 
 
-def _run_one(run: Run, env: dict[str, str], echo: Echo | None, reporter: Reporter) -> None:
+def _run_one(run: Run, env: dict[str, str], keys: Keyboard, echo: Echo | None, reporter: Reporter) -> None:
     tail = follow.new_output(run)
-    child = foreground.start(run.folder, env)
+    prompts = {"SLURM_UNBUFFEREDIO": "1"} if keys.is_connected and scheduler_of(run).queue else {}  # or srun holds them
+    child = foreground.start(run.folder, env | prompts, keys.for_job)
     foreground.announce([run.folder], child.pid)
     try:
         while child.poll() is None:
             time.sleep(0.05)
+            keys.pass_on()
             follow.relay(tail, echo)
         follow.relay(tail, echo)
     except BaseException:

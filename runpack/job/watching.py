@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Sequence
+from dataclasses import replace
 
 from runpack.base.errors import RunpackError
 from runpack.bundle.bundle import Bundle
@@ -12,12 +13,14 @@ from runpack.job.lessons import Lessons
 from runpack.job.observe import Observer
 from runpack.job.plan.plan import Request
 from runpack.job.plan.watch import Surroundings
+from runpack.job.used_files import UsedFiles
 from runpack.paths import misses, trust
 from runpack.runs import catalog, notes
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES
+from runpack.runs.results.span import Span
 from runpack.runs.writers import Register
 
 
@@ -36,6 +39,20 @@ def surroundings(
         created=before.created if before else None,
         lacking="/".join(misses.lacking_programs(image, os.get_exec_path())) if has_yardstick else None,
     )
+
+
+def keeping(found: Surroundings, original: Run | None, own: RunFolder) -> Surroundings:
+    """With what a command under `exec` must leave as it is. One that is resumed no longer names its original."""
+    spec = notes.spec_of(original.folder if original else own)
+    folders, results = ([*spec.kept_folders], [*spec.kept_results]) if spec else ([], [])
+    if original:
+        folders.append(os.path.realpath(original.folder.path))
+        if used := UsedFiles.of(original, Span.of(original)):
+            written = (
+                entry for entry in used.files.entries if entry.is_written and (entry.files or not entry.is_folder)
+            )
+            results += [used.location(entry.path) for entry in written]
+    return replace(found, kept_folders=tuple(folders), kept_results=tuple(results))
 
 
 def ancestors(parent: Run | None, own: RunFolder) -> tuple[str, ...]:

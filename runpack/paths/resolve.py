@@ -20,7 +20,6 @@ from runpack.paths.host_data import HostData
 from runpack.paths.lending import Lent
 from runpack.paths.placeholders import is_placeholder
 from runpack.recipe.site import Site
-from runpack.runs import catalog, lookup
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding, Flags
@@ -78,16 +77,6 @@ class Layout:
         return Inheritance(copies, str(parent.folder.work) if parent else None)
 
 
-def pin_paths(typed: Mapping[str, str], runs: Path) -> dict[str, str]:
-    """`--path` values as absolute paths, which mean the same when the run is repeated elsewhere."""
-    pinned = {}
-    for name, text in typed.items():
-        path = hostpath.typed(text, f"--path {name}")
-        run = None if path.exists() or "/" in text else lookup.search(text, runs)
-        pinned[name] = str(run.folder.path if run else path)
-    return pinned
-
-
 def locate(
     bundle: Bundle,
     site: Site,
@@ -111,18 +100,18 @@ def locate(
     # A site speaks for every bundle, so it cannot know which of a bundle's outputs may be shared.
     moved = {known[n].name: to for n, to in site.paths.items() if n in known and not kind_of(known[n]).is_per_run}
     moved |= {known[name].name: to for name, to in flags.paths.items()}
+    results = {known[name].name for name in flags.path_runs if name in flags.paths}
 
     shared: list[Binding] = []
     own, earlier, starting_from = [], [], {}
     for path in listed:
         target = Path(moved[path.name]) if path.name in moved else None
-        if target and RunFolder(target).record.is_file():
-            source = _output_of(catalog.load(RunFolder(target)), path.name)
+        if target and path.name in results:
             if path is _OWN_OUTPUT:  # a step must be able to write there
-                starting_from[OUTPUT] = source
+                starting_from[OUTPUT] = target
                 own.append(path)
             else:
-                shared.append(Binding.of(path, source, read_only=True))
+                shared.append(Binding.of(_as_named(path), target, read_only=True))
         elif kind_of(path).is_per_run and not target:
             own.append(path)
         elif binding := _found(
@@ -172,13 +161,10 @@ def _host_data(bundle: Bundle, site: Site, home: str, shared: Sequence[Binding],
     return host_data.survey(bundle.manifest.image, home, sorted(outermost), [binding.source for binding in shared])
 
 
-def _output_of(run: Run, name: str) -> Path:
-    if run.record.points:
-        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
-    outputs = {binding.name: binding.source for binding in run.record.bindings if kind_of(binding).is_per_run}
-    if name in outputs and not is_within(outputs[name], run.folder.output):
-        return Path(outputs[name])
-    return run.folder.output / (name if name in outputs else OUTPUT)
+def _as_named(path: HostPath) -> HostPath:
+    """A flag names a missing path itself, not the folder above it."""
+    is_to_come = kind_of(path).is_to_come
+    return path.model_copy(update={"mount_points": (path.path,), "kind": "existing"}) if is_to_come else path
 
 
 def _as_linked_now(path: HostPath) -> HostPath:
@@ -194,8 +180,7 @@ def _found(path: HostPath, moved: Path | None, label: str, reporter: Reporter) -
     source = moved or Path(path.source if os.path.exists(path.source) else path.mount_points[-1])
     if moved and path.prefix and not moved.is_dir():
         source = moved.parent if moved.name == path.prefix else moved
-    if moved and kind_of(path).is_to_come:  # the flag names the path itself, not the folder above it
-        path = path.model_copy(update={"mount_points": (path.path,), "kind": "existing"})
+    path = _as_named(path) if moved else path
     kind = kind_of(path)
     present = bool(classify.files_of_prefix(source / path.prefix)) if path.prefix else source.exists()
     present = present and (kind.is_created or not is_placeholder(source))

@@ -209,18 +209,20 @@ class Arranger:
                 listed[binding.name] = _as_host_path(binding, built.get(binding.name))
         keys = {key for binding in private for key in _keys(binding)}
         moved = {key: path for key, path in self.asked.paths.items() if key not in keys}
+        results = self.asked.path_runs
         if (
             (start := self._record.flags.paths.get("output"))
             and "." not in self._record.inputs
             and "output" not in built
         ):
             moved.setdefault("output", self._checked_start(start))
+            results = {"output": ""} | results if "output" not in self.asked.paths else results
         manifest = self.bundle.manifest.model_copy(update={"paths": tuple(listed.values())})
         try:
             located = resolve.locate(
                 replace(self.bundle, manifest_json=manifest.to_json(), file=Path(self.original.label)),
                 self._site,
-                self.asked.model_copy(update={"paths": moved}),
+                self.asked.model_copy(update={"paths": moved, "path_runs": results}),
                 self.reporter,
                 pinned=True,
             )
@@ -232,15 +234,15 @@ class Arranger:
             )
         return replace(located, own_outputs=tuple(path for path in located.own_outputs if path.name not in taken))
 
-    def _checked_start(self, run_folder: str) -> str:
-        if "output" not in self.asked.paths and not (
-            self.original.is_own and RunFolder(Path(run_folder)).record.exists()
-        ):
+    def _checked_start(self, start: str) -> str:
+        """0.1.0 recorded the other run's folder, and not that of its results."""
+        if "output" not in self.asked.paths and not (self.original.is_own and os.path.exists(start)):
             raise RunpackError(
-                f"run {self._record.id} started with the output of another run, {run_folder}",
+                f"run {self._record.id} started with the output of another run, {start}",
                 "Reproduce that one first, and name the result with --path output=RUN.",
             )
-        return run_folder
+        folder = RunFolder(Path(start))
+        return str(folder.output) if folder.record.exists() else start
 
 
 def _keys(binding: Binding) -> list[str]:

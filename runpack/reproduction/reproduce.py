@@ -23,7 +23,7 @@ from runpack.job.follow import Echo
 from runpack.job.options import RunOptions, takes_run_options
 from runpack.job.plan import params
 from runpack.job.prepare import Prepared, prepare
-from runpack.job.request import with_pinned_paths
+from runpack.job.run_paths import with_pinned_paths
 from runpack.job.sites import find_home
 from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import trust
@@ -144,7 +144,7 @@ def _open(reference: Run | PathLike, asked: Flags, reporter: Reporter) -> tuple[
     record = original.ended().record
     if original.is_own and record.flags.site and not asked.site:
         home = Home(record.site)
-    return original, home, with_pinned_paths(asked, home)
+    return original, home, with_pinned_paths(asked, original.bundle, home, reporter)
 
 
 def _prepare(
@@ -220,6 +220,7 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
         "params": old.params | asked.params,
         "env": old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
         "paths": old.paths | asked.paths,
+        "path_runs": {name: run for name, run in old.path_runs.items() if name not in asked.paths} | asked.path_runs,
         "arguments": old.arguments + asked.arguments,
         "point": point,
         "from_run": asked.from_run or parent,

@@ -21,6 +21,7 @@ _PATTERNS = {
     r"|Timed out after \d+ seconds waiting for clients",
     "collective_timeout": r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for (?:send|recv)",
     "mpi_interface": r"unsupported PMI version|configure and build SLURM|PMI2_Init failed",
+    "breakpoint": r"\bBdbQuit\b",
     "nccl": r"NCCL error|ncclSystemError|ncclInternalError",
 }
 HOW_TO_CHOOSE = (
@@ -43,6 +44,8 @@ _ADVICE = {
     "collective_timeout": "A collective timed out: some rank never joined it. Compare the ends of `runpack logs "
     "{run} --rank N`; `stall_limit` in the recipe saves every rank's stack.",
     "nccl": "NCCL failed. Run with --env NCCL_DEBUG=INFO, and check the fabric variables in the site's env.",
+    "breakpoint": "The program stopped in a debugger, which was quit or had no keyboard. It has yours in a run with "
+    "--local, and in one that you start inside an allocation (salloc).",
     "stalled": "Every rank went silent. Each one's stack is at the end of `runpack logs {run} --rank N`.",
     "timeout": "The time limit was reached. Continue with: runpack resume {run} --time MORE",
     "preempted": "The job was preempted. Continue with: runpack resume {run}",
@@ -64,6 +67,10 @@ _ADVICE = {
     "shared_result": "To give each run a folder of its own, list it under `outputs`, or build with --output "
     "NAME=FOLDER. If the runs are meant to share it, list it under `mounts`, or build with --mount NAME=FOLDER. Or "
     "move the file away once the other run has ended, and go on with: runpack resume {run}",
+    "kept_result": "`exec` leaves the original's results as they are. Let the command write elsewhere, such as below "
+    "${{{{ output }}}}, and open that file only for reading.",
+    "no_results": "The run that --path names left nothing there. `runpack files` shows where it wrote; name that folder "
+    "with --path NAME=RUN/FOLDER.",
     "ended_early": "A background step must keep running until the steps after it have ended. If its command starts a "
     "server and returns, let it stay in the foreground: no `&`, and no option such as --daemon.",
     "not_ready": "Compare the step's `ready` with its log. If it only needs longer to start, raise ready.timeout.",

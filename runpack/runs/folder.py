@@ -114,6 +114,9 @@ class RunFolder:
         folder = self.private / f"attempt-{attempt}"
         return folder / "frozen-before", folder / "frozen-at-start"
 
+    def attach_script(self, attempt: int) -> Path:
+        return self.private / f"attach-{attempt}.sh"
+
     def step_log(self, step: str) -> Path:
         return self.path / f"logs/step-{step}.log"
 

@@ -32,7 +32,9 @@ class Flags(Model):
     params: dict[Identifier, Text] = {}  # as typed
     env: dict[Identifier, Text] = {}
     paths: dict[str, Text] = {}
+    path_runs: dict[str, str] = {}  # by the names of those `paths` that are results of another run: its id
     arguments: tuple[Text, ...] = ()
+    command: tuple[Text, ...] = ()  # as `exec` got it. The bundle's recipe is what runs
     isolated: bool = False
     step: Label | None = None
     point: NonNegativeInt | None = None  # of a sweep, to run alone

@@ -26,12 +26,12 @@ class _Port(Model):
 
 
 def failure(folder: RunFolder, attempt: int, step: str) -> Failure | None:
-    return next((found for found in _read(folder.reports(attempt), "*.failure", Failure) if found.step == step), None)
+    return next((found for found in read(folder.reports(attempt), "*.failure", Failure) if found.step == step), None)
 
 
 def failed_steps(folder: RunFolder, attempt: int) -> list[Failure]:
     """Each `srun` of a launch script that failed, whatever the script made of that."""
-    return list(_read(folder.reports(attempt), "*.failed", Failure))
+    return list(read(folder.reports(attempt), "*.failed", Failure))
 
 
 def has_lost_writes(folder: RunFolder, attempt: int) -> bool:
@@ -40,22 +40,22 @@ def has_lost_writes(folder: RunFolder, attempt: int) -> bool:
 
 
 def hardware(folder: RunFolder, attempt: int) -> tuple[Hardware, ...]:
-    return tuple(_read(folder.reports(attempt), "*.hardware", Hardware))
+    return tuple(read(folder.reports(attempt), "*.hardware", Hardware))
 
 
 def ports(folder: RunFolder) -> tuple[int, ...]:
-    return tuple(sorted({found.port for found in _read(folder.private, "attempt-*/reports/*.port", _Port)}))
+    return tuple(sorted({found.port for found in read(folder.private, "attempt-*/reports/*.port", _Port)}))
 
 
 def hub_revisions(folder: RunFolder) -> dict[str, tuple[str, ...]]:
     used: dict[str, set[str]] = {}
-    for use in _read(folder.private, "attempt-*/reports/*.hub", _HubUse):
+    for use in read(folder.private, "attempt-*/reports/*.hub", _HubUse):
         name = use.repository.removeprefix("models--").replace("--", "/")
         used.setdefault(name, set()).add(use.revision)
     return {name: tuple(sorted(revisions)) for name, revisions in sorted(used.items())}
 
 
-def _read(folder: Path, pattern: str, schema: type[ModelT]) -> Iterator[ModelT]:
+def read(folder: Path, pattern: str, schema: type[ModelT]) -> Iterator[ModelT]:
     for path in sorted(folder.glob(pattern), key=lambda path: (len(path.name), path.name)):
         with contextlib.suppress(RunpackError, OSError):
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:

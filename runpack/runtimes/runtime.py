@@ -46,6 +46,7 @@ class Runtime(ABC):
 
     title: str  # in messages
     needs_one_machine = False  # it cannot serve a cluster's job, so its runs are local
+    reads_ahead = False  # it takes the standard input, whether or not the program reads it
 
     def __init__(self, site: Site, name: str | None = None) -> None:
         self.site = site

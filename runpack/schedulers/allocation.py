@@ -38,6 +38,13 @@ class Allocation(Scheduler):
         here = os.environ.get("SLURM_GPUS_ON_NODE", "0")
         return Capacity(nodes, int(per_node or (total and int(total) // nodes) or here))
 
+    def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
+        gpus = (f"--{name}={wishes[name]}" for name in ("gres", "gpus-per-node") if name in wishes)
+        return slurm.one_task(["--overlap", *gpus], has_terminal)
+
+    def beside(self, job_number: str, node: str, has_terminal: bool) -> list[str]:
+        return slurm.beside(job_number, node, has_terminal)
+
     def mpi_interfaces(self) -> tuple[str, ...]:
         return mpi_types.offered()
 

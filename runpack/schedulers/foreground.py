@@ -11,12 +11,12 @@ from runpack.runs import events
 from runpack.runs.folder import RunFolder
 
 
-def start(folder: RunFolder, env: Mapping[str, str]) -> process.Child:
+def start(folder: RunFolder, env: Mapping[str, str], stdin: int) -> process.Child:
     folder.log.parent.mkdir(parents=True, exist_ok=True)
     with folder.log.open("ab") as log:
         # In a session of its own, so that Ctrl-C reaches runpack alone and the job stops in good order.
         return process.start(
-            ["bash", folder.script], cwd=folder.path, env=env, stdout=log, stderr=log, own_session=True
+            ["bash", folder.script], cwd=folder.path, env=env, stdin=stdin, stdout=log, stderr=log, own_session=True
         )
 
 

@@ -16,7 +16,7 @@ spawn() {
     local node local_task pid pids=() status=0
     for ((node = 0; node < shape[0]; node++)); do
         for ((local_task = 0; local_task < shape[1]; local_task++)); do
-            RUNPACK_NODE=$node RUNPACK_LOCAL_TASK=$local_task run_or_stop_all "$@" &
+            RUNPACK_NODE=$node RUNPACK_LOCAL_TASK=$local_task run_or_stop_all "$@" <&0 & # or it gets none
             pids+=($!)
         done
     done

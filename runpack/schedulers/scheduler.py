@@ -55,6 +55,14 @@ class Scheduler(ABC):
     def capacity(self) -> Capacity | None:
         """None if this scheduler cannot take a job from here."""
 
+    def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
+        """The words that run a command on one node with these resources, and with this process's streams."""
+        return []
+
+    def beside(self, job_number: str, node: str, has_terminal: bool) -> list[str]:
+        """The same on a node of a running job, with a share in its resources."""
+        return []
+
     def mpi_interfaces(self) -> tuple[str, ...]:
         """The values that srun's --mpi takes here, or none if they are not known."""
         return ()

@@ -13,6 +13,8 @@ from runpack.schedulers import mpi_types, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS
 
+_OF_SBATCH_ALONE = ("requeue", "no-requeue", "kill-on-invalid-dep", "ignore-pbs", "get-user-env", "parsable", "batch")
+
 
 class Slurm(Scheduler):
     name = "slurm"
@@ -35,6 +37,13 @@ class Slurm(Scheduler):
         # Being unconfigured is no reason to run on this machine, which may be a login node.
         return Capacity() if QUEUE.is_installed() else None
 
+    def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
+        known = {name: value for name, value in wishes.items() if name not in _OF_SBATCH_ALONE}
+        return one_task([f"--{name}" + ("" if v is None else f"={v}") for name, v in known.items()], has_terminal)
+
+    def beside(self, job_number: str, node: str, has_terminal: bool) -> list[str]:
+        return beside(job_number, node, has_terminal)
+
     def mpi_interfaces(self) -> tuple[str, ...]:
         return mpi_types.offered()
 
@@ -51,6 +60,15 @@ def srun(resources: StepResources, share: Sequence[str], options: Sequence[str])
     if resources.first_node is not None:  # without --overlap, it would wait for the CPUs and GPUs of a background step
         share = list(dict.fromkeys([f"--relative={resources.first_node}", "--overlap", *share]))
     return ["srun", *size, *share, "--kill-on-bad-exit=1", "--export=ALL", *options]
+
+
+def one_task(options: Sequence[str], has_terminal: bool) -> list[str]:
+    terminal = "--pty" if has_terminal else "--unbuffered"
+    return ["srun", *options, "--nodes=1", "--ntasks=1", "--export=ALL", terminal]
+
+
+def beside(job_number: str, node: str, has_terminal: bool) -> list[str]:
+    return one_task([f"--jobid={job_number}", f"--nodelist={node}", "--overlap"], has_terminal)
 
 
 def _quote(value: str) -> str:

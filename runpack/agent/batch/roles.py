@@ -12,7 +12,7 @@ import sys
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Sequence, cast
 
-from .. import failure, layout, machine, mpi
+from .. import failure, layout, machine, mpi, usage
 from ..job import AgentError, fill, mark, noting_loss, publish, take_task_variables
 from ..output import Stream
 from ..task_group import JobSpec, TaskGroup, TaskId
@@ -46,7 +46,7 @@ def run_script(job: JobSpec, _name: str) -> int:
     relay = Relay(lambda source, target: Stream(source, target, log, secrets), heeds_stop=not spec.has_slurm)
     watch = Watch(job, group, task, env, [LiveEnvironments])
     mark("running")
-    status = _watched(watch, relay, argv)
+    status = _watched(watch, relay, argv, env)
     return _conclude(status, relay, text)
 
 
@@ -68,7 +68,7 @@ def run_task(job: JobSpec, name: str) -> int:
     job, group = _with_group(job, name, nodes, -(-tasks // nodes))
     log, secrets, oom_kills = _log(name, rank), variables.secret_values(job, env, own), failure.oom_kills()
     relay = Relay(lambda source, target: TaskStream(source, target, log, secrets))
-    status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv, mpi.descriptors(env))
+    status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv, env, mpi.descriptors(env))
     if status and not relay.signals & ENDING:
         is_out_of_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
         failure.claim(name, rank, status, relay.last_output, is_out_of_memory)
@@ -88,7 +88,7 @@ def run_guest(job: JobSpec, name: str) -> int:
     watch = Watch(
         job, group, TaskId(0, 0), env, [LiveEnvironments], name, lambda p: guests.as_named_outside(p, request)
     )
-    return failure.exit_code(_watched(watch, relay, request.argv, mpi.descriptors(env)))
+    return failure.exit_code(_watched(watch, relay, request.argv, env, mpi.descriptors(env)))
 
 
 ROLES: dict[str, Callable[[JobSpec, str], int]] = {"script": run_script, "step": run_task, "guest": run_guest}
@@ -132,13 +132,14 @@ def _with_group(job: JobSpec, name: str, nodes: int, tasks_per_node: int) -> tup
     return job._replace(groups=[group]), group
 
 
-def _watched(watch: Watch, relay: Relay, argv: list[str], inherited: Sequence[int] = ()) -> int:
+def _watched(watch: Watch, relay: Relay, argv: list[str], given: dict[str, str], inherited: Sequence[int] = ()) -> int:
     def supervise(env: dict[str, str]) -> int:
         status = relay.run(argv, env, inherited)
         watch.finish()
         return status
 
-    return watch.run(argv, supervise)
+    with usage.sampled(os.uname().nodename, given, "CUDA_VISIBLE_DEVICES" in given):
+        return watch.run(argv, supervise)
 
 
 def _log(step: str, rank: int) -> BinaryIO | None:

@@ -37,6 +37,9 @@ class WatchSpec(NamedTuple):
     site_points: Sequence[str] = ()  # where the site's own mounts are
     # The host's programs that the image lacks, with slashes between them. None if the host's software is no yardstick.
     lacking: str | None = None
+    # Under `exec`, what must stay as it is: the folders of the runs before it, and what those wrote on the host.
+    kept_folders: Sequence[str] = ()
+    kept_results: Sequence[str] = ()
 
     def area_of(self, path: str) -> Area:
         """The innermost mount that holds `path`."""

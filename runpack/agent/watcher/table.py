@@ -88,6 +88,7 @@ class Header(ctypes.Structure):
         *((name, ctypes.c_uint32) for name in "doorbell heartbeat last_heartbeat has_settled_removal".split()),
         ("spent", ctypes.c_uint32 * 5),
         ("agent", ctypes.c_uint32),
+        ("asks_about_updates", ctypes.c_uint32),
         ("code_suffixes", ctypes.c_char * 256),
         ("interpreters", ctypes.c_char * 256),
         ("slots", Slot * 64),
@@ -112,7 +113,7 @@ class Table:
         header.budget, header.capacity, header.text_capacity = budget, capacity, text_capacity
         header.areas_size = header.text_used = len(areas)
         header.entries_used = header.heartbeat = 1
-        header.agent = os.getpid()
+        header.agent, header.asks_about_updates = os.getpid(), bool(spec.kept_folders)
         header.code_suffixes, header.interpreters = _CODE_SUFFIXES.encode(), _INTERPRETERS.encode()
         self._futex = _SYS_FUTEX[os.uname().machine]
 

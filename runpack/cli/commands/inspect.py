@@ -12,17 +12,19 @@ if TYPE_CHECKING:
 
 def command(bundle: options.Bundle, site: options.Site = None, as_json: options.Json = False) -> None:
     """Show what a bundle holds, and what it will ask of the host."""
-    from runpack.bundle.bundle import open_bundle
     from runpack.bundle.manifest import REQUIREMENTS
     from runpack.cli import archive_view
     from runpack.freeze.build_report import fate, git_summary
+    from runpack.job import subject
     from runpack.job.sites import find_home
     from runpack.recipe.values import as_text, plain
     from runpack.reproduction import experiment
 
     home = find_home(site)
-    is_point = experiment.point_of_file(bundle)
-    archived = experiment.find(bundle, home) if is_point else experiment.of_bundle(open_bundle(bundle, home.store))
+    if experiment.point_of_file(bundle):
+        archived = experiment.find(bundle, home)
+    else:
+        archived = experiment.of_bundle(subject.find(bundle, home, terminal.Terminal()).bundle)
     opened = archived.bundle
     manifest, recipe, image = opened.manifest, opened.recipe, opened.manifest.image
     is_thin = bool(opened.file) and any(blob.member not in opened.members for blob in image.blobs)

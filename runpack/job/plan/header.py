@@ -41,7 +41,7 @@ class ResourceRequest:
         return sbatch.seconds_in(limit) if limit else None
 
     def header(self, folder: RunFolder, more: Options) -> Options:
-        header = self._wishes_of(self.recipe.script) if self.recipe.script else self._wishes
+        header = self._wishes_of(self.recipe.script) if self.recipe.script else self.wishes
         if "dependency" in header and "dependency" in more:
             more = more | {"dependency": f"{header['dependency']},{more['dependency']}"}
         log = str(folder.log).replace("%", "%%")
@@ -52,7 +52,8 @@ class ResourceRequest:
         return StepResources(group.nodes, group.tasks_per_node, cpus, self._gpu_request(None))
 
     @functools.cached_property
-    def _wishes(self) -> Options:
+    def wishes(self) -> Options:
+        """The options of a job that no launch script describes."""
         wishes = dict(self._options)
         tasks = self.tasks_per_node
         header: Options = {"job-name": job_name(self.recipe, self.flags), "nodes": str(self.shape.nodes)}

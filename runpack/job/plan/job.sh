@@ -16,6 +16,7 @@
 
 begin_job() {
     local number=1 name
+    exec {runpack_input}<&0 </dev/null # the keyboard is for the program, and not for the site's lines
     mkdir -p "$run"/{.runpack/{finished,staged},logs/ranks,output,home,config}
     while [[ -e $run/.runpack/attempt-$number ]]; do number=$((number + 1)); done
     # Slurm starts a preempted job again even if it finished in its last seconds.
@@ -79,6 +80,13 @@ own_output() {
     mkdir -p "$1"
 }
 
+need_results() {
+    [[ -z $(find -H "$2" ! -type d -print -quit 2>/dev/null) ]] || return 0
+    say "--path $1: there are no results in $2"
+    outcome=no_results
+    exit 1
+}
+
 # Packs a task's variables for the agent, then becomes the task's command.
 start_task() {
     local name
@@ -130,7 +138,7 @@ run_step() {
     [[ $name == main ]] || say "step $name"
     exec {log}> >(relay_log "$name")
     relay=$!
-    "$@" task "$name" </dev/null >&"$log" 2>&1 &
+    "$@" task "$name" <&"$runpack_input" {runpack_input}<&- >&"$log" 2>&1 &
     running_step=$!
     exec {log}>&-
     if [[ -n $requeue_limit$stall_seconds ]]; then
@@ -149,7 +157,7 @@ run_step() {
     end_step "$name" "$status"
 }
 
-run_shell() { RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "${@:2}" shell "$1"; }
+run_shell() { RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "${@:2}" shell "$1" <&"$runpack_input"; }
 
 end_step() {
     local first_code=''

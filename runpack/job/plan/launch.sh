@@ -52,7 +52,7 @@ run_script() {
         relays+=($!)
     fi
     (
-        exec </dev/null >&"$out" 2>&"$err" {out}>&- {err}>&-
+        exec <&"$runpack_input" {runpack_input}<&- >&"$out" 2>&"$err" {out}>&- {err}>&-
         RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 exec bash "$attempt/task.sh" script main
     ) &
     running_step=$!

@@ -288,6 +288,8 @@ def _watch_spec(request: Request, point: Point, container: ContainerPlan) -> Wat
         own_outputs=[binding.source for binding in point.bindings if kind_of(binding).is_per_run],
         site_points=[posixpath.normpath(bind.target) for bind in request.site.mounts],
         lacking=request.surroundings.lacking,
+        kept_folders=request.surroundings.kept_folders,
+        kept_results=request.surroundings.kept_results,
     )
 
 

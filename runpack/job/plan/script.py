@@ -7,7 +7,7 @@ import posixpath
 from collections.abc import Iterator, Sequence
 
 from runpack import __version__
-from runpack.agent.layout import BORROWED
+from runpack.agent.layout import BORROWED, ROOT
 from runpack.agent.task_group import TaskGroup
 from runpack.base.files import is_within
 from runpack.base.shell import ScriptPath, ShellCode, array, library, line, quote, with_variables
@@ -40,7 +40,9 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
         line(["open_register", str(request.surroundings.register or ""), point.run_id]),
         f"placeholders={quote(str(request.placeholders))}",
+        *(line(["need_results", name, request.flags.paths[name]]) for name in _results_to_check(request)),
         *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),
+        *([] if interactive else _attaching(plan)),
         array("steps", [step.group.name for step in plan.steps if not step.group.service]),
         *(text for step in plan.steps for text in _step(step, plan, interactive)),
     ]
@@ -55,6 +57,11 @@ def array_script(request: Request, run_id: str, folder: RunFolder, array_option:
         places = (ShellCode(f"[{int(task)}]={index}") for index, task in enumerate(tasks))
         settings += [array("places", places), "index=${places[index]}"]
     return "\n".join(["#!/bin/bash", *header, "", _signature(request, run_id), "", *settings, "", _library("array.sh")])
+
+
+def _results_to_check(request: Request) -> list[str]:
+    """A run that `--path` names may have been in the queue at the submission."""
+    return [] if request.repeats else [name for name in request.flags.path_runs if name in request.flags.paths]
 
 
 def _library(name: str) -> str:
@@ -93,6 +100,7 @@ def _libraries(plan: Plan) -> list[str]:
         "work.sh",
         *(["inherit.sh"] if inherits else []),
         "steps.sh",
+        "attach.sh",
         *(["background.sh"] if any(step.group.service for step in plan.steps) else []),
         "requeue.sh",
         *(["launch.sh", "desk.sh"] if plan.script else []),
@@ -194,6 +202,15 @@ def _container(container: ContainerPlan) -> str:
         rows.append(line(["mount_point", outer.source.word, below, *source]))
     rows.append("prepare_tasks" if container.invocation.program else "prepare_nodes")
     return "\n".join([*rows, array("container", container.invocation.arguments)])
+
+
+def _attaching(plan: Plan) -> list[str]:
+    """Not where a stranger's program could swap an output for a link to the host's files, which a visitor would mount."""
+    mounts, program = plan.container.mounts, plan.container.invocation.program
+    outputs = {m.source.rest for m in mounts if m.source.variable == "run" and m.source.rest.startswith("output/")}
+    are_pinned = {f"{ROOT}/{output}" for output in outputs} <= {mount.target for mount in mounts}
+    gpus = [plan.script.gpu_flag] if plan.script and plan.script.gpu_flag and plan.request.shape.gpus_per_node else []
+    return [line(["offer_attach", *program, *gpus])] if program and (plan.request.is_own or are_pinned) else []
 
 
 def _described(group: TaskGroup) -> Iterator[str]:

@@ -22,7 +22,9 @@ class Surroundings:
     register: Path | None = None  # of which run wrote which file. None for one of the run's own
     awaited: tuple[str, ...] = ()
     created: float | None = None  # when a run that is being resumed was first submitted
-    lacking: str | None = None  # as in WatchSpec
+    lacking: str | None = None  # these are as in WatchSpec
+    kept_folders: tuple[str, ...] = ()
+    kept_results: tuple[str, ...] = ()
 
 
 def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path, host: HostData | None) -> list[Area]:

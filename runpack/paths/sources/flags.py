@@ -16,6 +16,7 @@ def needs(run: RunContext) -> list[Need]:
     """The paths in its parameters, arguments and variables (the site's too), and in the configs that those name."""
     workdir, frozen = Path(run.bundle.recipe.workdir), run.bundle.manifest.frozen_points
     words = [*run.flags.params.values(), *run.flags.env.values(), *run.flags.arguments, *run.site.env.values()]
+    words += run.flags.command
     named = discover.through_configs(discover.in_words(words, workdir), workdir, functools.partial(_read_config, run))
     # In the frozen code no folder is mounted for a prefix, so each of its files is a need.
     in_frozen = [path for path in named if any(is_within(path, point) for point in frozen)]

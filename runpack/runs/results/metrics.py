@@ -23,6 +23,7 @@ from runpack.runs.results.clocks import Occasion, is_clock
 from runpack.runs.results.curves import Curve, Curves, Recorder, json_safe, read_saved
 from runpack.runs.results.log_text import LogText
 from runpack.runs.results.printed import Form, first_number, form_of, lines_of, number_in
+from runpack.runs.results.span import Span
 
 METRICS_FILE = "metrics.json"
 OTHER_RANKS = " (other ranks)"
@@ -53,7 +54,10 @@ def logs_of(folder: RunFolder, recipe: Recipe) -> list[Log]:
 def read_curves(run: Run, recipe: Recipe) -> Curves:
     """Works on a running job too. A pattern that has found something wins over a key of the same name."""
     found = from_logs(logs_of(run.folder, recipe), recipe, Occasion.of(run.record))
-    return replace(found, declared={**from_file(run.output / METRICS_FILE), **found.declared})
+    file = run.output / METRICS_FILE
+    # Under `exec`, it may be the original's, whose copy has kept its time.
+    is_inherited = run.record.flags.command and file.is_file() and file.stat().st_mtime < Span.of(run).start
+    return replace(found, declared={**({} if is_inherited else from_file(file)), **found.declared})
 
 
 def saved_curves(folder: RunFolder) -> Curves | None:

@@ -21,6 +21,7 @@ _TASK = (sys.executable, "-E", "-m", "runpack.runtimes.docker.task")
 class Docker(Runtime):
     title = "Docker"
     needs_one_machine = True
+    reads_ahead = True
 
     def check(self) -> list[Check]:
         try:

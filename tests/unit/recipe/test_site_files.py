@@ -4,10 +4,10 @@ import subprocess
 
 import pytest
 
+from runpack.base import hostpath
 from runpack.base.errors import RunpackError
 from runpack.base.shell import with_variables
 from runpack.job import secrets
-from runpack.paths.resolve import pin_paths
 from runpack.recipe import site
 
 
@@ -66,7 +66,7 @@ def test_what_cannot_be_read_is_refused_with_its_line(read, text):
 
 def test_an_empty_path_flag_is_not_the_current_folder(tmp_path):
     with pytest.raises(RunpackError, match="--path output: the path is empty"):
-        pin_paths({"output": ""}, tmp_path)
+        hostpath.typed("", "--path output")
 
 
 def test_a_secret_saved_as_utf16_is_refused(read, tmp_path):

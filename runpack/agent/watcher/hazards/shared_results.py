@@ -7,6 +7,7 @@ import os
 import shutil
 import stat
 import time
+from pathlib import PurePosixPath
 
 from ... import layout
 from ..answerer import Stop
@@ -28,6 +29,7 @@ class SharedResults:
     def __init__(self, spec: WatchSpec, claims: Claims, caches: Caches) -> None:
         self._spec, self._claims, self._caches = spec, claims, caches
         self._declared = tuple(f"{folder}/" for folder in spec.own_outputs)
+        self._kept_results = set(spec.kept_results)
         self._on_trial: dict[str, tuple[str, str]] = {}  # whose file it was, and a copy of that version
 
     def answer(self, question: Question) -> Answer:
@@ -37,8 +39,11 @@ class SharedResults:
                 self._claims.release(self._spec.on_host(unfollowed(question.origin)))
             is_by_name = question.origin or question.topic == Topic.REMOVES
             path = unfollowed(question.path) if is_by_name else os.path.realpath(question.path)
-            if self._spec.area_of(path).holder in (Holder.HOST, Holder.SHARED) and not self._caches.holds(path):
-                return self._decide(path, question)
+            if self._spec.area_of(path).holder in (Holder.HOST, Holder.SHARED):
+                if self._spec.kept_folders and self._is_kept(path, question):
+                    return self._keep(path, question)
+                if not self._caches.holds(path):
+                    return self._decide(path, question)
         return Answer.GO_ON
 
     def finish(self) -> None:
@@ -52,6 +57,32 @@ class SharedResults:
                 lost.append(f"{whose}. That run's version is in {self._spec.on_host(theirs)}")
         if lost:
             raise Stop(f"the run has replaced {lost[0]}", _CAUSE)
+
+    def _is_kept(self, path: str, question: Question) -> bool:
+        """Whether it belongs to a run that this one goes on from by `exec`."""
+        name = self._spec.on_host(path)
+        above = {name, *map(str, PurePosixPath(name).parents)}
+        if not above.isdisjoint(self._spec.kept_folders):
+            return True
+        if self._caches.is_no_result(path) or not os.path.isfile(path):
+            return False
+        claim = self._claims.on(name)
+        if claim:
+            return claim.run in self._spec.rivals and self._holds_work_of(claim, path)
+        return not above.isdisjoint(self._kept_results) and os.path.getmtime(path) < self._spec.created
+
+    def _keep(self, path: str, question: Question) -> Answer:
+        is_append = not question.truncates and question.topic == Topic.WRITES
+        if is_append and self._spec.area_of(path).holder is Holder.SHARED:  # the recipe says that all runs write there
+            return Answer.GO_ON_ONCE
+        message = (
+            f"the command was about to change {self._spec.on_host(path)}, a result of the run that it goes on from"
+        )
+        if question.origin:
+            if have_same_bytes(question.origin, path):
+                return Answer.GO_ON_ONCE
+            message += f". Its own version is in {self._spec.on_host(_set_aside(question.origin, path))}"
+        raise Stop(message, "kept_result")
 
     def _decide(self, path: str, question: Question) -> Answer:
         name, removes = self._spec.on_host(path), question.topic == Topic.REMOVES

@@ -222,7 +222,8 @@ static bool may_change(struct place *place, const struct place *origin, uint32_t
     if (use & REMOVED)
         return origin || !has_entry(place) || !S_ISREG(status.st_mode) ||
                is_allowed(WILL_REMOVE, place, NULL, 0, false, false);
-    if (use & FOLDER || (place->was_absent ? is_one_of_many(place) : !(use & REPLACED) || place->was_special))
+    bool is_harmless = !(use & REPLACED || table->asks_about_updates) || place->was_special;
+    if (use & FOLDER || (place->was_absent ? is_one_of_many(place) : is_harmless))
         return true;
     /* A run gives a name up by removing it, and each rename gives one up. */
     uint32_t allowed = origin || flags_of(place) & REMOVED ? 0 : WRITE_ALLOWED;

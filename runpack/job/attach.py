@@ -1,0 +1,82 @@
+"""`runpack attach`: starts a second container beside a running job, with the same mounts."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import signal
+import socket
+from collections.abc import Sequence
+
+from runpack.agent import hostlist
+from runpack.base import process, signals
+from runpack.base.errors import RunpackError, suggest
+from runpack.base.report import Reporter
+from runpack.job import secrets
+from runpack.job.observe import Observer, scheduler_of
+from runpack.runs import events
+from runpack.runs.catalog import Run
+from runpack.schedulers import variables
+from runpack.schedulers.slurm_queue import USER_SETTINGS
+
+
+def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporter) -> int:
+    """Returns the command's exit code. `node` is a name, or a number from 0."""
+    observer = Observer()
+    run = _running(observer.refresh(run))
+    record, history, scheduler = run.record, events.read(run.folder), scheduler_of(run)
+    if not history.step:
+        raise RunpackError(f"run {record.id} is still setting up", "Try again when its program has started.")
+    attempt = history.attempts[-1]
+    if not (script := run.folder.attach_script(attempt.number)).is_file():
+        raise RunpackError(
+            f"run {record.id} cannot be attached to",
+            "That takes a job that this release started with a container program, and your own bundle if it "
+            f"declares outputs. Its files are in {run.folder.path}",
+        )
+    names = [attempt.nodes] * record.shape.nodes if scheduler.is_one_machine else hostlist.expand(attempt.nodes)
+    index = _index(node or "0", names)
+    starter: list[str] = []
+    if scheduler.is_one_machine:
+        if history.owner and history.owner.host != socket.gethostname():
+            raise RunpackError(f"run {record.id} runs on {history.owner.host}", "Log in there, and attach.")
+    elif job := observer.job_of(run, attempt.job_id):
+        starter = scheduler.beside(job.number, names[index], os.isatty(0) and os.isatty(1))
+    else:
+        raise RunpackError(f"job {attempt.job_id} is not among your jobs in this queue", "Attach from its cluster.")
+    if not command:
+        reporter.note(
+            f"This is beside run {record.id} on {names[index]}. What you change here, you change for the job."
+        )
+    values = secrets.available(record.secrets, record.site)
+    env = secrets.into(variables.inherited(USER_SETTINGS, *[variables.GPU_CHOICE] * scheduler.is_one_machine), values)
+    encoded = base64.b64encode(json.dumps(list(command)).encode()).decode()  # so that no runtime can alter it
+    argv = [*starter, "bash", str(script), str(index), history.step, encoded]
+    with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell
+        code = process.start(argv, cwd=run.folder.path, env=env, stdin=None).wait()
+    return code if code >= 0 else 128 - code
+
+
+def _running(run: Run) -> Run:
+    record = run.record
+    if record.points:
+        raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
+    if record.state == "pending":
+        raise RunpackError(f"run {record.id} has not started", f"Wait for it with: runpack logs -f {record.id}")
+    if record.state != "running":
+        raise RunpackError(
+            f"run {record.id} is not running: its state is {record.state}",
+            f"For a shell with its results: runpack shell {record.id}",
+        )
+    if run.folder.record.stat().st_uid != os.getuid():  # its folder holds the script that would run
+        raise RunpackError(f"run {record.id} is someone else's", "You can attach only to your own runs.")
+    return run
+
+
+def _index(node: str, names: Sequence[str]) -> int:
+    if node in names:
+        return names.index(node)
+    if node.isascii() and node.isdecimal() and int(node) < len(names):
+        return int(node)
+    raise RunpackError(f"--node {node}: the job has no such node", suggest(node, list(dict.fromkeys(names))))

@@ -1,0 +1,87 @@
+"""pdb, `shell` on a node, `attach`, and what a job uses of its nodes."""
+
+from tests.stack import wait_for
+from tests.support.keyboard import on_terminal
+
+STOPS = """
+    import os
+    secret = 6 * 7
+    if os.environ["RANK"] == "1":
+        breakpoint()
+        print("went on with", secret)
+"""
+WAITS = """
+    import os, socket, time
+    held = b"x" * 200_000_000
+    if not os.fork():  # as a data loader does
+        time.sleep(600)
+    open("/tmp/private", "w").write(socket.gethostname())
+    print("ready")
+    while not os.path.exists("go"):
+        time.sleep(0.1)
+"""
+NVIDIA_SMI = "#!/bin/sh\necho '0, GPU-a, 87, 1000, 4000'; echo '1, GPU-b, 87, 1000, 4000'\n"
+
+
+def debug(terminal):
+    terminal.expect("(Pdb) ")
+    terminal.type("p secret\n")
+    terminal.expect("42")
+    terminal.expect("(Pdb) ")
+    terminal.type("!secret = 5\nc\n")
+    terminal.expect("went on with 5")
+    assert terminal.wait() == 0
+
+
+def test_breakpoint_stops_a_rank_of_a_local_run_and_without_a_keyboard_says_how_to(lab):
+    lab.project("command: main.py\nlauncher: srun\nresources: {procs_per_node: 2}", main=STOPS).build()
+
+    with on_terminal(lab.user, "runpack", "run", lab.bundle) as terminal:
+        debug(terminal)
+    assert lab.run(check=False).status()["cause"] == "breakpoint"
+
+
+def test_breakpoint_stops_a_rank_on_another_node_of_an_allocation(slurm_lab):
+    slurm_lab.project("command: main.py\nlauncher: srun", main=STOPS).build()
+
+    with on_terminal(slurm_lab.user, "salloc", "--nodes=2", "runpack", "run", slurm_lab.bundle) as terminal:
+        debug(terminal)
+
+
+def test_shell_with_resources_opens_on_a_compute_node(slurm_lab):
+    slurm_lab.project(**{"note.txt": "frozen"}).build("--", "probe.py")
+    flags = ("--gpus-per-node", "2", "--cpus-per-node", "3", "--mem", "300M", "--time", "5m")
+
+    with on_terminal(slurm_lab.user, "runpack", "shell", slurm_lab.bundle, *flags) as terminal:
+        terminal.type(
+            'echo "$(cat note.txt) $CUDA_VISIBLE_DEVICES $SLURM_CPUS_ON_NODE $(uname -n)"; [ -t 0 ] && exit 7\n'
+        )
+        terminal.expect("frozen 0,1 3 node")
+        assert terminal.wait() == 7
+    assert slurm_lab.user.runpack("shell", slurm_lab.bundle, "--", "uname", "-n").stdout == "head\n"
+
+
+def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
+    lab, user = slurm_lab, slurm_lab.user
+    lab.project(f"command: main.py\nlauncher: srun\nenv: {{PATH: {lab.root}/bin}}", main=WAITS)
+    user.write(lab.root / "bin/nvidia-smi", NVIDIA_SMI, 0o755)
+    lab.build()
+    run = lab.submit("--nodes", "2", "--gpus-per-node", "1")
+    run.await_log("ready", 2)
+
+    assert user.runpack("attach", run.folder, "--node", "node2", "--", "cat", "/tmp/private").stdout == "node2"
+    assert user.runpack("attach", run.folder, "--", "no-such-program", check=False).returncode == 127
+
+    def memory():
+        return [node["memory"]["now"] for node in run.status()["usage"]]
+
+    wait_for(lambda: sum(size > 200e6 for size in memory()) == 2, 60, "the memory of both nodes")
+    assert max(memory()) < 300e6
+    assert user.runpack("status", run.folder).stdout.count("87% (peak 87%)") == 2
+    with on_terminal(user, "runpack", "attach", run.folder) as terminal:
+        terminal.type('echo "$(cat /tmp/private):${WORLD_SIZE:-alone}"\n')
+        terminal.expect("node1:alone")
+        terminal.type("touch go\n")
+        assert run.await_end()["state"] == "completed"
+    assert "PEAK GPU MEMORY" in user.runpack("status", run.folder).stdout
+    assert "is not running" in user.runpack("attach", run.folder, check=False).stderr

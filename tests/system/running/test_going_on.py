@@ -1,0 +1,90 @@
+"""`exec`, and a run where a bundle or a path is expected."""
+
+import json
+
+from tests.support.jobs import Run
+
+TRAIN = """
+    import json, os, sys
+    os.makedirs("checkpoints/best"), os.makedirs(sys.argv[1])
+    for path in ("checkpoints/best/w", f"{sys.argv[1]}/w", f"{sys.argv[2]}/w"):
+        open(path, "w").write(os.environ["LR"])
+    json.dump({"loss": 3}, open("/runpack/output/metrics.json", "w"))
+"""
+EVALUATE = """
+    import os, sys
+    print("seen", *(open(f"{folder}/w").read() for folder in sys.argv[1:]), os.environ["LR"])
+    print("accuracy=0.5")
+    for folder in (sys.argv[1], sys.argv[3]):
+        open(f"{folder}/w", "w").write("evaluated")
+    open(f"{sys.argv[2]}/score", "w").write("0.5")
+"""
+
+
+def execute(lab, original, *words, **options):
+    folder = lab.next_folder()
+    result = lab.user.runpack("exec", original, "--run-dir", folder, "--wait", *words, cwd=lab.root, **options)
+    return Run(lab.user, folder, result)
+
+
+def test_exec_gets_a_runs_code_and_results_wherever_they_lie_and_changes_none(lab):
+    user, scratch = lab.user, lab.user.dir / "scratch"
+    recipe = f"command: train.py {scratch} ${{{{ ckpt }}}}\noutputs: {{ckpt: ckpt}}\nparams: {{lr: 1}}\n"
+    lab.project(recipe + "env: {LR: '${{ lr }}'}", train=TRAIN, evaluate=EVALUATE).build()
+    first = lab.run("--set", "lr=7", "--name", "tuned")
+    user.write(lab.root / "evaluate.py", "edited")
+    user.write(lab.root / "checkpoints/best/w", "of the checkout")
+
+    second = execute(lab, "tuned", "--", "python", "evaluate.py", "checkpoints/best", scratch, "${{ ckpt }}")
+
+    record = second.status()
+    assert "seen 7 7 7 7" in second.log
+    assert (record["name"], record["parent"]) == ("tuned-evaluate", first.status()["id"])
+    assert record["metrics"]["accuracy"] == 0.5 and "loss" not in record["metrics"]
+    assert (second.folder / "work/project/checkpoints/best/w").read_text() == "evaluated"
+    results = [first.folder / "work/project/checkpoints/best/w", first.folder / "output/ckpt/w", scratch / "w"]
+    for change in (f"echo more >>{scratch}/w", f"echo new >{results[0]}"):
+        stopped = execute(lab, "tuned", "--", "sh", "-c", change, check=False)
+        assert stopped.status()["cause"] == "kept_result"
+    assert [file.read_text() for file in results] == ["7"] * 3
+    assert json.loads(user.runpack("reproduce", second.folder, "--json").stdout)["verdict"] == "identical"
+    user.runpack("export", second.folder, "-o", "evaluation.tar")
+    assert user.runpack("shell", first.folder, "--", "sh", "-c", "cat checkpoints/best/w; echo $LR").stdout == "77\n"
+    assert "runpack run --from" in execute(lab, "tuned", "--", "python", "new.py", check=False).result.stderr
+
+
+def test_a_path_flag_finds_a_runs_results_or_says_that_there_are_none(lab):
+    user = lab.user
+    user.write("given/w", "built")
+    lab.project("command: sh -c 'cat $(find ${{ model }}/ -name w); eval \"$THEN\"'\ninputs: {model: ../given}").build()
+
+    def writing(script):
+        return lab.run("--env", f"THEN={script}").status()["id"]
+
+    one = writing("mkdir -p saved/best; printf one >saved/best/w; echo >train.log")
+    two = writing(f"mkdir saved {user.dir}/far; printf near >saved/w; printf far >{user.dir}/far/w")
+
+    assert lab.run("--path", f"model={one}").log == "one"
+    assert lab.run("--path", f"model={two}/saved").log == "near"
+    idle = lab.run("--path", f"model={two}/far")
+    assert idle.log == "far"
+    assert f"{user.dir}/far" in lab.refusal("--path", f"model={two}")
+    assert "left nothing at saved/last" in lab.refusal("--path", f"model={one}/saved/last")
+    assert "left no results" in lab.refusal("--path", f"model={idle.folder}")
+    assert user.runpack("run", one, "--env", "THEN=true").stdout == "built"
+
+
+def test_exec_waits_for_a_queued_run_and_a_job_does_not_start_on_an_empty_result(slurm_lab):
+    lab, user = slurm_lab, slurm_lab.user
+    user.write("given/w", "")
+    lab.project("command: sh -c 'mkdir saved; echo trained >saved/w'\ninputs: {model: ../given}").build()
+    first = lab.submit("--sbatch=--hold", "--mem", "300M")
+    evaluation = Run(user, lab.next_folder())
+    user.runpack("exec", first.folder, "--run-dir", evaluation.folder, "--", "cat", "saved/w")
+    empty = lab.submit("--path", f"model={first.folder}", "--after", first.folder)
+
+    user.run("scontrol", "release", first.status()["job_id"])
+
+    assert (evaluation.await_end()["state"], evaluation.log) == ("completed", "trained\n")
+    assert "--mem=300M" in (evaluation.folder / "job.sh").read_text()
+    assert empty.await_end()["cause"] == "no_results"
