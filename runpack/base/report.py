@@ -12,6 +12,10 @@ class Reporter:
     def note(self, message: str) -> None:
         """A fact that the user should see."""
 
+    def detail(self, message: str) -> None:
+        """A fact that few need, which the command line shows with -v."""
+        self.note(message)
+
     def warn(self, message: str) -> None:
         """Something that may not be what the user wants."""
 

@@ -88,7 +88,7 @@ class Store:
         return self.root / "bundles" / f"{bundle_id}.json"
 
     def forgotten_mark(self, bundle_id: str) -> Path:
-        """Made by `runpack rm`. The bundle stays for as long as a run needs it."""
+        """Made by `runpack rm`, or with a bundle that has no file. The bundle stays for as long as a run needs it."""
         return self.root / "bundles" / f"{bundle_id}.forgotten"
 
     def hold(self, holder: str, digests: Iterable[str]) -> None:

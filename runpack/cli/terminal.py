@@ -17,6 +17,14 @@ _QUICK_BYTES = 5_000_000
 
 
 class Terminal(Reporter):
+    def __init__(self, is_brief: bool = False) -> None:
+        """A brief one leaves out details, and keeps no line of the work that a bar measures."""
+        self._is_brief = is_brief
+
+    def detail(self, message: str) -> None:
+        if not self._is_brief:
+            self.note(message)
+
     def note(self, message: str) -> None:
         sys.stderr.write(printable(message) + "\n")  # in one piece, as threads report at once
 
@@ -25,6 +33,7 @@ class Terminal(Reporter):
 
     @contextmanager
     def task(self, title: str, total_bytes: int | None = None) -> Iterator[Advance]:
+        tell = self.note if total_bytes is None else self.detail
         if total_bytes is not None and total_bytes < _QUICK_BYTES:
             yield lambda _amount: None
         elif sys.stderr.isatty():
@@ -32,9 +41,9 @@ class Terminal(Reporter):
 
             with bars.bar(printable(title), total_bytes) as advance:
                 yield advance
-            self.note(title)
+            tell(title)
         else:
-            self.note(title)
+            tell(title)
             yield lambda _amount: None
 
 

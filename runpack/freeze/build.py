@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from runpack.base import hostpath
 from runpack.base.files import PathLike
@@ -30,19 +30,18 @@ from runpack.freeze.image.freeze import freeze_image
 from runpack.freeze.image.source import FrozenImage, Project
 from runpack.freeze.learned import learned
 from runpack.freeze.named_paths import declared_paths, find_mentions
+from runpack.freeze.options import BuildOptions
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
 from runpack.freeze.script.needs import ScriptNeeds
 from runpack.freeze.script.submission import Submission
 from runpack.freeze.survey import Survey, Surveyor
+from runpack.job import outdated
 from runpack.job.sites import find_home
-from runpack.launchers import LAUNCHERS
 from runpack.paths import trust
 from runpack.paths.inputs import with_fingerprints
-from runpack.recipe import draft as drafts
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.template import literal
 from runpack.runs.home import Home
 from runpack.runtimes import table as runtimes
 
@@ -73,60 +72,64 @@ def build(
     With a `script`, `command` holds its arguments.
     """
     reporter = reporter or Reporter()
-    if image and os.path.exists(image):
-        image = str(hostpath.absolute(image, hostpath.current_folder()))
-    keys: dict[str, Any] = {"image": image, "launcher": launcher, "command": list(command)}
-    for key, named in (("inputs", inputs), ("outputs", outputs), ("mounts", mounts)):
-        keys[key] = drafts.typed_paths(key, named or {})
-    keys |= {"env": dict(env or {}), "secrets": list(secrets), "isolated": isolated}
-    if script:
-        path = hostpath.absolute(Path(script), hostpath.current_folder())
-        keys |= {"script": str(path).replace("$", "$$"), "arguments": list(map(literal, keys.pop("command")))}
-    draft = _draft(recipe, {key: value for key, value in keys.items() if value}, reporter)
-    target = hostpath.absolute(Path(output), hostpath.current_folder())
-    destination.check(target, force)
-    home = find_home(site)
-    submission = Submission.of_recipe(draft, reporter) if draft.written.script else None
+    options = BuildOptions(
+        recipe=recipe,
+        command=command,
+        script=script,
+        image=image,
+        launcher=launcher,
+        inputs=inputs or {},
+        outputs=outputs or {},
+        mounts=mounts or {},
+        env=env or {},
+        secrets=secrets,
+        isolated=isolated,
+        allow_secrets=allow_secrets,
+        full_fingerprints=full_fingerprints,
+        file=output,
+        thin=thin,
+        force=force,
+    )
+    draft, home = options.draft("build", reporter), find_home(site)
     with leases.using(home.store, reporter):
-        bundle, shown_to = freeze(draft, submission, home, [target], allow_secrets, full_fingerprints, reporter)
-        bundle.save(target, reporter, thin, shown_to, force)
-    return Bundle(bundle.manifest_json, home.store, target)
-
-
-def _draft(recipe: PathLike | None, keys: dict[str, Any], reporter: Reporter) -> Draft:
-    if recipe or not keys.keys() & {"command", "script"}:
-        return drafts.from_file(Path(recipe or drafts.find_default(Path()) or drafts.DEFAULT_NAMES[0]), keys, LAUNCHERS)
-    if "command" in keys and (unused := drafts.find_default(Path())):
-        reporter.note(f"{unused} is not used, since a command is given. To use both: runpack build {unused} -- ...")
-    return drafts.from_command_line(keys, LAUNCHERS)
+        return freeze(draft, options, home, reporter)
 
 
 def freeze(
-    draft: Draft,
-    submission: Submission | None,
-    home: Home,
-    targets: Sequence[Path],
-    allow_secrets: bool,
-    full_fingerprints: bool,
-    reporter: Reporter,
-) -> tuple[Bundle, Readers]:
-    """Put a bundle into the store, and say who may read it. `targets` are files that must stay out of it."""
+    draft: Draft, options: BuildOptions, home: Home, reporter: Reporter, submission: Submission | None = None
+) -> Bundle:
+    """Put a bundle into the store, on which the caller holds a lease, and into the file that `options` may name.
+
+    One that gets no file is there for a run, and `gc` may take it once no run needs it.
+    """
+    target = None if options.file is None else hostpath.absolute(Path(options.file), hostpath.current_folder())
+    if target:
+        destination.check(target, options.force)
+    if draft.written.script and not submission:
+        submission = Submission.of_recipe(draft, reporter)
+    began, store = time.time_ns(), home.store
     with submission.prepared(draft, home, reporter) if submission else nullcontext() as script:
-        bundle, shown_to = _freeze(draft, script, home, targets, allow_secrets, full_fingerprints, reporter)
+        bundle, shown_to = _freeze(draft, script, options, home, [target] if target else [], reporter)
+    was_kept = store.manifest_path(bundle.id).exists() and not store.forgotten_mark(bundle.id).exists()
     bundle.register(shown_to, bundle.manifest.members.values())
     trust.note_built(bundle)
-    return bundle, shown_to
+    outdated.note_frozen(bundle, began)
+    if target:
+        bundle.save(target, reporter, options.thin, shown_to, options.force)
+    elif not was_kept:
+        store.forgotten_mark(bundle.id).touch()
+    return Bundle(bundle.manifest_json, store, target)
 
 
 def _freeze(
     draft: Draft,
     script: ScriptNeeds | None,
+    options: BuildOptions,
     home: Home,
     targets: Sequence[Path],
-    allow_secrets: bool,
-    full_fingerprints: bool,
     reporter: Reporter,
 ) -> tuple[Bundle, Readers]:
+    """Make the bundle, and say who may read it. `targets` are files that must stay out of it."""
     written = script.into(resolve(draft), draft.written) if script else resolve(draft)
     recipe = _with_shell_pythonpath(written)
     declared = declared_paths(draft)
@@ -152,7 +155,7 @@ def _freeze(
         learned=learned(draft.workdir, bool(environment), reporter),
     )
     recipe, surveyor, code = _freeze_code(recipe, surveyor, script)
-    if not allow_secrets:  # before the slow part, and again after it
+    if not options.allow_secrets:  # before the slow part, and again after it
         recipe_secrets.refuse(recipe, draft.document.where)
         scanner.raise_if_found()
     frozen = freeze_image(
@@ -170,7 +173,7 @@ def _freeze(
     survey.files.update(script.stand_ins(home.store) if script else {})
     for file in frozen.settings_files:
         scanner.scan_file(file)
-    if not allow_secrets:
+    if not options.allow_secrets:
         scanner.raise_if_found()
 
     manifest = Manifest.model_construct(
@@ -180,13 +183,14 @@ def _freeze(
         code=survey.code.roots,
         files=tuple(survey.files.values()),
         paths=tuple(survey.paths),
-        full_fingerprints=full_fingerprints,
+        full_fingerprints=options.full_fingerprints,
         shows_git=True,
         members={},
     )
     build_report.describe(manifest, recipe, survey, reporter)
     for verdict, names in variables.verdicts(os.environ, written, recipe, frozen.image.env).items():
-        reporter.note(f"variables {', '.join(names)}: {verdict}")
+        tell = reporter.detail if verdict in variables.ROUTINE_VERDICTS else reporter.note
+        tell(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, recipe.isolated, home.store, reporter)
     bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
     shown_to = [_readers(draft, manifest, survey, frozen, environment.prefix if environment else None)]

@@ -8,16 +8,19 @@ from pathlib import Path
 
 from runpack.base.files import is_within
 from runpack.base.hostpath import holds_home, unfollowed
-from runpack.base.report import Reporter, counted
+from runpack.base.report import Reporter, counted, human_size
 from runpack.bundle.code import GitState
+from runpack.bundle.image import Image
 from runpack.bundle.manifest import Manifest
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
+from runpack.freeze.code.worktree import ROUTINE_REASONS
 from runpack.freeze.survey import Survey
 from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.recipe.frozen import Recipe
 
 _LISTED = 20
+_LISTED_BRIEFLY = 5
 
 
 def fate(path: HostPath) -> str:
@@ -28,12 +31,13 @@ def fate(path: HostPath) -> str:
 def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Reporter) -> None:
     """Report the code, paths and variables of a build, and warn of what may surprise."""
 
-    def listing(found: Iterable[Path]) -> str:
+    def listing(found: Iterable[Path], most: int = _LISTED) -> str:
         names = [os.path.relpath(p, recipe.workdir) if is_within(p, recipe.workdir) else str(p) for p in found]
-        return ", ".join(names[:_LISTED]) + (f" and {len(names) - _LISTED:,} more" if len(names) > _LISTED else "")
+        return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
     for root in manifest.code:
         reporter.note(f"code: {root.mount_points[0]} ({counted(root.file_count, 'file')}, {git_summary(root.git)})")
+    reporter.note(f"image: {_image_summary(manifest.image)}")
     if frozen := [*survey.code.frozen_extras, *survey.files]:
         reporter.note(f"also frozen: {listing(frozen)}")
     private = set(survey.code.private)
@@ -41,17 +45,26 @@ def describe(manifest: Manifest, recipe: Recipe, survey: Survey, reporter: Repor
     paths = [path for path in manifest.paths if Path(path.path) not in said_below]
     crowd = [path for path in paths if _is_whole_in_place(path) and not path.required][_LISTED:]
     in_crowd = {path.path for path in crowd}
+    if data := [Path(path.path) for path in paths if not kind_of(path).is_optional]:
+        reporter.note(f"data and outputs, not frozen: {listing(data, _LISTED_BRIEFLY)}")
     for path in paths:
         if path.path not in in_crowd:
-            reporter.note(f"path {path.name}: {path.path} ({fate(path)})")
+            reporter.detail(f"path {path.name}: {path.path} ({fate(path)})")
     if crowd:
-        reporter.note(f"also {fate(crowd[0])}: {listing(Path(path.path) for path in crowd)}")
+        reporter.detail(f"also {fate(crowd[0])}: {listing(Path(path.path) for path in crowd)}")
     for reason in dict.fromkeys(left.reason for left in survey.code.left_out):
         left_out = [left.path for left in survey.code.left_out if left.reason == reason]
         in_place = "; used in place" if private.intersection(left_out) else ""
-        reporter.note(f"left out ({reason}): {listing(left_out)}{in_place}")
+        tell = reporter.detail if reason in ROUTINE_REASONS else reporter.note
+        tell(f"left out ({reason}): {listing(left_out)}{in_place}")
     for warning in _surprises(manifest, recipe, survey):
         reporter.warn(warning)
+
+
+def _image_summary(image: Image) -> str:
+    origin = os.path.dirname(os.path.dirname(image.python)) if image.source == "host" else image.source
+    size = human_size(sum(blob.size for blob in image.blobs))
+    return f"{origin} (Python {image.python_version}, {counted(len(image.packages), 'package')}, {size})"
 
 
 def _surprises(manifest: Manifest, recipe: Recipe, survey: Survey) -> Iterator[str]:

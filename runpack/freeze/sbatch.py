@@ -14,6 +14,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
 from runpack.bundle import leases
 from runpack.freeze.build import freeze
+from runpack.freeze.options import BuildOptions
 from runpack.freeze.script import options as sbatch_options
 from runpack.freeze.script.submission import Submission
 from runpack.freeze.variables import is_secret
@@ -76,7 +77,7 @@ def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
     is_preview = "dry-run" in own or "test-only" in options
     with contextlib.ExitStack() as lease:
         lease.enter_context(leases.using(home.store, reporter))
-        bundle, _ = freeze(draft, submission, home, [], "allow-secrets" in own, False, reporter)
+        bundle = freeze(draft, BuildOptions(allow_secrets="allow-secrets" in own), home, reporter, submission)
         awaited = _awaited(passing, len(sbatch_options.array_of(options)[0]), home)
         flags = make_flags(
             **wishes,

@@ -37,6 +37,10 @@ _OF_THE_SESSION = re.compile(
     r"|TMPDIR|TE?MP|SHELL|SHLVL|TMUX|DISPLAY|COLUMNS|LINES|LANG|LANGUAGE|EDITOR|VISUAL|PAGER|PS\d|_"
 )
 _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
+_OF_THE_CACHE = "left out; a run mounts the Hugging Face cache of whoever starts it"
+_OF_THE_NETWORK = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
+_OF_THE_SITE = "left out, as they describe this machine's network; a site's env can set them"
+ROUTINE_VERDICTS = (_OF_THE_CACHE, _OF_THE_SITE)
 # As in a string, a shell script, or OmegaConf's oc.env.
 _MENTION = r"""(?<![\w"'])b?(["']){0}\1|\$\{{?{0}\b|\benv:\s*{0}\b"""
 # As in f"APP_{field}", or the env_prefix of a settings class.
@@ -137,6 +141,8 @@ def _verdict(name: str, value: str, written: Recipe, frozen: Recipe) -> str:
         return "frozen" if written.env.get(name, value) == value else "replaced by the recipe's value"
     if looks_secret(name, value):
         return "left out; to pass one, use --secret NAME or the recipe's secrets"
+    if _OF_THE_NETWORK.fullmatch(name):
+        return _OF_THE_SITE
     if name in _FINDS_THE_CACHE:
-        return "left out; a run mounts the Hugging Face cache of whoever starts it"
+        return _OF_THE_CACHE
     return "left out; to keep one, use --env NAME=VALUE, the recipe's env or a site's"

@@ -9,7 +9,7 @@ from runpack.base.files import PathLike
 from runpack.base.report import Reporter
 from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
-from runpack.job import follow, input_check, start, subject
+from runpack.job import follow, input_check, outdated, start, subject
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
@@ -18,7 +18,8 @@ from runpack.job.plan.script import job_script, own_lines
 from runpack.job.prepare import prepare
 from runpack.job.sites import find_home
 from runpack.runs.catalog import Run
-from runpack.runs.record import LIVE_STATES
+from runpack.runs.home import Home
+from runpack.runs.record import LIVE_STATES, Flags
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -44,9 +45,25 @@ def run(
     with ExitStack() as lease:
         lease.enter_context(leases.using(home.store, reporter))
         opened = subject.find(bundle, home).bundle
-        start.admit(opened, reporter)
-        prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), reporter=reporter)
-        started = start.start(input_check.checked(prepared, reporter), lease, echo, reporter)
+        outdated.warn(opened, reporter)
+        return run_opened(opened, home, chosen, lease, run_dir=run_dir, wait=wait, echo=echo, reporter=reporter)
+
+
+def run_opened(
+    bundle: Bundle,
+    home: Home,
+    flags: Flags,
+    lease: ExitStack,
+    *,
+    run_dir: PathLike | None,
+    wait: bool = False,
+    echo: Echo | None,
+    reporter: Reporter,
+) -> Run:
+    """Like `run`. `lease` holds the store, and is closed once the run's record does."""
+    start.admit(bundle, reporter)
+    prepared = prepare(bundle, home, flags, run_dir=absolute(run_dir), reporter=reporter)
+    started = start.start(input_check.checked(prepared, reporter), lease, echo, reporter)
     if wait and prepared.request.scheduler.is_batch:
         started = follow.wait(started, echo, reporter)
     return started if started.record.state in LIVE_STATES else with_current_facts(started, reporter)
@@ -65,7 +82,12 @@ def preview(
     chosen = make_flags(**options)
     home = find_home(chosen.site)
     opened = subject.find(bundle, home).bundle
-    prepared = prepare(opened, home, chosen, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
+    outdated.warn(opened, reporter)
+    return preview_opened(opened, home, chosen, run_dir=run_dir, reporter=reporter)
+
+
+def preview_opened(bundle: Bundle, home: Home, flags: Flags, *, run_dir: PathLike | None, reporter: Reporter) -> str:
+    prepared = prepare(bundle, home, flags, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
     if not (count := prepared.run.record.points):
         return start.script_of(prepared)
     first = prepared.plans[0][1]

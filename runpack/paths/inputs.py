@@ -71,7 +71,7 @@ def with_fingerprints(
             )
         elif found and (path.required or found.files > 1):
             is_cheap = found.method != "full"
-            reporter.note(f"fingerprint of {path.name}: {found}" + " (--full-fingerprints reads it all)" * is_cheap)
+            reporter.detail(f"fingerprint of {path.name}: {found}" + " (--full-fingerprints reads it all)" * is_cheap)
         return path.model_copy(update={"fingerprint": found, "left_out": left_out})
 
     return manifest.model_copy(update={"paths": tuple(map(fingerprinted, manifest.paths))})

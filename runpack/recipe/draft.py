@@ -37,20 +37,20 @@ class Draft:
         return self.path(self.written.workdir or ".", "workdir")
 
 
-def from_file(file: Path, changes: Mapping[str, Any], launchers: LauncherTable) -> Draft:
+def from_file(file: Path, changes: Mapping[str, Any], launchers: LauncherTable, verb: str = "build") -> Draft:
     if file.is_dir():
         file = find_default(file) or file / DEFAULT_NAMES[0]
     if not file.is_file():
         raise RunpackError(
             f"there is no recipe at {file}",
-            "Give the command after --, as in `runpack build -- torchrun train.py`, or write one: runpack init",
+            f"Give the command after --, as in `runpack {verb} -- torchrun train.py`, or write one: runpack init",
         )
     with file.open("rb") as stream:
         text = stream.read(yamlfile.MAX_BYTES + 1)
     if text.startswith(b"#!") or b"\n#SBATCH" in b"\n" + text:
         raise RunpackError(
             f"{file} is a launch script, not a recipe",
-            f"Freeze it as it is: runpack build --script {file}. Or convert it: runpack import {file}",
+            f"Freeze it as it is: runpack {verb} --script {file}. Or convert it: runpack import {file}",
         )
     document = yamlfile.parse(text, str(file))
     if changes and isinstance(document.data, dict):

@@ -5,43 +5,34 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from runpack.base.report import human_size
-from runpack.cli import options, terminal
+from runpack.cli import build_options, options, terminal
 
 
 def command(
     context: Context,
     recipe: Annotated[str | None, Argument(help="Default: runpack.yaml, unless a command follows --.")] = None,
-    script: Annotated[
-        str | None, Option(metavar="FILE", help="A launch script, as it is. Its arguments follow --.")
-    ] = None,
+    script: build_options.Script = None,
     output: Annotated[str, Option("-o", "--bundle", metavar="FILE", help="Where to write.")] = "bundle.tar",
-    force: Annotated[bool, Option("--force", help="Replace FILE even if it is not a bundle.")] = False,
-    image: Annotated[str | None, Option(metavar="SOURCE", help="Default: host, the active environment.")] = None,
+    force: build_options.Force = False,
+    image: build_options.Image = None,
     launcher: options.Launcher = None,
-    inputs: Annotated[list[str] | None, Option("--input", metavar="NAME=PATH", help="Read-only data.")] = None,
-    outputs: Annotated[
-        list[str] | None,
-        Option("--output", metavar="NAME=PATH", help="A folder of which each run gets its own."),
-    ] = None,
-    mounts: Annotated[list[str] | None, Option("--mount", metavar="NAME=PATH", help="A shared folder.")] = None,
+    inputs: build_options.Inputs = None,
+    outputs: build_options.Outputs = None,
+    mounts: build_options.Mounts = None,
     env: options.Env = None,
-    secrets: Annotated[
-        list[str] | None,
-        Option("--secret", metavar="NAME", help="A variable that is passed, but never frozen."),
-    ] = None,
+    secrets: build_options.Secrets = None,
     isolated: options.Isolated = False,
-    thin: Annotated[bool, Option("--thin", help="Leave the image in the store, and out of the file.")] = False,
-    allow_secrets: Annotated[bool, Option("--allow-secrets", help="Freeze what looks like a credential.")] = False,
-    full_fingerprints: Annotated[
-        bool, Option("--full-fingerprints", help="Hash every file of the data, whatever its size.")
-    ] = False,
+    thin: build_options.Thin = False,
+    allow_secrets: build_options.AllowSecrets = False,
+    full_fingerprints: build_options.FullFingerprints = False,
+    verbose: build_options.Verbose = False,
     site: options.Site = None,
     as_json: options.Json = False,
 ) -> None:
     """Freeze a run into one file: runpack build [RECIPE] [-- COMMAND...]"""
     from runpack.freeze.build import build
 
-    reporter = terminal.Terminal()
+    reporter = terminal.Terminal(is_brief=not verbose)
     bundle = build(
         recipe,
         command=context.obj,
@@ -64,7 +55,7 @@ def command(
     )
     assert bundle.file
     size = bundle.file.stat().st_size
-    reporter.note(
+    reporter.detail(
         f"store: {bundle.store.root} ({human_size(bundle.manifest.size)} for this bundle, shared with others)"
     )
     if as_json:

@@ -24,7 +24,8 @@ from runpack.recipe.patterns import Patterns
 CROWD = 100  # more ignored files than this in one folder are data, and are mounted as that folder if they can be
 MOST_MOUNTS = 500  # for one folder; each slows the start of a container
 
-_OUTPUT = "output or cache"
+_OUTPUT, _ENVIRONMENT, _BUNDLE, _RUN = "output or cache", "another environment", "an earlier bundle", "a run folder"
+ROUTINE_REASONS = (_OUTPUT, _ENVIRONMENT, _BUNDLE, _RUN)  # nobody expects these to be frozen
 
 
 @dataclass(frozen=True)
@@ -182,7 +183,7 @@ class Walk:
         status = _status(path)
         size = 0 if is_link else status.st_size
         if filetypes.is_bundle(path, size):
-            return result.leave_out(path, "an earlier bundle")
+            return result.leave_out(path, _BUNDLE)
         is_owner_only = not is_link and (above.in_closed or filetypes.is_owner_only(status.st_mode))
         fate = _FROZEN if above.scope.tracks(path) else self._fate_of_untracked(entry, size, is_ignored, above)
         if fate == _FROZEN:
@@ -226,7 +227,7 @@ class Walk:
         is_output = above.in_output or filetypes.is_output_file(entry.name, ignored=is_ignored)
         if entry.is_symlink():  # which cannot be mounted
             if filetypes.is_environment(entry.path) and os.path.realpath(file) not in self._rules.never:
-                return _Fate("another environment")
+                return _Fate(_ENVIRONMENT)
             is_output |= filetypes.is_output_folder(entry.name) and os.path.isdir(file)
             return _Fate(_OUTPUT) if is_output and not is_named else _FROZEN
         if is_output:
@@ -264,8 +265,8 @@ class Walk:
 
 def _never_packed(folder: os.DirEntry[str]) -> str | None:
     if filetypes.is_environment(folder.path):
-        return "another environment"
-    return "a run folder" if filetypes.is_run_folder(folder.path) else None
+        return _ENVIRONMENT
+    return _RUN if filetypes.is_run_folder(folder.path) else None
 
 
 def _files_to_pin(inner: CodeSelection) -> list[str]:

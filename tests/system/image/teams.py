@@ -59,7 +59,7 @@ class Team:
         """`image` is the recipe's key, with paths relative to the folder `image`."""
         recipe = {"image": image, "command": ["python3"], "code": [str(self.project)], "workdir": str(self.project)}
         file = self.write("runpack.yaml", json.dumps(recipe))
-        return self.user.runpack("build", file, "--thin", "-o", bundle, **options)
+        return self.user.runpack("build", file, "-v", "--thin", "-o", bundle, **options)
 
     def refusal(self, image, **options):
         done = self.build(image, "refused.tar", check=False, **options)

@@ -67,12 +67,12 @@ def test_a_bundle_from_el8_runs_alike_there_and_under_each_runtime_on_debian(
     lab.user.write("modules/tool/1.0.lua", 'prepend_path("PATH", "/sw/tool/1.0/bin")')
     modules.load(lab.user, "tool")
     lab.user.env["LANG"] = "de_DE.UTF-8"
-    assert re.search("not frozen .* /usr/lib/jvm/java-17", lab.build("--", "python", "main.py").stderr)
+    assert re.search("not frozen .* /usr/lib/jvm/java-17", lab.build("-v", "--", "python", "main.py").stderr)
 
     lab.user.write(lab.root / "main.py", "if True:" + PROGRAM)
     expected = "2.28 1.234,5\nRed Hat Enterprise Linux release 8.10 (Ootpa)\nmodule\nlocal\njvm\n2\n"
     assert lab.user.run("python", "main.py", cwd=lab.root).stdout == expected
-    assert "Packing system" not in lab.build("--", "python", "main.py").stderr
+    assert "Packing system" not in lab.build("-v", "--", "python", "main.py").stderr
     for path in ("sw/tool/1.0/bin/site-tool", "usr/local/bin/local-tool", "usr/lib/jvm/java-17/bin/java"):
         put(root, path, says("edited"), 0o755)
     assert lab.run().log == expected

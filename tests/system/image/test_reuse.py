@@ -34,6 +34,16 @@ def test_a_small_install_repacks_only_the_small_layer(builder, user):
     assert builder.python(frozen.image, "import large, small; print(large.version, small.version)") == "1.0 1.0"
 
 
+def test_files_that_were_only_written_or_linked_again_repack_nothing(builder, user):
+    site = builder.venv()
+    builder.install(site, "package")
+    first = builder.freeze().image
+    builder.install(site, "package")
+    os.link(site / "package/__init__.py", user.dir / "of-another-environment")
+    again = builder.freeze()
+    assert (again.tasks, again.image) == ([], first)
+
+
 def test_the_twelve_costliest_packages_get_layers_and_their_namesakes_lose_nothing(builder, user):
     site = builder.venv()
     large = ["a", "a.libs", "a-b", "a0", *(f"p{number}" for number in range(7))]

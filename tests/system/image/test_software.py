@@ -134,7 +134,7 @@ def test_a_large_tree_is_frozen_only_when_something_needs_it(lab, user):
         subprocess.run("echo | wrapper", shell=True)
     """
     recipe = f"command: python main.py\nimage: {{with: [listed, {trees['bypath']}]}}"
-    notes = lab.project(recipe, main=program).build().stderr
+    notes = lab.project(recipe, main=program).build("-v").stderr
 
     assert layers_of(lab) == {str(wrapper.parent), *(str(trees[name]) for name in names if name != "unused")}
     [left] = [line for line in notes.splitlines() if "software not frozen" in line]

@@ -21,7 +21,7 @@ def lab(user, tiny_venv):
 
 
 def test_programs_and_data_of_the_system_work_as_on_the_host(lab, user):
-    built = lab.project(main=USES_THE_SYSTEM).build("--", "python", "main.py")
+    built = lab.project(main=USES_THE_SYSTEM).build("-v", "--", "python", "main.py")
     on_the_host = user.run("python", "-u", "main.py", cwd=lab.root).stdout
     assert "image/webp" in on_the_host
     assert on_the_host in lab.run("--isolated").log

@@ -236,7 +236,7 @@ def test_crowds_of_files_are_folded_and_nothing_unread_is_hashed(lab):
         (data / str(number)).write_text("1")
     with (data / "unread.bin").open("w") as unread:
         unread.truncate(400_000_000)
-    built = lab.build({"job.py": CROWDS}, "--thin", "--", "python", "job.py", data)
+    built = lab.build({"job.py": CROWDS}, "-v", "--thin", "--", "python", "job.py", data)
     done = lab.user.runpack("run", lab.bundle, "--wait", "--json")
     original = json.loads(done.stdout)
     assert "Fingerprinting" not in built.stderr + done.stderr and "warning" not in built.stderr + done.stderr

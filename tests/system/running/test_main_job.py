@@ -123,7 +123,7 @@ def test_doctor_reports_what_works_and_the_fix_for_what_does_not(slurm_user, app
 
 def test_progress_is_a_bar_on_a_terminal_and_plain_lines_elsewhere(lab):
     lab.project()
-    build = ["runpack", "build", "-o", str(lab.bundle), "--", "probe.py"]
+    build = ["runpack", "build", "-v", "-o", str(lab.bundle), "--", "probe.py"]
     piped = lab.user.run(*build, cwd=lab.root).stderr
 
     on_terminal = lab.user.run("script", "-qec", shlex.join(build), "/dev/null", cwd=lab.root, env={"TERM": "xterm"})

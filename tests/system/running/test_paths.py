@@ -77,6 +77,7 @@ def test_undeclared_paths_behave_as_with_no_container(lab, view):
     )
     user.write(lab.root / "data/rows", "ignored")
     built = lab.build(
+        "-v",
         *("--env", f"MORE={user.dir}/by-variable", "--", "main.py", "--data=../plain", "--config=config.json"),
         *(f"corpus={user.dir}/corpora/corpus", f"--links={user.dir}/links", f"--out={user.dir}/results/new/deep"),
     )

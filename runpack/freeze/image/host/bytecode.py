@@ -74,16 +74,22 @@ class Bytecode:
         env = {"PYTHONHASHSEED": "0", "LD_LIBRARY_PATH": os.environ.get("LD_LIBRARY_PATH", "")}
         argv: process.Argv = [self._python, "-S", "-B", "-W", "ignore", SCRIPTS / "compile_bytecode.py"]
 
-        def run(batch: Iterable[tuple[str, str, str]]) -> None:
+        def run(batch: list[tuple[str, str, str]]) -> int:
             process.run(argv, env=env, stdin=json.dumps(batch).encode())
+            return _size_of(batch)
 
         batches = [jobs[start : start + _BATCH] for start in range(0, len(jobs), _BATCH)]
         reporter = self._reporter if len(batches) > 1 else Reporter()  # one batch is over in a moment
         with (
-            reporter.task(f"Compiling {counted(len(jobs), 'Python file')}"),
+            reporter.task(f"Compiling {counted(len(jobs), 'Python file')}", _size_of(jobs)) as advance,
             ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_PROCESSES)) as pool,
         ):
-            list(pool.map(run, batches))
+            for size in pool.map(run, batches):
+                advance(size)
+
+
+def _size_of(jobs: Iterable[tuple[str, str, str]]) -> int:
+    return sum(stamp.size for source, *_ in jobs if (stamp := stamp_of(source)))
 
 
 def _cache_of(path: str, tag: str) -> str:

@@ -7,17 +7,20 @@ import os
 from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from runpack.base.files import is_within
+from runpack.base.files import is_within, sha256_of
 from runpack.freeze.image.entries import HostFile, ImageEntries, ImageEntry, size_of
 from runpack.freeze.image.host import system
 from runpack.freeze.image.host.tree import ImageTree
+from runpack.freeze.image.stat_cache import unreadable
 
 # A large package gets its own layer, so that installing a small one repacks little. Each layer
 # adds about 20 ms to the start of a container.
 _LARGE_PACKAGE = 10_000_000
 _MOST_PACKAGE_LAYERS = 12
 _FILE_COST = 10_000  # in bytes: what a file costs to pack, beyond its size
+_UV_STAMP = "uv_cache.json"  # says when uv last installed a project, which it does whenever pyproject.toml is saved
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ class Part:
                 shown.append(f"{path}\0{entry!a}")
         return (marker := _digest(shown)), marker + _digest(touched)
 
+    def content_digest(self) -> str:
+        """A digest of what it holds, whatever the times of its files. It reads them all."""
+        held = (f"{path}\0{_content_of(path, entry)}" for path, entry in self.entries.items())
+        return _digest([self.mount_points[0], *held])
+
 
 def split(tree: ImageTree, layer_names: Mapping[str, str], site_dirs: Sequence[str]) -> list[Part]:
     """Split an image into parts: the base first, and each layer before those that are mounted inside it."""
@@ -67,6 +75,20 @@ def split(tree: ImageTree, layer_names: Mapping[str, str], site_dirs: Sequence[s
     own = (path for path in paths if path not in mounts and system.is_of_the_base(path))
     base = Part("base", ("/",), {path[1:]: tree.entries[path] for path in own})
     return [base, *reversed(layers)]
+
+
+def _content_of(path: str, entry: ImageEntry) -> str:
+    if not isinstance(entry, HostFile):
+        return ascii(entry)
+    if path.endswith(f".dist-info/{_UV_STAMP}"):
+        return ""
+    try:
+        if path.endswith(".dist-info/RECORD"):
+            lines = os.fsdecode(Path(entry.source).read_bytes()).splitlines()
+            return _digest([line for line in lines if f".dist-info/{_UV_STAMP}," not in line])
+        return f"{entry.stamp.mode & 0o111 > 0} {sha256_of(Path(entry.source))}"
+    except OSError as error:
+        raise unreadable(entry.source, error) from None
 
 
 def _large_packages(entries: ImageEntries, paths: list[str], site_dirs: Sequence[str]) -> list[str]:

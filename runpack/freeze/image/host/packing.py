@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from runpack import __version__
 from runpack.base.report import counted
 from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
@@ -26,6 +28,7 @@ class Packer:
         self._request = request
         self._bytecode = bytecode
         self._salt = salt
+        self._packs = itertools.count()
         self._mksquashfs = squashfs.find_tool("mksquashfs", request.runtime)
 
     def pack(self, parts: Sequence[Part]) -> list[Layer]:
@@ -39,12 +42,33 @@ class Packer:
         return [packed[part.mount_points] for part in parts]
 
     def _layer(self, part: Part) -> Layer:
+        """Installers and hard links move the times of files that stay the same, so the content has the last word."""
         marker, key = part.digests()
-        blob = self._request.once("layer", [self._salt, key], lambda: self._pack(part, marker))
+        if part.is_base:  # too large to read twice, and no installer of the user's touches it
+            blob = self._request.once("layer", [self._salt, key], lambda: self._pack(part, marker))
+        elif packed := self._recall(key):
+            blob, marker = packed
+        else:
+            content = part.content_digest()
+            blob, marker = self._recall(content) or (self._pack(part, marker), marker)
+            for name in (key, content):
+                self._request.store.remember("packed", self._memo(name), [blob.model_dump(), marker])
         return Layer(name=part.name, blob=blob, mount_points=part.mount_points, marker=marker, files=len(part.entries))
+
+    def _recall(self, digest: str) -> tuple[Blob, str] | None:
+        """The blob that was packed for it, and the marker in that."""
+        store = self._request.store
+        memo = store.recall("packed", self._memo(digest))
+        return (blob, memo[1]) if memo and store.has(blob := Blob.model_validate(memo[0])) else None
+
+    def _memo(self, digest: str) -> str:
+        return f"{__version__} {self._salt} {digest}"
 
     def _pack(self, part: Part, marker: str) -> Blob:
         store, reporter = self._request.store, self._request.reporter
+        if next(self._packs) == 0:
+            what = "the environment" if self._bytecode else "the system"
+            reporter.note(f"Packing {what}. Later builds pack only what has changed.")
         with store.scratch() as scratch:
             entries = dict(part.entries)
             if self._bytecode:

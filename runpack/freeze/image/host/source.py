@@ -104,9 +104,12 @@ def _report(request: ImageRequest, host: Host, composed: Composed) -> None:
     taken = [f"the system ({human_size(host.system.base.size)})"] if host.system else []
     taken += [f"{top} ({sizes[top]}{need and f'; {need}'})" for top, need in composed.taken.items()]
     if taken or composed.loose:
-        request.reporter.note(f"software: {', '.join([*taken, *composed.loose])}")
+        is_routine = not composed.loose and composed.taken.keys() <= {distribution.LOCAL}
+        (request.reporter.detail if is_routine else request.reporter.note)(
+            f"software: {', '.join([*taken, *composed.loose])}"
+        )
     if composed.left:
-        request.reporter.note(
+        request.reporter.detail(
             f"software not frozen (large, and not asked for; see image.with): {', '.join(composed.left)}"
         )
     for warning in composed.warnings:
