@@ -159,7 +159,7 @@ class Sampler:
 
 
 def _with_peak(before: Mapping[str, Any] | None, now: float | None, floor: int | None = None) -> dict[str, Any]:
-    known = [value for value in (before and before["peak"], now, floor) if value is not None]
+    known = [value for value in (before["peak"] if before else None, now, floor) if value is not None]
     return {"now": now, "peak": max(known, default=None)}
 
 

@@ -12,6 +12,7 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.compare.settings import Settings, settings_of
 from runpack.job.observe import Observer
+from runpack.job.subject import bundle_of
 from runpack.reproduction import experiment
 from runpack.reproduction.experiment import Experiment
 from runpack.reproduction.file_results import Outcome
@@ -127,7 +128,7 @@ class _Opener:
         run = self.observer.refresh(catalog.load(folder))
         record = run.record
         if record.bundle not in self._bundles:
-            self._bundles[record.bundle] = experiment.bundle_of(record, self._home)
+            self._bundles[record.bundle] = bundle_of(record, self._home)
         bundle = self._bundles[record.bundle]
         outcome = Outcome(record, experiment.curves_of(run, bundle), used=Files.saved(folder.files))
         return Experiment(record.id, bundle, outcome, run)

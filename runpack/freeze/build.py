@@ -23,7 +23,8 @@ from runpack.bundle.readers import Readers
 from runpack.bundle.store import Store
 from runpack.credentials import recipe_secrets
 from runpack.credentials.scanner import Scanner
-from runpack.freeze import build_report, variables
+from runpack.freeze import build_report, runners, variables
+from runpack.freeze.borrowed import Lender
 from runpack.freeze.code.roots import FrozenCode
 from runpack.freeze.image.environment import find_active
 from runpack.freeze.image.freeze import freeze_image
@@ -90,8 +91,8 @@ def build(
         thin=thin,
         force=force,
     )
-    draft, home = options.draft("build", reporter), find_home(site)
-    with leases.using(home.store, reporter):
+    home = find_home(site)
+    with runners.entered(options.draft("build", reporter), reporter) as draft, leases.using(home.store, reporter):
         return freeze(draft, options, home, reporter)
 
 
@@ -130,6 +131,8 @@ def _freeze(
     reporter: Reporter,
 ) -> tuple[Bundle, Readers]:
     """Make the bundle, and say who may read it. `targets` are files that must stay out of it."""
+    if lender := Lender.named_by(draft, home):
+        draft = runners.without_runners(draft)[0]
     written = script.into(resolve(draft), draft.written) if script else resolve(draft)
     recipe = _with_shell_pythonpath(written)
     declared = declared_paths(draft)
@@ -147,7 +150,7 @@ def _freeze(
         declared=declared,
         named=named,
         environment=environment.prefix if environment else None,
-        installed_sources=environment.source_dirs if environment else (),
+        installed_sources=environment.source_dirs if environment else lender.live_sources if lender else (),
         never=[home.store.root, home.runs, home.writers, *targets],
         store=home.store,
         scanner=scanner,
@@ -158,16 +161,7 @@ def _freeze(
     if not options.allow_secrets:  # before the slow part, and again after it
         recipe_secrets.refuse(recipe, draft.document.where)
         scanner.raise_if_found()
-    frozen = freeze_image(
-        draft.written.image,
-        base_dir=draft.folder,
-        code_roots=[Path(root.mount_points[0]) for root in code.roots],
-        store=home.store,
-        runtime=runtimes.for_building(home.site),
-        reporter=reporter,
-        project=_project(recipe, surveyor, code),
-        missed=(*surveyor.learned.software, *(script.software if script else ())),
-    )
+    frozen = lender.image(reporter) if lender else _freeze_image(recipe, surveyor, code, script, home)
     containers = script.containers(home, reporter) if script else {}
     survey = surveyor.sort_paths(code, frozen)
     survey.files.update(script.stand_ins(home.store) if script else {})
@@ -192,8 +186,11 @@ def _freeze(
         tell = reporter.detail if verdict in variables.ROUTINE_VERDICTS else reporter.note
         tell(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, recipe.isolated, home.store, reporter)
-    bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
     shown_to = [_readers(draft, manifest, survey, frozen, environment.prefix if environment else None)]
+    if lender:
+        manifest, recipe = lender.with_code(manifest, reporter), lender.with_variables(recipe, reporter)
+        shown_to.append(lender.bundle.readers)
+    bundle = Bundle(_with_members(manifest, draft, recipe, frozen, home.store).to_json(), home.store)
     others = [*containers, *([recipe.script.path or ""] if recipe.script else [])]
     return bundle, readers.common([*shown_to, *(readers.of(file) for file in others if os.path.exists(file))])
 
@@ -219,11 +216,22 @@ def _texts(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Iterator[byt
     yield from variables.texts_of(code.roots, [*surveyor.named.paths, *surveyor.named.scripts], surveyor.store)
 
 
-def _project(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Project:
+def _freeze_image(
+    recipe: Recipe, surveyor: Surveyor, code: FrozenCode, script: ScriptNeeds | None, home: Home
+) -> FrozenImage:
     named = surveyor.named
     to_be_written = [path for path in named.paths if not (os.path.lexists(path) or path in named.import_folders)]
     data = (*surveyor.never, *(need.path for need in surveyor.declared), *to_be_written)
-    return Project(lambda: _texts(recipe, surveyor, code), data, tuple(named.paths), surveyor.scanner)
+    return freeze_image(
+        surveyor.draft.written.image,
+        base_dir=surveyor.draft.folder,
+        code_roots=[Path(root.mount_points[0]) for root in code.roots],
+        store=home.store,
+        runtime=runtimes.for_building(home.site),
+        reporter=surveyor.reporter,
+        project=Project(lambda: _texts(recipe, surveyor, code), data, tuple(named.paths), surveyor.scanner),
+        missed=(*surveyor.learned.software, *(script.software if script else ())),
+    )
 
 
 def _readers(

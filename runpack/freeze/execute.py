@@ -10,7 +10,7 @@ import re
 import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 
 from runpack import launchers
@@ -21,6 +21,7 @@ from runpack.bundle import leases
 from runpack.bundle import manifest as members
 from runpack.bundle.bundle import Bundle
 from runpack.credentials import secret_values
+from runpack.freeze import runners
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
 from runpack.job import follow, input_check, sequel, start, subject
@@ -131,6 +132,7 @@ def _after(run: Run, flags: Flags, reporter: Reporter) -> Flags:
 
 
 def _recipe(found: Subject, command: Sequence[str], flags: Flags) -> Recipe:
+    command = runners.split(command, Path()).command  # the frozen environment is ready
     typed = resolve(drafts.from_command_line({"command": list(command)}, launchers.LAUNCHERS))
     step = typed.steps[0]
     recipe = sequel.with_step(found, step, flags)

@@ -10,6 +10,7 @@ from runpack.base.report import Reporter
 from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
 from runpack.credentials.names import looks_secret
+from runpack.freeze import runners
 from runpack.freeze.build import freeze
 from runpack.freeze.options import BuildOptions
 from runpack.job.flags import make_flags
@@ -43,8 +44,10 @@ def _frozen(
     flags = make_flags(**given)  # a mistake in them should not wait for the image
     home = find_home(flags.site)
     options, flags = _divided(options, flags, home)
+    # Until the submission, which needs the secrets that a runner has read.
+    draft = lease.enter_context(runners.entered(options.draft("run", reporter), reporter))
     lease.enter_context(leases.using(home.store, reporter))
-    bundle = freeze(options.draft("run", reporter), options, home, reporter)
+    bundle = freeze(draft, options, home, reporter)
     return replace(bundle, file=None), home, flags
 
 

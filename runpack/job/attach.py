@@ -13,7 +13,7 @@ from runpack.agent import hostlist
 from runpack.base import process, signals
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.report import Reporter
-from runpack.job import secrets
+from runpack.job import follow, secrets
 from runpack.job.observe import Observer, scheduler_of
 from runpack.runs import events
 from runpack.runs.catalog import Run
@@ -24,10 +24,9 @@ from runpack.schedulers.slurm_queue import USER_SETTINGS
 def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporter) -> int:
     """Returns the command's exit code. `node` is a name, or a number from 0."""
     observer = Observer()
-    run = _running(observer.refresh(run))
+    run = _running(_once_started(observer.refresh(run), reporter))
     record, history, scheduler = run.record, events.read(run.folder), scheduler_of(run)
-    if not history.step:
-        raise RunpackError(f"run {record.id} is still setting up", "Try again when its program has started.")
+    assert history.step
     attempt = history.attempts[-1]
     if not (script := run.folder.attach_script(attempt.number)).is_file():
         raise RunpackError(
@@ -58,12 +57,19 @@ def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporte
     return code if code >= 0 else 128 - code
 
 
+def _once_started(run: Run, reporter: Reporter) -> Run:
+    if run.record.points:
+        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
+    if run.record.state == "pending":
+        reporter.note(f"Waiting for run {run.record.id} to start.")
+    for latest in follow.watch(run, reporter):
+        if latest.record.state == "running" and events.read(latest.folder).step:
+            break
+    return latest
+
+
 def _running(run: Run) -> Run:
     record = run.record
-    if record.points:
-        raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
-    if record.state == "pending":
-        raise RunpackError(f"run {record.id} has not started", f"Wait for it with: runpack logs -f {record.id}")
     if record.state != "running":
         raise RunpackError(
             f"run {record.id} is not running: its state is {record.state}",

@@ -92,7 +92,7 @@ def with_results_shown(layout: Layout, bundle: Bundle, earlier: Run | None) -> L
         point = binding.mount_points[0]
         if not kind_of(binding).is_discovered or point in had or binding.source != os.path.realpath(point):
             return False
-        for root, top in ((root, top) for root in bundle.manifest.code for top in root.mount_points):
+        for root, top in ((each, top) for each in bundle.manifest.code for top in each.mount_points):
             if is_within(point, top):
                 is_to_come = earlier.record.state in LIVE_STATES
                 return is_to_come or os.path.lexists(f"{earlier.folder.work / root.name}{point[len(top) :]}")

@@ -95,7 +95,7 @@ def prepare(
     surroundings = watching.surroundings(bundle, home, waits_for, folder if earlier else None, is_reproduction)
     if flags.command and not is_reproduction:
         surroundings = watching.keeping(surroundings, parent, folder)
-        layout = predecessors.with_results_shown(layout, bundle, parent or (earlier and Run(folder, earlier)))
+        layout = predecessors.with_results_shown(layout, bundle, parent or (Run(folder, earlier) if earlier else None))
     inherited = parent_code.compare(parent, bundle) if parent else None
     others = [catalog.load(RunFolder(Path(other))) for other in flags.also_from]
     of_others = {key: parent_code.compare(run, bundle) for key, run in {o.record.bundle: o for o in others}.items()}

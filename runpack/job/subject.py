@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +15,7 @@ from runpack.bundle.store import Store
 from runpack.runs import lookup
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
+from runpack.runs.record import Record
 
 
 class Subject(NamedTuple):
@@ -28,21 +28,42 @@ def find(reference: Bundle | Run | PathLike, home: Home, guessing: Reporter | No
     if isinstance(reference, Bundle):
         return Subject(open_bundle(reference.file or reference.id, home.store))
     text = os.fspath(reference.folder.path if isinstance(reference, Run) else reference)
-    if os.path.isfile(text) or not (run := lookup.search(text, home.runs, guessing)):
-        return Subject(open_bundle(Path(text), home.store))
-    if re.fullmatch(r"[0-9a-f]{4,64}", text) and any(found.startswith(text) for found in home.store.bundle_ids()):
-        raise RunpackError(f"{text} names run {run.record.id}, and begins a bundle's id too", "Give more of the id.")
-    return Subject(_bundle_of(run, home.store), run)
+    return search(text, home, guessing) or Subject(open_bundle(Path(text), home.store))
 
 
-def _bundle_of(run: Run, store: Store) -> Bundle:
-    record = run.record
-    if store.manifest_path(record.bundle).exists():
-        return open_bundle(record.bundle, store)
-    if (theirs := Store(Path(record.store))).manifest_path(record.bundle).exists():
-        bundle = open_bundle(record.bundle, theirs)
-        return replace(bundle, store=store, members={name: bundle.locate(name) for name in bundle.manifest.members})
+def search(text: str, home: Home, guessing: Reporter | None = None) -> Subject | None:
+    """The same, but None for a file and for what names nothing."""
+    if os.path.isfile(text):
+        return None
+    if run := named_run(text, home, guessing):
+        return Subject(in_store(bundle_of(run.record, home), home.store), run)
+    return Subject(open_bundle(text, home.store)) if is_bundle_id(text, home) else None
+
+
+def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | None:
+    run = lookup.search(text, home.runs, guessing)
+    if run and is_bundle_id(text, home):
+        raise RunpackError(f"{text} could be run {run.record.id}, or the start of a bundle's id", "Give a whole id.")
+    return run
+
+
+def is_bundle_id(text: str, home: Home) -> bool:
+    return len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
+
+
+def bundle_of(record: Record, home: Home) -> Bundle:
+    """From the store of `home`, or else from the one that the run used."""
+    for store in (home.store, Store(Path(record.store))):
+        if os.path.exists(store.manifest_path(record.bundle)):
+            return open_bundle(record.bundle, store)
     raise RunpackError(
-        f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {store.root}",
+        f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
         "If you have its file, this puts it back: runpack verify FILE --restore",
     )
+
+
+def in_store(bundle: Bundle, store: Store) -> Bundle:
+    """The bundle, ready to be unpacked into `store`, which need not be the one that holds it."""
+    if bundle.store == store:
+        return bundle
+    return replace(bundle, store=store, members={name: bundle.locate(name) for name in bundle.manifest.members})

@@ -9,7 +9,9 @@ import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from runpack.base.files import is_within
 from runpack.base.model import Model
+from runpack.bundle.bundle import Bundle
 from runpack.bundle.fingerprint import Changes, Fingerprint, changed_files
 from runpack.freeze.build_report import git_summary
 from runpack.recipe.frozen import Config
@@ -76,7 +78,16 @@ def _of_bundles(old: Experiment, new: Experiment) -> Iterator[Difference]:
     yield from _keyed("paths", *({path.name: f"{path.path} ({path.kind})" for path in m.paths} for m in manifests))
     yield from _keyed("resources", *({k: as_text(v) for k, v in recipe.resources if v} for recipe in recipes))
     others = {"name", "workdir", "secrets", "requeue", "stall_limit", "max_parallel", "metrics", "compare"}
+    if recipes[0].workdir != recipes[1].workdir and {*_places(old.bundle)} & {*_places(new.bundle)}:  # a checkout
+        others -= {"workdir", "name"}
     yield from _keyed("recipe", *({k: as_text(v) for k, v in r.model_dump(include=others).items()} for r in recipes))
+
+
+def _places(bundle: Bundle) -> Iterator[str]:
+    """All names of its working folder."""
+    for root in bundle.manifest.code:
+        for top in (point for point in root.mount_points if is_within(bundle.recipe.workdir, point)):
+            yield from (point + bundle.recipe.workdir[len(top) :] for point in root.mount_points)
 
 
 def _of_runs(old: Record, new: Record) -> Iterator[Difference]:

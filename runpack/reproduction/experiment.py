@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.report import Reporter
@@ -16,8 +15,7 @@ from runpack.bundle.attachments import Attachments
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.fingerprint import Fingerprint, Item, read_listing
 from runpack.bundle.manifest import parse_saved
-from runpack.bundle.store import Store
-from runpack.job import results
+from runpack.job import results, subject
 from runpack.job.observe import Observer, retake_results
 from runpack.job.used_files import UsedFiles
 from runpack.reproduction.file_results import Outcome
@@ -107,14 +105,6 @@ class Experiment:
         used, archive = self.ended().used, self.archive
         return {path: archive.member(name) for path, name in used.code.items()} if used and archive else {}
 
-    def bundle_for(self, store: Store) -> Bundle:
-        """The bundle, ready to be unpacked into `store`, which need not be the one that holds it."""
-        bundle = self.bundle
-        if bundle.store == store:
-            return bundle
-        members = {name: bundle.locate(name) for name in bundle.manifest.members}
-        return replace(bundle, store=store, members=members)
-
 
 def find(
     reference: str | os.PathLike[str], home: Home, reporter: Reporter | None = None, *, guessing: bool = False
@@ -142,11 +132,8 @@ def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | 
     """None if it names a bundle or an archive."""
     if os.path.isfile(text) or point_of_file(text):
         return None
-    run = lookup.search(text, home.runs, guessing)
-    is_bundle = len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
-    if run and is_bundle:
-        raise RunpackError(f"{text} could be run {run.record.id}, or the start of a bundle's id", "Give a whole id.")
-    if not (run or is_bundle):
+    run = subject.named_run(text, home, guessing)
+    if not (run or subject.is_bundle_id(text, home)):
         raise lookup.not_found(text, home.runs, "run or bundle")
     return run
 
@@ -154,7 +141,7 @@ def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | 
 def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment:
     run = Observer().refresh(run)
     record = run.record
-    bundle = bundle_of(record, home)
+    bundle = subject.bundle_of(record, home)
     if record.results_error:
         run = retake_results(run, bundle.store)
     run = results.complete(run, bundle.store, reporter or Reporter())
@@ -167,16 +154,6 @@ def of_run(run: Run, home: Home, reporter: Reporter | None = None) -> Experiment
     is_listed = (home.runs / record.whole_id).resolve() == whole.resolve() or pins.has(home.store, whole)
     is_own = is_listed and run.folder.record.stat().st_uid == os.getuid()
     return Experiment(record.id, bundle, Outcome(record, curves, listed, run.output, _used(run)), run, is_own)
-
-
-def bundle_of(record: Record, home: Home) -> Bundle:
-    holders = [store for store in (home.store, Store(Path(record.store))) if record.bundle in store.bundle_ids()]
-    if not holders:
-        raise RunpackError(
-            f"the bundle of run {record.id}, {record.bundle[:12]}, is not in the store {home.store.root}",
-            "If you have its file, this puts it back: runpack verify FILE --restore",
-        )
-    return open_bundle(record.bundle, holders[0])
 
 
 def curves_of(run: Run, bundle: Bundle) -> Curves:

@@ -25,6 +25,7 @@ from runpack.job.plan import params
 from runpack.job.prepare import Prepared, prepare
 from runpack.job.run_paths import with_pinned_paths
 from runpack.job.sites import find_home
+from runpack.job.subject import in_store
 from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import trust
 from runpack.recipe.frozen import Recipe
@@ -150,7 +151,7 @@ def _open(reference: Run | PathLike, asked: Flags, reporter: Reporter) -> tuple[
 def _prepare(
     original: Experiment, home: Home, asked: Flags, run_dir: PathLike | None, reporter: Reporter, dry_run: bool = False
 ) -> tuple[Prepared, PrivateLayout]:
-    record, bundle = original.ended().record, original.bundle_for(home.store)
+    record, bundle = original.ended().record, in_store(original.bundle, home.store)
     flags = _flags(original, asked, home)
     start.admit(bundle, reporter)
     run_id = catalog.new_id(absolute(run_dir))

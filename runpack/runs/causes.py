@@ -69,8 +69,8 @@ _ADVICE = {
     "move the file away once the other run has ended, and go on with: runpack resume {run}",
     "kept_result": "`exec` leaves the original's results as they are. Let the command write elsewhere, such as below "
     "${{{{ output }}}}, and open that file only for reading.",
-    "no_results": "The run that --path names left nothing there. `runpack files` shows where it wrote; name that folder "
-    "with --path NAME=RUN/FOLDER.",
+    "no_results": "The run that --path names left nothing there. `runpack files` shows where it wrote; name that "
+    "folder with --path NAME=RUN/FOLDER.",
     "ended_early": "A background step must keep running until the steps after it have ended. If its command starts a "
     "server and returns, let it stay in the foreground: no `&`, and no option such as --daemon.",
     "not_ready": "Compare the step's `ready` with its log. If it only needs longer to start, raise ready.timeout.",

@@ -84,15 +84,33 @@ def debian_root():
     return _cached("debian", repr([options, release]), build) / "root.tar"
 
 
-def wheel_folder(requirement):
-    """The wheel that this machine's pip chooses, for a build that does not share its settings."""
-    download = (train_venv() / "bin/python", "-m", "pip", "download", "--no-deps", requirement, "--dest")
+def wheel_folder(*requirements, with_dependencies=False):
+    """The wheels that this machine's pip chooses, for a build that does not share its settings."""
+    options = [] if with_dependencies else ["--no-deps"]
+    download = (train_venv() / "bin/python", "-m", "pip", "download", *options, *requirements, "--dest")
     return _cached("wheel", repr(download), lambda folder: call(*download, folder))
 
 
-def train_requirements():
+def hub_cache(model):
+    """A Hugging Face cache with the model's configs, tokenizer and weights."""
+    code = (
+        "import sys, huggingface_hub as hub\n"
+        "hub.snapshot_download(sys.argv[1], cache_dir=sys.argv[2], allow_patterns=sys.argv[3:])"
+    )
+    files = ("config.json", "tokenizer*.json", "special_tokens_map.json", "vocab.txt", "model.safetensors")
+    return _cached("hub", model, lambda folder: call(train_venv() / "bin/python", "-c", code, model, folder, *files))
+
+
+def runners():
+    """The folder for PATH that holds uv, pixi, Poetry and conda."""
+    return _from_conda("runners", "uv pixi poetry conda")
+
+
+def train_requirements(*names):
+    """All, or those of these packages."""
     lines = (FILES / "train-requirements.txt").read_text().splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
+    pins = [line for line in lines if line and not line.startswith("#")]
+    return [pin for pin in pins if not names or pin.partition("==")[0] in names]
 
 
 def train_venv():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +15,7 @@ from runpack.base.hostpath import holds_home
 from runpack.freeze.image import editables
 from runpack.paths import filetypes
 
+_OF_A_PROJECT = (".venv", ".pixi/envs/default")
 _ACTIVATE_HINT = (
     "Activate the venv or conda environment that you train in, or give an image: --image FILE.sif. "
     "To make a venv: python3 -m venv .venv && . .venv/bin/activate"
@@ -47,6 +50,43 @@ def find_active() -> ActiveEnvironment:
     if holds_home(prefix.resolve()):
         raise RunpackError(f"the active environment {prefix} holds your whole home folder", _ACTIVATE_HINT)
     return ActiveEnvironment(prefix, editables.source_dirs(prefix, _site_dirs(prefix)))
+
+
+def shell_for(folder: Path) -> dict[str, str]:
+    """This process's variables. Where no environment is active, with that of the project around `folder`."""
+    shell = dict(os.environ)
+    try:
+        _active_prefix()
+    except RunpackError:
+        for above in (folder, *folder.parents):
+            if holds_home(above):
+                break
+            if prefix := next(filter(_is_environment, (above / name for name in _OF_A_PROJECT)), None):
+                enter(prefix, shell)
+            if prefix or (above / ".git").exists():
+                break
+    return shell
+
+
+def enter(prefix: Path, shell: dict[str, str]) -> None:
+    """Change the variables as activating it would."""
+    left = [f"{shell.pop(name)}/bin" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if name in shell]
+    others = (path for path in shell.get("PATH", "").split(":") if path and path not in left)
+    shell["PATH"] = ":".join([f"{prefix}/bin", *others])
+    shell["VIRTUAL_ENV" if (prefix / "pyvenv.cfg").is_file() else "CONDA_PREFIX"] = str(prefix)
+
+
+@contextmanager
+def with_variables(variables: Mapping[str, str]) -> Iterator[None]:
+    """Within the block, this process has these variables and no others."""
+    before = dict(os.environ)
+    try:
+        os.environ.clear()
+        os.environ.update(variables)
+        yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 def is_system_prefix(prefix: str | Path) -> bool:

@@ -11,6 +11,7 @@ from pathlib import Path
 from runpack.base import process
 from runpack.base.report import Reporter
 from runpack.freeze.image import variables
+from runpack.freeze.image.environment import enter
 from runpack.freeze.variables import is_secret
 from runpack.importer.outline import CONDA_BASE, CONDAS, Outline
 from runpack.paths.filetypes import is_environment
@@ -50,7 +51,7 @@ def activate(found: Outline, shell: Mapping[str, str], reporter: Reporter) -> Ac
         chosen = [target for target in used[: found.before_first_command] if prefixes.get(target)][-1:] or chosen
     if prefix := prefixes.get("".join(chosen)):
         done.names = [target for target, other in prefixes.items() if other == prefix and "/" not in target]
-        _enter(prefix, done.variables)
+        enter(prefix, done.variables)
     elif chosen and "\0" not in chosen[0]:
         reporter.warn(f"the script activates {chosen[0]}, which is not here now. The active environment is frozen.")
     return done
@@ -107,12 +108,6 @@ def _prefix(target: str, done: Activation) -> Path | None:
         known = map(Path, os.fsdecode(listed.read_bytes()).splitlines() if listed.is_file() else ())
         places = [*(Path(folder, target) for folder in folders), *(path for path in known if path.name == target)]
     return next((place for place in places if is_environment(str(place))), None)
-
-
-def _enter(prefix: Path, shell: dict[str, str]) -> None:
-    left = [f"{shell.pop(name)}/bin" for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if name in shell]
-    shell["PATH"] = ":".join([f"{prefix}/bin", *(path for path in _entries(shell, "PATH") if path not in left)])
-    shell["VIRTUAL_ENV" if (prefix / "pyvenv.cfg").is_file() else "CONDA_PREFIX"] = str(prefix)
 
 
 def _entries(shell: Mapping[str, str], name: str) -> list[str]:

@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +14,7 @@ from pathlib import Path
 from runpack.base import hostpath, process
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
-from runpack.freeze.image.environment import find_active
+from runpack.freeze.image.environment import find_active, with_variables
 from runpack.freeze.script import options as sbatch_options
 from runpack.freeze.script.activation import activate
 from runpack.freeze.script.needs import ScriptNeeds
@@ -98,7 +98,7 @@ class Submission:
         found = outline(self.text, self.arguments, str(self.workdir), known)
         activation = activate(found, os.environ, reporter)
         images = [name for name in found.images if "\0" not in name and ("://" in name or os.path.exists(name))]
-        with _variables(activation.variables):
+        with with_variables(activation.variables):
             prefix = _environment(home) if draft.written.image.source == "host" else Path("/usr")
             script = LaunchScript(
                 path=str(self.path) if self.path else None,
@@ -150,15 +150,3 @@ def _environment(home: Home) -> Path:
         process.run([python, "-m", "venv", "--without-pip", "--system-site-packages", prefix])
     os.environ.update(VIRTUAL_ENV=str(prefix), PATH=f"{prefix}/bin:{os.environ.get('PATH', os.defpath)}")
     return prefix
-
-
-@contextmanager
-def _variables(variables: Mapping[str, str]) -> Iterator[None]:
-    before = dict(os.environ)
-    try:
-        os.environ.clear()
-        os.environ.update(variables)
-        yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)

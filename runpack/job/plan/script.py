@@ -205,7 +205,7 @@ def _container(container: ContainerPlan) -> str:
 
 
 def _attaching(plan: Plan) -> list[str]:
-    """Not where a stranger's program could swap an output for a link to the host's files, which a visitor would mount."""
+    """Not where a stranger's program could swap an output for a link to host files, which a visitor would mount."""
     mounts, program = plan.container.mounts, plan.container.invocation.program
     outputs = {m.source.rest for m in mounts if m.source.variable == "run" and m.source.rest.startswith("output/")}
     are_pinned = {f"{ROOT}/{output}" for output in outputs} <= {mount.target for mount in mounts}

@@ -1,0 +1,74 @@
+"""Fine-tunes a small pretrained encoder with LoRA, to tell liked reviews from disliked ones."""
+
+import argparse
+
+import reviews
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import (
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    PrinterCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    logging,
+    set_seed,
+)
+
+
+class Report(TrainerCallback):
+    def on_log(self, args, state, control, logs, **kwargs):
+        shown = [f"{name}={logs[name]:.4f}" for name in ("loss", "eval_loss", "eval_accuracy") if name in logs]
+        if shown and state.is_world_process_zero:
+            print(f"step={state.global_step}", *shown, flush=True)
+
+
+def accuracy(result):
+    return {"accuracy": (result.predictions.argmax(axis=1) == result.label_ids).mean()}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lr", type=float, default=2e-3)
+    parser.add_argument("--rank", type=int, default=8)
+    parser.add_argument("--steps", type=int, default=80)
+    arguments = parser.parse_args()
+
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    set_seed(0)
+    tokenizer = AutoTokenizer.from_pretrained(reviews.BASE_MODEL)
+    base = AutoModelForSequenceClassification.from_pretrained(reviews.BASE_MODEL, num_labels=2)
+    adapter = LoraConfig(task_type="SEQ_CLS", r=arguments.rank, lora_alpha=2 * arguments.rank)
+    settings = TrainingArguments(
+        output_dir="checkpoints",
+        learning_rate=arguments.lr,
+        max_steps=arguments.steps,
+        per_device_train_batch_size=16,
+        per_device_eval_batch_size=64,
+        logging_steps=10,
+        eval_strategy="steps",
+        save_strategy="no",
+        disable_tqdm=True,
+        ddp_find_unused_parameters=False,
+        use_cpu=not torch.cuda.is_available(),  # or each rank on a CPU takes itself for the only one
+    )
+    trainer = Trainer(
+        get_peft_model(base, adapter),
+        settings,
+        processing_class=tokenizer,
+        train_dataset=reviews.examples(tokenizer, 2048),
+        eval_dataset=reviews.examples(tokenizer, 128, held_out=True),
+        compute_metrics=accuracy,
+        callbacks=[Report],
+    )
+    trainer.remove_callback(PrinterCallback)
+    trainer.train()
+    trainer.save_model("checkpoints/final")
+    trainer.accelerator.wait_for_everyone()
+    trainer.accelerator.end_training()
+
+
+if __name__ == "__main__":
+    main()

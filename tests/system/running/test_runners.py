@@ -1,0 +1,87 @@
+"""Commands that begin with `uv run`, `pixi run`, `poetry run` or `conda run`, with the real tools."""
+
+import pytest
+
+from tests.stack import tools
+
+PROJECT = """
+[project]
+name = "lib"
+version = "1"
+requires-python = ">=3.9"
+[build-system]
+requires = ["uv_build"]
+build-backend = "uv_build"
+"""
+SHOW = "import os, sys; print('in', sys.prefix, os.environ.get('MODE'), *sys.argv[1:])\n"
+
+
+@pytest.fixture
+def person(user):
+    user.env |= {"PATH": f"{user.env['PATH']}:{tools.runners()}", "UV_OFFLINE": "1"}
+    return user
+
+
+def test_uv_makes_its_environment_and_a_sync_that_changes_no_package_packs_nothing(person):
+    files = {"pyproject.toml": PROJECT, "src/lib/__init__.py": "", "main.py": f"import lib\n{SHOW}"}
+    root = person.project(files | {".gitignore": ".venv\n.env\n"})
+    person.write(root / ".env", "MODE=fast\nSERVICE_TOKEN=s3cr3t-0123456789\n")
+
+    def run(*words, **options):
+        return person.runpack("run", "--", *words, cwd=root, **options)
+
+    first = run("uv", "run", "--env-file", ".env", "--quiet", "sh", "-c", "python main.py ${#SERVICE_TOKEN}")
+    assert f"in {root}/.venv fast 17\n" in first.stdout and "Packing" in first.stderr
+    assert not person.run("grep", "-rl", "s3cr3t", "runpack-home/runs", check=False).stdout
+
+    person.write(root / "pyproject.toml", f"{PROJECT}# a comment\n")
+    person.run("uv", "sync", "--reinstall", cwd=root)
+    second = run("uv", "run", "-m", "main", "--quiet")
+    assert f"in {root}/.venv None --quiet\n" in second.stdout and "Packing" not in second.stderr
+    assert f"in {root}/.venv" in run("main.py").stdout  # with no environment active
+    assert "again" in person.runpack("exec", "--", "uv", "run", "--no-sync", "main.py", "again", cwd=root).stdout
+
+    person.write(root / "alone.py", "# /// script\n# dependencies = []\n# ///\n")
+    for words, reason in (
+        (["alone.py"], "lists its own dependencies"),
+        (["--isolated", "main.py"], "lasts only as long as its command"),
+        (["--directory", "src", "main.py"], f"starts its command in {root}/src"),
+        (["--extra", "gpu", "main.py"], "uv failed"),
+    ):
+        assert reason in run("uv", "run", *words, check=False).stderr
+
+
+def test_pixi_gives_its_environment_its_variables_and_a_plain_task(person):
+    manifest = """
+[workspace]
+channels = []
+platforms = ["linux-64", "linux-aarch64"]
+[tasks]
+train = "python main.py 'of the task'"
+all = {cmd = "python main.py", depends-on = ["train"]}
+[activation.env]
+MODE = "fast"
+"""
+    root = person.project({"pixi.toml": manifest, "main.py": SHOW, ".gitignore": ".pixi\n"})
+    # The cluster reaches no channel, so the Python is one that is here already.
+    prefix = root / ".pixi/envs/default"
+    person.run("mkdir", "-p", prefix.parent)
+    person.run("cp", "-r", tools.conda_python().parents[1], prefix)
+
+    done = person.runpack("run", "--", "pixi", "run", "--as-is", "train", "more", cwd=root)
+
+    assert f"in {prefix} fast of the task more\n" in done.stdout
+    refused = person.runpack("run", "--", "pixi", "run", "all", cwd=root, check=False)
+    assert "more than one plain command" in refused.stderr
+
+
+def test_poetry_and_conda_choose_the_environment_whatever_is_active(person, tiny_venv):
+    root = person.project({"pyproject.toml": "[tool.poetry]\npackage-mode = false\n", "main.py": SHOW})
+    conda = tools.conda_python().parents[1]
+
+    def said(*words):
+        return person.runpack("run", "--", *words, "python", "main.py", cwd=root).stdout
+
+    assert f"in {person.home}/.cache/pypoetry/virtualenvs/" in said("poetry", "run", "--no-ansi")
+    person.activate(tiny_venv)
+    assert f"in {conda} " in said("conda", "run", "--no-capture-output", "-p", conda)
