@@ -25,7 +25,7 @@ from runpack.job.plan import shape
 from runpack.job.plan.header import job_name
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
 from runpack.job.request import Sweep, locate, make_request
-from runpack.job.run_paths import with_pinned_paths
+from runpack.job.run_paths import with_pinned_paths, with_pinned_runs
 from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import lending, trust
 from runpack.paths.resolve import Layout
@@ -73,7 +73,7 @@ def prepare(
     """Plan a run. `globs` and `layout` replace what would be looked up, for one that repeats or continues another."""
     launchers.check_saved(bundle.recipe, bundle.label)
     flags = flags if layout else with_pinned_paths(flags, bundle, home, reporter)
-    flags, given_secrets = without_secrets(flags, bundle.recipe.secrets)
+    flags, given_secrets = without_secrets(with_pinned_runs(flags, home), bundle.recipe.secrets)
     if bundle.recipe.script and not flags.local and os.environ.get("SLURM_JOB_ID"):
         flags = flags.model_copy(update={"submit": True})  # as sbatch does, since the script needs a job of its own
     placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)

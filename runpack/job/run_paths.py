@@ -45,6 +45,13 @@ def with_pinned_paths(flags: Flags, bundle: Bundle, home: Home, reporter: Report
     return flags.model_copy(update={"paths": paths, "path_runs": runs})
 
 
+def with_pinned_runs(flags: Flags, home: Home) -> Flags:
+    """The same flags, with `--from` and `--after` in a form that means the same runs later, and from any folder."""
+    parent = flags.from_run and lookup.pinned(flags.from_run, home.runs)
+    awaited = tuple(lookup.pinned(reference, home.runs) for reference in flags.after)
+    return flags.model_copy(update={"from_run": parent, "after": awaited})
+
+
 def find(
     typed: PathLike, where: str, home: Home, reporter: Reporter, name: str, place: str | None = None
 ) -> tuple[Path, Run | None]:

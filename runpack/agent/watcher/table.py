@@ -93,6 +93,7 @@ class Header(ctypes.Structure):
         ("interpreters", ctypes.c_char * 256),
         ("slots", Slot * 64),
         ("buckets", ctypes.c_uint32 * (1 << 16)),
+        ("entries", ctypes.c_uint64 * 0),  # aligned as in C
     ]
 
 

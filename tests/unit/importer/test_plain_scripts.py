@@ -174,7 +174,7 @@ def test_a_launcher_is_found_behind_pipenv(imported):
 def test_ibrun_starts_the_tasks_of_the_job(imported):
     result = imported("#SBATCH -N 4 -n 4\nibrun python t.py")
     assert (result.recipe().resources.nodes, result.commands()) == (4, [["python", "t.py"]])
-    assert "ibrun became srun" in result.notes("required")[2]
+    assert "ibrun became the launcher mpi" in result.notes("required")[2]
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from runpack.reproduction.file_results import Outcome
 from runpack.reproduction.verdict import compare
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import Record, Shape
+from runpack.runs.record import Flags, Record, Shape
 from runpack.runs.results import metrics
 from runpack.runs.results.clocks import Occasion
 from runpack.runs.results.compared import ComparedFiles
@@ -130,7 +130,7 @@ def test_curves_come_from_one_rank_and_skip_redrawn_progress_bars(tmp_path):
     folder = logs(tmp_path, "starting\n", first, "loss=7\n")
     folder.output.mkdir()
     (folder.output / "metrics.json").write_text('{"eval": {"f1": [0.5, 0.75]}, "name": "x"}')
-    curves = metrics.read_curves(Run(folder, Record.model_construct(id="0123abcd", created=0)), recipe())
+    curves = metrics.read_curves(Run(folder, Record.model_construct(id="0123abcd", created=0, flags=Flags())), recipe())
     save(curves, folder.curves)
 
     for found in (curves, metrics.saved_curves(folder)):

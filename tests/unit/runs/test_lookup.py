@@ -4,7 +4,7 @@ import pytest
 
 from runpack import Reporter, RunpackError
 from runpack.job.flags import make_flags
-from runpack.job.request import with_pinned_paths
+from runpack.job.run_paths import with_pinned_runs
 from runpack.recipe.site import Site
 from runpack.runs import catalog, labels, lookup
 from runpack.runs.home import Home
@@ -128,13 +128,13 @@ def test_nonsense_names_no_run(runs, text):
 
 
 def test_a_record_keeps_the_runs_that_its_flags_meant_at_the_time(runs):
-    first, _ = runs.add("aaaaaaaa", "base", jobs=["5"]), runs.add("bbbbbbbb")
-    flags = make_flags(from_run="last", after=["5"], paths={"model": "base"})
+    runs.add("aaaaaaaa", "base", jobs=["5"])
+    runs.add("bbbbbbbb")
+    flags = make_flags(from_run="last", after=["5"])
 
-    pinned = with_pinned_paths(flags, Home(Site(runs=str(runs.runs))))
+    pinned = with_pinned_runs(flags, Home(Site(runs=str(runs.runs))))
 
     assert (pinned.from_run, pinned.after) == ("bbbbbbbb", ("aaaaaaaa",))
-    assert pinned.paths == {"model": str(first.folder.path)}
 
 
 def test_labels_outlast_a_save_by_someone_who_read_the_record_earlier(runs):
