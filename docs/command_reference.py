@@ -34,8 +34,8 @@ def _section(name: str, command: Any) -> str:
     shown = [parameter for parameter in command.params if not parameter.hidden]
     description, usage = split_help(command.help)
     # Of a flag's spellings, the last is the long one.
-    required = [_spelling(parameter).rpartition(", ")[2] for parameter in shown if parameter.required]
-    usage = usage or " ".join(["runpack", name, *required])
+    main = (parameter for parameter in shown if parameter.required or parameter.param_type_name == "argument")
+    usage = usage or " ".join(["runpack", name, *(_spelling(parameter).rpartition(", ")[2] for parameter in main)])
     rows = [(f"`{_spelling(parameter)}`", _meaning(parameter)) for parameter in shown]
     table = _table(("Argument or flag", "Meaning"), rows)
     return f"### {name}\n\n{description}\n\n```sh\n{usage}\n```\n\n{table}"
@@ -51,7 +51,7 @@ def _spelling(parameter: Any) -> str:
 
 def _meaning(parameter: Any) -> str:
     sentences = [parameter.help]
-    if parameter.default:
+    if parameter.default and "Default:" not in parameter.help:
         sentences.append(f"Default: `{parameter.default}`.")
     if parameter.param_type_name == "option" and parameter.multiple:
         sentences.append("May be repeated.")

@@ -1,7 +1,7 @@
 name: lora
 command: uv run train.py --lr ${{ lr }} --rank ${{ rank }}
 sweep:
-  lr: [5e-4, 5e-3]
+  lr: [1e-3, 5e-3]
   rank: [2, 16]
 resources:
   gpus_per_node: 0

@@ -1,6 +1,7 @@
 """Fine-tunes a small pretrained encoder with LoRA, to tell liked reviews from disliked ones."""
 
 import argparse
+import warnings
 
 import reviews
 import torch
@@ -32,11 +33,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--rank", type=int, default=8)
-    parser.add_argument("--steps", type=int, default=80)
+    parser.add_argument("--steps", type=int, default=60)
     arguments = parser.parse_args()
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
+    warnings.filterwarnings("ignore", "Could not find a config file")  # peft says so whenever it is offline
     set_seed(0)
     tokenizer = AutoTokenizer.from_pretrained(reviews.BASE_MODEL)
     base = AutoModelForSequenceClassification.from_pretrained(reviews.BASE_MODEL, num_labels=2)
@@ -51,6 +53,7 @@ def main():
         eval_strategy="steps",
         save_strategy="no",
         disable_tqdm=True,
+        average_tokens_across_devices=False,  # or the loss grows with the number of ranks
         ddp_find_unused_parameters=False,
         use_cpu=not torch.cuda.is_available(),  # or each rank on a CPU takes itself for the only one
     )

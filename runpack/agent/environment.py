@@ -42,6 +42,10 @@ def late_values(group: TaskGroup, task: TaskId, master: Master, own: dict[str, s
     }
 
 
+# Or the order of a set, which libraries such as peft write to their configs, would differ in each reproduction.
+FIXED_HASHES = {"PYTHONHASHSEED": "0"}
+
+
 def node_caches(tmp: str) -> dict[str, str]:
     return {name: f"{tmp}/cache/{folder}" for name, folder in NODE_CACHES.items()}
 
@@ -64,7 +68,7 @@ def for_task(
     env.update(PYTHONUNBUFFERED="1", PYTHONFAULTHANDLER="1", PYTHONNOUSERSITE="1")
     if group.procs_per_node * (group.nodes if job.one_host else 1) > 1:
         env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does; or each rank would spin on every core
-    env = dict(mpi.defaults(own), **env)
+    env = {**FIXED_HASHES, **mpi.defaults(own), **env}
     _overlay(env, {name: fill(value, late) for name, value in group.variables.items()}, keep=_SEARCH_PATHS)
     if "JAX_COORDINATOR_ADDRESS" in env and _gloo_interface(master):
         env["RUNPACK_JAX_ADDRESS"] = master.own_address  # for own_address.c

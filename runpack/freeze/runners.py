@@ -87,6 +87,13 @@ def entered(draft: Draft, reporter: Reporter) -> Iterator[Draft]:
         yield draft
 
 
+def sync(words: Sequence[str], workdir: Path, reporter: Reporter) -> None:
+    """Have the runner of a command install what it would."""
+    line = split(words, workdir)
+    if "\0" not in "".join((*line.runner, line.command[0])):  # which stands for what only the job will know
+        _probe(line, workdir, reporter)
+
+
 def without_runners(draft: Draft) -> tuple[Draft, list[RunnerLine]]:
     """With the lines that had one."""
     written = draft.written

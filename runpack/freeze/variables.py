@@ -14,6 +14,7 @@ from runpack.bundle.store import Store
 from runpack.credentials import secret_values
 from runpack.credentials.names import looks_secret
 from runpack.paths import classify, filetypes
+from runpack.paths.host_data import SETS_THREADS
 from runpack.recipe import template
 from runpack.recipe.frozen import Recipe
 
@@ -40,7 +41,8 @@ _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
 _OF_THE_CACHE = "left out; a run mounts the Hugging Face cache of whoever starts it"
 _OF_THE_NETWORK = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
 _OF_THE_SITE = "left out, as they describe this machine's network; a site's env can set them"
-ROUTINE_VERDICTS = (_OF_THE_CACHE, _OF_THE_SITE)
+_OF_THE_THREADS = "left out; a run that is not isolated has those of the shell that submits it"
+ROUTINE_VERDICTS = (_OF_THE_CACHE, _OF_THE_SITE, _OF_THE_THREADS)
 # As in a string, a shell script, or OmegaConf's oc.env.
 _MENTION = r"""(?<![\w"'])b?(["']){0}\1|\$\{{?{0}\b|\benv:\s*{0}\b"""
 # As in f"APP_{field}", or the env_prefix of a settings class.
@@ -143,6 +145,8 @@ def _verdict(name: str, value: str, written: Recipe, frozen: Recipe) -> str:
         return "left out; to pass one, use --secret NAME or the recipe's secrets"
     if _OF_THE_NETWORK.fullmatch(name):
         return _OF_THE_SITE
+    if SETS_THREADS.fullmatch(name):
+        return _OF_THE_THREADS
     if name in _FINDS_THE_CACHE:
         return _OF_THE_CACHE
     return "left out; to keep one, use --env NAME=VALUE, the recipe's env or a site's"

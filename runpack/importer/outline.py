@@ -53,6 +53,7 @@ class Outline:
     conda_programs: list[str] = field(default_factory=list)
     sourced: dict[str, str] = field(default_factory=dict)  # files, with their texts; also the scripts that it starts
     commands: list[Command] = field(default_factory=list)
+    uv_run: Command | None = None  # the first
     images: list[str] = field(default_factory=list)
     written: set[str] = field(default_factory=set)
 
@@ -116,7 +117,7 @@ class _Host:
         if program == "ln" and len(words) > 2:
             self._links[_path(shell, words[-1])] = _path(shell, words[-2])
         if known[:2] == ["uv", "run"]:
-            self._activate(f"{_text(shell, shell.state.folder)}/.venv")
+            self._uv_run(Command(tuple(known), _text(shell, shell.state.folder), {}))
         if length := starters.wrapper_length(shell, call):
             return self._inner(shell, call, words[length:])
         if program == "srun":
@@ -168,6 +169,11 @@ class _Host:
             path = self._links.get(_path(shell, target), _path(shell, target))
             self._activate(path if "/" in target or is_environment(path) else target)
         return self._inner(shell, call, list(call.words[-len(rest) :])) if known[1:2] == ["run"] and rest else 0
+
+    def _uv_run(self, command: Command) -> None:
+        self._activate(f"{command.folder}/.venv")
+        if not (self.found.uv_run or self._is_in_image or "\0" in command.folder):
+            self.found.uv_run = command
 
     def _module(self, words: list[str]) -> None:
         if "\0" in "".join(words):

@@ -29,7 +29,7 @@ class RunOptions(TypedDict, total=False):
     """
 
     name: Annotated[str | None, Flag("--name", "NAME", "Its name, which then serves as RUN.")]
-    tags: Annotated[Sequence[str], Flag("--tag", "TAG", "A tag to find it by. Repeat it for more.")]
+    tags: Annotated[Sequence[str], Flag("--tag", "TAG", "A tag to find it by.")]
     note: Annotated[str | None, Flag("--note", "TEXT", "What it is for, in your own words.")]
     nodes: Annotated[int | None, Flag("--nodes -N", "N", "Number of nodes.")]
     gpus_per_node: Annotated[int | None, Flag("--gpus-per-node", "G", "GPUs on each node; 0 for CPUs.")]

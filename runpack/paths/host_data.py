@@ -18,7 +18,7 @@ _SOFTWARE = re.compile(r"/(s?bin|lib(32|64|x32)?|boot|dev|etc|proc|run|runpack|s
 _LEADS_TO_DATA = re.compile(
     r"(?!PYTHON|RUNPACK)\w*(CACHE|DATA)\w*|(HF|TORCH|KERAS|XDG_CONFIG|XDG_STATE)_HOME|(WANDB|MLFLOW|COMET|MPL)\w*DIR"
 )
-_SETS_THREADS = re.compile(r"(OMP|MKL|OPENBLAS|NUMEXPR|NUMBA|RAYON|POLARS)_(NUM|MAX)_THREADS")
+SETS_THREADS = re.compile(r"(OMP|MKL|OPENBLAS|NUMEXPR|NUMBA|RAYON|POLARS)_(NUM|MAX)_THREADS")
 _MOST_NEIGHBOURS = 100
 
 
@@ -64,7 +64,7 @@ def shell_variables(shell: Mapping[str, str], host: HostData) -> dict[str, str]:
     """Those that tell a library where its data lies here, as HF_HOME does, or how many threads to use."""
     named = {name: value for name, value in shell.items() if _LEADS_TO_DATA.fullmatch(name) and name not in NODE_CACHES}
     paths = {name: os.path.expanduser(value) for name, value in sorted(named.items()) if ":" not in value}
-    threads = {name: value for name, value in sorted(shell.items()) if _SETS_THREADS.fullmatch(name)}
+    threads = {name: value for name, value in sorted(shell.items()) if SETS_THREADS.fullmatch(name)}
     return {name: path for name, path in paths.items() if name.isascii() and host.shows(path)} | threads
 
 

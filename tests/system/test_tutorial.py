@@ -33,6 +33,8 @@ def test_the_tutorial_works_as_written(slurm_user):
     pins = [*tools.train_requirements("accelerate", "torch", "transformers"), "peft==0.22.0"]
     wheels = tools.wheel_folder(*pins, with_dependencies=True)
     user.env |= {"UV_FIND_LINKS": str(wheels), "UV_NO_INDEX": "1", "UV_OFFLINE": "1", "HF_HUB_OFFLINE": "1"}
+    user.env["OMP_NUM_THREADS"] = "1"  # the nodes claim more CPUs than there are
+    del user.env["RUNPACK_SYSTEM"]
     user.env["PATH"] += f":{tools.runners()}"
     script = "".join(f"echo {_NEXT}\n{command}\n" for command, *_ in session())
 
@@ -41,7 +43,7 @@ def test_the_tutorial_works_as_written(slurm_user):
     print(printed)
     for (command, *shown), output in zip(session(), printed.split(_NEXT)[1:], strict=True):
         assert set(words("\n".join(shown))) - {"KB", "kB", "MB", "GB"} <= set(words(output)), command
-    assert "warning:" not in printed
+    assert not re.findall("^warning: (?!compute nodes probably cannot see).*", printed, re.MULTILINE)  # it is /var/tmp
     assert f"```yaml\n{(PROJECT / 'runpack.yaml').read_text()}```" in PAGE
     assert (user.home / "grid.png").read_bytes().startswith(b"\x89PNG")
     assert len((user.home / "table.csv").read_text().splitlines()) == 7

@@ -28,7 +28,8 @@ _FINDS_STAND_INS = {
 def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, str]) -> dict[str, str]:
     """Later ones win: the submitting shell, the image, the recipe and site, and what the job has set."""
     shell, of_job = _read(SHELL_VARIABLES), _read(JOB_VARIABLES)
-    env = {**environment.node_caches(TMP), "PYTHONFAULTHANDLER": "1", **_FINDS_STAND_INS, **shell, **job.image_env}
+    defaults = {**environment.node_caches(TMP), **environment.FIXED_HASHES, "PYTHONFAULTHANDLER": "1"}
+    env = {**defaults, **_FINDS_STAND_INS, **shell, **job.image_env}
     env.update({name: fill(value, {"tmp": TMP}) for name, value in group.variables.items()})
     modules.undo(spec.module_calls, env)
     env.update(HOME=job.watch.home, PWD=job.workdir)

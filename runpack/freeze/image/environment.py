@@ -55,9 +55,7 @@ def find_active() -> ActiveEnvironment:
 def shell_for(folder: Path) -> dict[str, str]:
     """This process's variables. Where no environment is active, with that of the project around `folder`."""
     shell = dict(os.environ)
-    try:
-        _active_prefix()
-    except RunpackError:
+    if not _is_one_chosen():
         for above in (folder, *folder.parents):
             if holds_home(above):
                 break
@@ -66,6 +64,17 @@ def shell_for(folder: Path) -> dict[str, str]:
             if prefix or (above / ".git").exists():
                 break
     return shell
+
+
+def _is_one_chosen() -> bool:
+    """A Python that is merely installed, such as pyenv's or conda's base on PATH, was not chosen for this project."""
+    if os.environ.get("VIRTUAL_ENV") or os.environ.get("CONDA_PREFIX"):
+        return True
+    try:
+        prefix = _active_prefix()
+    except RunpackError:
+        return False
+    return _is_environment(prefix) and not (prefix / "bin/conda").exists()
 
 
 def enter(prefix: Path, shell: dict[str, str]) -> None:

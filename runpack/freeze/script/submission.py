@@ -14,6 +14,7 @@ from pathlib import Path
 from runpack.base import hostpath, process
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
+from runpack.freeze import runners
 from runpack.freeze.image.environment import find_active, with_variables
 from runpack.freeze.script import options as sbatch_options
 from runpack.freeze.script.activation import activate
@@ -96,6 +97,8 @@ class Submission:
         known |= {"SLURM_ARRAY_TASK_ID": str(tasks[0])} if tasks else {}
         known.pop("PWD", None)
         found = outline(self.text, self.arguments, str(self.workdir), known)
+        if found.uv_run and shutil.which("uv") and os.path.isdir(found.uv_run.folder):
+            runners.sync(found.uv_run.words, Path(found.uv_run.folder), reporter)
         activation = activate(found, os.environ, reporter)
         images = [name for name in found.images if "\0" not in name and ("://" in name or os.path.exists(name))]
         with with_variables(activation.variables):

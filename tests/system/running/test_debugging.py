@@ -1,6 +1,10 @@
 """pdb, `shell` on a node, `attach`, and what a job uses of its nodes."""
 
-from tests.stack import wait_for
+import json
+import re
+
+from tests.stack import tools, wait_for
+from tests.stack.system import CHECKOUT
 from tests.support.keyboard import on_terminal
 
 STOPS = """
@@ -20,7 +24,17 @@ WAITS = """
     while not os.path.exists("go"):
         time.sleep(0.1)
 """
+CLIENT = """
+from jupyter_client.manager import run_kernel
+with run_kernel(kernel_name="frozen", startup_timeout=120) as kernel:
+    kernel.execute_interactive("import model; print(model.DEPTH, open('weights').read())", timeout=120)
+"""
 NVIDIA_SMI = "#!/bin/sh\necho '0, GPU-a, 87, 1000, 4000'; echo '1, GPU-b, 87, 1000, 4000'\n"
+
+
+def in_the_manual(language):
+    page = (CHECKOUT / "docs/how-to/debugging.md").read_text()
+    return re.search(f"^```{language}\n(.*?)^```", page, re.DOTALL | re.MULTILINE)[1]
 
 
 def debug(terminal):
@@ -85,3 +99,30 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
         assert run.await_end()["state"] == "completed"
     assert "PEAK GPU MEMORY" in user.runpack("status", run.folder).stdout
     assert "is not running" in user.runpack("attach", run.folder, check=False).stderr
+
+
+def test_a_rank_that_hangs_shows_its_stack_as_the_manual_says(slurm_lab):
+    lab, user = slurm_lab, slurm_lab.user
+    hangs = "import time\ndef stuck():\n    print('ready'), time.sleep(600)\nstuck()\n"
+    lab.project("command: train.py\nlauncher: srun", train=in_the_manual("python") + hangs).build()
+    run = lab.submit("--nodes", "2")
+    run.await_log("ready", 2)
+
+    listed = user.runpack("attach", run.folder, "--node", "1", "--", "pgrep", "-af", "train.py").stdout
+    rank, *_ = re.findall(r"^(\d+) \S*python\S* train.py$", listed, re.MULTILINE)  # these nodes share their processes
+    user.runpack("attach", run.folder, "--node", "1", "--", "kill", "-USR2", rank)
+
+    run.await_log("in stuck")
+    assert run.status()["state"] == "running"
+
+
+def test_a_jupyter_kernel_has_a_runs_code_and_results_as_the_manual_says(user):
+    venv = tools.cached_venv("jupyter", ["ipykernel"])
+    user.activate(venv)
+    root = user.project({"model.py": "DEPTH = 3\n", "train.py": "open('weights', 'w').write('trained')\n"})
+    run = json.loads(user.runpack("run", "--json", "--", "train.py", cwd=root).stdout)["id"]
+    user.write(root / "model.py", "DEPTH = 4\n")
+    spec = in_the_manual("json").replace("RUN", run)
+    user.write(user.home / ".local/share/jupyter/kernels/frozen/kernel.json", spec)
+
+    assert "3 trained" in user.run("python", "-c", CLIENT).stdout

@@ -85,3 +85,21 @@ def test_poetry_and_conda_choose_the_environment_whatever_is_active(person, tiny
     assert f"in {person.home}/.cache/pypoetry/virtualenvs/" in said("poetry", "run", "--no-ansi")
     person.activate(tiny_venv)
     assert f"in {conda} " in said("conda", "run", "--no-capture-output", "-p", conda)
+    base = tools.runners().parent  # whose packages ship test keys
+    assert f"in {base} " in said("conda", "run", "-n", "base")
+
+
+def test_a_launch_script_may_use_uv(slurm_user):
+    user = slurm_user
+    user.env |= {"PATH": f"{user.env['PATH']}:{tools.runners()}", "UV_OFFLINE": "1"}
+    script = "#!/bin/bash\n#SBATCH -o out.txt\nuv run main.py first\nsrun uv run python main.py second\n"
+    files = {"pyproject.toml": PROJECT, "src/lib/__init__.py": "print('frozen')", "main.py": f"import lib\n{SHOW}"}
+    root = user.project(files | {"job.slurm": script, ".gitignore": ".venv\nout.txt\n"})
+
+    job = user.runpack("sbatch", "--parsable", "--hold", "job.slurm", cwd=root).stdout.strip()
+    user.write(root / "src/lib/__init__.py", "print('edited')")
+    user.run("scontrol", "release", job)
+    user.runpack("logs", "--follow", cwd=root)
+
+    expected = "".join(f"frozen\nin {root}/.venv None {word}\n" for word in ("first", "second"))
+    assert (root / "out.txt").read_text() == expected

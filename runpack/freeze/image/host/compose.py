@@ -169,7 +169,9 @@ def _inventory(active: ActiveEnvironment) -> Inventory:
 def _activation(active: ActiveEnvironment) -> tuple[dict[str, str], dict[str, str]]:
     """The variables that activating the environment sets: those to freeze, and the secret ones."""
     if active.is_venv:
-        return {"VIRTUAL_ENV": str(active.prefix)}, {}
+        # A `uv run` in the job would take the project for changed, and try to install into the read-only image.
+        of_uv = {"UV_NO_SYNC": "1"} if "uv" in venv_settings(active.prefix) else {}
+        return {"VIRTUAL_ENV": str(active.prefix), **of_uv}, {}
     variables = activation.conda_variables(active.prefix) if active.is_conda else {}
     secrets = secrets_among(variables)
     return {name: value for name, value in variables.items() if name not in secrets}, secrets

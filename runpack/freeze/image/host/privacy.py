@@ -33,7 +33,7 @@ from runpack.paths import filetypes
 # Paths from the top of a prefix.
 _SETTINGS = re.compile(
     r"pip\.conf|pyvenv\.cfg|\.?(conda|mamba)rc|uv\.toml|bin/[^/]*[aA]ctivate[^/]*|conda-meta/(state|history)"
-    r"|condarc\.d/.*|etc/(conda/.*|pip\.conf|uv/.*)"
+    r"|condarc\.d/.*|etc/(conda/(?!test-files/).*|pip\.conf|uv/.*)"
 )
 _PACKAGES = re.compile(r"(lib(32|64)?|include|conda-meta)/")
 _STARTUP_FILE = re.compile(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
