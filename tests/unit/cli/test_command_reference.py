@@ -10,7 +10,7 @@ def test_the_page_of_commands_is_up_to_date():
 def test_the_page_gives_usage_defaults_and_repeatable_flags_and_no_hidden_ones():
     sections = {section.split("\n")[0]: section for section in render().split("### ")}
     assert "runpack build [RECIPE] [-- COMMAND...]\n" in sections["build"]
-    assert "runpack export RUN --output FILE\n" in sections["export"]
+    assert "runpack export RUN --output FILE [PATTERN]...\n" in sections["export"]
     assert "| `-o, --bundle FILE` | Where to write. Default: `bundle.tar`. |" in sections["build"]
     assert "| `--set NAME=VALUE` | Change a parameter. May be repeated. |" in sections["run"]
     assert r"`--path NAME=DIR\|RUN`" in sections["run"]
