@@ -8,6 +8,7 @@ from typing import Any
 
 from runpack.cli import outcome, terminal
 from runpack.recipe.values import as_text
+from runpack.reproduction.redaction import Redactor
 from runpack.runs.catalog import Run
 from runpack.runs.projects import origin_of
 from runpack.runs.record import LIVE_STATES
@@ -22,14 +23,16 @@ def row(run: Run, points: Sequence[Run], changed: Settings) -> dict[str, Any]:
     axes: dict[str, dict[str, None]] = {}
     for name, value in (item for point in points for item in point.record.point.items()):
         axes.setdefault(name, {})[as_text(value)] = None
+    changed = {name: ",".join(values) for name, values in axes.items() if len(values) > 1} | changed
+    masked = Redactor.of(record).text if changed or record.note else str
     return outcome.brief(run) | {
         "tags": list(record.tags),
-        "note": record.note,
+        "note": masked(record.note),
         "project": origin.project or origin.submitted_from,
         "commit": origin.commit,
         "dirty": origin.is_dirty,
         "points": record.points,
-        "changed": {name: ",".join(values) for name, values in axes.items() if len(values) > 1} | changed,
+        "changed": {masked(name): value and masked(value) for name, value in changed.items()},
         "metric": _metric(points or [run], origin.metrics),
     }
 

@@ -16,6 +16,7 @@ from runpack.base.report import counted
 from runpack.cli import outcome, places_view, terminal, usage_view, watch_view
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
+from runpack.reproduction.redaction import Redactor
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.results import metrics
@@ -67,7 +68,8 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         ending = f": {attempt.outcome.replace('_', ' ')}" if attempt.outcome else ""
         yield f"attempt {attempt.number}", f"{where}, from {outcome.clock(attempt.started)}{took}{ending}"
     if record.params:
-        yield "params", " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
+        params = " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
+        yield "params", Redactor.of(record).text(params)
     if record.results_error:
         yield "results", record.results_error
     yield from _drift(record)

@@ -15,7 +15,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.recipe.values import as_text
 from runpack.reproduction.experiment import Experiment
 from runpack.reproduction.redaction import Redactor
-from runpack.runs import given_secrets, hub
+from runpack.runs import hub
 from runpack.runs.files import Files
 from runpack.runs.record import Record
 
@@ -58,7 +58,7 @@ def settings_of(subject: Experiment) -> Settings:
         "model": {name: " ".join(each[:8] for each in used) for name, used in record.hub_revisions.items()},
         "hardware": {"gpu": ", ".join(sorted({gpu for node in record.hardware for gpu in node.gpus})) or None},
     }
-    redactor = Redactor(secret.value for secret in given_secrets.in_record(record))
+    redactor = Redactor.of(record)
     values = {
         Key(kind, sys.intern(name)): sys.intern(redactor.text(text) if kind in KINDS[:4] else text)
         for kind, named in found.items()

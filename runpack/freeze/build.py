@@ -132,7 +132,9 @@ def _freeze(
 ) -> tuple[Bundle, Readers]:
     """Make the bundle, and say who may read it. `targets` are files that must stay out of it."""
     if lender := Lender.named_by(draft, home):
-        draft = runners.without_runners(draft)[0]
+        draft, lines = runners.without_runners(draft)
+        for line in lines:
+            line.leave_out(reporter)
     written = script.into(resolve(draft), draft.written) if script else resolve(draft)
     recipe = _with_shell_pythonpath(written)
     declared = declared_paths(draft)

@@ -24,7 +24,7 @@ from runpack.credentials import secret_values
 from runpack.freeze import runners
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
-from runpack.job import follow, input_check, sequel, start, subject
+from runpack.job import follow, input_check, secrets, sequel, start, subject
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
@@ -106,8 +106,13 @@ def _prepare(
         flags = _after(Observer().refresh(found.run), sequel.flags_after(found.run, found, flags, home), reporter)
         home = find_home(flags.site)
         found = subject.find(found.run, home)
+        secrets.find(found.run.record.secrets if found.run else (), home.site, flags.env)
+    else:
+        reporter.note("This is no run, so the command starts with no results. An archive's are restored by `checkout`.")
     words = (*command, *asked.arguments)
-    recipe = _recipe(found, words, flags)
+    line = runners.split(words, Path())
+    line.leave_out(reporter)
+    recipe = _recipe(found, line.command, flags)
     start.admit(found.bundle, reporter)
     bundle = _with_recipe(found.bundle, recipe, words)
     own = {name: text for name, text in flags.params.items() if name not in found.bundle.recipe.sweep}
@@ -132,7 +137,6 @@ def _after(run: Run, flags: Flags, reporter: Reporter) -> Flags:
 
 
 def _recipe(found: Subject, command: Sequence[str], flags: Flags) -> Recipe:
-    command = runners.split(command, Path()).command  # the frozen environment is ready
     typed = resolve(drafts.from_command_line({"command": list(command)}, launchers.LAUNCHERS))
     step = typed.steps[0]
     recipe = sequel.with_step(found, step, flags)

@@ -41,6 +41,16 @@ class RunnerLine:
     runner: tuple[str, ...]  # with its options; empty if the command has none
     command: tuple[str, ...]
 
+    def leave_out(self, reporter: Reporter) -> None:
+        """For an environment that is frozen already, in which the runner has nothing to do."""
+        if option := next((word for word in self.runner if word.partition("=")[0] == "--env-file"), None):
+            raise RunpackError(
+                f"{option} would not be read, since the environment is frozen already, with its variables",
+                "Leave it out. To change a variable, use --env NAME=VALUE.",
+            )
+        if self.runner[2:]:
+            reporter.note(f"`{self}` changes nothing, since the environment is frozen already.")
+
     def __str__(self) -> str:
         return shlex.join(self.runner)
 

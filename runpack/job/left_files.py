@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from runpack.base.files import is_within
 from runpack.base.walk import Found
 from runpack.bundle.bundle import Bundle
 from runpack.job.products import Products
@@ -13,6 +15,7 @@ from runpack.job.used_files import UsedFiles
 from runpack.job.used_outputs import NotedProducts
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES
+from runpack.runs.results.compared import is_incidental
 from runpack.runs.results.span import Span
 
 _SKEW = 2  # seconds between the clocks of a node and a file server
@@ -22,6 +25,16 @@ class LeftFile(NamedTuple):
     name: str  # as in the record, such as output/model.pt
     found: Found  # a file or a link
     is_rewritten: bool  # since the run ended
+
+
+def on_host(run: Run, bundle: Bundle) -> dict[str, bool]:
+    """The results outside the run's folder, each with whether something else has written it since."""
+    span, own = Span.of(run), os.path.realpath(run.folder.path)
+    return {
+        os.path.normpath(file.found.location): span.is_late(file.found.status) and not span.holds(file.found.status)
+        for file in left_files(run, bundle)
+        if not (is_within(os.path.realpath(file.found.location), own) or is_incidental(file.name))
+    }
 
 
 def left_files(run: Run, bundle: Bundle, limit: int | None = None) -> Iterator[LeftFile]:

@@ -16,7 +16,7 @@ from runpack.base.files import PathLike, is_within
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
-from runpack.job import subject
+from runpack.job import left_files, predecessors, subject
 from runpack.job.observe import Observer
 from runpack.job.products import Products
 from runpack.job.used_files import UsedFiles
@@ -40,9 +40,20 @@ def with_pinned_paths(flags: Flags, bundle: Bundle, home: Home, reporter: Report
             wanted = next((path for path in bundle.manifest.paths if name in (path.name, path.path)), None)
             key, place = (wanted.name, wanted.path) if wanted else (name, None)
             path, run = find(text, f"--path {name}", home, reporter, key, place)
+            if run and run.record.state == "pending" and not _is_awaited(run, flags, home):
+                raise RunpackError(
+                    f"--path {name}: run {run.record.id} has not started, so nothing there is its result",
+                    f"Add --after {run.record.id}",
+                )
             paths[name] = str(path)
             runs |= {name: run.record.id} if run else {}
     return flags.model_copy(update={"paths": paths, "path_runs": runs})
+
+
+def _is_awaited(run: Run, flags: Flags, home: Home) -> bool:
+    awaited = {lookup.find(reference, home.runs).record.id for reference in flags.after}
+    is_named = not awaited.isdisjoint({run.record.id, run.record.whole_id})
+    return is_named or predecessors.depends_on(flags.resources.options(), run)
 
 
 def with_pinned_runs(flags: Flags, home: Home) -> Flags:
@@ -64,6 +75,7 @@ def find(
         raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
     results = _Results(run := Observer().refresh(run), home, where)
     found = results.at(below) if below else results.called(name, place)
+    results.refuse_replaced(found)
     reporter.note(f"{where}: {found}, of run {run.record.id}")
     if run.record.state != "completed":
         reporter.note(f"That run's state is {run.record.state}, so its results may not be whole.")
@@ -133,6 +145,14 @@ class _Results:
         if found := next(filter(_holds_files, [*written, in_folder, as_named]), None):
             return found
         raise self._refusal(f"left nothing at {below}")
+
+    def refuse_replaced(self, place: str) -> None:
+        for file, is_replaced in () if self._is_live else left_files.on_host(self._run, self._bundle).items():
+            if is_replaced and is_within(file, place):
+                raise RunpackError(
+                    f"{self._where}: {file} was rewritten after run {self._run.record.id} ended",
+                    f"To use it as it is now, name it by its path: {place}",
+                )
 
     @functools.cached_property
     def _bundle(self) -> Bundle:

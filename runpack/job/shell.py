@@ -10,10 +10,12 @@ from dataclasses import replace
 from runpack import launchers
 from runpack.base import process, signals
 from runpack.base.errors import RunpackError
-from runpack.base.report import Reporter
+from runpack.base.report import Reporter, counted
+from runpack.bundle.bundle import Bundle
 from runpack.job import (
     agent_copy,
     dated_code,
+    left_files,
     parent_code,
     predecessors,
     preflight,
@@ -50,7 +52,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
         raise RunpackError("a shell is on one node", "For more, get them with salloc, and use `runpack exec` there.")
     bundle, asks_for_node = found.bundle, flags.submit or flags.resources != Resources()
     start.admit(bundle, reporter)
-    parent = found.run and _with_results(found.run, reporter)
+    parent = found.run and _with_results(found.run, bundle, reporter)
     if found.run:
         flags = sequel.flags_after(found.run, found, flags, home)
         home = find_home(flags.site)
@@ -74,7 +76,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
     agent_copy.install(home.store)
     start.show_access(bundle, layout, tuple(values), reporter)
     if not command:
-        reporter.note("Changes are dropped when you leave, except in the folders that it may write.")
+        reporter.note("Changes to the code and to its outputs are dropped when you leave.")
     with home.store.scratch() as scratch:
         folder, scheduler = RunFolder(scratch), placement.scheduler
         if not scheduler.is_one_machine:
@@ -96,14 +98,18 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
         return code if code >= 0 else 128 - code
 
 
-def _with_results(run: Run, reporter: Reporter) -> Run | None:
+def _with_results(run: Run, bundle: Bundle, reporter: Reporter) -> Run | None:
     run = Observer().refresh(run)
     if run.record.points:
         return None
     if run.record.state in LIVE_STATES:
         reporter.note(f"The run has not ended, so its results are left out. For those: runpack attach {run.record.id}")
     elif run.folder.work.exists():
-        reporter.note(f"It starts with a copy of the results of run {run.record.id}.")
+        reporter.note(f"It starts with a copy of the results in the folder of run {run.record.id}.")
+        if elsewhere := left_files.on_host(run, bundle):
+            reporter.note(f"Its other results are the real ones, and no copy, such as {next(iter(elsewhere))}")
+        if replaced := [file for file, is_replaced in elsewhere.items() if is_replaced]:
+            reporter.warn(f"{counted(len(replaced), 'result')} rewritten since the run ended, such as {replaced[0]}")
         return run
     return None
 

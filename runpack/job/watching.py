@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runpack.agent.watcher.notes import Use
 from runpack.base.errors import RunpackError
 from runpack.bundle.bundle import Bundle
 from runpack.job.lessons import Lessons
@@ -44,15 +45,16 @@ def surroundings(
 def keeping(found: Surroundings, original: Run | None, own: RunFolder) -> Surroundings:
     """With what a command under `exec` must leave as it is. One that is resumed no longer names its original."""
     spec = notes.spec_of(original.folder if original else own)
-    folders, results = ([*spec.kept_folders], [*spec.kept_results]) if spec else ([], [])
+    folders, results = ([*spec.kept_folders], {**spec.kept_results}) if spec else ([], {})
     if original:
         folders.append(os.path.realpath(original.folder.path))
-        if used := UsedFiles.of(original, Span.of(original)):
+        if used := UsedFiles.of(original, span := Span.of(original)):
             written = (
                 entry for entry in used.files.entries if entry.is_written and (entry.files or not entry.is_folder)
             )
-            results += [used.location(entry.path) for entry in written]
-    return replace(found, kept_folders=tuple(folders), kept_results=tuple(results))
+            end = 0 if original.record.state in LIVE_STATES else span.end
+            results |= {used.location(entry.path): 0 if entry.has(Use.APPENDED) else end for entry in written}
+    return replace(found, kept_folders=tuple(folders), kept_results=results)
 
 
 def ancestors(parent: Run | None, own: RunFolder) -> tuple[str, ...]:

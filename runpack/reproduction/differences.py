@@ -19,6 +19,7 @@ from runpack.recipe.values import as_text, plain
 from runpack.reproduction import patch
 from runpack.reproduction.experiment import Experiment
 from runpack.reproduction.file_results import Outcome
+from runpack.reproduction.redaction import Redactor
 from runpack.reproduction.verdict import Comparison
 from runpack.reproduction.withheld import stands_for
 from runpack.runs import hub
@@ -48,7 +49,11 @@ def drift(old: Experiment, new: Experiment) -> list[Difference]:
     if not found and old.bundle.id != new.bundle.id:
         summary = f"{old.bundle.id[:12]} -> {new.bundle.id[:12]}, in the recipe's text or another detail"
         found.append(Difference(topic="bundle", summary=summary))
-    return found
+    masked = Redactor.of(*(side.outcome.record for side in (old, new) if side.outcome)).text
+    return [
+        each.model_copy(update={"summary": masked(each.summary), "details": tuple(map(masked, each.details))})
+        for each in found
+    ]
 
 
 def of_results(comparison: Comparison, old: Record, new: Record) -> Iterator[Difference]:

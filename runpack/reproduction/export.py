@@ -221,7 +221,10 @@ class _Packer:
             )
         for name in () if self._allow_secrets else record.secrets:
             if not any(_declared_secrets(self._whole, self._home, [name])):
-                self._reporter.warn(f"the results were not searched for the value of {name}, which is not set here.")
+                raise RunpackError(
+                    f"the results cannot be searched for the secret {name}, which is not set here or is very short",
+                    f"Export {name}, or add --allow-secrets if you know that no result holds it.",
+                )
         self.attached[archived_results.LIST] = ResultList(files=self.exported.results).to_json()
 
 

@@ -19,6 +19,7 @@ from runpack.bundle.manifest import parse_saved
 from runpack.credentials import secret_values
 from runpack.credentials.secret_values import SHORTEST_CERTAIN, Secret
 from runpack.reproduction.withheld import MARK, option_of
+from runpack.runs import given_secrets
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
 
@@ -37,6 +38,11 @@ class Redactor:
     def __init__(self, values: Iterable[str]) -> None:
         spellings = {os.fsencode(spelling) for value in values for spelling in _spellings(value)}
         self._spellings = sorted(spellings, key=len, reverse=True)
+
+    @classmethod
+    def of(cls, *records: Record) -> Redactor:
+        """For what is shown of these runs, since that gets pasted and passed on."""
+        return cls(secret.value for record in records for secret in given_secrets.in_record(record))
 
     def text(self, text: str) -> str:
         return os.fsdecode(b"".join(self.stream([os.fsencode(text)])))

@@ -69,6 +69,8 @@ _ADVICE = {
     "move the file away once the other run has ended, and go on with: runpack resume {run}",
     "kept_result": "`exec` leaves the original's results as they are. Let the command write elsewhere, such as below "
     "${{{{ output }}}}, and open that file only for reading.",
+    "replaced_result": "That file no longer holds what the original saved: see `runpack status` of it. To keep each "
+    "run's own, list the folder under `outputs`. To use the file as it is now, start the command with `runpack run`.",
     "no_results": "The run that --path names left nothing there. `runpack files` shows where it wrote; name that "
     "folder with --path NAME=RUN/FOLDER.",
     "ended_early": "A background step must keep running until the steps after it have ended. If its command starts a "

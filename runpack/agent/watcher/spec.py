@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any, NamedTuple, Sequence
+from typing import Any, Mapping, NamedTuple, Sequence
 
 
 class Holder(str, enum.Enum):
@@ -39,7 +39,7 @@ class WatchSpec(NamedTuple):
     lacking: str | None = None
     # Under `exec`, what must stay as it is: the folders of the runs before it, and what those wrote on the host.
     kept_folders: Sequence[str] = ()
-    kept_results: Sequence[str] = ()
+    kept_results: Mapping[str, float] = {}  # each with the end of its run; 0 for a log, or while that run goes on
 
     def area_of(self, path: str) -> Area:
         """The innermost mount that holds `path`."""

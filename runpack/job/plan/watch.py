@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.agent.watcher.spec import Area, Holder
@@ -24,7 +24,7 @@ class Surroundings:
     created: float | None = None  # when a run that is being resumed was first submitted
     lacking: str | None = None  # these are as in WatchSpec
     kept_folders: tuple[str, ...] = ()
-    kept_results: tuple[str, ...] = ()
+    kept_results: Mapping[str, float] = field(default_factory=dict)
 
 
 def areas_of(mounts: Sequence[Mount], bindings: Sequence[Binding], run: Path, host: HostData | None) -> list[Area]:

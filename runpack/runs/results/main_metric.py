@@ -10,12 +10,12 @@ from runpack.credentials.names import words_of
 from runpack.runs.results.clocks import is_clock
 
 _LOWER = frozenset(
-    "bce bpb bpc bpd ce cer ece eer err error fid kid loss losses lpips mae mape mse nll perplexity ppl regret rmse "
-    "rmsle smape wer".split()
+    "bce bpb bpc bpd brier ce cer ece eer err error fid kid loss losses lpips mae mape mse nll perplexity ppl regret "
+    "rmse rmsle smape wer".split()
 )
 _HIGHER = frozenset(
     "acc accuracy ap auc auprc auroc bleu chrf cider correlation dice em iou likelihood matthews mcc meteor miou mrr "
-    "ndcg pearson precision psnr recall return reward rewards rouge sacrebleu score spearman spearmanr ssim "
+    "ndcg pearson precision psnr recall return reward rewards rouge sacrebleu spearman spearmanr ssim "
     "success".split()
 )
 _HIGHER_AS_SPELT = re.compile(r"mAP|(?i:(?<![a-z])(?:f1|r2|(?:map|top|pass|hits)[@_-]?\d+|exact[_ ]match|map$)(?!\d))")
@@ -34,7 +34,8 @@ def is_higher_better(name: str) -> bool | None:
     is_negated = bool(words & {"neg", "negative"})
     if words & _LOWER or {"cross", "entropy"} <= words:
         return None if is_negated else False
-    if words & _HIGHER or _HIGHER_AS_SPELT.search(name):
+    is_plain_score = words - {*_SPLITS, "train", "mean", "best", "final"} == {"score"}  # an anomaly_score is none
+    if words & _HIGHER or is_plain_score or _HIGHER_AS_SPELT.search(name):
         return None if is_negated else True
     return None
 

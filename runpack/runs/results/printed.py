@@ -65,8 +65,8 @@ _STEP_NAMES = ("global_step", "global step", "step", "steps", "iteration", "iter
 _NEVER_METRICS = frozenset("apikey passphrase passwd password pin secret version".split())
 # With a whole number, these tell where the program ran.
 _CIRCUMSTANCES = frozenset(
-    "addr address core cores cpus cuda device devices driver gid gpus host id job jobid kernel line node pid pids "
-    "port ppid proc process slurm thread threads tid uid version worker workers".split()
+    "addr address core cores cpus cuda device devices driver errno gid gpus host id job jobid kernel line node pid "
+    "pids port ppid proc process slurm thread threads tid uid version worker workers".split()
 )
 _SHORTEST_KEY = 7  # digits. A shorter `token` or `key` is a word's id or the like
 _DIGITS = re.compile(r"(?:(?<![\w.])-)?\.?0+(?:\.0+)*")

@@ -43,7 +43,7 @@ def test_exec_gets_a_runs_code_and_results_wherever_they_lie_and_changes_none(la
     assert record["metrics"]["accuracy"] == 0.5 and "loss" not in record["metrics"]
     assert (second.folder / "work/project/checkpoints/best/w").read_text() == "evaluated"
     results = [first.folder / "work/project/checkpoints/best/w", first.folder / "output/ckpt/w", scratch / "w"]
-    for change in (f"echo more >>{scratch}/w", f"echo new >{results[0]}"):
+    for change in (f"echo more >>{scratch}/w", f"echo new >{results[0]}", f"mv {scratch} {scratch}.old"):
         stopped = execute(lab, "tuned", "--", "sh", "-c", change, check=False)
         assert stopped.status()["cause"] == "kept_result"
     assert [file.read_text() for file in results] == ["7"] * 3
@@ -81,6 +81,7 @@ def test_exec_waits_for_a_queued_run_and_a_job_does_not_start_on_an_empty_result
     first = lab.submit("--sbatch=--hold", "--mem", "300M")
     evaluation = Run(user, lab.next_folder())
     user.runpack("exec", first.folder, "--run-dir", evaluation.folder, "--", "cat", "saved/w")
+    assert "has not started" in lab.refusal("--path", f"model={first.folder}")
     empty = lab.submit("--path", f"model={first.folder}", "--after", first.folder)
 
     user.run("scontrol", "release", first.status()["job_id"])
@@ -88,3 +89,34 @@ def test_exec_waits_for_a_queued_run_and_a_job_does_not_start_on_an_empty_result
     assert (evaluation.await_end()["state"], evaluation.log) == ("completed", "trained\n")
     assert "--mem=300M" in (evaluation.folder / "job.sh").read_text()
     assert empty.await_end()["cause"] == "no_results"
+
+
+def test_a_later_runs_checkpoint_never_passes_for_an_earlier_ones(lab):
+    user, scratch = lab.user, lab.user.dir / "scratch"
+    user.write(scratch / "w", "by hand")
+    lab.project(f"command: sh -c 'echo $LR >{scratch}/w; echo $LR >own'\ninputs: {{model: ../given}}")
+    user.write("given/w", "")
+    lab.build()
+    first, second = lab.run("--env", "LR=1"), lab.run("--env", "LR=2")
+
+    assert execute(lab, first.folder, "--", "cat", scratch / "w", check=False).status()["cause"] == "replaced_result"
+    assert execute(lab, first.folder, "--", "cat", "own").log == "1\n"
+    assert execute(lab, second.folder, "--", "cat", scratch / "w").log == "2\n"
+    assert "was rewritten after run" in lab.refusal("--path", f"model={first.folder}/scratch")
+    assert "1 result rewritten since" in user.runpack("shell", first.folder, "--", "true").stderr
+
+
+def test_a_runs_secrets_are_neither_shown_nor_dropped(lab):
+    user, key, token = lab.user, "s3cr3t-0123456789", "hf_" + "aBcDeFgHiJ" * 3 + "kLmN"
+    lab.project("command: sh -c 'echo 1 >/runpack/output/w'\nparams: {api_key: ''}").build()
+    plain = lab.run()
+    run = lab.run("--set", f"api_key={key}", "--note", f"with {token}", "--env", f"MY_TOKEN={key[::-1]}")
+
+    for words in (["ls"], ["ls", "--json"], ["status", run.folder], ["diff", plain.folder, run.folder]):
+        shown = user.runpack(*words, cwd=lab.root, check=False).stdout
+        assert "api_key" in shown and key not in shown and token not in shown, words
+    assert "MY_TOKEN is not set" in execute(lab, run.folder, "--", "true", check=False).result.stderr
+    export = ("export", run.folder, "-o", "paper.tar", "--with-results")
+    assert "cannot be searched for the secret MY_TOKEN" in user.runpack(*export, check=False).stderr
+    user.runpack(*export, env={"MY_TOKEN": key[::-1]})
+    assert user.run("grep", "-c", token, "paper.tar", check=False).stdout == "0\n"

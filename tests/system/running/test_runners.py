@@ -41,6 +41,10 @@ def test_uv_makes_its_environment_and_a_sync_that_changes_no_package_packs_nothi
     assert f"in {root}/.venv" in run("main.py").stdout  # with no environment active
     assert "again" in person.runpack("exec", "--", "uv", "run", "--no-sync", "main.py", "again", cwd=root).stdout
 
+    for start in (["exec", "last"], ["run", "--image", "last"]):
+        words = (*start, "--", "uv", "run", "--env-file", ".env", "main.py")
+        assert "--env-file would not be read" in person.runpack(*words, cwd=root, check=False).stderr
+
     person.write(root / "alone.py", "# /// script\n# dependencies = []\n# ///\n")
     for words, reason in (
         (["alone.py"], "lists its own dependencies"),

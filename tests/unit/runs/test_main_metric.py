@@ -30,9 +30,9 @@ def test_the_first_declared_metric_that_has_a_value_wins():
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        ("eval_f1 valAccuracy mAP50 rougeL top5 pass@1 eval/exact_match R2 mean_reward", True),
-        ("eval_loss dice_loss top1_error ppl cross_entropy WER", False),
-        ("grad_norm reward_std loss_scale eval_runtime neg_mse entropy top_p layer2 epoch", None),
+        ("eval_f1 valAccuracy mAP50 rougeL top5 pass@1 eval/exact_match R2 mean_reward val_score f1_score", True),
+        ("eval_loss dice_loss top1_error ppl cross_entropy WER brier_score", False),
+        ("grad_norm reward_std loss_scale eval_runtime neg_mse entropy top_p layer2 epoch anomaly_score", None),
     ],
 )
 def test_the_name_tells_which_way_is_better(names, expected):

@@ -43,6 +43,7 @@ class Hazards(Answerer):
             if note.files and note.uses & WRITES:
                 with contextlib.suppress(OSError):
                     self._claims.note_crowd(self._spec.on_host(note.real))
+        self._results.review(notes)
 
     def finish(self, notes: list[Note]) -> None:
         self.review(notes)

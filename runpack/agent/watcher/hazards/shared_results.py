@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 import shutil
 import stat
@@ -11,7 +12,7 @@ from pathlib import PurePosixPath
 
 from ... import layout
 from ..answerer import Stop
-from ..notes import Answer, Question, Topic
+from ..notes import WRITES, Answer, Note, Question, Topic, Use
 from ..spec import Holder, WatchSpec
 from .caches import Caches
 from .claims import Claim, Claims
@@ -29,7 +30,6 @@ class SharedResults:
     def __init__(self, spec: WatchSpec, claims: Claims, caches: Caches) -> None:
         self._spec, self._claims, self._caches = spec, claims, caches
         self._declared = tuple(f"{folder}/" for folder in spec.own_outputs)
-        self._kept_results = set(spec.kept_results)
         self._on_trial: dict[str, tuple[str, str]] = {}  # whose file it was, and a copy of that version
 
     def answer(self, question: Question) -> Answer:
@@ -45,6 +45,15 @@ class SharedResults:
                 if not self._caches.holds(path):
                     return self._decide(path, question)
         return Answer.GO_ON
+
+    def review(self, notes: list[Note]) -> None:
+        """Stop a command under `exec` that takes a later file for its original's result."""
+        for note in notes if self._spec.kept_results else ():
+            if note.before and note.uses & Use.READ and not note.uses & WRITES:
+                name = self._spec.on_host(note.real)
+                end = self._spec.kept_results.get(name)
+                if end and not self._caches.is_no_result(note.real) and _is_later(note, end):
+                    raise Stop(f"{name} was rewritten after the run that the command goes on from", "replaced_result")
 
     def finish(self) -> None:
         """Judge the files that were taken for derived data."""
@@ -64,12 +73,15 @@ class SharedResults:
         above = {name, *map(str, PurePosixPath(name).parents)}
         if not above.isdisjoint(self._spec.kept_folders):
             return True
+        if os.path.isdir(path) and not os.path.islink(path):  # which is about to be renamed
+            below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
+            return any(self._is_kept(file, question) for file in itertools.islice(below, _MOST_NEIGHBOURS))
         if self._caches.is_no_result(path) or not os.path.isfile(path):
             return False
         claim = self._claims.on(name)
         if claim:
             return claim.run in self._spec.rivals and self._holds_work_of(claim, path)
-        return not above.isdisjoint(self._kept_results) and os.path.getmtime(path) < self._spec.created
+        return not above.isdisjoint(self._spec.kept_results) and os.path.getmtime(path) < self._spec.created
 
     def _keep(self, path: str, question: Question) -> Answer:
         is_append = not question.truncates and question.topic == Topic.WRITES
@@ -143,6 +155,15 @@ class SharedResults:
                 if is_namesake and entry.is_file() and not self._claims.on(self._spec.on_host(entry.path)):
                     return os.path.getsize(path) <= _MOST_DERIVED_BYTES
         return False
+
+
+def _is_later(note: Note, end: float) -> bool:
+    """`end` is by the clock of the run folder's file system."""
+    assert note.before
+    slack = _CLOCK_SLACK
+    with contextlib.suppress(OSError):
+        slack *= os.stat(note.real).st_dev != os.stat(layout.OUTPUT).st_dev
+    return note.before.modified / 1e9 > end + slack
 
 
 def _set_aside(file: str, path: str) -> str:

@@ -219,9 +219,10 @@ static bool may_change(struct place *place, const struct place *origin, uint32_t
     make_entry(place, CHANGES);
     if (has_entry(place) && !place->was_absent && !S_ISLNK(status.st_mode))
         describe(place->nearest, &status);
-    if (use & REMOVED)
-        return origin || !has_entry(place) || !S_ISREG(status.st_mode) ||
-               is_allowed(WILL_REMOVE, place, NULL, 0, false, false);
+    if (use & REMOVED) {
+        bool is_asked = origin ? table->asks_about_updates : S_ISREG(status.st_mode);
+        return !is_asked || !has_entry(place) || is_allowed(WILL_REMOVE, place, NULL, 0, false, false);
+    }
     bool is_harmless = !(use & REPLACED || table->asks_about_updates) || place->was_special;
     if (use & FOLDER || (place->was_absent ? is_one_of_many(place) : is_harmless))
         return true;

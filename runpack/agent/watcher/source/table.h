@@ -96,7 +96,7 @@ struct table {
     _Atomic uint32_t has_settled_removal;
     _Atomic uint32_t spent[POOLS];
     uint32_t agent; /* its process id */
-    uint32_t asks_about_updates; /* also before an append, or a write in place */
+    uint32_t asks_about_updates; /* also before an append, a write in place, or a rename away */
     char code_suffixes[256], interpreters[256]; /* words, each followed by a space */
     struct slot slots[SLOTS];
     _Atomic uint32_t buckets[BUCKETS];

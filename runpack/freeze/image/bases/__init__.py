@@ -41,5 +41,5 @@ def _maker(request: ImageRequest) -> _Maker:
     raise RunpackError(
         f'cannot use the image "{without_credentials(source)}"',
         "Give host (the active environment), docker://REF, docker-daemon://REF, oras://REF, a Dockerfile, a sandbox, "
-        "or a .sif, .def, .sqsh or .tar file. For anything else: apptainer build image.sif SOURCE",
+        "a .sif, .def, .sqsh or .tar file, or a run. For anything else: apptainer build image.sif SOURCE",
     )
