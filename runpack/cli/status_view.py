@@ -51,6 +51,10 @@ def sparkline(curve: Curve) -> str:
 def _facts(run: Run) -> Iterator[tuple[str, str]]:
     record = run.record
     yield "run", f"{record.id} ({record.name})"
+    masked = Redactor.of(record).text
+    yield from (
+        row for row in (("tags", " ".join(record.tags)), ("note", masked(" ".join(record.note.split())))) if row[1]
+    )
     yield "state", outcome.state_of(run)
     yield "bundle", record.bundle[:12]
     yield "shape", f"{record.shape} processes, {record.shape.gpus_per_node} GPUs a node"
@@ -68,8 +72,7 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         ending = f": {attempt.outcome.replace('_', ' ')}" if attempt.outcome else ""
         yield f"attempt {attempt.number}", f"{where}, from {outcome.clock(attempt.started)}{took}{ending}"
     if record.params:
-        params = " ".join(f"{name}={as_text(value)}" for name, value in record.params.items())
-        yield "params", Redactor.of(record).text(params)
+        yield "params", masked(" ".join(f"{name}={as_text(value)}" for name, value in record.params.items()))
     if record.results_error:
         yield "results", record.results_error
     yield from _drift(record)

@@ -185,7 +185,8 @@ def _freeze(
     )
     build_report.describe(manifest, recipe, survey, reporter)
     for verdict, names in variables.verdicts(os.environ, written, recipe, frozen.image.env).items():
-        tell = reporter.detail if verdict in variables.ROUTINE_VERDICTS else reporter.note
+        is_passed_on = script and not targets  # by `sbatch`, whose job has the shell's variables anyway
+        tell = reporter.detail if verdict in variables.ROUTINE_VERDICTS or is_passed_on else reporter.note
         tell(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, recipe.isolated, home.store, reporter)
     shown_to = [_readers(draft, manifest, survey, frozen, environment.prefix if environment else None)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -50,8 +50,11 @@ class Submitted:
     preview: str = ""  # what to print, where nothing is submitted
 
 
-def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
-    """`words` are those that sbatch would get, with a few options of runpack's own among them."""
+def sbatch(words: Sequence[str], make_reporter: Callable[[bool], Reporter]) -> Submitted:
+    """`words` are those that sbatch would get, with a few options of runpack's own among them.
+
+    `make_reporter` is told whether they ask for detail.
+    """
     if list(words[:1]) in (["-V"], ["--version"], ["--usage"]):
         return Submitted({}, preview=process.run(["sbatch", words[0]]).text)
     own, typed, rest = _read(list(words))
@@ -67,6 +70,7 @@ def sbatch(words: Sequence[str], reporter: Reporter) -> Submitted:
     default_log = "slurm-%A_%a.out" if "array" in submission.options else "slurm-%j.out"
     submission = replace(submission, options={"output": default_log} | submission.options)
     options = submission.options
+    reporter = make_reporter("verbose" in options)
     reporter = _OnlyWarnings(reporter) if "quiet" in options else reporter
     keys = {"script": submission.name, "arguments": list(map(literal, rest[1:])), "isolated": "isolated" in own}
     draft, home = drafts.from_command_line(keys, LAUNCHERS), find_home(own.get("site"))

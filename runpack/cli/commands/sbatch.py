@@ -12,8 +12,7 @@ def command(context: Context) -> None:
     from runpack.freeze.sbatch import sbatch
     from runpack.job import follow
 
-    reporter = terminal.Terminal()
-    submitted = sbatch(context.obj, reporter)
+    submitted = sbatch(context.obj, lambda is_verbose: terminal.Terminal(is_brief=not is_verbose))
     options, run = submitted.options, submitted.run
     if not run:
         print(submitted.preview, end="", file=sys.stderr if "test-only" in options else sys.stdout)
@@ -21,5 +20,5 @@ def command(context: Context) -> None:
     if "parsable" in options or "quiet" not in options:
         print(run.record.job_id if "parsable" in options else f"Submitted batch job {run.record.job_id}", flush=True)
     if "wait" in options:
-        code = follow.wait(run, None, reporter).record.exit_code
+        code = follow.wait(run, None, terminal.Terminal()).record.exit_code
         raise Exit(1 if code is None else code)

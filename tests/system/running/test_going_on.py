@@ -115,6 +115,7 @@ def test_a_runs_secrets_are_neither_shown_nor_dropped(lab):
     for words in (["ls"], ["ls", "--json"], ["status", run.folder], ["diff", plain.folder, run.folder]):
         shown = user.runpack(*words, cwd=lab.root, check=False).stdout
         assert "api_key" in shown and key not in shown and token not in shown, words
+    assert "with __withheld__" in user.runpack("status", run.folder).stdout
     assert "MY_TOKEN is not set" in execute(lab, run.folder, "--", "true", check=False).result.stderr
     export = ("export", run.folder, "-o", "paper.tar", "--with-results")
     assert "cannot be searched for the secret MY_TOKEN" in user.runpack(*export, check=False).stderr
