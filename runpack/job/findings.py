@@ -29,7 +29,10 @@ def collect(run: Run, failure: Failure | None) -> dict[str, Any]:
         return {}
     bundle = open_bundle(run.record.bundle, Store(Path(run.record.store)))
     judge = Judge(spec, bundle.manifest.image, bundle.recipe.workdir, Span.of(run).end)
-    missed = judge.misses(list(notes.read(run.folder)), failure.output if failure else "")
+    missed = judge.misses(list(notes.read(run.folder, of_guests=False)), failure.output if failure else "")
+    # A script's own image lacks the host's software under sbatch too.
+    of_guests = judge.misses(list(notes.read(run.folder, of_guests=True)), "")
+    missed += tuple(miss for miss in of_guests if miss.kind == "code" and miss not in missed)
     if run.record.reproduces:  # it is kept from the host's other data on purpose
         missed = tuple(miss for miss in missed if miss.kind in ("program", "software"))
     loaded = unfrozen.names(run.folder)

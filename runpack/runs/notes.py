@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 from collections.abc import Iterator
 
 import pydantic
@@ -15,6 +16,7 @@ from runpack.runs.folder import RunFolder
 
 _MAX_BYTES = 32 << 20
 _REPORTS = "attempt-*/reports/*.files"
+_OF_GUEST = re.compile(r"\.guest[0-9a-f]{8}\.files$")
 _REPORT = pydantic.TypeAdapter(Report)
 
 
@@ -23,9 +25,10 @@ def count(folder: RunFolder) -> int:
     return sum(1 for _ in folder.private.glob(_REPORTS))
 
 
-def read(folder: RunFolder) -> Iterator[Report]:
-    """Those of every attempt, step and node, the oldest first."""
-    for path in sorted(folder.private.glob(_REPORTS), key=lambda path: path.lstat().st_mtime):
+def read(folder: RunFolder, of_guests: bool | None = None) -> Iterator[Report]:
+    """Those of every attempt, step and node, the oldest first. A guest is an image that a launch script starts."""
+    paths = (path for path in folder.private.glob(_REPORTS) if of_guests in (None, bool(_OF_GUEST.search(path.name))))
+    for path in sorted(paths, key=lambda path: path.lstat().st_mtime):
         with contextlib.suppress(OSError, ValueError, RecursionError):
             if path.is_file() and not path.is_symlink() and path.stat().st_size <= _MAX_BYTES:
                 yield _REPORT.validate_python(json.loads(path.read_bytes()))

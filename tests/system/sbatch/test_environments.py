@@ -139,9 +139,11 @@ def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slu
         printf 'a\\nb\\n' | while read -r name; do
             apptainer exec --bind "$PWD:/srv,$DUMPS" --pwd /srv --env NAME=$name $IMAGE python3 dump.py $name
         done
+        singularity exec $IMAGE bash -c '[ -e /usr/share/perl ] || true'
     """)
 
     direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: user.run("rm", "-f", "python.sif"))
+    assert not bench.frozen.status()["missed"]  # only the host has that
 
     def facts(dumps):
         names = ("INSIDE", "NAME", "SLURM_PROCID", "CMD")
