@@ -109,15 +109,16 @@ def arrange(manifest: Manifest, wanted: Sequence[Mount]) -> list[Mount]:
 def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Mount, str, Mount]]:
     """Each mount point that lies inside a bind: that bind, the path below it, and the mount.
 
-    A runtime makes only some of these, and tasks that start together race to make them.
+    A runtime makes only some of these, and tasks that start together race to make them. Apptainer looks through a
+    layer, and makes the point of a mount inside it in the bind below.
     """
     for index, mount in enumerate(mounts):
-        around = [outer for outer in mounts[:index] if is_within(mount.target, outer.target)]
+        around = [outer for outer in mounts[:index] if not outer.is_layer and is_within(mount.target, outer.target)]
         for outer in around:
             below = posixpath.relpath(mount.target, outer.target)
             is_itself = mount.source == replace(outer.source, rest=posixpath.join(outer.source.rest, below))
             is_private = outer.source.variable == "tmp" and not outer.host_folder
-            if not outer.is_layer and not is_itself and (outer is around[-1] or is_private):
+            if not is_itself and (outer is around[-1] or is_private):
                 yield outer, below, mount
 
 

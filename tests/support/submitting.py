@@ -64,7 +64,8 @@ class Bench:
             dump["variables"] = {n: v for n, v in dump["variables"].items() if not _OF_ONE_JOB.fullmatch(n)}
             found.append(dump)
             file.unlink()
-        return sorted(found, key=lambda dump: (dump["arguments"], dump["variables"].get("SLURM_PROCID")))
+        order = ("SLURM_PROCID", "SLURMD_NODENAME", "SLURM_STEP_ID")
+        return sorted(found, key=lambda dump: (dump["arguments"], [dump["variables"].get(name, "") for name in order]))
 
     def both_ways(self, *words, meanwhile=lambda: None):
         """What the processes get from sbatch, and from runpack while the checkout is edited in the queue."""

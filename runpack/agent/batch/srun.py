@@ -103,15 +103,17 @@ def _request(options: Options, words: list[str], env: dict[str, str], container:
     of_tasks = {stream: name for stream, name in files.items() if patterns.letters_in(name) & set("Nnt")}
     exports = options.get("export") or env.get("SRUN_EXPORT_ENV") or env.get("SLURM_EXPORT_ENV") or "ALL"
     appends = (options.get("open-mode") or env.get("SLURM_OPEN_MODE") or "").startswith("a")
-    return StepRequest(words, _exported(exports, env), folder, container.given, of_tasks, appends, is_multi_prog)
+    variables, exports_all = _exported(exports, env)
+    return StepRequest(words, variables, folder, container.given, of_tasks, appends, is_multi_prog, exports_all)
 
 
-def _exported(exports: str, env: dict[str, str]) -> dict[str, str]:
+def _exported(exports: str, env: dict[str, str]) -> tuple[dict[str, str], bool]:
+    """The variables that the step gets, and whether those are all."""
     items = re.findall(r"""(?:[^,"']|"[^"]*"|'[^']*')+""", exports)
     takes_all = any(item.upper() == "ALL" for item in items)
-    chosen = {name: value for name, value in env.items() if takes_all or name in items or name.startswith("SLURM_")}
+    chosen = {name: value for name, value in env.items() if takes_all or name in items or name.startswith("SLURM")}
     chosen.update(item.split("=", 1) for item in items if "=" in item)
-    return chosen
+    return chosen, takes_all
 
 
 def _streams(options: Options, request: StepRequest, name: str) -> tuple[Sink, Sink, int | None]:

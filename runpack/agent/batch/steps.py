@@ -27,6 +27,7 @@ class StepRequest(NamedTuple):
     files: dict[str, str]  # patterns for `input`, `output` and `error`, where each task or node has its own
     appends: bool
     is_multi_prog: bool
+    exports_all: bool
 
     def save(self, name: str) -> None:
         """Its variables may hold secrets, so it is private and lasts only as long as the step."""

@@ -57,6 +57,7 @@ def of_task(request: StepRequest, own: dict[str, str], secrets: list[str]) -> di
     env = {name: value for name, value in request.variables.items() if name in own or not is_read_by_srun(name)}
     for name, value in own.items():
         is_new = is_read_by_srun(name) or value != request.given.get(name)
+        is_new &= request.exports_all or not name.startswith("SRUN_")  # srun sets these for itself
         if is_new and name not in secrets and not _is_of_runpack(name):
             env[name] = value
     return env

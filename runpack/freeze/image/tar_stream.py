@@ -48,7 +48,9 @@ def _copy(file: HostFile, stream: IO[bytes], advance: Advance) -> None:
         raise
     except OSError as error:
         raise unreadable(file.source, error) from None
-    if left or stamp_of(file.source) != file.stamp:
+    now = stamp_of(file.source)
+    # uv and conda link the same files into each new environment, which changes only their ctime.
+    if left or not now or now._replace(ctime_ns=file.stamp.ctime_ns) != file.stamp:
         raise RunpackError(
             f"{file.source} changed while it was being packed",
             "Let whatever writes to the environment finish, then build again.",

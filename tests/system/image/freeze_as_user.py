@@ -19,7 +19,8 @@ class Recorder(Reporter):
         self.tasks, self.warnings, self.notes = [], [], []
 
     def note(self, message):
-        self.notes.append(message)
+        if not message.startswith("Packing "):  # that depends on what other tests have left in the store
+            self.notes.append(message)
 
     def warn(self, message):
         self.warnings.append(message)
@@ -29,6 +30,8 @@ class Recorder(Reporter):
         self.tasks.append(title.split()[1])
         if self.tasks[-1] == "environment" and (path := os.environ.get("WRITE_WHILE_PACKING")):
             Path(path).write_text("x = 2\n")
+        if self.tasks[-1] == "environment" and (path := os.environ.get("LINK_WHILE_PACKING")):
+            os.link(path, Path.home() / os.urandom(4).hex())
         yield lambda _amount: None
 
 

@@ -95,6 +95,10 @@ def test_an_edit_that_keeps_size_and_time_is_frozen(builder, user):
     os.utime(module, ns=(before.st_atime_ns, before.st_mtime_ns))
     assert builder.python(builder.freeze().image, "import module; print(module.x)") == "2"
 
+    user.write(module, "x = 3\n")
+    image = builder.freeze(env={"LINK_WHILE_PACKING": module}).image  # as by another `uv sync`
+    assert builder.python(image, "import module; print(module.x)") == "3"
+
 
 def test_a_blob_that_left_the_store_is_packed_again(builder):
     builder.venv()

@@ -14,7 +14,8 @@ def test_build_and_export_replace_an_archive_only_with_force(lab):
 
 
 def test_rm_refuses_to_take_or_orphan_another_run(lab):
-    lab.build({"a.py": ""}, "--thin", "--input", f"data={lab.user.write('data/a', '').parent}", "--", "a.py")
+    code = {"a.py": "open('/runpack/output/model', 'w').write('1')"}
+    lab.build(code, "--thin", "--input", f"data={lab.user.write('data/a', '').parent}", "--", "a.py")
     lab.run("--run-dir", "outer")
     lab.run("--run-dir", "outer/inner")
     assert "holds another run" in lab.refusal("rm", "--yes", "--force", "outer")

@@ -122,4 +122,4 @@ def test_the_dry_run_is_the_script_that_is_submitted_and_writes_nothing(slurm_la
 def test_many_processes_with_the_single_launcher_is_an_error_that_names_the_others(lab, flags):
     lab.project().build("--", "probe.py")
 
-    assert "srun, torchrun, accelerate, deepspeed, node" in lab.refusal(*flags)
+    assert "srun, torchrun, accelerate, deepspeed, mpi, node" in lab.refusal(*flags)

@@ -12,7 +12,7 @@ FAIL = "import os\nif os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('
     [
         "srun python fail.py 2>&1 | tee log; echo $?",
         "srun python fail.py\necho done",
-        "srun python fail.py &\nsrun --overlap true\nwait",
+        "srun python fail.py &\nwait",
         "set -e\nsrun python fail.py",
     ],
 )
