@@ -52,9 +52,10 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
     record = run.record
     yield "run", f"{record.id} ({record.name})"
     masked = Redactor.of(record).text
-    yield from (
-        row for row in (("tags", " ".join(record.tags)), ("note", masked(" ".join(record.note.split())))) if row[1]
-    )
+    if record.tags:
+        yield "tags", " ".join(record.tags)
+    if note := " ".join(record.note.split()):
+        yield "note", masked(note)
     yield "state", outcome.state_of(run)
     yield "bundle", record.bundle[:12]
     yield "shape", f"{record.shape} processes, {record.shape.gpus_per_node} GPUs a node"

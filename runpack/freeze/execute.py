@@ -105,8 +105,8 @@ def _prepare(
     if found.run:
         flags = _after(Observer().refresh(found.run), sequel.flags_after(found.run, found, flags, home), reporter)
         home = find_home(flags.site)
+        secrets.find(found.run.record.secrets, home.site, flags.env)  # refuses if one is missing
         found = subject.find(found.run, home)
-        secrets.find(found.run.record.secrets if found.run else (), home.site, flags.env)
     else:
         reporter.note("This is no run, so the command starts with no results. An archive's are restored by `checkout`.")
     words = (*command, *asked.arguments)

@@ -20,12 +20,8 @@ def in_record(record: Record) -> Iterator[Secret]:
         yield from secret_values.in_value(name, _structure(text))
     for settings in (record.params, record.point, flags.env, site.env):
         yield from secret_values.in_value("", settings)
-    yield from (
-        secret
-        for note in {record.note, flags.note or ""}
-        for secret in secret_values.in_text(note)
-        if secret.is_certain
-    )
+    for note in filter(None, {record.note, flags.note}):
+        yield from (secret for secret in secret_values.in_text(note) if secret.is_certain)
     for words in (flags.arguments, flags.resources.sbatch, site.resources.sbatch, site.srun, site.setup):
         yield from secret_values.in_words(words)
 

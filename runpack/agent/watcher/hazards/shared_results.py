@@ -160,10 +160,10 @@ class SharedResults:
 def _is_later(note: Note, end: float) -> bool:
     """`end` is by the clock of the run folder's file system."""
     assert note.before
-    slack = _CLOCK_SLACK
+    has_same_clock = False
     with contextlib.suppress(OSError):
-        slack *= os.stat(note.real).st_dev != os.stat(layout.OUTPUT).st_dev
-    return note.before.modified / 1e9 > end + slack
+        has_same_clock = os.stat(note.real).st_dev == os.stat(layout.OUTPUT).st_dev
+    return note.before.modified / 1e9 > end + (0 if has_same_clock else _CLOCK_SLACK)
 
 
 def _set_aside(file: str, path: str) -> str:
