@@ -106,11 +106,12 @@ def freeze(
     target = None if options.file is None else hostpath.absolute(Path(options.file), hostpath.current_folder())
     if target:
         destination.check(target, options.force)
+    passes_shell = submission is not None  # as only `sbatch` does
     if draft.written.script and not submission:
         submission = Submission.of_recipe(draft, reporter)
     began, store = time.time_ns(), home.store
     with submission.prepared(draft, home, reporter) if submission else nullcontext() as script:
-        bundle, shown_to = _freeze(draft, script, options, home, [target] if target else [], reporter)
+        bundle, shown_to = _freeze(draft, script, options, home, [target] if target else [], passes_shell, reporter)
     was_kept = store.manifest_path(bundle.id).exists() and not store.forgotten_mark(bundle.id).exists()
     bundle.register(shown_to, bundle.manifest.members.values())
     trust.note_built(bundle)
@@ -128,6 +129,7 @@ def _freeze(
     options: BuildOptions,
     home: Home,
     targets: Sequence[Path],
+    passes_shell: bool,
     reporter: Reporter,
 ) -> tuple[Bundle, Readers]:
     """Make the bundle, and say who may read it. `targets` are files that must stay out of it."""
@@ -185,8 +187,7 @@ def _freeze(
     )
     build_report.describe(manifest, recipe, survey, reporter)
     for verdict, names in variables.verdicts(os.environ, written, recipe, frozen.image.env).items():
-        is_passed_on = script and not targets  # by `sbatch`, whose job has the shell's variables anyway
-        tell = reporter.detail if verdict in variables.ROUTINE_VERDICTS or is_passed_on else reporter.note
+        tell = reporter.detail if verdict in variables.ROUTINE_VERDICTS or passes_shell else reporter.note
         tell(f"variables {', '.join(names)}: {verdict}")
     manifest = with_fingerprints(manifest, surveyor.never, recipe.isolated, home.store, reporter)
     shown_to = [_readers(draft, manifest, survey, frozen, environment.prefix if environment else None)]

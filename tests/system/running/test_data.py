@@ -48,7 +48,7 @@ def test_resume_names_data_that_has_changed_and_not_what_the_run_wrote_itself(la
 
     told = user.runpack("resume", run.folder).stderr
 
-    assert "changed: rows" in told and ": ckpt" not in told
+    assert "changed: rows" in told and "ckpt" not in told.partition("Its folder")[0]
     assert "changed: rows" in user.runpack("status", run.folder).stdout
 
 

@@ -123,3 +123,12 @@ def test_many_processes_with_the_single_launcher_is_an_error_that_names_the_othe
     lab.project().build("--", "probe.py")
 
     assert "srun, torchrun, accelerate, deepspeed, mpi, node" in lab.refusal(*flags)
+
+
+def test_partition_account_memory_and_cpus_are_flags(slurm_lab):
+    slurm_lab.project().build("--", "probe.py")
+    flags = ("--partition", "urgent", "--account", "lab", "--mem", "300M", "--cpus-per-node", "3")
+    job = slurm_lab.submit(*flags, "--sbatch=--hold").status()["job_id"]
+
+    asked = slurm_lab.user.run("squeue", "-h", "-j", job, "-o", "%P %a %m %C").stdout
+    assert asked.split() == ["urgent", "lab", "300M", "3"]

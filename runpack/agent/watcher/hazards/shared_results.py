@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import shutil
 import stat
@@ -75,7 +74,7 @@ class SharedResults:
             return True
         if os.path.isdir(path) and not os.path.islink(path):  # which is about to be renamed
             below = (os.path.join(folder, name) for folder, _, names in os.walk(path) for name in names)
-            return any(self._is_kept(file, question) for file in itertools.islice(below, _MOST_NEIGHBOURS))
+            return any(self._is_kept(file, question) for file in below)
         if self._caches.is_no_result(path) or not os.path.isfile(path):
             return False
         claim = self._claims.on(name)
