@@ -1,3 +1,4 @@
 #!/bin/bash
 paste <(cut -d, -f1 train.csv) <(cut -d, -f2 train.csv) >/dev/stdout
-{ yes || echo "ended by signal $?" >&2; } | head -n 1
+yes | head -n 1
+echo "ended by signal ${PIPESTATUS[0]}" >&2
