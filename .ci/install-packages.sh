@@ -4,7 +4,7 @@ set -euo pipefail
 
 packages=(
     slurmctld slurmd slurm-client munge iproute2 # the cluster
-    libpmix-dev                                  # Slurm opens PMIx by the name that only this package has
+    patchelf libpmix-dev                         # later releases of Slurm, and PMIx by the name that Slurm opens
     python3-venv                                 # an interpreter that the ordinary user can read
     g++ python3-dev libibverbs1 ibverbs-providers ca-certificates # what a host image takes along
     docker.io docker-registry mmdebstrap fuse2fs # images from other sources, and Docker as a runtime

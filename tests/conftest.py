@@ -10,6 +10,7 @@ import pytest
 import hatch_build
 from tests.stack import account, engine, tools, workspace, workstation
 from tests.stack.cluster import NODES, VARIABLE, attached_or_started, started
+from tests.stack.slurm import DEFAULT
 from tests.stack.system import CHECKOUT, IS_ROOT, area
 from tests.stack.user import User
 
@@ -19,6 +20,7 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "cluster(slurm, settings, cgroup): on another cluster than the usual one")
     os.umask(0o022)  # the ordinary user has to read what the tests write
     hatch_build.build_libraries()
     is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
@@ -66,11 +68,12 @@ def tiny_venv(_session_folder):
     return tools.empty_venv(_session_folder / "tiny-venv")
 
 
-@pytest.fixture(scope="session")
-def cluster():
+@pytest.fixture
+def cluster(request):
     _skip_without_root()
-    with attached_or_started() as running:
-        yield running
+    if mark := request.node.get_closest_marker("cluster"):
+        return request.getfixturevalue("_other_cluster")(**mark.kwargs)
+    return request.getfixturevalue("_usual_cluster")
 
 
 @pytest.fixture(scope="session")
@@ -117,6 +120,28 @@ def slurm_user(_new_user, request):
         yield person
         person.kill_processes()  # first, or they might submit more
         cluster.cancel_jobs_in(person.dir)
+
+
+@pytest.fixture(scope="session")
+def _usual_cluster():
+    with attached_or_started() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def _other_cluster():
+    """Starts a cluster, and keeps it until a test asks for another."""
+    with ExitStack() as stack:
+        running = {}
+
+        def get(slurm=DEFAULT, **changes):
+            if (key := repr([slurm, changes])) not in running:
+                stack.close()
+                running.clear()
+                running[key] = stack.enter_context(started(slurm, **changes))
+            return running[key]
+
+        yield get
 
 
 @pytest.fixture(scope="session")

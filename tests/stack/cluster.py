@@ -1,5 +1,6 @@
 """A real Slurm cluster on one machine: a head node and two compute nodes on a network of their own."""
 
+import itertools
 import os
 import re
 import shutil
@@ -9,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from tests.stack import account, workspace
+from tests.stack import account, slurm, workspace
 from tests.stack.system import FILES
 from tests.stack.waiting import wait_for
 
@@ -19,10 +20,13 @@ ADDRESSES = {"head": "10.77.0.1", "node1": "10.77.0.11", "node2": "10.77.0.12"}
 
 
 @contextmanager
-def started():
+def started(release=slurm.DEFAULT, settings=None, cgroup=None):
+    """`settings` and `cgroup` replace or add lines of slurm.conf and of cgroup.conf."""
+    replacements = slurm.replacements(release)
     with workspace.temporary("cluster") as state:
         cluster = Cluster(state)
-        cluster._boot()
+        cluster._configure({"slurm.conf": settings or {}, "cgroup.conf": cgroup or {}})
+        cluster._boot(replacements)
         yield cluster
 
 
@@ -115,28 +119,31 @@ class Cluster:
         state = self.admin("sinfo", "--noheader", "--partition=main", f"--nodes={name}", "--format=%T")
         return state.strip().replace("down*", "down")
 
-    def _boot(self):
-        self._configure()
-        self._boot_hosts()
+    def _boot(self, replacements):
+        self._boot_hosts(replacements)
         self._start_munge()
         self.start_controller()
         for name in NODES:
             self.start_node(name)
 
-    def _configure(self):
+    def _configure(self, changes):
         account.make_folder(self.home)
         (self.state / "logs").mkdir()
-        settings = Template((FILES / "slurm.conf").read_text()).substitute(ADDRESSES, state=self.state)
-        (self.state / "slurm.conf").write_text(settings)
-        for name in ("gres.conf", "cgroup.conf", "task-prolog.sh"):
-            shutil.copyfile(FILES / name, self.state / name)
+        for name in ("slurm.conf", "gres.conf", "cgroup.conf"):
+            changed = changes.get(name, {})
+            usual = Template((FILES / name).read_text()).substitute(ADDRESSES, state=self.state).splitlines()
+            kept = [line for line in usual if line.partition("=")[0] not in changed]
+            added = [f"{key}={value}" for key, values in changed.items() for value in str(values).splitlines()]
+            (self.state / name).write_text("\n".join([*kept, *added, ""]))
+        shutil.copyfile(FILES / "task-prolog.sh", self.state / "task-prolog.sh")
         (self.state / "task-prolog.sh").chmod(0o755)
 
-    def _boot_hosts(self):
+    def _boot_hosts(self, replacements):
         for name in ADDRESSES:
             others = "".join(f"{address} {other}\n" for other, address in ADDRESSES.items() if other != name)
             known_hosts = f"127.0.0.1 localhost\n{others}"
             self.host(name).boot(home=self.home, known_hosts=known_hosts, own_network=True)
+            self.host(name).call("bash", FILES / "replace.sh", *itertools.chain(*replacements.items()))
         cables = [f"{name}={self.host(name).holder}" for name in NODES]
         self.head.call("bash", FILES / "head.sh", ADDRESSES["head"], *cables)
         for node in map(self.host, NODES):

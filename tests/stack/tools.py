@@ -26,7 +26,7 @@ _APT_SOURCES = ("/etc/apt/sources.list.d/debian.sources", "/etc/apt/sources.list
 
 
 def apptainer():
-    prefix = _cached("apptainer", inspect.getsource(runtime.install), runtime.install)
+    prefix = cached("apptainer", inspect.getsource(runtime.install), runtime.install)
     return runtime.Apptainer(prefix / "bin/singularity")
 
 
@@ -62,7 +62,7 @@ def _from_conda(name, wanted):
         records = await rattler.solve(["conda-forge"], wanted.split(), virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=False)
 
-    return _cached(name, wanted, lambda prefix: asyncio.run(install(prefix))) / "bin"
+    return cached(name, wanted, lambda prefix: asyncio.run(install(prefix))) / "bin"
 
 
 def debian_root():
@@ -81,14 +81,14 @@ def debian_root():
         folder.mkdir()
         call("mmdebstrap", *options, release, folder / "root.tar", sources)
 
-    return _cached("debian", repr([options, release]), build) / "root.tar"
+    return cached("debian", repr([options, release]), build) / "root.tar"
 
 
 def wheel_folder(*requirements, with_dependencies=False):
     """The wheels that this machine's pip chooses, for a build that does not share its settings."""
     options = [] if with_dependencies else ["--no-deps"]
     download = (train_venv() / "bin/python", "-m", "pip", "download", *options, *requirements, "--dest")
-    return _cached("wheel", repr(download), lambda folder: call(*download, folder))
+    return cached("wheel", repr(download), lambda folder: call(*download, folder))
 
 
 def hub_cache(model):
@@ -98,7 +98,7 @@ def hub_cache(model):
         "hub.snapshot_download(sys.argv[1], cache_dir=sys.argv[2], allow_patterns=sys.argv[3:])"
     )
     files = ("config.json", "tokenizer*.json", "special_tokens_map.json", "vocab.txt", "model.safetensors")
-    return _cached("hub", model, lambda folder: call(train_venv() / "bin/python", "-c", code, model, folder, *files))
+    return cached("hub", model, lambda folder: call(train_venv() / "bin/python", "-c", code, model, folder, *files))
 
 
 def runners():
@@ -162,10 +162,10 @@ def cached_venv(name, requirements):
         call(PYTHON, "-m", "venv", folder)
         call(folder / "bin/python", "-m", "pip", "install", *requirements)
 
-    return _cached(name, repr([PYTHON.resolve(), requirements]), build)
+    return cached(name, repr([PYTHON.resolve(), requirements]), build)
 
 
-def _cached(name, requirements, build):
+def cached(name, requirements, build):
     """Each version has its own folder, so a rebuild never pulls a tool from under another test run."""
     folder = area("tools") / f"{name}-{hashlib.sha256(requirements.encode()).hexdigest()[:10]}"
     complete = folder.with_suffix(".complete")

@@ -38,6 +38,20 @@ def test_a_job_runs_on_two_hosts_as_an_ordinary_user(slurm_user):
     assert lines(done) == ["node1 researcher 23456", "node2 researcher 23456"]
 
 
+@pytest.mark.parametrize(
+    ("oldest", "newest"),
+    [
+        ("24.11", "24.11"),
+        pytest.param("22.05", "22.05", marks=pytest.mark.cluster(slurm="22.05")),
+        pytest.param("26.05", "99", marks=pytest.mark.cluster(slurm="newest")),
+    ],
+)
+def test_a_cluster_runs_the_release_that_is_asked_for(slurm_user, oldest, newest):
+    done = slurm_user.run(*ON_BOTH_NODES, "sh", "-c", "scontrol show config | grep ^SLURM_VERSION")
+    first, second = (line.split()[-1][:5] for line in lines(done))
+    assert oldest <= first == second <= newest
+
+
 def test_a_job_sees_only_the_gpus_that_it_asked_for(slurm_user):
     show = ("sh", "-c", "echo ${CUDA_VISIBLE_DEVICES-none}")
     assert lines(slurm_user.run(*ON_BOTH_NODES, "--gpus-per-node=2", *show)) == ["0,1", "0,1"]
