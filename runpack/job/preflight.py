@@ -3,46 +3,25 @@
 from __future__ import annotations
 
 import glob
-import os
 import re
-from pathlib import Path
 
 from runpack.base.errors import RunpackError, suggest
-from runpack.base.files import is_within
 from runpack.base.report import Reporter, counted
 from runpack.bundle.image import Image, Torch
 from runpack.job.plan.plan import Plan
 from runpack.job.plan.shape import merge
-from runpack.paths.aliases import file_system_of
 from runpack.paths.view import HostView
 from runpack.recipe.command import script_of
 from runpack.recipe.frozen import Step
-from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags
-from runpack.schedulers.scheduler import Capacity, Scheduler
+from runpack.schedulers.scheduler import Capacity
 
-_NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/local", "/lscratch", "/localscratch")
-_NODE_LOCAL_TYPES = ("tmpfs", "ramfs")
 _ARCHITECTURES = {
     "p100": "sm_60", "v100": "sm_70", "t4": "sm_75", "a100": "sm_80", "a30": "sm_80", "a10": "sm_86",
     "a40": "sm_86", "a6000": "sm_86", "l4": "sm_89", "l40": "sm_89", "l40s": "sm_89", "h100": "sm_90",
     "h200": "sm_90", "gh200": "sm_90", "b200": "sm_100", "gb200": "sm_100",
     "mi210": "gfx90a", "mi250": "gfx90a", "mi250x": "gfx90a", "mi300": "gfx942", "mi300x": "gfx942",
 }  # fmt: skip
-
-
-def check_places(folder: RunFolder, store: Path, scheduler: Scheduler, reporter: Reporter) -> None:
-    for what, path in (("run folder", folder.path), ("store", store)):
-        if re.search(r'[,"\\]', str(path)) or not str(path).isprintable():
-            raise RunpackError(
-                f"the {what} {str(path)!r} has a comma, a quote, a backslash or a control character in its path",
-                "Slurm or the container runtime would misread it. Choose another with --run-dir or RUNPACK_HOME.",
-            )
-        if not scheduler.is_one_machine and is_node_local(path):
-            reporter.warn(
-                f"compute nodes probably cannot see the {what} {path}. "
-                "Set RUNPACK_HOME, or `store` and `runs` in a site file, to a shared file system."
-            )
 
 
 def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporter) -> None:
@@ -81,11 +60,6 @@ def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporte
             "the image has no libibverbs, so NCCL will use TCP in place of InfiniBand, many times slower. "
             "Build on a node that has rdma-core, or add it to the image."
         )
-
-
-def is_node_local(path: Path) -> bool:
-    real = os.path.realpath(path)
-    return any(is_within(real, folder) for folder in _NODE_LOCAL_FOLDERS) or file_system_of(real) in _NODE_LOCAL_TYPES
 
 
 def _check_program(step: Step, image: Image, view: HostView, flags: Flags) -> None:

@@ -17,7 +17,7 @@ from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
-from runpack.job import parent_code, predecessors, preflight, secrets, watching
+from runpack.job import parent_code, predecessors, preflight, secrets, visibility, watching
 from runpack.job.flags import without_secrets
 from runpack.job.parent_code import ParentCode
 from runpack.job.placement import place
@@ -79,7 +79,7 @@ def prepare(
     placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)
     scheduler, capacity = placement.scheduler, placement.capacity
     run_id, folder, earlier = _identity(home, run_id, run_dir)
-    preflight.check_places(folder, home.store.root, scheduler, reporter)
+    visibility.check_places(folder, home, scheduler, reporter)
 
     sweep = Sweep.of(bundle.recipe, flags)
     run_shape = shape.decide(home.site.resources, bundle.recipe, flags, bundle.manifest.image, scheduler, capacity)

@@ -18,10 +18,10 @@ from runpack.job import (
     left_files,
     parent_code,
     predecessors,
-    preflight,
     secrets,
     sequel,
     start,
+    visibility,
     work_git,
 )
 from runpack.job.flags import without_secrets
@@ -80,7 +80,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
     with home.store.scratch() as scratch:
         folder, scheduler = RunFolder(scratch), placement.scheduler
         if not scheduler.is_one_machine:
-            preflight.check_places(folder, home.store.root, scheduler, reporter)
+            visibility.check_places(folder, home, scheduler, reporter)
         point = Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, parent))
         plan = make_plan(_on_its_node(request), point)
         start.write_files(plan, job_script(plan, interactive=True))

@@ -60,6 +60,7 @@ class Site(Section):
     env: Variables = {}
     paths: dict[Text, Filled[Text]] = {}
     secrets: dict[Identifier, Filled[Text]] = {}
+    nodes_see: dict[str, dict[str, bool]] = {}  # what `doctor --job` found of each folder, by cluster; not expanded
 
     @property
     def mounts(self) -> list[Bind]:
@@ -74,17 +75,22 @@ def sites_folder() -> Path:
 
 
 def choose(choice: str | None, cluster_name: Callable[[], str | None]) -> Site:
-    """The site that `--site` or the variable names, else the one named after the cluster, else `default`."""
+    file = find(choice, cluster_name)
+    return read(file) if file else Site()
+
+
+def find(choice: str | None, cluster_name: Callable[[], str | None]) -> Path | None:
+    """The file that `--site` or the variable names, else the one named after the cluster, else `default`."""
     known = {file.stem: file for suffix in ("yml", "yaml") for file in sites_folder().glob(f"*.{suffix}")}
     if choice := choice or os.environ.get(SITE_VARIABLE):
         file = hostpath.typed(choice, "--site")
         if not file.is_file() and choice not in known:
             raise RunpackError(f'site "{choice}" is neither a file nor in {sites_folder()}', suggest(choice, known))
-        return read(file if file.is_file() else known[choice])
+        return file if file.is_file() else known[choice]
     for name in (cluster_name() if known.keys() - {"default"} else None, "default"):
         if name and name in known:
-            return read(known[name])
-    return Site()
+            return known[name]
+    return None
 
 
 def read(file: Path) -> Site:

@@ -7,7 +7,8 @@ import shutil
 from pathlib import Path
 
 from runpack.base.report import human_size
-from runpack.job.preflight import is_node_local
+from runpack.job import visibility
+from runpack.recipe.site import Site
 from runpack.runs.home import Home
 from runpack.runtimes import table as runtimes
 from runpack.runtimes.checks import Check
@@ -19,16 +20,17 @@ _ROOM_FOR_AN_IMAGE = 10_000_000_000  # a CUDA environment packs to a few GB
 def examine(home: Home) -> list[Check]:
     places = {"store": home.store.root, "runs": home.runs}
     queues = (queue.check() for queue in schedulers.queues())
-    return [*runtimes.examine(home.site), *queues, *(_place(name, path) for name, path in places.items())]
+    return [*runtimes.examine(home.site), *queues, *(_place(name, path, home.site) for name, path in places.items())]
 
 
-def _place(name: str, path: Path) -> Check:
+def _place(name: str, path: Path, site: Site) -> Check:
     existing = next(folder for folder in (path, *path.parents) if os.path.isdir(folder))
     free = shutil.disk_usage(existing).free
     detail = f"{path}, {human_size(free)} free (quotas not counted)"
     move = f"Set RUNPACK_HOME, or `{name}` in a site file, to a large shared file system."
     if not os.access(existing, os.W_OK):
         return Check(name, False, f"{path} is not writable", move, required=True)
-    if is_node_local(path) and any(queue.is_installed() for queue in schedulers.queues()):
-        return Check(name, False, f"{detail}; compute nodes probably cannot see it", move, required=False)
+    for queue in schedulers.queues():
+        if queue.is_installed() and (doubt := visibility.doubt(path, site, queue.cluster_name)):
+            return Check(name, False, f"{detail}; {doubt} it", f"{move} {visibility.HOW_TO_KNOW}", required=False)
     return Check(name, free >= _ROOM_FOR_AN_IMAGE, detail, f"Free some space with `runpack gc`. {move}", required=False)
