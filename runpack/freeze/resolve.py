@@ -13,7 +13,7 @@ from runpack.job.plan import nodes as step_nodes
 from runpack.launchers.dialect import LaunchLine
 from runpack.recipe import template, yamlfile
 from runpack.recipe.draft import Draft
-from runpack.recipe.frozen import Config, Recipe, Step
+from runpack.recipe.frozen import Config, Recipe, Step, Total
 from runpack.recipe.resources import Resources
 from runpack.recipe.schema import Settings, WrittenRecipe, WrittenStep
 from runpack.recipe.values import BareWord
@@ -28,6 +28,7 @@ def resolve(draft: Draft) -> Recipe:
         raise RunpackError(f"{draft.document.where('workdir')}: {draft.workdir} is not a folder")
     steps, shape = list[Step](), dict[str, int]()
     has_own_nodes = any(step.nodes for step in written.steps)
+    has_count_for_a_node = bool(written.resources.procs_per_node)
     for location, step in _written_steps(written):
         try:
             line = launchers.parse(step.command)
@@ -37,9 +38,14 @@ def resolve(draft: Draft) -> Recipe:
             launcher = launchers.named(name)
             line = launcher.with_host_defaults(line)
             resources = _resources_of(step, steps, written.resources)
-            counts = _shape_of(launcher.topology(line, draft.workdir, resources), resources)
+            counts = _numbers(launcher.topology(line, draft.workdir, resources))
+            has_count_for_a_node |= "procs_per_node" in counts
+            total = None
+            if processes := counts.pop("world_size", None):
+                total = Total(processes=processes, is_from_config="world_size" not in line.topology)
+                counts["procs_per_node"] = _spread(processes, counts.get("nodes") or resources.nodes or 1)
             nodes = _own_nodes(step, name, counts.pop("nodes", None)) if has_own_nodes else None
-            steps.append(_step(step, line, name).model_copy(update={"nodes": nodes}))
+            steps.append(_step(step, line, name).model_copy(update={"nodes": nodes, "total": total}))
             for key, number in counts.items():
                 if shape.setdefault(key, number) != number:
                     raise ValueError(f"an earlier step has another {key}, but steps share one allocation")
@@ -56,7 +62,7 @@ def resolve(draft: Draft) -> Recipe:
         name=written.name or "".join(filter(str.isprintable, draft.folder.name)) or "run",
         workdir=str(draft.workdir),
         isolated=written.isolated,
-        steps=tuple(steps),
+        steps=tuple(map(_undivided, steps) if has_count_for_a_node else steps),
         configs={name: _config(name, source, draft) for name, source in written.configs.items()},
     )
 
@@ -104,22 +110,27 @@ def _step(step: WrittenStep, line: LaunchLine, launcher: str) -> Step:
     )
 
 
-def _shape_of(typed: dict[str, str], resources: Resources) -> dict[str, int]:
+def _numbers(typed: dict[str, str]) -> dict[str, int]:
     """The numbers of nodes and processes among a launcher's counts."""
     shape = {}
     for key, text in typed.items():
         if template.names_in(text) & _SHAPE_NAMES or text in ("auto", "gpu", "cpu", "xpu", "-1"):
             continue
         number = text.split(":")[-1]  # torchrun's MIN:MAX
-        if not number.isdecimal() or not int(number):
+        if not number.isdecimal() or not 0 < int(number) <= 1_000_000:
             raise ValueError(f'"{text}" is not a number of nodes or processes; set them under resources')
         shape[key] = int(number)
-    if total := shape.pop("world_size", None):
-        nodes = shape.get("nodes") or resources.nodes or 1
-        if total % nodes:
-            raise ValueError(f"{total} processes cannot be spread evenly over {nodes} nodes")
-        shape["procs_per_node"] = total // nodes
     return shape
+
+
+def _spread(processes: int, nodes: int) -> int:
+    if processes % nodes:
+        raise ValueError(f"{processes} processes cannot be spread evenly over {nodes} nodes")
+    return processes // nodes
+
+
+def _undivided(step: Step) -> Step:
+    return step.model_copy(update={"total": step.total and step.total.model_copy(update={"is_divided": False})})
 
 
 def _config(name: str, source: Any, draft: Draft) -> Config:

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from runpack.agent.layout import RANK_PROGRAM
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
+from runpack.launchers import total
 from runpack.launchers.dialect import LauncherDialect, LaunchLine, option
 from runpack.launchers.launcher import MASTER_ADDR, MASTER_PORT, NODE_RANK, LaunchContext, Launcher, LaunchSpec
 
@@ -60,6 +61,8 @@ class Accelerate(Launcher):
 
     def check(self, context: LaunchContext) -> list[str]:
         warnings, config = super().check(context), _config(context)
+        if not context.step.total and (processes := str(config.get("num_processes"))).isdecimal() and int(processes):
+            warnings += total.warnings("accelerate's config", int(processes), context.shape)
         on_cpus = context.variables({_USE_CPU: "true"} if _is_on_cpus(context, config) else {}).get(_USE_CPU) == "true"
         if on_cpus and context.shape.world_size > 1 and _has_strategy(context, config):
             warnings.append("on CPUs, accelerate ignores DeepSpeed and FSDP settings, and trains with plain DDP.")

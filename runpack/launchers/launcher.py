@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
-from runpack.launchers import batch_size
+from runpack.launchers import batch_size, total
 from runpack.launchers.dialect import LauncherDialect, LaunchLine
 from runpack.recipe.command import script_position
 from runpack.recipe.placeholders import Placeholder
@@ -116,7 +116,8 @@ class Launcher(ABC):
             for path in self.json_files(context):
                 if text := context.read(path):
                     batch_size.check(path, text, context.step, context.shape.world_size, self.implies_deepspeed)
-        return []
+        asked = context.step.total
+        return total.warnings(asked.origin, asked.processes, context.shape) if asked and self.distributed else []
 
     def json_files(self, context: LaunchContext) -> Iterable[str]:
         """The files that may hold batch sizes."""

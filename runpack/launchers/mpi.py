@@ -47,14 +47,7 @@ class Mpi(Launcher):
         return _OwnMpiexec()
 
     def check(self, context: LaunchContext) -> list[str]:
-        warnings, options, shape = super().check(context), context.step.launcher_options, context.shape
-        for total in mpirun_line.kept(options, mpirun_line.TOTAL):
-            if total.isdecimal() and int(total) != shape.world_size:
-                each, rest = divmod(int(total), shape.nodes)
-                warnings.append(
-                    f"the command asks mpirun for {total} ranks, but this run has {shape.world_size}."
-                    + ("" if rest else f" For {total}, add --procs-per-node {each}.")
-                )
+        warnings, options = super().check(context), context.step.launcher_options
         if dropped := mpirun_line.kept(options, mpirun_line.DROPPED):
             warnings.append(
                 f"mpirun's {', '.join(dropped)} has no effect: each node takes consecutive ranks. "

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from runpack.launchers.dialect import LaunchLine
 from runpack.recipe.command import with_python
 
-# A step keeps its flags in these three forms, for the checks of `run`. No program is given them.
-TOTAL, FORWARD, DROPPED = "-n=", "-x=", "--dropped="
+# A step keeps its flags in these two forms, for the checks of `run`. No program is given them.
+FORWARD, DROPPED = "-x=", "--dropped="
 
 # By their names with no leading dashes. One dash or two mean the same.
 _TOTALS = "n np c".split()
@@ -52,13 +52,12 @@ def parse(launcher: str, program: str, words: Sequence[str]) -> LaunchLine:
         raise ValueError(f"{program} is given no program to run")
     if ":" in reader.rest:
         raise ValueError(f"`:` gives {program} several programs, but all ranks run one; let a script choose by $RANK")
-    total = [TOTAL + reader.counts["world_size"]] if "world_size" in reader.counts else []
-    options = (*total, *reader.options)
+    options = tuple(reader.options)
     return LaunchLine(launcher, with_python(reader.rest), options, reader.topology(), variables=reader.variables)
 
 
 def kept(options: Sequence[str], form: str) -> list[str]:
-    """The values of a step's flags of one of the three forms."""
+    """The values of a step's flags of one of the two forms."""
     return [word.removeprefix(form) for word in options if word.startswith(form)]
 
 

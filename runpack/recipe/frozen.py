@@ -8,9 +8,21 @@ from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from runpack.base.model import AbsolutePath, Model
 from runpack.recipe.launch_script import LaunchScript
-from runpack.recipe.resources import Line
+from runpack.recipe.resources import Count, Line
 from runpack.recipe.schema import Label, LauncherName, Settings, StepPlace, Variables
 from runpack.recipe.values import Text, Value
+
+
+class Total(Model):
+    """How many processes a launcher was told to start on all nodes together."""
+
+    processes: Count
+    is_from_config: bool = False
+    is_divided: bool = True  # over a run's nodes; not where the recipe also gives a number for each node
+
+    @property
+    def origin(self) -> str:
+        return "the launcher's config" if self.is_from_config else "the command"
 
 
 class Step(StepPlace):
@@ -20,11 +32,13 @@ class Step(StepPlace):
     passes_local_rank: bool = False  # as deepspeed and torch.distributed.launch do, after the script
     when: Text | None = None
     env: Variables = {}
+    total: Total | None = None
 
     @model_serializer(mode="wrap")
     def _without_unused_keys(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
         """A recipe that does not use them keeps the bundle id that it had before they existed."""
-        return {key: value for key, value in dump(self).items() if value or key not in ("background", "ready", "nodes")}
+        optional = ("background", "ready", "nodes", "total")
+        return {key: value for key, value in dump(self).items() if value or key not in optional}
 
 
 class Config(Model):

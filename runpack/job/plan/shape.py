@@ -6,6 +6,7 @@ from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.image import Image
 from runpack.job.plan import nodes as step_nodes
+from runpack.launchers import total
 from runpack.recipe import counts
 from runpack.recipe.frozen import Recipe, Step
 from runpack.recipe.launch_script import LaunchScript
@@ -89,6 +90,9 @@ def decide(
     if procs == recipe.resources.gpus_per_node and not flags.resources.procs_per_node and gpus:
         procs = gpus  # the recipe has one process a GPU, so they change together
     shape = Shape(nodes=nodes, gpus_per_node=gpus or 0, procs_per_node=1 if lone else procs or gpus or 1)
+    if not lone:
+        sizes = {name: place.size for name, place in step_nodes.place(steps, nodes).items()}
+        shape = total.keep(shape, list(filter(is_distributed, steps)), sizes, recipe.resources, flags.resources)
     is_too_large = nodes > capacity.nodes or shape.gpus_per_node > capacity.gpus_per_node
     if held and is_too_large and not scheduler.is_one_machine:
         raise RunpackError(

@@ -104,7 +104,7 @@ def test_run_warns_of_each_flag_that_it_does_not_follow(tmp_path):
     warnings = replanned(tmp_path, MPICH, recipe=command, procs_per_node=4, env={"GIVEN": "1"}).warnings
 
     assert len(warnings) == 3
-    assert "4 ranks, but this run has 8. For 4, add --procs-per-node 2" in warnings[0]
+    assert "size of 4, but this run has 8" in warnings[0] and "For 4, add --procs-per-node 2" in warnings[0]
     assert warnings[1].startswith("mpirun's --bind-to core has no effect") and "pass on GONE, which" in warnings[2]
 
 
