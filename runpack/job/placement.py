@@ -5,12 +5,15 @@ from __future__ import annotations
 import platform
 from dataclasses import dataclass
 
+from runpack import launchers
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
+from runpack.job.plan.shape import chosen_steps
+from runpack.recipe.frozen import Recipe
 from runpack.recipe.site import Site
-from runpack.runs.record import Flags
+from runpack.runs.record import Flags, Shape
 from runpack.runtimes import table as runtimes
 from runpack.runtimes.runtime import Runtime
 from runpack.schedulers import table as schedulers
@@ -26,15 +29,25 @@ class Placement:
     runtime: Runtime  # the one asked for, which has not been looked for yet
 
     def ready_runtime(
-        self, bundle: Bundle, *, sees_host: bool, dry_run: bool, reporter: Reporter
+        self, bundle: Bundle, *, sees_host: bool, dry_run: bool, reporter: Reporter, containers: int = 1
     ) -> tuple[Runtime, str]:
         """The runtime to use, with the image readied for it, and its name and version. This can take minutes."""
         self._check_architecture(bundle.manifest.image)
         runtime = self.runtime
         if self.scheduler.is_one_machine:
             runtime = runtimes.or_fallback(runtime, bundle.store, dry_run=dry_run, reporter=reporter)
-        runtime.sees_host = sees_host
+        runtime.sees_host, runtime.containers = sees_host, containers
         return runtime, runtime.prepare(bundle, dry_run=dry_run, reporter=reporter)
+
+    def containers(self, recipe: Recipe, flags: Flags, shape: Shape) -> int:
+        """The most that such a run has on one machine at a time."""
+        if recipe.script:  # its own, and for each task one more if that starts an image of the script's
+            each = 1 + max(shape.procs_per_node, shape.gpus_per_node) * (2 if recipe.script.container_names else 1)
+        else:
+            steps = chosen_steps(recipe, flags)
+            tasks = [(step.background, launchers.named(step.launcher).tasks_per_node(shape)) for step in steps]
+            each = sum(count for stays, count in tasks if stays) + max(count for stays, count in tasks if not stays)
+        return each * (shape.nodes if self.scheduler.is_one_machine else 1)
 
     def _check_architecture(self, image: Image) -> None:
         present = {platform.machine()}

@@ -101,7 +101,11 @@ def prepare(
     of_others = {key: parent_code.compare(run, bundle) for key, run in {o.record.bundle: o for o in others}.items()}
 
     runtime, runtime_version = placement.ready_runtime(
-        bundle, sees_host=bool(layout.home), dry_run=dry_run, reporter=reporter
+        bundle,
+        sees_host=bool(layout.home),
+        dry_run=dry_run,
+        reporter=reporter,
+        containers=placement.containers(bundle.recipe, flags, run_shape),
     )
     view = HostView(bundle, layout.shared, dict(globs or {}))
     request = replace(

@@ -19,8 +19,10 @@ INJECTING_VARIABLES = re.compile(
     r"|CONTAIN|CONTAINALL|COMPAT|FAKEROOT|NV|ROCM|WRITABLE|WRITABLE_TMPFS))"
 )
 # Of the host, a container gets only what is mounted by name.
-ISOLATION = ("--cleanenv", "--no-home", "--no-mount", "tmp,cwd", "--pwd", "/")
-_BIND_PATH = re.compile(r"^\s*bind path\s*=\s*(/[^:\s]*)(?::(/[^:\s]*))?", re.MULTILINE)
+ISOLATION = ("--cleanenv", "--no-home", "--no-mount", "tmp,cwd,hostfs", "--pwd", "/")
+# SingularityCE's OCI mode, which a site can make the default, does not mount as the native one does.
+NATIVE_MODE = {"SINGULARITY_OCI": "false", "SINGULARITY_NO_OCI": "true"}
+SETTINGS_VARIABLES = ("APPTAINER_CONFIG_FILE", "SINGULARITY_CONFIG_FILE")
 _ALL_CAPABILITIES = (1 << 38) - 1
 NEWER_HINT = "To install one without root: runpack setup --prefix DIR, and put DIR/bin first on PATH."
 SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
@@ -38,7 +40,7 @@ class Apptainer:
     def environment(self) -> dict[str, str]:
         """For running it: its own helpers in reach, and nothing that would leak into a container."""
         env = {name: value for name, value in os.environ.items() if not INJECTING_VARIABLES.fullmatch(name)}
-        return env | {"PATH": f"{self.program.parent}:{env.get('PATH', os.defpath)}"}
+        return env | NATIVE_MODE | {"PATH": f"{self.program.parent}:{env.get('PATH', os.defpath)}"}
 
     @property
     def prefix(self) -> Path:
@@ -48,26 +50,23 @@ class Apptainer:
     def is_apptainer(self) -> bool:
         return self.version().startswith("apptainer")
 
-    @property
-    def settings_files(self) -> list[Path]:
-        """Those that it may read, such as apptainer.conf."""
-        names = ("apptainer", "singularity")
-        chosen = (Path(file) for name in names if (file := os.environ.get(f"{name.upper()}_CONFIG_FILE")))
-        installed = (top / f"etc/{name}/{name}.conf" for top in (self.prefix, Path("/")) for name in names)
-        return [file for file in (*chosen, *installed) if file.is_file() and os.access(file, os.R_OK)]
-
-    def configured_binds(self) -> dict[str, str]:
-        """What its settings mount into every container: the source for each target."""
-        texts = (os.fsdecode(file.read_bytes()) for file in self.settings_files)
-        return {target or source: source for text in texts for source, target in _BIND_PATH.findall(text)}
+    def settings_file(self) -> str:
+        """The apptainer.conf or singularity.conf that it reads. Empty if it does not say."""
+        told = process.run([self.program, "buildcfg"], env=self.environment(), check=False).text
+        if not (built_in := re.search(r"^(APPTAINER|SINGULARITY)_CONF_FILE=(.*)$", told, re.MULTILINE)):
+            return ""
+        chosen = map(os.getenv, SETTINGS_VARIABLES if built_in[1] == "APPTAINER" else SETTINGS_VARIABLES[1:])
+        return os.path.abspath(next(filter(None, chosen), built_in[2].rstrip("\0")))
 
     def version(self) -> str:
         """Such as "apptainer version 1.4.5"."""
         return process.run([self.program, "--version"], env=self.environment()).text.strip()
 
+    def usage(self, command: str) -> str:
+        return process.run([self.program, command, "--help"], env=self.environment()).text
+
     def offers(self, command: str, option: str) -> bool:
-        usage = process.run([self.program, command, "--help"], env=self.environment()).text
-        return f" {option} " in usage
+        return f" {option} " in self.usage(command)
 
 
 def default_prefix() -> Path:

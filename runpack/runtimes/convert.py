@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -12,9 +14,7 @@ from runpack.bundle.image import Image
 from runpack.bundle.store import Store
 from runpack.runtimes import copies, squashfs
 from runpack.runtimes.apptainer import Apptainer
-from runpack.runtimes.forms import Form, converted
-
-_FORM_NAMES = {"gzip": "gzip images", "folder": "plain folders"}
+from runpack.runtimes.forms import FORM_NAMES, Form, converted
 
 
 def convert(
@@ -32,7 +32,7 @@ def convert(
     }
     if not missing:
         return
-    into = " and ".join(sorted({_FORM_NAMES[forms[blob.sha256]] for blob in missing}))
+    into = " and ".join(sorted({FORM_NAMES[forms[blob.sha256]] for blob in missing}))
     size = sum(blob.size for blob in missing)
     reporter.note(
         f"{who} cannot mount this image here. Converting {human_size(size)} of it, once, "
@@ -41,17 +41,41 @@ def convert(
     with reporter.task("Converting the image", size) as advance:
         for blob, target in missing.items():
             with store.scratch() as scratch:
-                result = unpack(image, blob, store, runtime, scratch / "folder")
+                if forms[blob.sha256] == "squashfs":
+                    result = _without_header(store.path(blob), scratch / "squashfs")
+                else:
+                    result = unpack(image, blob, store, runtime, scratch / "folder")
                 if forms[blob.sha256] == "gzip":
                     result = _pack_as_gzip(result, image.architecture if blob == image.base else None, runtime)
                 copies.put(store, result, target, shown_to[blob], keep_mtimes=result.is_dir())
             advance(blob.size)
 
 
+def give_to_group(blob: Blob, form: Form | None, store: Store, group: int) -> None:
+    """Make the user's file of a blob belong to `group`, whose members get no right to it by that."""
+    file = store.root / converted(blob.sha256, form) if form else store.path(blob)
+    if file.stat().st_uid != os.geteuid():
+        return
+    if readers.by_mode(file).group is not None:
+        readers.narrow(file, readers.NOBODY)
+    os.chown(file, -1, group)
+    if form:
+        copies.renew_and_seal(store, file, keep_mtimes=form == "folder")
+    else:
+        store.seal(file, blob.sha256)
+
+
 def unpack(image: Image, blob: Blob, store: Store, runtime: Apptainer | None, folder: Path) -> Path:
     offset = sif_format.require_root(store.path(blob)).offset if blob == image.base else 0
     squashfs.unpack(squashfs.find_tool("unsquashfs", runtime), store.path(blob), folder, offset=offset)
     return folder
+
+
+def _without_header(sif: Path, file: Path) -> Path:
+    with sif.open("rb") as source, file.open("wb") as target:
+        source.seek(sif_format.require_root(sif).offset)
+        shutil.copyfileobj(source, target)
+    return file
 
 
 def _pack_as_gzip(folder: Path, sif_architecture: str | None, runtime: Apptainer | None) -> Path:

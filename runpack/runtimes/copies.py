@@ -34,7 +34,7 @@ def reuse(store: Store, copy: Path, shown_to: Readers, *, keep_mtimes: bool) -> 
     mode = copy.stat().st_mode
     readers.widen(copy, shown_to, _mode(copy))
     if copy.stat().st_mode != mode or any(_needs_renewal(entry, keep_mtimes) for entry in found):
-        _renew_and_seal(store, copy, keep_mtimes)
+        renew_and_seal(store, copy, keep_mtimes)
     return True
 
 
@@ -49,7 +49,7 @@ def put(store: Store, fresh: Path, copy: Path, shown_to: Readers, *, keep_mtimes
     readers.admit(fresh, shown_to, _mode(fresh), former)
     publish(fresh, copy)
     readers.widen(copy, shown_to, _mode(copy))
-    _renew_and_seal(store, copy, keep_mtimes)
+    renew_and_seal(store, copy, keep_mtimes)
 
 
 def seal_path(store: Store, copy: Path) -> Path:
@@ -57,7 +57,7 @@ def seal_path(store: Store, copy: Path) -> Path:
     return store.root / "seals" / copy.name
 
 
-def _renew_and_seal(store: Store, copy: Path, keep_mtimes: bool) -> None:
+def renew_and_seal(store: Store, copy: Path, keep_mtimes: bool) -> None:
     for entry in _walk(copy):
         if entry.status.st_uid != os.getuid():
             continue

@@ -10,7 +10,8 @@ from typing import Literal
 from runpack.base.shell import ScriptPath
 from runpack.paths.mounts import Mount
 
-Form = Literal["gzip", "folder"]
+Form = Literal["gzip", "squashfs", "folder"]  # the second is a base without the header that makes it a SIF
+FORM_NAMES = {"gzip": "gzip images", "squashfs": "a bare SquashFS image", "folder": "plain folders"}
 
 
 def converted(sha256: str, form: Form) -> str:

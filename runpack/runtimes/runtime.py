@@ -52,6 +52,7 @@ class Runtime(ABC):
         self.site = site
         self.name = name  # as the user chose it
         self.sees_host = True  # the run's, once that is known; false if it is isolated
+        self.containers = 1  # the most that the run has on one node at a time, once that is known
 
     @abstractmethod
     def check(self) -> list[Check]:

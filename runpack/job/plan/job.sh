@@ -107,6 +107,7 @@ start_task() {
     )
     export RUNPACK_TASK APPTAINERENV_RUNPACK_TASK=$RUNPACK_TASK SINGULARITYENV_RUNPACK_TASK=$RUNPACK_TASK
     export APPTAINER_QUIET=true SINGULARITY_QUIET=true # no INFO lines; warnings still show
+    export SINGULARITY_OCI=false SINGULARITY_NO_OCI=true # whatever the site's `oci mode`
     exec "$@"
 }
 

@@ -8,6 +8,26 @@ mount_point() { printf '%s\0' "$1" "$2" "${3:-}" >>"$attempt/mount-points"; }
 # Asks each task for $tmp/host/$1: a link to the folder $2, or an empty folder on a node where that cannot be used.
 host_folder() { printf '%s\0' "$tmp/host/$1" '' "$2" >>"$attempt/mount-points"; }
 
+# Of the binds that a site's set-up has asked for, drops each that lacks one of these mount points: the runtime would
+# make it on the host for good, or die.
+drop_site_binds_around() {
+    local name bind binds source target point kept
+    for name in {APPTAINER,SINGULARITY}_BIND{,PATH}; do
+        [[ -n ${!name:-} ]] || continue
+        IFS=, read -r -a binds <<<"${!name}"
+        kept=''
+        for bind in "${binds[@]}"; do
+            IFS=: read -r source target _ <<<"$bind"
+            target=${target:-$source}
+            for point; do
+                [[ $point != "${target%/}"/* || -e $source/${point#"${target%/}"/} ]] || continue 2
+            done
+            kept+=${kept:+,}$bind
+        done
+        if [[ -n $kept ]]; then export "$name=$kept"; else unset "$name"; fi
+    done
+}
+
 # Makes the job's private folders and the mount points on one node. Several tasks may do so at once.
 set_up_node() {
     local outer below source pass tmp=$1 points=$2

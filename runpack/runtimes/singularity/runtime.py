@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
-from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variables
 from runpack.bundle.bundle import Bundle
@@ -23,12 +21,11 @@ from runpack.runtimes.apptainer import ISOLATION, NEWER_HINT, Apptainer
 from runpack.runtimes.checks import Check
 from runpack.runtimes.forms import Form, in_form, member_in_form
 from runpack.runtimes.runtime import ContainerSpec, Invocation, Runtime
-from runpack.runtimes.singularity import abilities, checks
-from runpack.runtimes.singularity.abilities import Abilities
+from runpack.runtimes.singularity import abilities, checks, site_binds
+from runpack.runtimes.singularity.abilities import SPLITS_BIND, Abilities
+from runpack.runtimes.singularity.fitting import Fitting
+from runpack.runtimes.singularity.site_binds import SiteBinds
 
-# Each takes 20 ms of a start, and in SingularityCE one of a node's 256 loop devices: enough for 8 tasks.
-_MOST_MOUNTED_LAYERS = 30
-_SPLITS_BIND = re.compile(r"[,:\n]")
 _SPECIAL = re.compile(r'[,"\n]')
 
 
@@ -42,7 +39,8 @@ class Singularity(Runtime):
         self.program = name or "singularity"
         self.folder: str | None = None  # where it is, since it looks for its helpers on PATH
         self.forms: Mapping[str, Form] = {}  # by sha256, for the blobs that it cannot mount as they are
-        self._configured: Mapping[str, str] = {}  # the folders of data that its settings mount, by their targets
+        self._stages = bool(site.stage_image)
+        self._site_binds = SiteBinds()
         self._able: Abilities | None = None  # None where it could not be asked
 
     def check(self) -> list[Check]:
@@ -53,19 +51,30 @@ class Singularity(Runtime):
         return found is not None and not self._abilities(found, store, dry_run).problem
 
     def prepare(self, bundle: Bundle, *, dry_run: bool, reporter: Reporter) -> str:
-        if not (found := apptainer.find(self.name)):
-            if dry_run or self.site.setup:  # the site's set-up lines may load it on the compute nodes
-                return "unknown"
+        found = apptainer.find(self.name)
+        if not (found or dry_run or self.site.setup):  # the site's set-up lines may load it on the compute nodes
             raise apptainer.missing(self.name)
-        image, able = bundle.manifest.image, self._abilities(found, bundle.store, dry_run)
-        if able.problem:
+        able = self._abilities(found, bundle.store, dry_run) if found else Abilities()
+        fitting = Fitting(able, able.settings, self.site, bundle.store, self.containers)
+        may_be_more = bool(self.site.setup) and able.skips_binds
+        self._site_binds = SiteBinds.of(fitting.settings, bundle.manifest, may_be_more=may_be_more)
+        bound = [
+            *_bound_folders(bundle, self.site, self.sees_host),
+            *(() if able.skips_binds else self._site_binds.sources),
+        ]
+        images = (bundle.manifest.image, *bundle.manifest.containers.values())
+        self.forms = {sha256: form for image in images for sha256, form in fitting.forms(image, bound).items()}
+        self._stages = fitting.stages
+        if self.site.stage_image and not self._stages:
+            limit = fitting.settings.quote("limit container paths")
+            reporter.warn(f"the job goes without `stage_image`, which lies outside the runtime's {limit}")
+        if found:
+            self.program, self.folder = found.program.name, str(found.program.parent)
+        if found and able.problem:
             reporter.warn(f"{found.program} could not start a trial container on this machine: {able.problem}")
-        self.program, self.folder = found.program.name, str(found.program.parent)
-        binds = found.configured_binds().items()
-        self._configured = {to: source for to, source in binds if is_mountable(Path(to)) and os.path.isdir(source)}
-        self.forms = _forms_needed(image, able, _bound_folders(bundle, self.site, self.sees_host))
-        if not dry_run:
-            convert.convert(image, self.forms, bundle.store, found, able.version, reporter)
+        for image in () if dry_run else images:
+            convert.convert(image, self.forms, bundle.store, found, able.version if found else self.title, reporter)
+            self._regroup(image, fitting)
         return able.version
 
     def _abilities(self, found: Apptainer, store: Store, dry_run: bool) -> Abilities:
@@ -74,6 +83,16 @@ class Singularity(Runtime):
         self._able = self._able or abilities.recall_or_probe(found, store, remember=not dry_run)
         return self._able
 
+    def _regroup(self, image: Image, fitting: Fitting) -> None:
+        """Give what is mounted as an image to a group that `limit container groups` names."""
+        if (group := fitting.settings.own_group()) is None:
+            return
+        layers = (layer.blob for layer in image.layers if self.forms.get(layer.blob.sha256) != "folder")
+        for blob in (*(() if self.site.install_image else [image.base]), *layers):
+            file = fitting.store.root / member_in_form(blob.member, self.forms)
+            if not fitting.settings.allows_group(file.stat().st_gid):
+                convert.give_to_group(blob, self.forms.get(blob.sha256), fitting.store, group)
+
     def invoke(self, container: ContainerSpec) -> Invocation:
         setup = [f"add_to_path {ScriptPath.of(self.folder).word}"] if self.folder else []
         mounts = [in_form(mount, self.forms) for mount in container.mounts]
@@ -81,7 +100,7 @@ class Singularity(Runtime):
         if self.site.install_image:
             setup += [f"site_install() {{\n{self.site.install_image.rstrip()}\n}}", f"install_image {base.word}"]
             base = ScriptPath("image")
-        if self.site.stage_image:
+        if self.site.stage_image and self._stages:
             blobs = container.image.blobs[1 if self.site.install_image else 0 :]
             staged = dict.fromkeys(member_in_form(blob.member, self.forms) for blob in blobs)
             setup += [
@@ -92,12 +111,23 @@ class Singularity(Runtime):
             moved = {ScriptPath("store", member): ScriptPath("images", member) for member in staged}
             mounts = [replace(mount, source=moved.get(mount.source, mount.source)) for mount in mounts]
             base = moved.get(base, base)
-        options = self._able.options if self._able else ()
+        able = self._able or Abilities()
+        options, unwanted = able.options, self._site_binds.in_the_way(mounts)
+        if self.site.setup:
+            points = (mount.target for mount in mounts if mount.is_layer or mount.host_path != mount.target)
+            setup.append(line(["drop_site_binds_around", *(point for point in points if is_mountable(Path(point)))]))
         if container.protects_host:
-            unhidden = (to for to in self._configured if not any(is_within(to, mount.target) for mount in mounts))
-            mounts = [*(Mount(ScriptPath.of(self._configured[to]), to, read_only=True) for to in unhidden), *mounts]
-            options = (*options, "--no-mount", "hostfs")
+            shown = (target for target in self._site_binds.shown(mounts) if target not in unwanted)
+            mounts = [
+                *(Mount(ScriptPath.of(self._site_binds.sources[to]), to, read_only=True) for to in shown),
+                *mounts,
+            ]
             setup += [library("runpack.runtimes.singularity", "read_only.sh").rstrip(), "protect_site_binds"]
+        if unwanted and able.skips_binds:
+            options = (*options, "--no-mount", ",".join(unwanted))
+        elif unwanted:
+            covers, lines = site_binds.cover(unwanted, mounts)
+            mounts, setup = [*covers, *mounts], [*setup, *lines]
         return Invocation(
             program=[self.program, "exec", *([container.gpu_flag] if container.gpu_flag else [])],
             arguments=[*options, *ISOLATION, *self._mount_words(mounts), base.word, *container.agent],
@@ -106,7 +136,7 @@ class Singularity(Runtime):
 
     def _mount_words(self, mounts: Sequence[Mount]) -> list[str]:
         paths = (path for mount in mounts for path in (mount.source.rest, mount.target))
-        awkward = next(filter(_SPLITS_BIND.search, paths), None)
+        awkward = next(filter(SPLITS_BIND.search, paths), None)
         has_mount_option = self._able.has_mount_option if self._able else None
         if awkward and has_mount_option is False:
             raise RunpackError(
@@ -130,34 +160,6 @@ def mount_option(mount: Mount) -> ShellCode:
 def _bind_option(mount: Mount) -> ShellCode:
     flags = ",".join([*(["image-src=/"] if mount.is_layer else []), *(["ro"] if mount.read_only else [])])
     return mount.source.within("", f":{mount.target}" + (f":{flags}" if flags else ""))
-
-
-def _forms_needed(image: Image, able: Abilities, bound: Sequence[str]) -> dict[str, Form]:
-    """By sha256, for each blob that will not do as it is. `bound` has the mount points of host folders."""
-    forms: dict[str, Form] = {}
-    # Only zstd is news to old kernels and runtimes, so gzip speaks for the other compressions.
-    if image.base_compression and ("zstd" if image.base_compression == "zstd" else "gzip") not in able.bases:
-        forms[image.base.sha256] = "gzip" if "gzip" in able.bases else "folder"
-    if "zstd" not in able.layers:
-        forms |= {layer.blob.sha256: "gzip" if "gzip" in able.layers else "folder" for layer in image.layers}
-    forms |= dict.fromkeys(_beyond_the_limit(image), "folder")
-    if not able.nests:
-        points = {point: layer.blob.sha256 for layer in image.layers for point in layer.mount_points}
-        for point in sorted(points):  # a layer that becomes a folder hides those inside it in turn
-            folders = [*bound, *(other for other in points if forms.get(points[other]) == "folder")]
-            if any(is_within(point, folder) for folder in folders):
-                forms[points[point]] = "folder"
-    return forms
-
-
-def _beyond_the_limit(image: Image) -> list[str]:
-    """The layers to unpack so that few are mounted: those with the fewest files, which cost least as folders."""
-    excess, chosen = sum(len(layer.mount_points) for layer in image.layers) - _MOST_MOUNTED_LAYERS, []
-    for layer in sorted((layer for layer in image.layers if layer.files), key=lambda layer: layer.files):
-        if excess > 0:
-            chosen.append(layer.blob.sha256)
-            excess -= len(layer.mount_points)
-    return chosen
 
 
 def _bound_folders(bundle: Bundle, site: Site, sees_host: bool) -> list[str]:
