@@ -60,7 +60,7 @@ def run_task(job: JobSpec, name: str) -> int:
         _announce(name, f"{name}.{rank}.", job, own)
     else:
         env = dict(request.variables, **env)
-    if task.leads_node:
+    if not steps.report_of(f"{name}.number"):  # any task may be the first to print, into a file that is named by it
         publish(f"{name}.number", own["SLURM_STEP_ID"])
     _open_task_files(name, request, env)
     argv = _line_for(rank, request.argv) if request.is_multi_prog else request.argv
