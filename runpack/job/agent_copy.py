@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import sys
 from pathlib import Path
 
 from runpack import agent
+from runpack.agent.layout import AGENT
+from runpack.base import process
 from runpack.bundle.readers import EVERYONE
 from runpack.bundle.store import Store
 from runpack.runtimes import copies
 
 
 def folder_in(store: Store) -> Path:
-    digest = hashlib.sha256(repr(sorted(_files().items())).encode())
+    digest = hashlib.sha256(repr([sys.implementation.cache_tag, *sorted(_files().items())]).encode())
     return store.root / "agents" / digest.hexdigest()[:16]
 
 
@@ -27,7 +30,14 @@ def install(store: Store) -> None:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
             file.chmod(0o755 if content.startswith(b"#!") else 0o644)
+        _compile(scratch / "agent")
         copies.put(store, scratch / "agent", target, EVERYONE, keep_mtimes=False)
+
+
+def _compile(folder: Path) -> None:
+    """It is mounted read-only, so each start would compile it anew. An image with another Python still does."""
+    options = ("-q", "-d", AGENT, "--invalidation-mode=unchecked-hash")
+    process.run([sys.executable, "-I", "-S", "-m", "compileall", *options, folder])
 
 
 @functools.cache
