@@ -7,7 +7,7 @@ import os
 import socket
 import sys
 
-from . import hostlist, layout, mpi, rendezvous
+from . import gpu_driver, hostlist, layout, mpi, rendezvous
 from .job import fill
 from .rendezvous import Master
 from .task_group import JobSpec, TaskGroup, TaskId
@@ -89,7 +89,7 @@ def for_task(
         env["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[first:][: job.rehearsal_gpus])
     if "CUDA_VISIBLE_DEVICES" in env:
         env["RUNPACK_GPUS"] = env["CUDA_VISIBLE_DEVICES"]
-    return env
+    return gpu_driver.in_reach(env)
 
 
 def for_rank(group: TaskGroup) -> dict[str, str]:

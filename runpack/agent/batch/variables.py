@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .. import environment, layout
+from .. import environment, gpu_driver, layout
 from ..job import fill
 from ..task_group import JobSpec, TaskGroup
 from . import local, modules
@@ -13,7 +13,6 @@ from .srun_options import is_read_by_srun
 from .steps import StepRequest
 
 TMP = f"{layout.TMP}/node0"  # one name for all nodes, since tasks inherit it
-_GPU_DRIVER = "/.singularity.d/libs"
 _MODULE_FUNCTIONS = {
     "BASH_FUNC_module%%": f'() {{  eval "$({STAND_INS}/modulecmd bash "$@")"\n}}',
     "BASH_FUNC_ml%%": f'() {{  eval "$({STAND_INS}/modulecmd bash ml "$@")"\n}}',
@@ -35,8 +34,7 @@ def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, s
     env.update(HOME=job.watch.home, PWD=job.workdir)
     env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own["RUNPACK_USER"] and not shell else {})
     env["PATH"] = ":".join([STAND_INS, env.get("PATH") or os.environ["PATH"]])
-    if os.path.isdir(_GPU_DRIVER) and os.listdir(_GPU_DRIVER):
-        env["LD_LIBRARY_PATH"] = ":".join(filter(None, [env.get("LD_LIBRARY_PATH"), _GPU_DRIVER]))
+    env = gpu_driver.in_reach(env)
     if spec.modules or spec.module_calls or "MODULEPATH" in shell:
         env.update(_MODULE_FUNCTIONS)
     env.update(of_job)
@@ -60,7 +58,7 @@ def of_task(request: StepRequest, own: dict[str, str], secrets: list[str]) -> di
         is_new &= request.exports_all or not name.startswith("SRUN_")  # srun sets these for itself
         if is_new and name not in secrets and not _is_of_runpack(name):
             env[name] = value
-    return env
+    return gpu_driver.in_reach(env)
 
 
 def secret_values(job: JobSpec, env: dict[str, str], own: dict[str, str]) -> list[str]:

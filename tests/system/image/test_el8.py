@@ -102,7 +102,7 @@ def test_the_system_holds_nothing_of_the_site_and_follows_its_packages(lab, root
     put(root, "usr/share/lab/of-a-group", "", 0o640)
     put(root, "etc/R/Renviron", "R_PAPERSIZE=a4\nDB_PASSWORD=" + "canary-7Qx91\n")
     put(root, "usr/share/lab/table", "old\n")
-    script = "cat /usr/share/lab/* /etc/R/Renviron; ls -d " + " ".join(f"/{path}" for path in unwanted) + " 2>&-; true"
+    script = "cat /usr/share/lab/* /etc/R/Renviron; ls -dL " + " ".join(f"/{path}" for path in unwanted) + " 2>&-; true"
     lab.user.write(lab.root / "look.sh", script.replace(" /", " ${ROOT}/"))  # or the build would take them as named
 
     lab.build("--", "sh", "look.sh")

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 
 from runpack.base.files import is_within
 from runpack.freeze.image.entries import Generated, HostFile, ImageEntry
-from runpack.freeze.image.host import distribution, elf, linker_cache
+from runpack.freeze.image.host import distribution, elf, gpu_driver, linker_cache
 from runpack.freeze.image.host.linker_cache import Cached
 from runpack.freeze.image.host.software import Software
 from runpack.freeze.image.host.tree import ImageTree
@@ -82,6 +82,7 @@ class Libraries:
 
     def _add_index(self) -> None:
         index = [Cached(name, path, self._flags) for name, path in self._index.items()]
+        index += gpu_driver.cached(self._of_the_host)
         if not self._system:
             self._tree.put(linker_cache.PATH, Generated(linker_cache.render(index)))
             return

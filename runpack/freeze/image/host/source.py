@@ -23,7 +23,7 @@ from runpack.freeze.image.stat_cache import StatCache, stamp_of, still_holds
 from runpack.paths.aliases import names_of
 
 SYSTEM_VARIABLE = "RUNPACK_SYSTEM"
-_MEMO_FORMAT = 4  # raise it with any change to what is remembered, so that older memos are not read
+_MEMO_FORMAT = 5  # raise it with any change to what is remembered, so that older memos are not read
 _ABOVE_PACKAGES = ("src", "lib", "python")
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from runpack.freeze.image.entries import Folder, Generated, Link
-from runpack.freeze.image.host import distribution
+from runpack.freeze.image.host import distribution, gpu_driver
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.source import SCRIPTS
 
@@ -50,6 +50,7 @@ def add_frame(tree: ImageTree) -> None:
     tree.put("/.singularity.d/runscript", Generated((SCRIPTS / "action.sh").read_bytes(), True))
     for action in ("exec", "run", "shell"):
         tree.put(f"/.singularity.d/actions/{action}", Link("../runscript"))
+    gpu_driver.add_links(tree)
 
 
 def add_certificates(tree: ImageTree, openssl_defaults: Sequence[str]) -> dict[str, str]:

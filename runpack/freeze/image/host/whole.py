@@ -14,7 +14,7 @@ from runpack.base.model import Model
 from runpack.bundle.blob import Blob
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.image.entries import Folder, Generated, HostFile, ImageEntries, Link, is_program
-from runpack.freeze.image.host import distribution, linker_cache, privacy, system, walk
+from runpack.freeze.image.host import distribution, gpu_driver, linker_cache, privacy, system, walk
 from runpack.freeze.image.host.layers import Part
 from runpack.freeze.image.host.packing import Packer
 from runpack.freeze.image.host.tree import ImageTree
@@ -22,7 +22,7 @@ from runpack.freeze.image.source import ImageRequest
 from runpack.freeze.image.stat_cache import Stamp, StatCache, stamp_of, still_holds
 from runpack.paths import filetypes
 
-_MEMO_FORMAT = 1  # raise it with any change to what is taken or remembered
+_MEMO_FORMAT = 2  # raise it with any change to what is taken or remembered
 _WORTH_SHARING = 1_000_000
 _CERTIFICATES = ("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem")
 
@@ -59,6 +59,7 @@ def _make(request: ImageRequest, stats: StatCache) -> WholeSystem:
     if stats.is_file("/etc/localtime"):  # not as a link, or the runtime would bind the node's over that zone's file
         tree.put("/etc/localtime", Generated(Path("/etc/localtime").read_bytes()))
     libraries = [found for found in linker_cache.of_this_machine(stats) if _leads_to_a_file(tree, found.path)]
+    libraries += gpu_driver.cached(linker_cache.of_this_machine(stats))
     tree.put(linker_cache.PATH, Link(linker_cache.REPLACEABLE))
     tree.put(linker_cache.REPLACEABLE, Generated(linker_cache.render(libraries)))
 
