@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import platform
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -67,8 +68,9 @@ class ImageRequest:
         return folder
 
     def once(self, topic: str, inputs: Any, make: Callable[[], Blob]) -> Blob:
-        """The blob that `make` gave for the same inputs before, or else the one that it gives now."""
-        key = json.dumps([__version__, inputs])
+        """The blob that `make` gave for the same inputs and CPU before, or else the one that it gives now."""
+        # One digest or archive may hold an image for each CPU, and nodes with different ones may share a store.
+        key = json.dumps([__version__, platform.machine(), inputs])
         memo = self.store.recall(topic, key)
         if not (memo and self.store.has(blob := Blob.model_validate(memo))):
             blob = make()

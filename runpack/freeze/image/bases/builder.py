@@ -14,6 +14,8 @@ from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
 from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
+from runpack.freeze.image.bases import pinned
+from runpack.freeze.image.bases.pinned import Pinned
 from runpack.freeze.image.source import ImageRequest
 from runpack.runtimes import apptainer, squashfs
 
@@ -45,20 +47,20 @@ def workshop() -> Iterator[Path]:
         raise
 
 
-def build(request: ImageRequest, source: str | Path, env: Mapping[str, str] = {}, hint: str = "") -> Blob:
+def build(request: ImageRequest, source: str | Path, pins: Sequence[Pinned] = (), hint: str = "") -> Blob:
     """Build a SIF from `source`, which is what `apptainer build` takes, but not a definition file."""
-    return _build(request, [], [], source, None, env, hint)
+    return _build(request, [], [], source, None, pins, hint)
 
 
 def build_definition(
-    request: ImageRequest, file: Path, options: Sequence[str], context: Path, env: Mapping[str, str], hint: str
+    request: ImageRequest, file: Path, options: Sequence[str], context: Path, pins: Sequence[Pinned], hint: str
 ) -> Blob:
     if not request.runtime.is_apptainer and os.geteuid():  # Apptainer stands in for root by itself
         options = [*options, "--fakeroot"]
         hint += " Singularity needs you in /etc/subuid for this, and Apptainer does not: runpack setup --force"
     # A root that lacks a capability has them all again in a user namespace.
     wrapper = ["unshare", "--map-root-user"] if apptainer.is_limited_root() else []
-    return _build(request, wrapper, options, file, context, env, hint)
+    return _build(request, wrapper, options, file, context, pins, hint)
 
 
 def pack(request: ImageRequest, root: Path) -> Blob:
@@ -76,17 +78,22 @@ def _build(
     options: Sequence[str],
     source: str | Path,
     cwd: Path | None,
-    env: Mapping[str, str],
+    pins: Sequence[Pinned],
     hint: str,
 ) -> Blob:
     runtime = request.runtime
     packing = _QUICK_PACKING if runtime.offers("build", _QUICK_PACKING[0]) else ()
     with request.reporter.task(f"Building {request.source}"), workshop() as folder, request.store.scratch() as scratch:
         file = scratch.absolute() / "image.sif"
+        takes_file = bool(pins) and runtime.offers("build", "--authfile")
+        if takes_file:
+            pinned.write_auth_file(pins, folder / "logins.json")
+            options = [*options, f"--authfile={folder}/logins.json"]
+        env = pinned.environment(pins, runtime.environment(), with_login=not takes_file)
         # The store is the cache. Apptainer's own would fill the home folder with a second copy.
         argv = [*wrapper, str(runtime.program), "build", "--disable-cache", *packing, *options, str(file), str(source)]
-        temporary = dict.fromkeys(_TEMPORARY, str(folder))
-        _run_logged(argv, cwd, {**runtime.environment(), **temporary, **env}, hint)
+        hint = " ".join([hint, *pinned.advice(pins)]).strip()
+        _run_logged(argv, cwd, env | dict.fromkeys(_TEMPORARY, str(folder)), hint)
         sif_format.check(file)
         return request.store.adopt(file)
 

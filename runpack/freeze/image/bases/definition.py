@@ -29,7 +29,11 @@ def build(request: ImageRequest) -> Base:
     text = file.read_text("utf-8-sig", "surrogateescape")
     stages = [_filled(stage, args) for stage in _STAGE.split(text)]
     headers = [_header(stage) for stage in stages]
-    pins = [registry.resolve(_reference(header)) for header in headers if header.get("bootstrap") in _FROM_REGISTRY]
+    pins = [
+        registry.resolve(header["bootstrap"], _reference(header), request.reporter)
+        for header in headers
+        if header.get("bootstrap") in _FROM_REGISTRY
+    ]
 
     def make() -> Blob:
         with builder.workshop() as folder:
@@ -37,9 +41,7 @@ def build(request: ImageRequest) -> Base:
             (copy := folder / file.name).write_bytes(os.fsencode(text))
             (folder / ".args").write_bytes(os.fsencode("".join(f"{name}={value}\n" for name, value in args.items())))
             options = ["--build-arg-file", str(folder / ".args")] if args else []
-            # These variables hold for every registry, so one's login would go to the others.
-            env = pins[0].access() if len({pin.host for pin in pins}) == 1 else {}
-            return builder.build_definition(request, copy, options, context, env, f"That was while building {file}.")
+            return builder.build_definition(request, copy, options, context, pins, f"That was while building {file}.")
 
     resolved = " ".join(map(str, pins)) or None
     if any(name == "setup" for name, _, _ in _sections(text)):

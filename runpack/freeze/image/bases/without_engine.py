@@ -48,7 +48,7 @@ class _Unfaithful(Exception):
 
 def build(request: ImageRequest, file: Path, text: str, context: Path) -> Base:
     vetted = vet(file, text, context, request.wanted.args)
-    pinned = registry.resolve(vetted.parent)
+    pinned = registry.resolve("docker", vetted.parent, request.reporter)
     plain = "\n".join([f"FROM {pinned}", "RUN set -a", *vetted.lines, ""])  # -a: a RUN sees each ENV and ARG
 
     def make() -> Blob:
@@ -59,7 +59,7 @@ def build(request: ImageRequest, file: Path, text: str, context: Path) -> Base:
             # Apptainer lends a build the host's own, where a Dockerfile's `rm -rf /tmp/*` would be at work.
             (folder / "tmp").mkdir()
             options = [f"--bind={folder}/tmp:{target}" for target in _PRIVATE_FOLDERS]
-            return builder.build_definition(request, folder / "image.def", options, context, pinned.access(), _WAYS_OUT)
+            return builder.build_definition(request, folder / "image.def", options, context, [pinned], _WAYS_OUT)
 
     return Base(request.once("base", [plain, list(map(digest_of_tree, vetted.copied))], make), str(pinned))
 
