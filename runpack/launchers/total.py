@@ -29,8 +29,22 @@ def keep(shape: Shape, steps: Sequence[Step], nodes: Mapping[str, int], built: R
             f"{total.origin} asks for a world size of {total.processes}, which {count} nodes cannot share evenly",
             "Choose another --nodes, or set another size with --procs-per-node.",
         )
-    has_too_few_gpus = 0 < shape.gpus_per_node < each and shape.procs_per_node < each
-    return shape if has_too_few_gpus else shape.model_copy(update={"procs_per_node": each})
+    return shape if _lacks_gpus(each, shape.gpus_per_node, shape) else shape.model_copy(update={"procs_per_node": each})
+
+
+def repeated(steps: Sequence[Step], old: Shape, flags: Resources) -> Resources:
+    """The flags for a repeat of a run. If that had its total and they change the nodes, this one has it too."""
+    totals = {step.total.processes for step in steps if step.total and step.total.is_divided and not step.nodes}
+    if totals != {old.world_size} or not flags.nodes or flags.procs_per_node:
+        return flags
+    each, rest = divmod(old.world_size, flags.nodes)
+    gpus = old.gpus_per_node if flags.gpus_per_node is None else flags.gpus_per_node
+    return flags if rest or _lacks_gpus(each, gpus, old) else flags.model_copy(update={"procs_per_node": each})
+
+
+def _lacks_gpus(each: int, gpus: int, usual: Shape) -> bool:
+    """Whether so many processes a node would share GPUs more than the usual number does."""
+    return 0 < gpus < each and usual.procs_per_node < each
 
 
 def warnings(origin: str, processes: int, shape: Shape) -> list[str]:

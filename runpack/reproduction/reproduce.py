@@ -27,6 +27,7 @@ from runpack.job.run_paths import with_pinned_paths
 from runpack.job.sites import find_home
 from runpack.job.subject import in_store
 from runpack.job.submitting_shell import SubmittingShell
+from runpack.launchers import total
 from runpack.paths import trust
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
@@ -216,8 +217,9 @@ def _flags(original: Experiment, asked: Flags, home: Home) -> Flags:
     hidden = [name for name in record.secrets if name in original.bundle.recipe.secrets or may_be_secret(name)]
     if point is not None:
         point = params.same_point(original.bundle.recipe, point, record.flags.params, asked.params)
+    changes = total.repeated(original.bundle.recipe.steps, record.shape, asked.resources)
     combined = {
-        "resources": repeated_resources(old.resources, record.shape, asked.resources),
+        "resources": repeated_resources(old.resources, record.shape, changes),
         "params": old.params | asked.params,
         "env": old.env | secrets.find(hidden, home.site, asked.env) | asked.env,
         "paths": old.paths | asked.paths,

@@ -6,9 +6,11 @@ import pytest
 
 from runpack.base.errors import RunpackError
 from runpack.bundle.manifest import parse_saved
+from runpack.launchers import total
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.resources import Resources
 from runpack.recipe.site import Site
+from runpack.runs.record import Shape
 from runpack.schedulers.scheduler import Capacity
 from tests.support.accelerated import CONFIGURED, TYPED, planned
 from tests.support.planning import load, plan
@@ -84,6 +86,22 @@ def test_with_no_total_the_size_follows_the_nodes_and_gpus(tmp_path, flag):
     made = planned(tmp_path, f"command: accelerate launch {flag} train.py", nodes=3, gpus_per_node=4)
 
     assert (made.request.shape.world_size, made.warnings) == (12, [])
+
+
+@pytest.mark.parametrize(
+    ("old", "flags", "each"),
+    [
+        ((1, 8), {"nodes": 2}, 4),
+        ((1, 8), {"nodes": 2, "procs_per_node": 8}, 8),
+        ((2, 4), {"nodes": 1}, None),
+        ((2, 4), {"nodes": 1, "gpus_per_node": 8}, 8),
+        ((1, 2), {"nodes": 2}, None),
+    ],
+)
+def test_a_reproduction_on_other_nodes_keeps_the_total_that_its_gpus_allow(tmp_path, old, flags, each):
+    shape = Shape(nodes=old[0], gpus_per_node=old[1], procs_per_node=old[1])
+
+    assert total.repeated(load(tmp_path, TYPED).steps, shape, Resources(**flags)).procs_per_node == each
 
 
 def test_a_recipe_that_was_saved_with_no_total_keeps_its_processes_a_node(tmp_path):
