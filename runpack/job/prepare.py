@@ -24,7 +24,7 @@ from runpack.job.placement import place
 from runpack.job.plan import shape
 from runpack.job.plan.header import job_name
 from runpack.job.plan.plan import Ancestry, Plan, Point, Request, make_plan
-from runpack.job.request import Sweep, locate, make_request
+from runpack.job.request import Sweep, locate, make_request, with_defaults
 from runpack.job.run_paths import with_pinned_paths, with_pinned_runs
 from runpack.job.submitting_shell import SubmittingShell
 from runpack.paths import lending, trust
@@ -118,7 +118,9 @@ def prepare(
         is_own=trust.is_own(bundle),
         submitted=time.time(),
         surroundings=surroundings,
+        capacity=capacity,
     )
+    request = with_defaults(request, reporter)
     whole = Run(folder, _record(bundle, request, run_id, folder, runtime_version, values, parent, earlier, dry_run))
     plans = _plans(request, whole, sweep, layout, parent, view)
     preflight.check_plan(plans[0][1], view, capacity, reporter)

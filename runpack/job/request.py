@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -100,3 +100,10 @@ def make_request(
         lends=bool(layout.lent),
         placeholders=placeholders.register(),
     )
+
+
+def with_defaults(request: Request, reporter: Reporter) -> Request:
+    """With the CPUs and memory that go with its GPUs. A launch script's header stays as it is written."""
+    if request.recipe.script or not request.scheduler.is_batch:
+        return request
+    return replace(request, defaults=request.scheduler.defaults(request.resources.wishes, request.site.srun, reporter))

@@ -30,7 +30,7 @@ from runpack.job.placement import Placement, place
 from runpack.job.plan.plan import Ancestry, Point, Request, make_plan
 from runpack.job.plan.script import job_script
 from runpack.job.plan.shape import merge
-from runpack.job.request import Sweep, locate, make_request
+from runpack.job.request import Sweep, locate, make_request, with_defaults
 from runpack.job.run_paths import with_pinned_paths
 from runpack.job.sites import find_home
 from runpack.job.subject import Subject
@@ -90,7 +90,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
         if inherited:
             inherited.write(folder.code)
         layout.make_folders()
-        wishes = request.resources.wishes
+        wishes = with_defaults(replace(request, capacity=placement.capacity), reporter).resources.wishes
         starter = scheduler.interactive(wishes, os.isatty(0) and os.isatty(1))
         env = secrets.into(scheduler.environment(wishes), values)
         with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell

@@ -6,10 +6,12 @@ import os
 import re
 from collections.abc import Sequence
 
+from runpack.agent import hostlist
 from runpack.base.shell import library
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
+from runpack.schedulers.slurm_partitions import gpus_in
 from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS, ask, field
 
 _ALLOCATION = re.compile(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
@@ -21,7 +23,8 @@ class Allocation(Scheduler):
 
     def step_command(self, resources: StepResources, options: Sequence[str]) -> list[str]:
         gpus = (f"--{name}={value}" for name, value in resources.gpus.items())
-        return slurm.srun(resources, ["--overlap", *gpus], options)  # the user's shell may be a step with every CPU
+        share = ["--overlap", *gpus]  # the user's shell may be a step with every CPU
+        return slurm.srun(resources, [*share, "--overcommit"] if resources.is_crowded else share, options)
 
     def shell_functions(self) -> str:
         return "\n".join(library("runpack.schedulers", name) for name in ("slurm.sh", "allocation.sh"))
@@ -29,14 +32,10 @@ class Allocation(Scheduler):
     def capacity(self) -> Capacity | None:
         """That of the allocation that this shell is in, unless it has ended."""
         job = os.environ.get("SLURM_JOB_ID")
-        facts = ask("scontrol", "--oneliner", "show", "job", job) if job and QUEUE.is_installed() else None
-        if not facts or " JobState=RUNNING " not in facts:
-            return None
-        nodes = int(field(r" NumNodes=(\d+)", facts) or 1)
-        per_node = field(r" TresPerNode=\S*?gpu(?:[:=][^:=,\s]+)??[:=](\d+)(?=[,\s])", facts)
-        total = field(r"gres/gpu=(\d+)", facts)
-        here = os.environ.get("SLURM_GPUS_ON_NODE", "0")
-        return Capacity(nodes, int(per_node or (total and int(total) // nodes) or here))
+        listing = ask("scontrol", "--oneliner", "--details", "show", "job", job) if job and QUEUE.is_installed() else ""
+        # The id of an array or of a heterogeneous job lists its other parts too.
+        facts = next((line for line in (listing or "").splitlines() if line.startswith(f"JobId={job} ")), "")
+        return _held(facts) if " JobState=RUNNING " in facts else None
 
     def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
         gpus = (f"--{name}={wishes[name]}" for name in ("gres", "gpus-per-node") if name in wishes)
@@ -50,3 +49,14 @@ class Allocation(Scheduler):
 
     def environment(self, header: Options) -> dict[str, str]:
         return variables.inherited(USER_SETTINGS, _ALLOCATION)
+
+
+def _held(facts: str) -> Capacity:
+    """From what each node was given. The request has many forms, and --gpus does not say where they go."""
+    nodes, gpus = int(field(r" NumNodes=(\d+)", facts) or 1), []
+    for names, gres in re.findall(r" Nodes=(\S+) CPU_IDs=\S* Mem=\d+ GRES=(\S*)", facts):
+        gpus += [sum(gpus_in(gres).values())] * len(hostlist.expand(names))
+    counted = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))  # such as 8(x2),4
+    cpus = min(map(int, counted), default=int(field(r" NumCPUs=(\d+)", facts) or 0) // nodes)
+    fewest = min(gpus, default=0)
+    return Capacity(nodes, fewest, cpus, spare_gpus=sum(gpus) - fewest * len(gpus))

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from runpack.base.report import Reporter
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import variables
 from runpack.schedulers.queue import Queue
@@ -16,7 +17,9 @@ class Capacity:
     """What the user already holds: this machine, or an allocation. A batch job asks for its own."""
 
     nodes: int = 1
-    gpus_per_node: int = 0
+    gpus_per_node: int = 0  # the fewest that any node has
+    cpus_per_node: int = 0  # the same, where the scheduler holds a step to them
+    spare_gpus: int = 0  # all that some nodes have beyond the fewest
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,10 @@ class StepResources:
     tasks_per_node: int
     cpus_per_node: int | None
     gpus: Options  # as the header asks for them
-    first_node: int | None = None  # among the job's, if it matters. Other steps may then run on the same nodes
+    first_node: int | None = None  # among the job's, if it matters
+    overlaps: bool = False  # other steps may run on the same nodes
+    has_fewer_tasks: bool = False  # on each node than the job, so that each task has more CPUs
+    is_crowded: bool = False  # a node has fewer CPUs than tasks
 
 
 class Scheduler(ABC):
@@ -54,6 +60,10 @@ class Scheduler(ABC):
     @abstractmethod
     def capacity(self) -> Capacity | None:
         """None if this scheduler cannot take a job from here."""
+
+    def defaults(self, wishes: Options, srun_options: Sequence[str], reporter: Reporter) -> Options:
+        """The CPUs and the memory that a job with these options should ask for, where it names none."""
+        return {}
 
     def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
         """The words that run a command on one node with these resources, and with this process's streams."""

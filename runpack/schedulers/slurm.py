@@ -6,14 +6,16 @@ import re
 from collections.abc import Sequence
 
 from runpack.base.errors import RunpackError
+from runpack.base.report import Reporter
 from runpack.base.shell import library
 from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
-from runpack.schedulers import mpi_types, variables
+from runpack.schedulers import mpi_types, slurm_defaults, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS
 
 _OF_SBATCH_ALONE = ("requeue", "no-requeue", "kill-on-invalid-dep", "ignore-pbs", "get-user-env", "parsable", "batch")
+_WITHOUT_THE_JOBS_CPUS = ("env", "-u", "SLURM_CPUS_PER_TASK", "-u", "SLURM_TRES_PER_TASK")
 
 
 class Slurm(Scheduler):
@@ -28,7 +30,9 @@ class Slurm(Scheduler):
     def step_command(self, resources: StepResources, options: Sequence[str]) -> list[str]:
         cpus = resources.cpus_per_node  # Slurm 22.05 does not pass sbatch's on
         share = [f"--cpus-per-task={max(cpus // resources.tasks_per_node, 1)}"] if cpus else []
-        return srun(resources, share, options)
+        # Later releases do, and warn that a step with more for each task "may never run".
+        unset = _WITHOUT_THE_JOBS_CPUS if cpus and resources.has_fewer_tasks else ()
+        return [*unset, *srun(resources, share, options)]
 
     def shell_functions(self) -> str:
         return "\n".join(library("runpack.schedulers", name) for name in ("slurm.sh", "batch.sh"))
@@ -36,6 +40,9 @@ class Slurm(Scheduler):
     def capacity(self) -> Capacity | None:
         # Being unconfigured is no reason to run on this machine, which may be a login node.
         return Capacity() if QUEUE.is_installed() else None
+
+    def defaults(self, wishes: Options, srun_options: Sequence[str], reporter: Reporter) -> Options:
+        return slurm_defaults.find(wishes, srun_options, self.environment(wishes), reporter)
 
     def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
         known = {name: value for name, value in wishes.items() if name not in _OF_SBATCH_ALONE}
@@ -57,9 +64,10 @@ def srun(resources: StepResources, share: Sequence[str], options: Sequence[str])
     """`share` says which of the job's CPUs and GPUs the step gets."""
     nodes, tasks = resources.nodes, resources.tasks_per_node
     size = [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
-    if resources.first_node is not None:  # without --overlap, it would wait for the CPUs and GPUs of a background step
-        share = list(dict.fromkeys([f"--relative={resources.first_node}", "--overlap", *share]))
-    return ["srun", *size, *share, "--kill-on-bad-exit=1", "--export=ALL", *options]
+    place = [] if resources.first_node is None else [f"--relative={resources.first_node}"]
+    if resources.overlaps and "--overlap" not in share:  # or it would wait for the CPUs and GPUs of a background step
+        place.append("--overlap")
+    return ["srun", *size, *place, *share, "--kill-on-bad-exit=1", "--export=ALL", *options]
 
 
 def one_task(options: Sequence[str], has_terminal: bool) -> list[str]:

@@ -19,8 +19,8 @@ why_ended() {
     esac
 }
 
-on_each_node() { srun --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null; }
+# Given memory by the CPU, Slurm 22.05 refuses even an overlapping step while another holds that memory.
+srun_beside=(env -u SLURM_MEM_PER_CPU srun --overlap --ntasks-per-node=1)
 
-try_each_node() {
-    timeout -k 2 20 srun --quiet --overlap --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 "$@" </dev/null
-}
+on_each_node() { "${srun_beside[@]}" --nodes="$nodes" --ntasks="$nodes" "$@" </dev/null; }
+try_each_node() { timeout -k 2 20 "${srun_beside[@]}" --quiet --nodes="$nodes" --ntasks="$nodes" "$@" </dev/null; }

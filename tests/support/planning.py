@@ -41,7 +41,7 @@ def load(folder, text):
     return parse_saved(Recipe, resolve(draft.from_file(file, {}, LAUNCHERS)).to_json(), "recipe.json")
 
 
-def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_HELD, **flags):
+def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_HELD, defaults=None, **flags):
     scheduler = schedulers.named(executor)
     layer = Layer(name="environment", blob=BLOB, mount_points=("/home/me/venv",), marker="x")
     image = Image(
@@ -74,6 +74,8 @@ def plan(recipe, torch=CPU_TORCH, site=None, executor="slurm", capacity=NOTHING_
         after_jobs=(),
         view=NoFiles(),
         placeholders=Path("/home/me/placeholders"),
+        capacity=capacity,
+        defaults=defaults or {},
     )
     data = Binding(name="qa", kind="input", source="/lustre/qa", mount_points=("/data/qa",), read_only=True)
     fixed = params.read_overrides(recipe, chosen.params)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from runpack.agent.task_group import TaskGroup
 from runpack.base.errors import RunpackError
@@ -17,7 +17,7 @@ from runpack.recipe.sbatch import Options
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags, Shape
-from runpack.schedulers.scheduler import StepResources
+from runpack.schedulers.scheduler import Capacity, StepResources
 
 
 def job_name(recipe: Recipe, flags: Flags) -> str:
@@ -34,6 +34,8 @@ class ResourceRequest:
     flags: Flags
     shape: Shape
     tasks_per_node: int  # the most of any step that may run
+    defaults: Options = field(default_factory=dict)  # the scheduler's, for what all three leave open
+    held: Capacity | None = None  # the allocation that the run is in
 
     @functools.cached_property
     def time_limit_seconds(self) -> int | None:
@@ -48,8 +50,16 @@ class ResourceRequest:
         return header | more | {"chdir": str(folder.path), "output": log, "open-mode": "append", "export": "ALL"}
 
     def for_group(self, group: TaskGroup) -> StepResources:
-        cpus = self._cpus_per_node(self._options)
-        return StepResources(group.nodes, group.tasks_per_node, cpus, self._gpu_request(None))
+        return StepResources(
+            nodes=group.nodes,
+            tasks_per_node=group.tasks_per_node,
+            cpus_per_node=self._cpus_per_node(self._options),
+            gpus=self._gpu_request(None),
+            # Slurm 26.05 gives such steps the nodes in turn, and each would miss what the last left in tmp.
+            first_node=0 if group.nodes < (self.held or self.shape).nodes else None,
+            has_fewer_tasks=group.tasks_per_node < self.tasks_per_node,
+            is_crowded=bool(self.held and 0 < self.held.cpus_per_node < group.tasks_per_node),
+        )
 
     @functools.cached_property
     def wishes(self) -> Options:
@@ -93,7 +103,7 @@ class ResourceRequest:
 
     @functools.cached_property
     def _options(self) -> Options:
-        merged: Options = {}
+        merged = dict(self.defaults)
         for layer in self._layers():
             written = self.recipe.script.options if self.recipe.script and layer is self.recipe.resources else {}
             options = written | layer.wishes()
@@ -114,7 +124,8 @@ class ResourceRequest:
     def _gpu_request(self, other_gres: str | None) -> Options:
         """Always by the node: a request by the task hides the node's other GPUs, which breaks NCCL."""
         count = self.shape.gpus_per_node
-        gpus = ":".join(filter(None, [merge(*self._layers()).gpu_type, str(count)]))
+        kind = None if self.held else merge(*self._layers()).gpu_type  # an allocation's have been chosen
+        gpus = ":".join(filter(None, [kind, str(count)]))
         by_gres = count and self.site.gpu_request == "gres"
         gres = ",".join(filter(None, [f"gpu:{gpus}" if by_gres else None, other_gres]))
         request = {"gres": gres, "gpus-per-node": gpus if count and not by_gres else ""}

@@ -22,7 +22,7 @@ from runpack.job.plan import addresses, nodes
 from runpack.job.plan.header import ResourceRequest
 from runpack.job.plan.launch_script import DESK, ScriptPlan
 from runpack.job.plan.render import Facts, Rendered, render
-from runpack.job.plan.shape import chosen_steps
+from runpack.job.plan.shape import allocation_warnings, chosen_steps
 from runpack.job.plan.watch import Surroundings, areas_of
 from runpack.launchers.launcher import Cluster, LaunchContext, Launcher, LaunchSpec
 from runpack.paths.classify import is_of_kernel
@@ -38,7 +38,7 @@ from runpack.recipe.template import for_agent
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Binding, Flags, Shape
 from runpack.runtimes.runtime import ContainerSpec, Invocation, Runtime
-from runpack.schedulers.scheduler import Scheduler
+from runpack.schedulers.scheduler import Capacity, Scheduler
 
 
 class View(Protocol):
@@ -96,6 +96,8 @@ class Request:
     shell_variables: Mapping[str, str] = field(default_factory=dict)
     lends: bool = False  # whether work/ gets links to files of the live checkout
     mpi_interfaces: tuple[str, ...] = ()  # as the scheduler lists them, if a step needs one
+    capacity: Capacity = field(default_factory=Capacity)
+    defaults: Options = field(default_factory=dict)  # the CPUs and memory that go with the job's GPUs
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -104,7 +106,8 @@ class Request:
     @functools.cached_property
     def resources(self) -> ResourceRequest:
         tasks = max(launchers.named(step.launcher).tasks_per_node(self.shape) for step in self.steps)
-        return ResourceRequest(self.site, self.recipe, self.flags, self.shape, tasks)
+        held = None if self.scheduler.is_batch or self.scheduler.is_one_machine else self.capacity
+        return ResourceRequest(self.site, self.recipe, self.flags, self.shape, tasks, self.defaults, held)
 
     def header(self, folder: RunFolder, more: Options | None = None) -> Options:
         waits: Options = {"dependency": ":".join(["afterok", *self.after_jobs]), "kill-on-invalid-dep": "yes"}
@@ -167,6 +170,7 @@ def make_plan(request: Request, point: Point) -> Plan:
     container = _container(request, tuple(bound_mounts(point.bindings, point.folder.path)))
     read = functools.partial(_read, request=request, rendered=rendered)
     configs, steps, warnings = dict(rendered.configs), [], nodes.warnings(rendered.steps, rendered.places, shape)
+    warnings += allocation_warnings(shape, request.capacity)
     cluster = Cluster(site.srun, request.mpi_interfaces, (*request.secrets, *request.shell_variables), request.is_own)
     for step in rendered.steps:
         if not step.background:
@@ -184,7 +188,8 @@ def make_plan(request: Request, point: Point) -> Plan:
         group = _task_group(launcher, context, launch, request, point.run_id)
         resources = request.resources.for_group(group)
         if nodes.are_placed(request.steps):
-            group, resources = group._replace(first_node=place.first), replace(resources, first_node=place.first)
+            group = group._replace(first_node=place.first)
+            resources = replace(resources, first_node=place.first, overlaps=True)
         if step.background:
             service = addresses.service(step, rendered.steps, rendered.configs, rendered.places, request.bundle_id)
             group = group._replace(service=service)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
+from runpack.base.report import counted
 from runpack.bundle.image import Image
 from runpack.job.plan import nodes as step_nodes
 from runpack.launchers import total
@@ -97,16 +98,37 @@ def decide(
     if held and is_too_large and not scheduler.is_one_machine:
         raise RunpackError(
             f"the run needs {nodes} node(s) with {shape.gpus_per_node} GPU(s) each, "
-            f"but this allocation has {capacity.nodes} with {capacity.gpus_per_node}",
+            f"but this allocation has {capacity.nodes} with {capacity.gpus_per_node}{_spread(capacity)}",
             "Lower --nodes or --gpus-per-node, or queue a job of its own with --submit.",
         )
     return shape
+
+
+def allocation_warnings(shape: Shape, held: Capacity) -> list[str]:
+    """About an allocation that was asked for in a way that slows the run."""
+    found = []
+    if held.spare_gpus:
+        found.append(
+            f"the allocation has {counted(held.gpus_per_node, 'GPU')} a node{_spread(held)}. "
+            "To use them all, give salloc --gpus-per-node in place of --gpus."
+        )
+    if 0 < held.cpus_per_node < max(shape.procs_per_node, shape.gpus_per_node):
+        what = f"{shape.gpus_per_node} GPUs" if shape.gpus_per_node > 1 else f"{shape.procs_per_node} processes"
+        found.append(
+            f"the allocation has {counted(held.cpus_per_node, 'CPU')} a node for {what}, so the run will be slow. "
+            "Give salloc more with --cpus-per-task, or queue a job with --submit."
+        )
+    return found
 
 
 def script_shape(script: LaunchScript) -> Shape:
     """As far as its header tells. Slurm may spread the tasks over more nodes."""
     asked = counts.of_job(script.options)
     return Shape(nodes=asked.nodes, gpus_per_node=asked.gpus_per_node or 0, procs_per_node=asked.tasks_per_node)
+
+
+def _spread(held: Capacity) -> str:
+    return f", and {held.spare_gpus} more that a run cannot use, as not every node has them" * bool(held.spare_gpus)
 
 
 def _refuse_many(launcher: str, wish: Resources) -> None:

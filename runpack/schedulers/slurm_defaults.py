@@ -1,0 +1,111 @@
+"""Asks Slurm what a GPU job should have where it names no CPUs or no memory, and whether it would take that."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from runpack.base import process
+from runpack.base.errors import ToolError
+from runpack.base.report import Reporter, counted
+from runpack.recipe import counts
+from runpack.recipe.sbatch import Options
+from runpack.schedulers import slurm_limits
+from runpack.schedulers.fair_share import FairShare, leaves_open
+from runpack.schedulers.slurm_partitions import nodes_in, partitions_in
+from runpack.schedulers.slurm_queue import ask
+
+_TIMEOUT = 30
+_FROM_THE_SHELL = ("partition", "constraint", "account", "qos")
+_ABOUT_THE_START = ("hold", "begin", "dependency", "kill-on-invalid-dep")
+
+
+class Trial(NamedTuple):
+    """What `sbatch --test-only` says. It goes through the site's submit filters, and queues nothing."""
+
+    refusal: str = ""
+    cpus: int = 0
+    partition: str = ""
+
+
+def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], reporter: Reporter) -> Options:
+    """The options to add. `env` is what sbatch will have."""
+    if not leaves_open(wishes) or not (config := ask("scontrol", "show", "config")):
+        return {}
+    plain = _try(wishes, env)
+    threads = {} if wishes.keys() & {"hint", "threads-per-core"} else _threads_of_steps(srun_options)
+    of_shell: Options = {key: value for key in _FROM_THE_SHELL if (value := env.get(f"SBATCH_{key.upper()}"))}
+    share = _share(of_shell | threads | wishes, config, plain)
+    if not share.places:
+        return {}  # sbatch will say what is wrong
+    first_refusal = ""
+    for options in _candidates(share, threads):
+        refusal = _try(wishes | options, env).refusal
+        if refusal in ("", plain.refusal):  # the same one has another cause, such as drained nodes, which may pass
+            reporter.note(_described(options, wishes, is_whole=not first_refusal))
+            return options
+        first_refusal = first_refusal or refusal
+    if first_refusal:
+        reporter.warn(
+            f"the job has the cluster's default CPUs and memory, as Slurm refuses its GPUs' share ({first_refusal}). "
+            "Name what the site allows with --cpus-per-node and --mem."
+        )
+    return {}
+
+
+def _share(wishes: Options, config: str, plain: Trial) -> FairShare:
+    known = partitions_in(ask("scontrol", "--all", "--oneliner", "show", "partitions") or "", config)
+    names = list(filter(None, (wishes.get("partition") or "").split(",")))
+    if plain.partition and plain.partition not in names:  # a submit filter may choose it, by the GPUs
+        names = [plain.partition]
+    partitions = [found for found in known if (found.name in names if names else found.is_default)]
+    nodes = nodes_in(ask("scontrol", "--all", "--oneliner", "show", "nodes") or "")
+    limits = slurm_limits.of_job(config, wishes.get("account"), wishes.get("qos"), (p.qos for p in partitions))
+    return FairShare(wishes, partitions, nodes, limits, plain.cpus // counts.of_job(wishes).nodes)
+
+
+def _candidates(share: FairShare, threads: Options) -> Iterator[Options]:
+    """The share, and then ever less. Some sites take no --mem at all, and some only so many CPUs a GPU."""
+    most = share.cpus_per_task() or 0
+    whole = share.memory(most or None)
+    for halvings in range(most.bit_length() - 1):
+        cpus: Options = {"cpus-per-task": str(most >> halvings), **threads}
+        if whole:
+            yield cpus | {"mem": f"{max(whole >> halvings, 1)}M"}
+        yield cpus
+    if memory := share.memory(None):
+        yield {"mem": f"{memory}M"}
+
+
+def _threads_of_steps(srun_options: Sequence[str]) -> Options:
+    """A step that takes one thread of each core finds its CPUs only in a job that was counted in the same way."""
+    return dict(re.findall(r"--(hint|threads-per-core)[= ](\w+)", " ".join(srun_options))[-1:])
+
+
+def _try(options: Options, env: Mapping[str, str]) -> Trial:
+    asked = {name: value for name, value in options.items() if name not in _ABOUT_THE_START}
+    words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in asked.items()]
+    try:
+        done = process.run(["sbatch", "--test-only", *words, "--wrap=true"], env=env, check=False, timeout=_TIMEOUT)
+    except ToolError as error:
+        return Trial(error.message)
+    said = os.fsdecode(done.stderr + done.stdout)
+    if done.code:
+        lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in said.splitlines())
+        return Trial("; ".join(filter(None, lines)) or f"status {done.code}")
+    found = re.search(r" using (\d+) processors on nodes \S+ in partition (\S+)", said)
+    return Trial(cpus=int(found[1]), partition=found[2]) if found else Trial()
+
+
+def _described(options: Options, wishes: Options, is_whole: bool) -> str:
+    job, amounts, flags = counts.of_job(wishes | options), [], []
+    if "cpus-per-task" in options:
+        amounts.append(counted((job.cpus_per_task or 1) * job.tasks_per_node, "CPU"))
+        flags.append("--cpus-per-node")
+    if memory := options.get("mem"):
+        amounts.append(f"{memory} of memory")
+        flags.append("--mem")
+    share = f"{'the' if is_whole else 'what Slurm allows of the'} share of {counted(job.gpus_per_node or 0, 'GPU')}"
+    return f"Asking for {' and '.join(amounts)} a node, {share}. To choose: {', '.join(flags)}"
