@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
-from runpack.base.shell import library
+from runpack.base.shell import ShellCode, library
 from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm_defaults, variables
@@ -64,7 +64,9 @@ def srun(resources: StepResources, share: Sequence[str], options: Sequence[str])
     """`share` says which of the job's CPUs and GPUs the step gets."""
     nodes, tasks = resources.nodes, resources.tasks_per_node
     size = [f"--nodes={nodes}", f"--ntasks={nodes * tasks}", f"--ntasks-per-node={tasks}"]
-    place = [] if resources.first_node is None else [f"--relative={resources.first_node}"]
+    place: list[str] = []
+    if resources.first_node is not None:  # by name: in Slurm 24.11, --relative only rules out the nodes before it
+        place.append(ShellCode(f'--nodelist="$(nodes_from {resources.first_node} {nodes})"'))
     if resources.overlaps and "--overlap" not in share:  # or it would wait for the CPUs and GPUs of a background step
         place.append("--overlap")
     return ["srun", *size, *place, *share, "--kill-on-bad-exit=1", "--export=ALL", *options]

@@ -6,6 +6,13 @@ job_number() { echo "${SLURM_JOB_ID:-$$}"; }
 job_nodes() { echo "${SLURM_JOB_NODELIST:-$HOSTNAME}"; }
 restart_count() { echo "${SLURM_RESTART_COUNT:-0}"; }
 
+# The names of $2 of the job's nodes, from number $1 on.
+nodes_from() {
+    local names IFS=,
+    mapfile -t names < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
+    echo "${names[*]:$1:$2}"
+}
+
 why_ended() {
     local facts
     facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return 0; }

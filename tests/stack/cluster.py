@@ -20,12 +20,12 @@ ADDRESSES = {"head": "10.77.0.1", "node1": "10.77.0.11", "node2": "10.77.0.12"}
 
 
 @contextmanager
-def started(release=slurm.DEFAULT, settings=None, cgroup=None):
-    """`settings` and `cgroup` replace or add lines of slurm.conf and of cgroup.conf."""
+def started(release=slurm.DEFAULT, settings=None, cgroup=None, gres=None):
+    """`settings`, `cgroup` and `gres` replace or add lines of slurm.conf, cgroup.conf and gres.conf."""
     replacements = slurm.replacements(release)
     with workspace.temporary("cluster") as state:
         cluster = Cluster(state)
-        cluster._configure({"slurm.conf": settings or {}, "cgroup.conf": cgroup or {}})
+        cluster._configure({"slurm.conf": settings or {}, "cgroup.conf": cgroup or {}, "gres.conf": gres or {}})
         cluster._boot(replacements)
         yield cluster
 

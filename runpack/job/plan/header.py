@@ -55,7 +55,7 @@ class ResourceRequest:
             tasks_per_node=group.tasks_per_node,
             cpus_per_node=self._cpus_per_node(self._options),
             gpus=self._gpu_request(None),
-            # Slurm 26.05 gives such steps the nodes in turn, and each would miss what the last left in tmp.
+            # Later releases of Slurm give such steps the nodes in turn, and each would miss what the last left in tmp.
             first_node=0 if group.nodes < (self.held or self.shape).nodes else None,
             has_fewer_tasks=group.tasks_per_node < self.tasks_per_node,
             is_crowded=bool(self.held and 0 < self.held.cpus_per_node < group.tasks_per_node),
