@@ -11,6 +11,8 @@ from tests.stack import wait_for
 
 PROGRAMS = Path(__file__).parent / "programs"
 PROBE = (PROGRAMS / "probe.py").read_text()
+# For a GPU job on the usual cluster. With its share of the nodes, it would wait for the jobs of all other tests.
+MODEST = ("--cpus-per-node", "2", "--mem", "2G")
 
 
 @dataclass

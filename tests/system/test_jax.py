@@ -3,7 +3,7 @@
 import pytest
 
 from tests.stack import tools
-from tests.support.jobs import Lab
+from tests.support.jobs import MODEST, Lab
 
 SUMS = """
 import json, os, socket, sys
@@ -32,7 +32,8 @@ def built(user, command):
 
 @pytest.mark.parametrize(("launcher", "gpus"), [("node", ["0,1", "0,1"]), ("srun", ["0", "1", "0", "1"])])
 def test_the_processes_of_two_nodes_work_together_and_take_every_gpu(slurm_user, launcher, gpus):
-    ranks = built(slurm_user, "sums.py").run("--nodes", "2", "--gpus-per-node", "2", "--launcher", launcher).probes()
+    shape = ("--nodes", "2", "--gpus-per-node", "2", *MODEST)
+    ranks = built(slurm_user, "sums.py").run(*shape, "--launcher", launcher).probes()
 
     size = len(gpus)
     assert [(seen["size"], seen["total"]) for seen in ranks] == [(size, size * (size + 1) // 2)] * size

@@ -6,6 +6,7 @@ import os
 import pytest
 
 from runpack.agent.watcher.notes import Use
+from tests.support.jobs import MODEST
 from tests.support.training import build, printed, record_of, run
 
 # Needs no torch, which would cost each rank seconds.
@@ -103,7 +104,10 @@ def test_one_accelerate_bundle_runs_at_every_shape(slurm_user, built):
     run_at(slurm_user, project, 1, 2, where="salloc")
     run_at(slurm_user, project, 2, 2, where="local")
     # This torch cannot use the GPUs. The ranks must still train together.
-    assert column(run_at(slurm_user, project, 2, 1, "--gpus-per-node", 1, "--", "accelerate"), "total") == ["3"] * 2
+    assert (
+        column(run_at(slurm_user, project, 2, 1, "--gpus-per-node", 1, *MODEST, "--", "accelerate"), "total")
+        == ["3"] * 2
+    )
 
 
 def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm_user, built):
@@ -118,7 +122,7 @@ def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm
 
 def test_accelerate_keeps_an_fsdp_config_and_runs_a_module_on_the_gpus_that_slurm_gave(slurm_user, built):
     project = built("accelerate launch --config_file fsdp.yaml -m pkg.show")
-    folder = run_at(slurm_user, project, 2, 1, "--gpus-per-node", 2)
+    folder = run_at(slurm_user, project, 2, 1, "--gpus-per-node", 2, *MODEST)
 
     assert column(folder, "fsdp_version") == ["2"] * 2
     assert column(folder, "cuda_visible_devices") == ["0,1"] * 2
@@ -142,7 +146,7 @@ def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
     hold = "echo $CUDA_VISIBLE_DEVICES; exec sleep 900"
     holder = slurm_user.start("srun", "--nodelist=node2", "--gres=gpu:1", "sh", "-c", hold)
     taken = holder.stdout.readline().strip()
-    folder = run_at(slurm_user, project, 1, 1, "--gpus-per-node", 1, "--sbatch=--nodelist=node2")
+    folder = run_at(slurm_user, project, 1, 1, "--gpus-per-node", 1, *MODEST, "--sbatch=--nodelist=node2")
 
     assert (taken, column(folder, "cuda_visible_devices")) == ("0", ["1"])
 

@@ -39,7 +39,7 @@ def server_log(run):
 
 
 def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(torch_lab):
-    build(torch_lab, launcher="torchrun", more="    nodes: 1\nresources: {gpus_per_node: 2}")
+    build(torch_lab, launcher="torchrun", more="    nodes: 1\nresources: {gpus_per_node: 2, cpus_per_node: 2, mem: 4G}")
 
     run = torch_lab.run()
 
@@ -67,7 +67,7 @@ def test_a_server_and_three_nodes_of_trainers_ask_for_four_nodes_and_can_be_rehe
 
 
 def test_trainers_on_every_node_share_one_with_the_server_and_all_get_an_address_that_is_not_loopback(slurm_lab):
-    build(slurm_lab, more="    nodes: 2\nresources: {nodes: 2, gpus_per_node: 2, cpus_per_node: 4}")
+    build(slurm_lab, more="    nodes: 2\nresources: {nodes: 2, gpus_per_node: 2, cpus_per_node: 4, mem: 2G}")
 
     run = slurm_lab.run()
 

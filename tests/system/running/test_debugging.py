@@ -5,6 +5,7 @@ import re
 
 from tests.stack import tools, wait_for
 from tests.stack.system import CHECKOUT
+from tests.support.jobs import MODEST
 from tests.support.keyboard import on_terminal
 
 STOPS = """
@@ -80,7 +81,7 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
     lab.project(f"command: main.py\nlauncher: srun\nenv: {{PATH: {lab.root}/bin}}", main=WAITS)
     user.write(lab.root / "bin/nvidia-smi", NVIDIA_SMI, 0o755)
     lab.build()
-    run = lab.submit("--nodes", "2", "--gpus-per-node", "1")
+    run = lab.submit("--nodes", "2", "--gpus-per-node", "1", *MODEST)
     run.await_log("ready", 2)
 
     assert user.runpack("attach", run.folder, "--node", "node2", "--", "cat", "/tmp/private").stdout == "node2"

@@ -3,7 +3,7 @@
 import json
 
 from tests.stack import wait_for
-from tests.support.jobs import Lab
+from tests.support.jobs import MODEST, Lab
 
 VERSIONS = """
 import helper, package, sys
@@ -90,7 +90,7 @@ def test_nothing_of_the_submitting_shell_reaches_the_job_but_each_task_keeps_wha
         "SBATCH_EXPORT": "NONE",
     }
 
-    probes = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2", env=shell).probes()
+    probes = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2", *MODEST, env=shell).probes()
 
     assert [(p["host"], p["sum"]) for p in probes] == [("node1", 10)] * 2 + [("node2", 10)] * 2
     for rank, env in enumerate(probe["env"] for probe in probes):

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from tests.support.jobs import Run, header
+from tests.support.jobs import MODEST, Run, header
 
 SHAPES = [(1, 1), (1, 2), (2, 1), (2, 2)]
 
@@ -56,7 +56,7 @@ def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_la
 def test_the_node_launcher_gives_a_wrapper_its_place(slurm_lab):
     slurm_lab.project("launcher: node\ncommand: bash wrapper.sh", **{"wrapper.sh": "python probe.py"}).build()
 
-    probes = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2").probes()
+    probes = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2", *MODEST).probes()
 
     assert [(p["host"], p["env"]["NODE_RANK"], p["sum"]) for p in probes] == [("node1", "0", 3), ("node2", "1", 3)]
     assert {(p["env"]["NNODES"], p["env"]["GPUS_PER_NODE"]) for p in probes} == {("2", "2")}

@@ -203,13 +203,13 @@ def test_a_submit_filter_has_the_last_word(slurm, rule, expected, said):
         ("account=lab", "12 128000M"),
         ("account=lab nodes=2", "6 128000M"),
         ("account=lab qos=long", "8 98304M"),
-        ("account=other", "16 20480M"),
-        ("", "12 20480M"),
+        ("account=other", "16 10240M"),
+        ("", "12 10240M"),
     ],
 )
 def test_the_share_stays_within_the_limits_of_the_account_and_the_qos(slurm, wishes, expected):
     config = CONFIG | {"AccountingStorageEnforce": "associations,limits,qos", "ClusterName": "c"}
-    assoc = "lab||long,normal|||\nother|wide|wide|mem=20G||\n"
+    assoc = "lab||long,normal|||\nother|wide|wide|mem=10G||\n"
     qos = "normal||cpu=12|||\nlong|||cpu=128,gres/gpu=32,mem=1.50T||\nwide|||||\n"
     assert slurm(wishes, config=config, assoc=assoc, qos=qos) == expected
 
