@@ -20,6 +20,8 @@ from runpack.schedulers.slurm_queue import ask
 _TIMEOUT = 30
 _FROM_THE_SHELL = ("partition", "constraint", "account", "qos")
 _ABOUT_THE_START = ("hold", "begin", "dependency", "kill-on-invalid-dep")
+_WITHOUT = "the job's CPUs and memory are left to the cluster, which may give it one CPU"
+_WAY_ROUND = "Name what the site allows with --cpus-per-node and --mem."
 
 
 class Trial(NamedTuple):
@@ -39,7 +41,9 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
     of_shell: Options = {key: value for key in _FROM_THE_SHELL if (value := env.get(f"SBATCH_{key.upper()}"))}
     share = _share(of_shell | threads | wishes, config, plain)
     if not share.places:
-        return {}  # sbatch will say what is wrong
+        if not plain.refusal:  # or sbatch will say what is wrong
+            reporter.warn(f"{_WITHOUT}, as Slurm shows no node with those GPUs. {_WAY_ROUND}")
+        return {}
     first_refusal = ""
     for options in _candidates(share, threads):
         refusal = _try(wishes | options, env).refusal
@@ -48,10 +52,7 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
             return options
         first_refusal = first_refusal or refusal
     if first_refusal:
-        reporter.warn(
-            f"the job has the cluster's default CPUs and memory, as Slurm refuses its GPUs' share ({first_refusal}). "
-            "Name what the site allows with --cpus-per-node and --mem."
-        )
+        reporter.warn(f"{_WITHOUT}, as Slurm refuses its GPUs' share ({first_refusal}). {_WAY_ROUND}")
     return {}
 
 

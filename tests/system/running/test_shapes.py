@@ -115,7 +115,7 @@ def test_the_dry_run_is_the_script_that_is_submitted_and_writes_nothing(slurm_la
     assert "singularity exec --nv" in script and "--nv" not in slurm_lab.script()
     assert {"--nodes=2", "--gres=gpu:1", "--time=20:00:00", "--mem=1G"} <= set(header(script))
     asked = slurm_lab.user.run("squeue", "-h", "-j", run.status()["job_id"], "-o", "%D %l %m %b").stdout
-    assert asked.split() == ["2", "20:00:00", "1G", "gres:gpu:1"]
+    assert asked.split() == ["2", "20:00:00", "1G", "gres/gpu:1"]
 
 
 @pytest.mark.parametrize("flags", [("--nodes", "2"), ("--procs-per-node", "4"), ("--sbatch=-N2",)])

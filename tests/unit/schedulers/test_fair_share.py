@@ -214,6 +214,11 @@ def test_the_share_stays_within_the_limits_of_the_account_and_the_qos(slurm, wis
     assert slurm(wishes, config=config, assoc=assoc, qos=qos) == expected
 
 
+def test_a_cluster_that_hides_its_nodes_gets_a_warning_unless_it_refuses_the_job(slurm):
+    assert slurm(nodes=[]) == "" and "may give it one CPU" in slurm.said
+    assert (slurm(nodes=[], filter=refuses("gres")), slurm.said) == ("", "")
+
+
 def test_a_site_whose_steps_take_one_thread_a_core_gets_a_job_that_is_counted_so(slurm):
     assert slurm(srun=["--hint=nomultithread"]) == "8 nomultithread 128000M"
 
