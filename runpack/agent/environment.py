@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import socket
 import sys
 
 from . import gpu_driver, hostlist, layout, mpi, rendezvous
 from .job import fill
+from .network.settings import NodeNetwork
 from .rendezvous import Master
 from .task_group import JobSpec, TaskGroup, TaskId
 
@@ -16,6 +18,7 @@ from .task_group import JobSpec, TaskGroup, TaskId
 _LEAKS = {"http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy", "prompt_command"}
 BACKGROUND = ".background"  # below a node's tmp: a folder for each such step, which no other step's results depend on
 _SEARCH_PATHS = ("PATH", "LD_LIBRARY_PATH")
+GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
 NODE_CACHES = {
     "TORCH_EXTENSIONS_DIR": "torch-extensions",
     "TORCHINDUCTOR_CACHE_DIR": "torch-inductor",
@@ -58,7 +61,7 @@ def for_task(
     own: dict[str, str],
     addresses: dict[str, str] | None = None,
 ) -> dict[str, str]:
-    """The variables of a task's program. Later ones win: the image, runpack, the recipe and site, the task's own."""
+    """The variables of a task's program. Later ones win: the image, runpack, the node, the user, the task."""
     late = dict(late_values(group, task, master, own), **(addresses or {}))
     env = {name: value for name, value in os.environ.items() if name.lower() not in _LEAKS}
     _overlay(env, job.image_env, keep=_SEARCH_PATHS)
@@ -69,7 +72,11 @@ def for_task(
     if group.procs_per_node * (group.nodes if job.one_host else 1) > 1:
         env.setdefault("OMP_NUM_THREADS", "1")  # as torchrun does; or each rank would spin on every core
     env = {**FIXED_HASHES, **mpi.defaults(own), **env}
-    _overlay(env, {name: fill(value, late) for name, value in group.variables.items()}, keep=_SEARCH_PATHS)
+    chosen, network = {name: fill(value, late) for name, value in group.variables.items()}, NodeNetwork(job)
+    env.update(mpi.fit_for_container(network.variables(chosen), own))
+    env.update(network.search_path(env.get("LD_LIBRARY_PATH", "")))
+    _overlay(env, chosen, keep=_SEARCH_PATHS)
+    env.update(network.relocated(env))
     if "JAX_COORDINATOR_ADDRESS" in env and _gloo_interface(master):
         env["RUNPACK_JAX_ADDRESS"] = master.own_address  # for own_address.c
     env.update(own)
@@ -85,11 +92,22 @@ def for_task(
     env["PATH"] = ":".join(folders if job.requeue_signal else reversed(folders))
     if job.rehearsal_gpus:
         first = group.job_node(task) * job.rehearsal_gpus
-        visible = env.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(first + job.rehearsal_gpus)))
+        visible = own.get("CUDA_VISIBLE_DEVICES") or ",".join(map(str, range(first + job.rehearsal_gpus)))
         env["CUDA_VISIBLE_DEVICES"] = ",".join(visible.split(",")[first:][: job.rehearsal_gpus])
+        if "CUDA_VISIBLE_DEVICES" in chosen:  # its numbers count within this node's share
+            share = {str(number): gpu for number, gpu in enumerate(env["CUDA_VISIBLE_DEVICES"].split(","))}
+            chosen["CUDA_VISIBLE_DEVICES"] = ",".join(
+                share.get(gpu, "-1" if gpu.isdecimal() else gpu) for gpu in chosen["CUDA_VISIBLE_DEVICES"].split(",")
+            )
+    env.update(choice_of_gpus(chosen))
     if "CUDA_VISIBLE_DEVICES" in env:
         env["RUNPACK_GPUS"] = env["CUDA_VISIBLE_DEVICES"]
     return gpu_driver.in_reach(env)
+
+
+def choice_of_gpus(chosen: dict[str, str]) -> dict[str, str]:
+    """The user's beats Slurm's, as it does before a command in a plain job."""
+    return {name: value for name, value in chosen.items() if GPU_CHOICE.fullmatch(name)}
 
 
 def for_rank(group: TaskGroup) -> dict[str, str]:

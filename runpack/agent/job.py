@@ -68,6 +68,15 @@ def mark(name: str) -> None:
         pass
 
 
+def is_first_to(deed: str) -> bool:
+    """True for one of all the job's tasks."""
+    try:
+        open(f"{layout.REPORTS}/{deed}", "x").close()
+    except OSError:
+        return False
+    return True
+
+
 @contextlib.contextmanager
 def noting_loss() -> Iterator[None]:
     """A write that fails does not end the training, but the host learns of it: by a rename, which needs no room."""

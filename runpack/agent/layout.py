@@ -14,6 +14,7 @@ REPORTS = ROOT + "/reports"  # to the host
 CONFIG = ROOT + "/config"
 HOME = ROOT + "/home"
 LOGS = ROOT + "/logs"
+NETWORK = ROOT + "/network"  # from the host: this node's settings, and copies of its plug-ins
 OUTPUT = ROOT + "/output"
 TMP = ROOT + "/tmp"
 NOTES = TMP + "/notes"  # between the agents of a node

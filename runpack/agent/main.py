@@ -8,6 +8,8 @@ import sys
 
 from . import addresses, environment, failure, layout, machine, rendezvous, scontrol, usage
 from .job import AgentError, cannot_start, fill, publish, take_task_variables
+from .network import nccl
+from .network.settings import NodeNetwork
 from .service import ServiceSupervisor
 from .staging import Staging
 from .supervisor import Supervisor
@@ -69,11 +71,13 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     staging = Staging(group, task, late["tmp"], env)
     staging.restore_empty()
     watch = Watch(job, group, task, env)
+    spans_gpus = group.nodes > 1 and bool(group.gpus_per_node) and not job.one_host
+    nccl_log = nccl.observed(env, f"{group.name}.{task.local_task}", spans_gpus)
     if group.service:
         supervisor: Supervisor = ServiceSupervisor(job, group, task, rank, late, staging.note_present)
     else:
         supervisor = Supervisor(job, group.name, rank, is_task=True)
-    with usage.sampled(f"node{group.job_node(task)}", env, bool(group.gpus_per_node)):
+    with usage.sampled(f"node{group.job_node(task)}", env, bool(group.gpus_per_node)), nccl_log:
         status = watch.run(argv, lambda env: supervisor.run(argv, env, watch.finish))
     if not status and not group.service and group is not job.groups[-1]:
         staging.report()
@@ -109,6 +113,7 @@ def _write_node_files(job: JobSpec, late: dict[str, str]) -> None:
 def _report_node(job: JobSpec, group: TaskGroup, task: TaskId) -> None:
     facts = machine.describe()
     publish(f"node{group.job_node(task)}.hardware", facts)
+    NodeNetwork(job).report(bool(group.gpus_per_node))
     warning = group.gpus_per_node and machine.driver_warning(facts["driver"], job.cuda)
     if warning:
         print(f"runpack: warning: {warning}", file=sys.stderr)

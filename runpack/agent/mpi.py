@@ -51,6 +51,19 @@ def defaults(own: Mapping[str, str]) -> dict[str, str]:
     return env
 
 
+def fit_for_container(env: Mapping[str, str], own: Mapping[str, str]) -> dict[str, str]:
+    """A node's settings, less the transports that work on the host and fail in a container."""
+    needed = defaults(own)
+    kept = {name: value for name, value in env.items() if name not in needed}
+    transports = env.get("UCX_TLS", "all")
+    if "UCX_TLS" in needed and transports.startswith("^"):
+        kept["UCX_TLS"] = f"{transports},cma"
+    elif "UCX_TLS" in needed and transports != "all":
+        allowed = ("mm" if name in ("sm", "shm") else name for name in transports.split(",") if name != "cma")
+        kept["UCX_TLS"] = ",".join(allowed)
+    return kept
+
+
 def as_from_mpirun(place: Place) -> dict[str, str]:
     """The variables by which mpirun tells a process its place. Programs choose their GPU by them, and srun has none."""
     numbers = {f"OMPI_COMM_WORLD_{name.upper()}": number for name, number in place._asdict().items()}

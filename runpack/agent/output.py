@@ -13,6 +13,7 @@ from .masking import Masker
 _TAIL_BYTES = 32768
 _LONGEST_WAIT = 1.0  # for the end of a line
 _PROMPTS = (b"(Pdb) ", b"(Pdb++) ", b"ipdb> ", b">>> ")
+LISTENERS: list[Callable[[bytes], None]] = []  # of all that this agent's children print
 
 
 class Stream:
@@ -59,7 +60,8 @@ class Stream:
         lines, self._pending = self._pending[:length], self._pending[length:]
         if not lines:
             return
-        self._on_lines(lines)
+        for listener in (self._on_lines, *LISTENERS):
+            listener(lines)
         self._pending_since = time.monotonic()
         with noting_loss():
             written = 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-from runpack.cli import places_view, terminal, watch_view
+from runpack.cli import network_view, places_view, terminal, watch_view
 from runpack.job import follow
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings, with_current_facts
@@ -42,10 +42,16 @@ def conclude(run: Run, *, wait: bool, as_json: bool, tail: Tail | None = None) -
             reporter.note(f"\nThe job goes on. Follow it: runpack logs -f {name}. Stop it: runpack cancel {name}")
             raise
     run = with_current_facts(run, reporter)
-    for warning in (*drift_warnings(run.record), *watch_view.warnings(run, run.points())):
+    points = run.points()
+    for warning in (
+        *drift_warnings(run.record),
+        *watch_view.warnings(run, points),
+        *network_view.warnings(run, points),
+    ):
         reporter.warn(warning)
     places = places_view.find(run)
-    results = (f"  {kind:<7}  {text}" for kind, text in places_view.rows(run, places))
+    rows = (*places_view.rows(run, places), *network_view.rows(run, points))
+    results = (f"  {kind:<7}  {text}" for kind, text in rows)
     heading = f"Run {name}: {state_of(run)}. Its folder: {run.folder.path}"
     reporter.note("\n".join([heading, *results, *explanation(run)]))
     if as_json:

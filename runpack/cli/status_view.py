@@ -13,7 +13,7 @@ from typing import Any
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import counted
-from runpack.cli import outcome, places_view, terminal, usage_view, watch_view
+from runpack.cli import network_view, outcome, places_view, terminal, usage_view, watch_view
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
 from runpack.reproduction.redaction import Redactor
@@ -28,12 +28,12 @@ _MOST_METRICS = 10
 
 
 def show(run: Run, points: Sequence[Run]) -> None:
-    terminal.show_table(list(_facts(run)))
+    terminal.show_table(list(_facts(run, points)))
     usage_view.show(run)
     if points:
         terminal.show("")
         terminal.show_table(_sweep_table(points))
-    warnings = (f"warning: {text}" for text in watch_view.warnings(run, points))
+    warnings = (f"warning: {text}" for text in (*watch_view.warnings(run, points), *network_view.warnings(run, points)))
     if lines := [*warnings, *outcome.explanation(run)]:
         terminal.show("\n".join(["", *lines]))
 
@@ -48,7 +48,7 @@ def sparkline(curve: Curve) -> str:
     return "".join(_BARS[round((mean - low) / span * 7)] if math.isfinite(mean - low) else "!" for mean in means)
 
 
-def _facts(run: Run) -> Iterator[tuple[str, str]]:
+def _facts(run: Run, points: Sequence[Run]) -> Iterator[tuple[str, str]]:
     record = run.record
     yield "run", f"{record.id} ({record.name})"
     masked = Redactor.of(record).text
@@ -72,6 +72,8 @@ def _facts(run: Run) -> Iterator[tuple[str, str]]:
         where = f"job {attempt.job_id} on {attempt.nodes}" if attempt.job_id != "local" else f"on {attempt.nodes}"
         ending = f": {attempt.outcome.replace('_', ' ')}" if attempt.outcome else ""
         yield f"attempt {attempt.number}", f"{where}, from {outcome.clock(attempt.started)}{took}{ending}"
+    yield from network_view.rows(run, points)
+    yield from network_view.settings(run)
     if record.params:
         yield "params", masked(" ".join(f"{name}={as_text(value)}" for name, value in record.params.items()))
     if record.results_error:

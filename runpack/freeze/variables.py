@@ -8,6 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from runpack import launchers
+from runpack.agent.network.names import is_of_the_network
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.code_tar import read_members
 from runpack.bundle.store import Store
@@ -39,10 +40,11 @@ _OF_THE_SESSION = re.compile(
 )
 _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
 _OF_THE_CACHE = "left out; a run mounts the Hugging Face cache of whoever starts it"
-_OF_THE_NETWORK = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
+_OF_THE_INTERNET = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
 _OF_THE_SITE = "left out, as they describe this machine's network; a site's env can set them"
 _OF_THE_THREADS = "left out; a run that is not isolated has those of the shell that submits it"
-ROUTINE_VERDICTS = (_OF_THE_CACHE, _OF_THE_SITE, _OF_THE_THREADS)
+_OF_THE_FABRIC = "left out; a run has those of the shell that submits it, and of its site"
+ROUTINE_VERDICTS = (_OF_THE_FABRIC, _OF_THE_CACHE, _OF_THE_SITE, _OF_THE_THREADS)
 # As in a string, a shell script, or OmegaConf's oc.env.
 _MENTION = r"""(?<![\w"'])b?(["']){0}\1|\$\{{?{0}\b|\benv:\s*{0}\b"""
 # As in f"APP_{field}", or the env_prefix of a settings class.
@@ -88,7 +90,7 @@ def verdicts(
     grouped: dict[str, list[str]] = {}
     for name in sorted(shell):
         is_taken = name in frozen.env or name in frozen.secrets
-        if is_taken or _OF_THE_MACHINE.fullmatch(name) or _OF_LIBRARIES.fullmatch(name) or name.startswith("AWS_"):
+        if is_taken or is_of_the_machine(name) or _OF_LIBRARIES.fullmatch(name) or name.startswith("AWS_"):
             verdict = "frozen" if name in in_image and not is_taken else _verdict(name, shell[name], written, frozen)
             grouped.setdefault(verdict, []).append(name)
     return grouped
@@ -99,14 +101,14 @@ def is_of_the_session(name: str) -> bool:
 
 
 def is_of_the_machine(name: str) -> bool:
-    return bool(_OF_THE_MACHINE.fullmatch(name))
+    return bool(_OF_THE_MACHINE.fullmatch(name)) or is_of_the_network(name)
 
 
 def _is_open(name: str, value: str, recipe: Recipe) -> bool:
     """Whether neither the recipe nor the place where the job runs has the say over it."""
     if name in recipe.env or name in recipe.secrets or not (name.isascii() and name.isidentifier()):
         return False
-    if _OF_THE_MACHINE.fullmatch(name) or _OF_THE_SESSION.fullmatch(name):
+    if is_of_the_machine(name) or _OF_THE_SESSION.fullmatch(name):
         return False
     # Software of the host, which an image has elsewhere or not at all.
     return name == "TZ" or not (value.startswith("/") and classify.is_system(value.partition(":")[0]))
@@ -143,7 +145,9 @@ def _verdict(name: str, value: str, written: Recipe, frozen: Recipe) -> str:
         return "frozen" if written.env.get(name, value) == value else "replaced by the recipe's value"
     if looks_secret(name, value):
         return "left out; to pass one, use --secret NAME or the recipe's secrets"
-    if _OF_THE_NETWORK.fullmatch(name):
+    if is_of_the_network(name):
+        return _OF_THE_FABRIC
+    if _OF_THE_INTERNET.fullmatch(name):
         return _OF_THE_SITE
     if SETS_THREADS.fullmatch(name):
         return _OF_THE_THREADS

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import glob
 import re
 
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.report import Reporter, counted
 from runpack.bundle.image import Image, Torch
+from runpack.job import fast_network
 from runpack.job.plan.plan import Plan
 from runpack.job.plan.shape import merge
 from runpack.paths.view import HostView
@@ -16,6 +16,7 @@ from runpack.recipe.frozen import Step
 from runpack.runs.record import Flags
 from runpack.schedulers.scheduler import Capacity
 
+_SET_FOR_EACH_TASK = re.compile(r"MASTER_(ADDR|PORT)|NNODES|NODE_RANK|(GPUS|PROCS)_PER_NODE")
 _ARCHITECTURES = {
     "p100": "sm_60", "v100": "sm_70", "t4": "sm_75", "a100": "sm_80", "a30": "sm_80", "a10": "sm_86",
     "a40": "sm_86", "a6000": "sm_86", "l4": "sm_89", "l40": "sm_89", "l40s": "sm_89", "h100": "sm_90",
@@ -39,6 +40,12 @@ def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporte
             reporter.warn(f"the run asks for {counted(needed, 'GPU')}, and this machine has {capacity.gpus_per_node}.")
     for warning in plan.warnings:
         reporter.warn(warning)
+    chosen = {name for step in plan.rendered.steps for name in step.env} | request.flags.env.keys()
+    if overruled := sorted(filter(_SET_FOR_EACH_TASK.fullmatch, () if plan.script else chosen)):
+        reporter.warn(
+            f"each task gets its own {', '.join(overruled)}, whatever `env` says. "
+            "To force a value, start the command with: env NAME=VALUE"
+        )
     if not shape.gpus_per_node:
         return
     if shape.procs_per_node < shape.gpus_per_node and any(step.group.traits.distributed for step in plan.steps):
@@ -52,14 +59,8 @@ def check_plan(plan: Plan, view: HostView, capacity: Capacity, reporter: Reporte
     kind = request.site.gpu_architecture or _architecture_of(f"{wish.gpu_type} {wish.constraint}")
     if image.torch and (problem := _torch_mismatch(image.torch, kind)):
         reporter.warn(f"the image's torch {image.torch.version} {problem}.")
-    infiniband = (
-        bool(glob.glob("/sys/class/infiniband/*")) if request.site.infiniband is None else request.site.infiniband
-    )
-    if shape.nodes > 1 and infiniband and not image.has_verbs and not request.scheduler.is_one_machine:
-        reporter.warn(
-            "the image has no libibverbs, so NCCL will use TCP in place of InfiniBand, many times slower. "
-            "Build on a node that has rdma-core, or add it to the image."
-        )
+    if shape.nodes > 1 and not request.scheduler.is_one_machine and (problem := fast_network.problem(plan)):
+        reporter.warn(problem)
 
 
 def _check_program(step: Step, image: Image, view: HostView, flags: Flags) -> None:

@@ -24,7 +24,7 @@ from runpack.job.used_files import UsedFiles
 from runpack.job.used_outputs import NotedProducts
 from runpack.paths import input_changes
 from runpack.paths.fingerprint import digest_of
-from runpack.runs import events, hub, reports
+from runpack.runs import events, hub, network, reports
 from runpack.runs.catalog import Run
 from runpack.runs.files import Files
 from runpack.runs.results import curves, metrics
@@ -43,6 +43,7 @@ def collect(run: Run, attempt: int) -> dict[str, Any]:
     """Fields of the record. `attempt` is the number of the last one, or 0 if the run never started."""
     facts: dict[str, Any] = {
         "hardware": reports.hardware(run.folder, attempt),
+        "network": network.reported(run.folder, attempt),
         "ports": reports.ports(run.folder),
         "results_error": None,
         "results_due": None,

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from runpack.agent.network.names import is_of_the_network
 from runpack.runs.folder import RunFolder
 
 _FILE = "shell-variables"
@@ -25,6 +26,10 @@ class SubmittingShell:
         words = os.fsdecode((folder.private / _FILE).read_bytes()).split("\0")[:-1]
         plain = dict(word.split("=", 1) for word in words if "=" in word)
         return cls(plain, {name: os.environ.get(name) for name in words if "=" not in name})
+
+    def without_network(self) -> SubmittingShell:
+        """For a reproduction, which may be on another cluster."""
+        return SubmittingShell({n: value for n, value in self.plain.items() if not is_of_the_network(n)}, self.secrets)
 
     def secret_values(self) -> dict[str, str]:
         return {name: value for name, value in self.secrets.items() if value}

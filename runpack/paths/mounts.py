@@ -135,6 +135,7 @@ def _own(agent: ScriptPath) -> Iterator[Mount]:
     yield Mount(ScriptPath("register", "open"), layout.CLAIMS)
     yield Mount(ScriptPath("register", "ended"), layout.ENDED, read_only=True)
     yield Mount(ScriptPath("tmp", "nodes"), layout.TMP)
+    yield Mount(ScriptPath("tmp", "network"), layout.NETWORK, read_only=True)
 
 
 def _all_names(target: str, name_groups: Sequence[Sequence[str]]) -> Iterator[str]:

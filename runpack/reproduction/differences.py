@@ -113,6 +113,7 @@ def _of_runs(old: Record, new: Record) -> Iterator[Difference]:
     yield from _keyed("runtime", *(_runtime(record) for record in (old, new)))
     if old.hardware and new.hardware:
         yield from _keyed("hardware", _hardware(old), _hardware(new))
+        yield from _keyed("network", _network(old), _network(new))
         yield from _keyed("hub", *({k: " ".join(used) for k, used in r.hub_revisions.items()} for r in (old, new)))
         yield from _keyed("history", *({"attempts": len(record.attempts)} for record in (old, new)))
 
@@ -218,6 +219,11 @@ def _hardware(record: Record) -> dict[str, str]:
     nodes = record.hardware
     found = {key: among_nodes(getattr(node, key) for node in nodes) for key in ("cpu", "cpus", "driver", "kernel")}
     return found | {"gpus": among_nodes(gpu for node in nodes for gpu in node.gpus)}
+
+
+def _network(record: Record) -> dict[str, str]:
+    chosen = ", ".join(sorted({choice.network for choice in record.network.nccl}))
+    return record.network.variables | ({"NCCL's choice": chosen} if chosen else {})
 
 
 def _text(config: Config) -> bytes:

@@ -187,7 +187,7 @@ def _prepare(
     )
     if bundle.recipe.script:
         shell = SubmittingShell.saved(original.run.whole_folder) if original.run and is_trusted else None
-        prepared = replace(prepared, shell=shell, job_ids=_job_ids(original))
+        prepared = replace(prepared, shell=shell and shell.without_network(), job_ids=_job_ids(original))
     return prepared, layout
 
 

@@ -112,6 +112,23 @@ class Hardware(Model):
     driver: str = ""
 
 
+class NcclChoice(Model):
+    """As agent/network/nccl.py has it."""
+
+    network: Line
+    through: Annotated[str, Field(pattern=r"^[\w;., -]*$")]
+    is_tcp: bool
+    unused: tuple[Line, ...]
+
+
+class Network(Model):
+    """What a job took from its node, and from the shell and the modules behind it. No other run is given these."""
+
+    variables: dict[Identifier, Text] = {}
+    libraries: tuple[Text, ...] = ()
+    nccl: tuple[NcclChoice, ...] = ()
+
+
 class Failure(Model):
     """The process that failed first."""
 
@@ -211,6 +228,7 @@ class Record(Model):
     unfrozen: tuple[str, ...] = ()  # the first of the files of code that it loaded from outside the bundle
     unfrozen_count: int = 0
     hardware: tuple[Hardware, ...] = ()
+    network: Network = Network()
     ports: tuple[int, ...] = ()  # those of its background steps, in any attempt
     hub_revisions: dict[str, tuple[str, ...]] = {}
     unwatched: tuple[str, ...] = ()  # programs whose reads and writes could not be seen

@@ -5,9 +5,10 @@ from __future__ import annotations
 import os
 import re
 
+from runpack.agent import environment
 from runpack.runtimes.apptainer import INJECTING_VARIABLES
 
-GPU_CHOICE = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK")
+GPU_CHOICE = environment.GPU_CHOICE
 _OF_ANOTHER_JOB = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)_.*")
 
 

@@ -14,6 +14,8 @@ from typing import Any, BinaryIO, Callable, Sequence, cast
 
 from .. import failure, layout, machine, mpi, usage
 from ..job import AgentError, fill, mark, noting_loss, publish, take_task_variables
+from ..network import nccl
+from ..network.settings import NodeNetwork
 from ..output import Stream
 from ..task_group import JobSpec, TaskGroup, TaskId
 from ..watcher.watch import Watch
@@ -110,8 +112,10 @@ def _enter(job: JobSpec, folder: str, task: TaskId | None) -> None:
     _change_folder(folder)
     os.makedirs(f"{variables.TMP}/cache/triton/autotune", exist_ok=True)
     os.makedirs(layout.NOTES, exist_ok=True)
+    network = NodeNetwork(job)  # the script's variables lead to each node's own plug-ins
     if task and task.leads_node:
         publish(f"{os.uname().nodename}.hardware", machine.describe())
+        network.report(os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd"))
 
 
 def _change_folder(folder: str) -> None:
@@ -138,7 +142,9 @@ def _watched(watch: Watch, relay: Relay, argv: list[str], given: dict[str, str],
         watch.finish()
         return status
 
-    with usage.sampled(os.uname().nodename, given, "CUDA_VISIBLE_DEVICES" in given):
+    spans_nodes = "SLURM_STEP_ID" in given and given.get("SLURM_JOB_NUM_NODES", "1") != "1"
+    nccl_log = nccl.observed(given, watch.name, spans_nodes)
+    with usage.sampled(os.uname().nodename, given, "CUDA_VISIBLE_DEVICES" in given), nccl_log:
         return watch.run(argv, supervise)
 
 

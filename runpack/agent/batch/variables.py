@@ -6,6 +6,7 @@ import os
 
 from .. import environment, gpu_driver, layout
 from ..job import fill
+from ..network.settings import NodeNetwork
 from ..task_group import JobSpec, TaskGroup
 from . import local, modules
 from .spec import JOB_VARIABLES, SHELL_VARIABLES, STAND_INS, ScriptSpec
@@ -25,12 +26,14 @@ _FINDS_STAND_INS = {
 
 
 def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, str]) -> dict[str, str]:
-    """Later ones win: the submitting shell, the image, the recipe and site, and what the job has set."""
+    """Later ones win: the submitting shell, the image, the node, the recipe and site, and what the job has set."""
     shell, of_job = _read(SHELL_VARIABLES), _read(JOB_VARIABLES)
     defaults = {**environment.node_caches(TMP), **environment.FIXED_HASHES, "PYTHONFAULTHANDLER": "1"}
     env = {**defaults, **_FINDS_STAND_INS, **shell, **job.image_env}
-    env.update({name: fill(value, {"tmp": TMP}) for name, value in group.variables.items()})
+    chosen, network = {name: fill(value, {"tmp": TMP}) for name, value in group.variables.items()}, NodeNetwork(job)
+    env.update(network.variables(chosen), **chosen)
     modules.undo(spec.module_calls, env)
+    env.update(network.search_path(env.get("LD_LIBRARY_PATH", "")))
     env.update(HOME=job.watch.home, PWD=job.workdir)
     env.update(dict.fromkeys(("USER", "LOGNAME"), own["RUNPACK_USER"]) if own["RUNPACK_USER"] and not shell else {})
     env["PATH"] = ":".join([STAND_INS, env.get("PATH") or os.environ["PATH"]])
@@ -40,7 +43,8 @@ def of_script(job: JobSpec, group: TaskGroup, spec: ScriptSpec, own: dict[str, s
     env.update(of_job)
     env.update({} if spec.has_slurm else local.job_variables(spec.shape))
     env.update({name: value for name, value in own.items() if not _is_of_runpack(name)})
-    env.update(spec.variables)
+    env.update(spec.variables, **environment.choice_of_gpus(chosen))
+    env.update(network.relocated(env))
     first_job, *first_array = own["RUNPACK_FIRST_IDS"].split()
     env.update(SLURM_JOB_ID=first_job, SLURM_JOBID=first_job)
     if "SLURM_ARRAY_TASK_ID" in env:

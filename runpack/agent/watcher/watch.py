@@ -76,7 +76,7 @@ class Watch:
         """`answerers` are asked first. `name` is the report's, and `rename` gives each path as the report has it."""
         self._job, self._step, self._env = job, group.name, env
         self._answerers, self._rename = (*answerers, *ANSWERERS), rename
-        name = name or f"{group.name}.node{task.node_rank}.{task.local_task}"
+        self.name = name = name or f"{group.name}.node{task.node_rank}.{task.local_task}"
         self._report = f"{layout.REPORTS}/{name}.files"
         self._folder = f"{layout.NOTES}/{name}"  # the same in every run, for a program that saves its variables
         self._budget = budget_for(group.nodes * group.tasks_per_node)

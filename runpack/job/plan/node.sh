@@ -33,6 +33,7 @@ set_up_node() {
     local outer below source pass tmp=$1 points=$2
     mkdir -p "${tmp%/*}" && (umask 077 && mkdir -p "$tmp") && [[ -O $tmp && ! -L $tmp ]] &&
         mkdir -p "$tmp"/{nodes,tmp,var-tmp,host} || exit 1
+    offer_network "$tmp/network"
     for pass in first second; do
         while IFS= read -r -d '' outer && IFS= read -r -d '' below && IFS= read -r -d '' source; do
             if [[ -z $below ]]; then
@@ -60,4 +61,4 @@ make_point() {
     if [[ -f $3 ]]; then mkdir -p "$(dirname "$1/$2")" && : >>"$1/$2"; else mkdir -p "$1/$2"; fi
 }
 
-node_functions() { declare -f set_up_node leave_empty make_point; }
+node_functions() { network_functions && declare -f set_up_node leave_empty make_point; }

@@ -13,6 +13,7 @@ from runpack.base.files import is_within
 from runpack.base.shell import ScriptPath, ShellCode, array, library, line, quote, with_variables
 from runpack.bundle.frozen_files import as_seconds
 from runpack.bundle.path_kinds import kind_of
+from runpack.job.plan import network
 from runpack.job.plan.plan import ContainerPlan, Plan, PlannedStep, Request
 from runpack.paths.mounts import FILES_FOLDER, Mount, nested_points
 from runpack.recipe.sbatch import Options
@@ -22,7 +23,12 @@ _DEFAULT_TMP = "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
 
 
 def job_script(plan: Plan, *, interactive: bool = False) -> str:
-    functions = [*map(_library, _libraries(plan)), plan.request.scheduler.shell_functions(), _library("job.sh")]
+    functions = [
+        *map(_library, _libraries(plan)),
+        network.shell_functions(),
+        plan.request.scheduler.shell_functions(),
+        _library("job.sh"),
+    ]
     return "\n".join([*own_lines(plan, interactive=interactive), "}", "", *functions])
 
 
@@ -36,6 +42,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
         *(plan.script.early_lines(point.is_in_sweep) if plan.script else ()),
+        *network.lines(plan),
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
         line(["open_register", str(request.surroundings.register or ""), point.run_id]),

@@ -77,7 +77,7 @@ def test_build_names_the_shells_variables_that_look_as_if_they_matter(lab):
 
     assert "variables NCCL_DEBUG: left out" in said and "variables WANDB_MODE: frozen" in said
     assert "variables WANDB_API_KEY: left out; to pass one, use --secret" in said and "EDITOR" not in said
-    assert {name: env[name] for name in shell if name in env} == {"WANDB_MODE": "offline"}
+    assert {name: env[name] for name in shell if name in env} == {"WANDB_MODE": "offline", "NCCL_DEBUG": "INFO"}
 
 
 def test_a_program_reads_the_building_shells_variables_as_it_did_on_the_host(lab):

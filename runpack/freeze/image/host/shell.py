@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
+from runpack.agent.network.names import PROVIDERS, is_of_the_network
 from runpack.freeze import variables
 from runpack.paths import filetypes
 
@@ -58,6 +59,8 @@ class Shell:
         kept = {}
         for name, value in sorted(self.env.items()):
             if variables.is_of_the_session(name) or not name.isidentifier() or variables.is_secret(name, value):
+                continue
+            if is_of_the_network(name) and name != PROVIDERS:  # a frozen libfabric needs its frozen providers
                 continue
             paths = paths_in(value)
             is_of_the_site = variables.is_of_the_machine(name) or "@" in value or "://" in value  # a licence server
