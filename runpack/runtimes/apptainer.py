@@ -51,12 +51,15 @@ class Apptainer:
         return self.version().startswith("apptainer")
 
     def settings_file(self) -> str:
-        """The apptainer.conf or singularity.conf that it reads. Empty if it does not say."""
+        """The apptainer.conf or singularity.conf that it reads. Empty if that cannot be told."""
+        name = "apptainer" if self.is_apptainer else "singularity"
+        chosen = map(os.getenv, SETTINGS_VARIABLES if name == "apptainer" else SETTINGS_VARIABLES[1:])
         told = process.run([self.program, "buildcfg"], env=self.environment(), check=False).text
-        if not (built_in := re.search(r"^(APPTAINER|SINGULARITY)_CONF_FILE=(.*)$", told, re.MULTILINE)):
-            return ""
-        chosen = map(os.getenv, SETTINGS_VARIABLES if built_in[1] == "APPTAINER" else SETTINGS_VARIABLES[1:])
-        return os.path.abspath(next(filter(None, chosen), built_in[2].rstrip("\0")))
+        built_in = re.findall(rf"^{name.upper()}_CONF_FILE=([^\0\n]*)", told, re.MULTILINE)
+        usual = (f"{top}/etc/{name}/{name}.conf" for top in (self.prefix, ""))  # a site's wrapper may not tell
+        return next(
+            (os.path.abspath(file) for file in (*chosen, *built_in, *usual) if file and os.path.isfile(file)), ""
+        )
 
     def version(self) -> str:
         """Such as "apptainer version 1.4.5"."""

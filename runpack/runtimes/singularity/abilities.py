@@ -32,6 +32,7 @@ _LENT_BY_HOST = ("bin", "lib", "lib64", "usr")  # a shell, so that the images ca
 _REPORT = """test -d "$0" && echo "$SINGULARITY_CONTAINER" || exit
 while read -r line; do echo "$line"; done </proc/self/mounts; true"""
 _ON_LOOP_DEVICE = re.compile(r"^/dev/loop\d+ /opt/layer ", re.MULTILINE)
+_BY_POLICY = re.compile(r"configuration disallows|prohibited by|not in an allowed|not owned by required")
 _TIMEOUT = 120
 
 
@@ -53,6 +54,14 @@ class Abilities(Model):
     @property
     def settings(self) -> Settings:
         return Settings.read(self.settings_file)
+
+    @property
+    def is_forbidden(self) -> bool:
+        """Whether its problem is the site's policy, which a compute node has too."""
+        if not self.problem:
+            return False
+        needs_folder = "fuse" in self.problem.lower()
+        return bool(_BY_POLICY.search(self.problem)) or (needs_folder and self.settings.is_set("allow container dir"))
 
 
 def recall_or_probe(runtime: Apptainer, store: Store, *, remember: bool) -> Abilities:
@@ -141,11 +150,15 @@ class _Trial:
 
     def _first_that_starts(self) -> Path:
         """A base on which to try the layers."""
+        errors = []
         for self._options in ((), ("--userns",)):
-            if base := next(filter(self._mounts, self._carriers), None):
-                return base
-        self._start(self._carriers[0])
-        return self._carriers[0]
+            for base in self._carriers:
+                try:
+                    self._start(base)
+                    return base
+                except ToolError as error:
+                    errors.append(error)
+        raise next((error for error in errors if _BY_POLICY.search(error.message)), errors[-len(self._carriers)])
 
     def _start(self, base: Path, layer: Path | None = None, around_layer: Path | None = None) -> str:
         """The image that the runtime really ran, a temporary folder where it had to unpack `base`; then the mounts."""

@@ -46,7 +46,7 @@ def _settings(fitting: Fitting) -> Check:
     """Those that bear on a run, and what comes of them."""
     name, settings = "runtime settings", fitting.settings
     try:
-        fitting.require_binds()
+        fitting.require_mounts()
         forms = {"base": fitting.base_form(_ANY_BLOB, "zstd"), "layers": fitting.layer_form(_ANY_BLOB)}
     except RunpackError as error:
         return Check(name, False, error.message, error.hint, required=True)

@@ -42,7 +42,7 @@ class Fitting:
 
     def forms(self, image: Image, bound: Sequence[str]) -> dict[str, Form]:
         """By sha256, for each blob that will not do as it is. `bound` has the mount points of host folders."""
-        self.require_binds()
+        self.require_mounts()
         base = self.base_form(image.base, image.base_compression)
         forms = {image.base.sha256: base} if base else {}
         forms |= {layer.blob.sha256: form for layer in image.layers if (form := self.layer_form(layer.blob))}
@@ -55,11 +55,20 @@ class Fitting:
                     forms[points[point]] = "folder"
         return forms
 
-    def require_binds(self) -> None:
-        if self.settings.is_set("user bind control"):
+    def require_mounts(self) -> None:
+        """Refuse a runtime under which no form of any image would run."""
+        for names in (["user bind control"], ["enable overlay", "enable underlay"]):
+            if all(map(self.settings.is_set, names)):
+                raise RunpackError(
+                    f"{self._says(*names)}, so a run's code, data and outputs cannot be mounted in its container",
+                    f"{_ASK}, {_OWN_RUNTIME}",
+                )
+        if self.able.is_forbidden:
+            names = self.settings.notable()
+            reason = self._says(*names) if names else "the runtime has an execution policy"
             raise RunpackError(
-                f"{self._says('user bind control')}, so no code, data or output can be mounted in a container",
-                f"{_ASK}, {_OWN_RUNTIME}",
+                f"{reason}, and no image starts here: {self.able.problem}",
+                f"{_INSTALL} Or else: {_ASK.lower()}, {_OWN_RUNTIME}",
             )
 
     def base_form(self, base: Blob, compression: str | None) -> Form | None:

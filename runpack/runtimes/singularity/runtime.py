@@ -113,6 +113,7 @@ class Singularity(Runtime):
             base = moved.get(base, base)
         able = self._able or Abilities()
         options, unwanted = able.options, self._site_binds.in_the_way(mounts)
+        unwanted += self._site_binds.over_python(container.image, mounts) if able.skips_binds else ()
         if self.site.setup:
             points = (mount.target for mount in mounts if mount.is_layer or mount.host_path != mount.target)
             setup.append(line(["drop_site_binds_around", *(point for point in points if is_mountable(Path(point)))]))

@@ -24,6 +24,9 @@ _SWITCHES = {
     "user bind control": "no",
     "mount hostfs": "yes",
     "oci mode": "yes",
+    "mount dev": "minimal",
+    "enable overlay": "no",
+    "enable underlay": "no",
 }
 
 

@@ -14,6 +14,7 @@ from pathlib import PurePosixPath
 
 from runpack.base.files import is_within
 from runpack.base.shell import ScriptPath, line
+from runpack.bundle.image import Image
 from runpack.bundle.manifest import Manifest
 from runpack.paths.classify import PRIVATE_FOLDERS, is_of_kernel, is_system
 from runpack.paths.mounts import Mount, nested_points
@@ -25,6 +26,7 @@ _NOT_IN_LIST = re.compile(r'[,"\n]')  # of --no-mount
 @dataclass(frozen=True)
 class SiteBinds:
     sources: Mapping[str, str] = field(default_factory=dict)  # by target, as the settings spell it
+    targets: Sequence[str] = ()  # those, and the ones of software too
     may_be_more: bool = False  # the job may load a runtime with other settings
 
     @classmethod
@@ -40,9 +42,13 @@ class SiteBinds:
             return not is_of_kernel(target) and not all(os.path.exists(source + p[len(target) :]) for p in inside)
 
         folders = ((target, source) for target, source in settings.binds.items() if os.path.isdir(source))
-        return cls(
-            {target: source for target, source in folders if counts(posixpath.normpath(target), source)}, may_be_more
-        )
+        sources = {target: source for target, source in folders if counts(posixpath.normpath(target), source)}
+        return cls(sources, list(settings.binds), may_be_more)
+
+    def over_python(self, image: Image, mounts: Sequence[Mount]) -> list[str]:
+        """The targets that would hide the base's interpreter, as /opt does that of PyTorch's images."""
+        is_in_base = not any(is_within(image.python, mount.target) for mount in mounts)
+        return [target for target in self.targets if is_in_base and is_within(image.python, target)]
 
     def in_the_way(self, mounts: Sequence[Mount]) -> list[str]:
         """The targets. If there may be more, also every folder of data that could be one."""

@@ -101,6 +101,9 @@ def test_limits_on_where_images_lie_and_whose_they_are(user, build, configure):
 
     configure("user bind control = no")
     assert "apptainer.conf has `user bind control = no`" in refusal()
+    configure("allow container dir = no")
+    with user.without("/dev/fuse"):
+        assert "`allow container dir = no`, and no image starts here" in refusal()
     configure(f"limit container paths = {allowed}")
     assert f"`store` in a site file, to a folder below {allowed}" in refusal()
     doctor = user.runpack("doctor", check=False)

@@ -3,16 +3,18 @@
 import os
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
-from runpack.base.shell import library
+from runpack.base.shell import ScriptPath, library
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image, Layer
 from runpack.bundle.store import Store
 from runpack.job.placement import place
+from runpack.paths.mounts import Mount
 from runpack.recipe.site import Site
 from runpack.runs.record import Flags, Shape
 from runpack.runtimes.apptainer import Apptainer
@@ -20,6 +22,7 @@ from runpack.runtimes.singularity import checks
 from runpack.runtimes.singularity.abilities import Abilities
 from runpack.runtimes.singularity.fitting import Fitting
 from runpack.runtimes.singularity.settings import Settings
+from runpack.runtimes.singularity.site_binds import SiteBinds
 from tests.support.planning import load
 
 BASE = Blob(sha256="b" * 64, size=1)
@@ -86,6 +89,7 @@ def test_the_containers_of_a_machine_are_counted_with_those_in_the_background(tm
     [
         ("limit container owners = nobody", "`limit container owners = nobody`.*install_image"),
         ("limit container groups = no-such", "`limit container groups = no-such`.*install_image"),
+        ("enable overlay = no\nenable underlay = no", "`enable overlay = no` and `enable underlay = no`"),
         (
             "allow container sif = no\nallow container dir = no\nallow container squashfs = no",
             "`allow container sif = no` and .* and `allow container dir = no`.*administrators",
@@ -108,6 +112,19 @@ def test_an_image_is_staged_only_to_a_folder_that_is_surely_allowed(fit, tmp_pat
 
     assert stages("/local") and stages("/local/$USER") and not stages("/local$USER") and not stages("$TMPDIR")
     assert mounted(fit("limit container paths = /local", stage_image="/local/job-$SLURM_JOB_ID")) == 15
+
+
+def test_a_bind_of_the_sites_software_stays_unless_it_hides_the_python_or_lacks_a_mount_point(fit, tmp_path):
+    (tmp_path / "there").mkdir()
+    settings = fit(f"bind path = {tmp_path}:/opt").settings
+
+    def left_out(point, python="/usr/bin/python"):
+        manifest = SimpleNamespace(frozen_points=[point], paths=[])
+        binds, mounts = SiteBinds.of(settings, manifest, may_be_more=False), [Mount(ScriptPath("run", "work"), point)]
+        return binds.in_the_way(mounts) + binds.over_python(IMAGE.model_copy(update={"python": python}), mounts)
+
+    assert left_out("/opt/there") == left_out("/home/me") == left_out("/opt/there", "/opt/there/python") == []
+    assert left_out("/opt/gone") == left_out("/home/me", "/opt/conda/bin/python") == ["/opt"]
 
 
 def test_singularity_ce_is_kept_out_of_oci_mode(monkeypatch):
