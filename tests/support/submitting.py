@@ -19,7 +19,7 @@ FILES = {
 }
 # Any two jobs differ in these, and runpack's own additions are in docs/reference/scripts.md.
 _OF_ONE_JOB = re.compile(
-    r"SLURM_(CONF|TASK_PID|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|(ARRAY_)?JOB_?ID|TMPDIR)|TMPDIR"
+    r"SLURM_(CONF|TASK_PID|SRUN_COMM_PORT|STEP_LAUNCHER_PORT|(ARRAY_)?JOB_?ID|JOB_(START|END)_TIME|TMPDIR)|TMPDIR"
     r"|RUNPACK_\w+|_|PATH|BASH_FUNC_command_not_found_handle%%|LD_PRELOAD"
     r"|PYTHON(FAULTHANDLER|HASHSEED)|(TORCH\w+|TRITON|CUDA_CACHE|MIOPEN)_\w*(DIR|PATH)"
 )
