@@ -107,7 +107,7 @@ class _Builder:
         for key, value in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self._error(key, "a key must be text", "Templates are written ${{ name }}, with the $.")
-            if key.value == "<<":
+            if key.value == "<<" and not key.style:
                 for source in value.value if isinstance(value, yaml.SequenceNode) else [value]:
                     if not isinstance(source, yaml.MappingNode):
                         raise self._error(key, "<< takes a mapping")

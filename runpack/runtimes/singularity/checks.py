@@ -35,14 +35,14 @@ def examine(site: Site, name: str | None) -> list[Check]:
         return [_runtime(None, None), _user_namespaces(), _fuse(), _mksquashfs(None)]
     able = abilities.assume(runtime) if site.install_image else abilities.probe(runtime, store)
     fitting = Fitting(able, able.settings, site, store)
-    checks = [_runtime(runtime, able), _settings(fitting), _user_namespaces(), _fuse()]
+    checks = [_runtime(runtime, able), of_settings(fitting), _user_namespaces(), _fuse()]
     is_limited = any(name.startswith("allow container") for name in fitting.settings.notable())
     if not (able.problem or site.install_image or is_limited):
         checks.append(_zstd(able))
     return [*checks, _mksquashfs(runtime)]
 
 
-def _settings(fitting: Fitting) -> Check:
+def of_settings(fitting: Fitting) -> Check:
     """Those that bear on a run, and what comes of them."""
     name, settings = "runtime settings", fitting.settings
     try:

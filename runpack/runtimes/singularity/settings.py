@@ -39,11 +39,16 @@ class Settings:
 
     @classmethod
     def read(cls, file: str) -> Settings:
+        with contextlib.suppress(OSError):
+            return cls.parse(file, os.fsdecode(Path(file).read_bytes()))
+        return cls(file)
+
+    @classmethod
+    def parse(cls, file: str, content: str) -> Settings:
         """As the runtime does: a directive may be repeated, and may hold a list. Of a switch, the first counts."""
         values: dict[str, list[str]] = {}
-        with contextlib.suppress(OSError):
-            for name, text in _DIRECTIVE.findall(os.fsdecode(Path(file).read_bytes())):
-                values.setdefault(name.strip(), []).extend(filter(None, map(str.strip, text.split(","))))
+        for name, text in _DIRECTIVE.findall(content):
+            values.setdefault(name.strip(), []).extend(filter(None, map(str.strip, text.split(","))))
         return cls(file, {name: listed for name, listed in values.items() if listed})
 
     def quote(self, name: str) -> str:
