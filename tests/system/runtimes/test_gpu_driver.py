@@ -38,6 +38,7 @@ seen = {
     "extension": load(f"{sys.prefix}/extension.so"),
     "nvidia-smi": output("nvidia-smi"),
     "Triton's variable": load(os.environ["TRITON_LIBCUDA_PATH"] + "/libcuda.so.1"),
+    "ldconfig": load(output("sh", "-c", "/sbin/ldconfig -p | grep -F libcuda.so.1").rpartition(" ")[2] or "none"),
     "deepspeed": link("-lcuda"),
     "triton": link(*(f"-L{folder}" for folder in triton_folders()), "-l:libcuda.so.1"),
 }
