@@ -50,6 +50,7 @@ def test_a_runtime_can_be_options_of_srun_with_the_nodes_set_up_beforehand(tmp_p
 
 
 def test_nodes_that_are_set_up_beforehand_have_their_folders_before_a_task_gets_its_variables(tmp_path):
+    libraries = "".join(library("runpack.job.plan", name) for name in ("network.sh", "node.sh", "job.sh"))
     script = f"""
         main() {{
             attempt=$1 tmp=$1/node nodes=1
@@ -57,7 +58,7 @@ def test_nodes_that_are_set_up_beforehand_have_their_folders_before_a_task_gets_
             prepare_nodes
             [[ -d $tmp/var-tmp && -d $1/made/here ]] && "${{task[@]}}" printenv RUNPACK_TASK
         }}
-        {Local().shell_functions()}{library("runpack.job.plan", "node.sh")}{library("runpack.job.plan", "job.sh")}"""
+        {Local().shell_functions()}{libraries}"""
     env = {"PATH": "/usr/bin:/bin", "SLURM_NODEID": "3"}
 
     packed = subprocess.check_output(["bash", "-c", script, "job", tmp_path], env=env)
