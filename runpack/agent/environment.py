@@ -80,6 +80,8 @@ def for_task(
     if "JAX_COORDINATOR_ADDRESS" in env and _gloo_interface(master):
         env["RUNPACK_JAX_ADDRESS"] = master.own_address  # for own_address.c
     env.update(own)
+    if "SLURM_ARRAY_TASK_ID" in own:  # points that take turns in one job have a number each
+        env["SLURM_JOB_ID"] = own["RUNPACK_JOB_ID"]
     if "SLURM_NTASKS" in own:  # Lightning needs it, and srun leaves it unset or as the whole job had it
         env["SLURM_NTASKS_PER_NODE"] = str(group.tasks_per_node)
     env.update(_topology(group, task, master))

@@ -80,7 +80,9 @@ def state_of(run: Run) -> str:
     if record.state == "failed":
         cause = f", {record.cause.replace('_', ' ')}" if record.cause else ""
         return f"failed (exit code {record.exit_code}{cause})"
-    return f"{record.state} (preempted)" if record.cause == "preempted" else record.state
+    if record.cause in ("preempted", "not_started"):
+        return f"{record.state} ({record.cause.replace('_', ' ')})"
+    return record.state
 
 
 def explanation(run: Run) -> Iterator[str]:
@@ -102,6 +104,8 @@ def explanation(run: Run) -> Iterator[str]:
         failed = [point for point in run.points() if point.record.state != "completed"]
         yield f"{len(failed)} of {record.points} points did not complete. The first is {failed[0].record.id}:"
         yield from explanation(failed[0])
+        if failed[0].record.cause != "not_started" and (left := sum(p.record.cause == "not_started" for p in failed)):
+            yield f"The sweep's jobs ended before the turn of {left} of them. Continue with: runpack resume {record.id}"
         return
     if record.failure:
         yield causes.headline(record.failure, "the script" if run.folder.launch_script.exists() else "the task")

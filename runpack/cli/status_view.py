@@ -63,6 +63,8 @@ def _facts(run: Run, points: Sequence[Run]) -> Iterator[tuple[str, str]]:
     yield from places_view.rows(run, places_view.find(run))
     if record.parent:
         yield "continues", record.parent
+    if record.job_cluster:
+        yield "cluster", record.job_cluster
     if record.job_id and not record.attempts:
         yield "job", record.job_id
     for attempt in record.attempts:

@@ -28,10 +28,11 @@ from runpack.launchers import LAUNCHERS
 from runpack.recipe import draft as drafts
 from runpack.recipe.sbatch import Options
 from runpack.recipe.template import literal
-from runpack.runs import catalog
+from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES
+from runpack.schedulers.queue import array_of
 from runpack.schedulers.slurm_queue import QUEUE
 
 OWN_SWITCHES = ("allow-secrets", "isolated", "dry-run")
@@ -132,21 +133,42 @@ def _shell(passed: Mapping[str, str]) -> SubmittingShell:
 
 def _awaited(options: Options, points: int, home: Home) -> list[str]:
     """The runs that --dependency waits for, in their order. Under sbatch, the checkout would have their files."""
-    observer, awaited = Observer(), []
+    observer, awaited, live = Observer(), [], []
+    clusters = (home.site.resources.options() | options).get("clusters")
     for folder in catalog.folders(home.runs) if "dependency" in options else ():
         with contextlib.suppress(RunpackError, OSError):
             run = catalog.load(folder)
             run = observer.refresh(run) if run.record.state in LIVE_STATES else run
+            if run.record.job_cluster != clusters and not _is_on(run, clusters):  # ids repeat between clusters
+                continue
+            live += [run] if run.record.state in LIVE_STATES else []
             is_paired = run.record.points == points and "aftercorr" in (options["dependency"] or "")
             is_named = (run.record.job_id or "none") in (options["dependency"] or "") or predecessors.depends_on(
                 options, run
             )
             parts = [run] if is_paired or not (run.record.points and is_named) else observer.refresh_sweep(run)[1]
             awaited += [part for part in parts if predecessors.depends_on(options, part)]
+    for run in live:
+        _refuse_single_turns(run, options["dependency"] or "")
     continued = {run.record.parent for run in awaited}
     awaited.sort(key=lambda run: [int(number) for number in re.findall(r"\d+", run.record.job_id or "")])
     has_files = (run for run in awaited if run.record.points or run.record.attempts or run.record.state in LIVE_STATES)
     return [str(run.folder.path) for run in has_files if run.record.id not in continued]
+
+
+def _is_on(run: Run, clusters: str | None) -> bool:
+    theirs = run.record.job_cluster or (run.record.submitter and run.record.submitter.cluster)
+    return not theirs or clusters == "all" or theirs in (clusters or QUEUE.cluster_name() or "").split(",")
+
+
+def _refuse_single_turns(run: Run, dependency: str) -> None:
+    array = array_of(run.record.job_id or "")
+    names_tasks = re.search(rf":{array}_\d|aftercorr(:[\d_]+)*:{array}\b", dependency)
+    if names_tasks and any(events.read(point.folder).turns for point in run.points()):
+        raise RunpackError(
+            f"the tasks of array {array} take turns in a few jobs, so Slurm cannot wait for single ones",
+            f"Wait for all of them: --dependency=afterok:{array}",
+        )
 
 
 def _try_out(script: str) -> str:

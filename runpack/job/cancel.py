@@ -8,7 +8,7 @@ import signal
 
 from runpack.base.errors import RunpackError
 from runpack.job.observe import Observer, scheduler_of
-from runpack.runs import events
+from runpack.runs import events, turns
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES
 from runpack.schedulers import foreground
@@ -22,23 +22,40 @@ def cancel(run: Run) -> list[Run]:
     live = [part for part in parts if part.record.state in LIVE_STATES]
     for part in live:
         _stop_tasks(part)
-    queued = [part for part in live if scheduler_of(part).is_batch]
-    jobs = [part.record.job_id for part in queued if part.record.job_id]
-    if run.record.points:
-        unnoted = observer.live_jobs_of(run) if len(jobs) < len(queued) else []  # if sbatch gave no answer
-        jobs = list(dict.fromkeys(map(array_of, [*jobs, *unnoted])))
-    is_out_of_reach = bool(jobs) and observer.is_elsewhere(queued[0])  # here, its id is some other job's
-    queue = scheduler_of(queued[0]).queue if jobs else None
-    if queue and not is_out_of_reach:
-        queue.cancel(jobs)
+    has_left = {part.record.id: _leave_line(part) for part in live}
+    out_of_reach = []
+    for cluster in dict.fromkeys(part.record.job_cluster for part in live):
+        queued = [part for part in live if scheduler_of(part).is_batch and part.record.job_cluster == cluster]
+        jobs = [part.record.job_id for part in queued if part.record.job_id]
+        if run.record.points and queued:
+            unnoted = observer.live_jobs_of(queued[0]) if len(jobs) < len(queued) else []  # if sbatch gave no answer
+            jobs = list(dict.fromkeys(map(array_of, [*jobs, *unnoted])))
+        if not jobs or not (queue := scheduler_of(queued[0]).queue):
+            continue
+        queue, shared = queue.at(cluster), None if run.record.points else events.read(run.folder)
+        if observer.is_elsewhere(queued[0]):  # here, its id is some other job's
+            out_of_reach += [] if shared and shared.turns else [f"{queue.cancel_command} {' '.join(jobs)}"]
+        elif not (shared and shared.turns):
+            queue.cancel(jobs)
+        elif not has_left[run.record.id] and not shared.is_passed and shared.job_id:
+            queue.interrupt(shared.job_id)  # other points wait for that job
     for part in live:
         events.append(part.folder, "cancelled")
-    if queue and is_out_of_reach:
+    if out_of_reach:
         raise RunpackError(
             f"run {run.record.id} is marked as cancelled, but its job is another cluster's or another user's",
-            f"If the job is still queued there, remove it: {queue.cancel_command} {' '.join(jobs)}",
+            f"If the job is still queued there, remove it: {'; '.join(out_of_reach)}",
         )
     return live
+
+
+def _leave_line(run: Run) -> bool:
+    """Whether this is a point that waited for its turn, and now never gets it."""
+    name, index = events.read(run.folder).turns, run.record.point_index
+    if not name or index is None:
+        return False
+    events.append(run.folder, "cancelled")
+    return turns.withdraw(run.whole_folder, name, index)
 
 
 def _stop_tasks(run: Run) -> None:

@@ -52,6 +52,12 @@ class QueueSnapshot:
         return self._queue.states() if self._queue and self._ask and self.is_installed else None
 
     @functools.cached_property
+    def arrays(self) -> dict[str, QueuedJob]:
+        """A task of each array: a live one, if it has any."""
+        tasks = sorted((self.jobs or {}).values(), key=lambda job: job.state in (*LIVE_STATES, "unknown"))
+        return {array_of(job.id): job for job in tasks if "_" in job.id}
+
+    @functools.cached_property
     def past_states(self) -> dict[str, Standing]:
         return self._queue.past_states() if self._queue else {}
 
@@ -68,7 +74,8 @@ class Observer:
     """Brings runs up to date, with one look at each queue."""
 
     def __init__(self, ask_queue: bool = True) -> None:
-        self._snapshots = {queue: QueueSnapshot(queue, ask_queue) for queue in (None, *schedulers.queues())}
+        self._ask_queue = ask_queue
+        self._snapshots: dict[tuple[Queue | None, str | None], QueueSnapshot] = {}
         self._real: Callable[[str], str] = functools.cache(os.path.realpath)
 
     @property
@@ -82,6 +89,8 @@ class Observer:
         queue = self._queue(run)
         if there.uid != os.getuid() or not queue.is_installed:
             return True
+        if run.record.job_cluster and queue.jobs is not None:
+            return False
         return bool(there.cluster and queue.cluster and there.cluster != queue.cluster)
 
     def refresh(self, run: Run) -> Run:
@@ -90,18 +99,19 @@ class Observer:
             return run if found is run else retake_results(run, Store(Path(found.record.store)))
         if run.record.points:
             return self.refresh_sweep(run)[0]
-        history = events.read(run.folder)
+        history, saved = events.read(run.folder), run
+        run = Run(run.folder, run.record.model_copy(update={"job_cluster": history.cluster, "job_id": history.job_id}))
         if scheduler_of(run).is_batch and not history.job_id and not run.record.point:
             # runpack was killed between sbatch and noting its answer.
             history.job_id = next(iter(self.live_jobs_of(run)), None)
         state, cause = self._judge(run, history)
         if state not in LIVE_STATES and events.size(run.folder) != history.size:  # it ended as we looked
-            return self.refresh(run)
+            return self.refresh(saved)
         has_lost_writes = history.is_started and reports.has_lost_writes(run.folder, history.attempts[-1].number)
         if has_lost_writes and (state in ("completed", "unknown") or (state, cause) == _OUTCOMES["failed"]):
             state, cause = _OUTCOMES["disk_full"]
         found = _with_store(run)
-        return _saved(run, _facts(found, history, state, cause) | {"store": found.record.store})
+        return _saved(saved, _facts(found, history, state, cause) | {"store": found.record.store})
 
     def refresh_sweep(self, sweep: Run) -> tuple[Run, list[Run]]:
         points = [self.refresh(point) for point in sweep.points()]
@@ -111,14 +121,19 @@ class Observer:
         if state == "pending" and len(states) > 1:
             state = "running"
         code = next((p.record.exit_code for p in points if p.record.state == state), None)
-        job_id = array_of(points[0].record.job_id or "") or None
-        return _saved(sweep, {"state": state, "exit_code": code, "job_id": job_id}), points
+        first = next((point.record for point in points if point.record.state in LIVE_STATES), points[0].record)
+        job = {"job_id": array_of(first.job_id or "") or None, "job_cluster": first.job_cluster}
+        return _saved(sweep, {"state": state, "exit_code": code, **job}), points
 
     def _queue(self, run: Run) -> QueueSnapshot:
-        return self._snapshots[scheduler_of(run).queue]
+        queue, cluster = key = scheduler_of(run).queue, run.record.job_cluster
+        if key not in self._snapshots:
+            self._snapshots[key] = QueueSnapshot(queue and queue.at(cluster), self._ask_queue)
+        return self._snapshots[key]
 
     def job_of(self, run: Run, job_id: str | None) -> QueuedJob | None:
-        return (self._queue(run).jobs or {}).get(job_id or "")
+        queue = self._queue(run)
+        return (queue.jobs or {}).get(job_id or "") or queue.arrays.get(job_id or "")
 
     def _is_in(self, job: QueuedJob | None, run: Run) -> bool:
         return job is not None and self._real(job.folder) == self._real(str(run.whole_folder.path))
@@ -129,8 +144,15 @@ class Observer:
         return [job.id for job in jobs.values() if job.state in LIVE_STATES and self._is_in(job, run)]
 
     def _judge(self, run: Run, history: History) -> Standing:
-        stopped = history.is_cancelled and history.outcome in ("failed", "preempted")  # by `runpack cancel`
+        # By `runpack cancel`, which requeues a job that other points wait for.
+        stopped = history.is_cancelled and history.outcome in (
+            "failed",
+            "preempted",
+            *["requeued"] * bool(history.turns),
+        )
         ended = _OUTCOMES.get("cancelled" if stopped else history.outcome or "")
+        if history.is_passed:
+            return ended or self._once_passed(run, history)
         # Slurm may requeue a job that it has preempted, or whose node it has lost.
         if ended and (history.outcome not in ("preempted", "node_lost") or history.owner):
             return ended
@@ -146,6 +168,8 @@ class Observer:
                     return unseen
         elif scheduler_of(run).is_batch:
             if self._queue(run).jobs is None and self._queue(run).is_installed:
+                if history.cluster and self._ask_queue and self.is_elsewhere(run):
+                    return unseen
                 return so_far  # a controller that is down for a moment says nothing about its jobs
             if not self._is_in(self.job_of(run, history.job_id), run) and self.is_elsewhere(run):
                 return unseen
@@ -154,6 +178,17 @@ class Observer:
         if not (history.owner or history.job_id) and _is_being_submitted(run, history):
             return so_far
         return ended or _from_traces(run, history)
+
+    def _once_passed(self, run: Run, history: History) -> Standing:
+        """Of a point that has not said how it ended, though its job has gone on to another."""
+        if history.is_started and not history.outcome and _is_recent(run):
+            job = self.job_of(run, history.job_id)
+            if self._queue(run).jobs is None or (job and job.is_ending):
+                return "running", None
+        if history.outcome == "requeued":
+            return _OUTCOMES["preempted"]
+        traced = _from_traces(run, history)
+        return _OUTCOMES["node_lost"] if traced[0] == "unknown" else traced
 
     def _has_lost_allocation(self, run: Run, history: History) -> bool:
         if not history.job_id or (jobs := self._queue(run).jobs) is None or self.is_elsewhere(run):
@@ -165,6 +200,13 @@ class Observer:
         queue, job = self._queue(run), self.job_of(run, history.job_id)
         if not history.job_id and run.record.point and self.live_jobs_of(run):
             return so_far
+        if history.turns and history.job_id and not history.is_started:
+            if job and job.state in (*LIVE_STATES, "unknown"):
+                return so_far
+            cause = "dependency" if job and job.cause == "dependency" else "not_started"
+            return "cancelled", None if history.is_cancelled else cause
+        if history.turns and history.is_cancelled and job and job.state == "pending":  # it will not start again
+            return _OUTCOMES["cancelled"]
         if not job:
             past = queue.past_states.get(history.job_id) if history.job_id and queue.jobs is not None else None
             return None if past == _OUTCOMES["completed"] else past
@@ -253,6 +295,7 @@ def _facts(run: Run, history: History, state: State, cause: str | None) -> dict[
         "cause": cause,
         "failure": failure,
         "job_id": history.job_id,
+        "job_cluster": history.cluster,
         "attempts": tuple(history.attempts),
         "events_seen": history.size,
     }

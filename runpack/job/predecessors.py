@@ -15,7 +15,7 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.job.observe import Observer, scheduler_of
 from runpack.paths.resolve import Layout
 from runpack.recipe.sbatch import Options
-from runpack.runs import lookup
+from runpack.runs import events, lookup
 from runpack.runs.catalog import Run
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Binding, Flags
@@ -45,6 +45,11 @@ def _unfailed(run: Run) -> Run:
 def _live_jobs(run: Run, scheduler: Scheduler) -> list[str]:
     if run.record.state not in LIVE_STATES:
         return []
+    if not run.record.points and events.read(run.folder).turns:
+        raise RunpackError(
+            f"--after {run.record.id}: that point takes turns with others in its job, so Slurm cannot wait for it",
+            f"Wait for all of them, with --after {run.record.whole_id}, or submit once it has ended.",
+        )
     parts = Observer().refresh_sweep(run)[1] if run.record.points else [run]
     jobs = [part.record.job_id for part in parts if part.record.state in LIVE_STATES]
     if scheduler_of(run) is not scheduler or not all(jobs) or Observer().is_elsewhere(run):

@@ -19,6 +19,7 @@ from runpack.bundle.bundle import Bundle
 from runpack.bundle.code_tar import check_code_tar
 from runpack.bundle.path_kinds import kind_of
 from runpack.job import agent_copy, custody, dated_code, follow, keyboard, secrets, watching, work_git
+from runpack.job import submit as submitting
 from runpack.job.follow import Echo
 from runpack.job.keyboard import Keyboard
 from runpack.job.observe import Observer, scheduler_of
@@ -27,8 +28,6 @@ from runpack.job.plan.script import array_script, job_script
 from runpack.job.prepare import Prepared
 from runpack.paths import claims, lending
 from runpack.paths.resolve import Layout
-from runpack.recipe.launch_script import ARRAY_AXIS
-from runpack.recipe.sbatch import Options
 from runpack.runs import catalog, events
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
@@ -44,9 +43,10 @@ def script_of(prepared: Prepared) -> str:
     run, request = prepared.run, prepared.request
     if not run.record.points:
         return job_script(prepared.plans[0][1])
-    tasks = _written_tasks(prepared)
+    tasks = submitting.written_tasks(prepared)
     size = min(run.record.points, request.site.max_array_size or run.record.points)
-    return array_script(request, run.record.id, run.folder, {"array": _array(tasks or range(size), prepared)}, tasks)
+    array = submitting.array_option(tasks or range(size), prepared)
+    return array_script(request, run.record.id, run.folder, run.record.points, array, tasks)
 
 
 def admit(bundle: Bundle, reporter: Reporter) -> None:
@@ -134,37 +134,8 @@ def claim_outputs(prepared: Prepared) -> None:
 
 
 def submit(prepared: Prepared, indexes: Sequence[int], reporter: Reporter) -> None:
-    run, scheduler = prepared.run, prepared.request.scheduler
-    queue, header = scheduler.queue, prepared.request.header(run.folder)
-    assert queue is not None
-    env = secrets.into(scheduler.environment(header), _secret_values(prepared))
-    events.append(run.folder, "submitting")
-    if not run.record.points:
-        job = queue.submit(run.folder.script, {}, [], env)
-        events.append(run.folder, "submitted", job)
-        reporter.note(f"Submitted as job {job}.")
-        return
-    written = _written_tasks(prepared)
-    limit = len(written) or prepared.request.site.max_array_size or queue.max_array_size()
-    jobs: list[str] = []
-    try:
-        for first in sorted({index - index % limit for index in indexes}):
-            tasks = [index - first for index in indexes if first <= index < first + limit]
-            numbers = [written[task] for task in tasks] if written else tasks
-            options: Options = {"array": _array(numbers, prepared)}
-            if jobs and prepared.request.recipe.max_parallel:  # or each array would run that many at once
-                options["dependency"] = ",".join(filter(None, [header.get("dependency"), f"afterany:{jobs[-1]}"]))
-            jobs.append(queue.submit(run.folder.script, options, [str(first)], env))
-            for task, number in zip(tasks, numbers, strict=True):
-                events.append(run.folder.point(first + task), "submitted", f"{jobs[-1]}_{number}")
-    except RunpackError as error:
-        try:
-            if jobs:
-                queue.cancel(jobs)
-        except RunpackError:
-            raise Unanswered(f"{error.message}; a part is queued", f"runpack cancel {run.record.id}") from None
-        raise
-    reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {', '.join(jobs)}.")
+    inherited = prepared.request.scheduler.environment(prepared.request.header(prepared.run.folder))
+    submitting.submit(prepared, indexes, secrets.into(inherited, _secret_values(prepared)), reporter)
 
 
 def run_here(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, reporter: Reporter) -> Run:
@@ -285,23 +256,3 @@ def show_access(bundle: Bundle, layout: Layout, secret_names: Sequence[str], rep
 
 def _secret_values(prepared: Prepared) -> dict[str, str]:
     return {**(prepared.shell.secret_values() if prepared.shell else {}), **prepared.secret_values}
-
-
-def _written_tasks(prepared: Prepared) -> list[int]:
-    """Each point's number in the job array, if the run is a launch script's own array."""
-    script = prepared.request.recipe.script
-    return (
-        [int(run.record.point[ARRAY_AXIS]) for run, _ in prepared.plans] if script and "array" in script.options else []
-    )
-
-
-def _array(tasks: Sequence[int], prepared: Prepared) -> str:
-    """Such as `0-3,7%2`."""
-    ranges: list[list[int]] = []
-    for task in tasks:
-        if ranges and ranges[-1][1] == task - 1:
-            ranges[-1][1] = task
-        else:
-            ranges.append([task, task])
-    limit = prepared.request.recipe.max_parallel
-    return ",".join(f"{a}-{b}" if a != b else str(a) for a, b in ranges) + (f"%{limit}" if limit else "")

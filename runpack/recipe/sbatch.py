@@ -27,7 +27,6 @@ RESERVED = {
     **dict.fromkeys(["test-only", "parsable", "quiet", "help", "usage", "version"], "--dry-run"),
     **dict.fromkeys(["chdir", "workdir"], "workdir"),
     "array": "sweep",
-    "clusters": "a login node of that cluster",
     "signal": "requeue",
     "wait": "runpack run --wait",
 }
@@ -43,7 +42,7 @@ _ORDINARY = frozenset(
     "sockets-per-node spread-job switches thread-spec threads-per-core time time-min tmp use-min-nodes "
     "verbose wait-all-nodes wckey".split()
 )
-LONG_NAMES = _ORDINARY | HOST_ONLY | RESERVED.keys()
+LONG_NAMES = _ORDINARY | HOST_ONLY | RESERVED.keys() | {"clusters"}
 
 # Slurm takes one of each group.
 _RIVALS = (
@@ -93,6 +92,11 @@ def long_name(typed: str) -> str:
 def check_portable(options: Options) -> None:
     """Refuse what would let a bundle reach outside its container. Raises ValueError."""
     for name, value in options.items():
+        if name == "clusters":
+            raise ValueError(
+                "--clusters belongs to a site, so a bundle cannot carry it; "
+                "put it in a site file, or pass it to `runpack run --sbatch`"
+            )
         takes_files = name in ("nodelist", "exclude") or name not in _ORDINARY
         names_file = takes_files and re.search(r"[/$`~]", value or "")
         if name in HOST_ONLY or name.startswith("container") or names_file:

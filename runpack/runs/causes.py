@@ -81,6 +81,7 @@ _ADVICE = {
     "mpi_world": "The processes did not form one MPI world, so each would have done all the work. If they are meant "
     "to be separate MPI programs, run with --env RUNPACK_MPI_CHECK=0.",
     "dependency": "The run that it waited for did not succeed.",
+    "not_started": "The sweep's jobs ended before this point's turn. Continue with: runpack resume {whole}",
     "vanished": "The job is gone, and left no sign of how it ended. Continue with: runpack resume {run}",
 }
 
@@ -114,7 +115,9 @@ def blames_a_miss(failure: Failure, missed: Sequence[Miss]) -> bool:
 
 def advice(record: Record) -> str:
     subject = diagnose(record.failure, record)[1] if record.failure else ""
-    return _ADVICE.get(record.cause or "", "").format(subject, run=record.id, bundle=record.bundle[:12])
+    return _ADVICE.get(record.cause or "", "").format(
+        subject, run=record.id, whole=record.whole_id, bundle=record.bundle[:12]
+    )
 
 
 def headline(failure: Failure, whole: str = "the task") -> str:

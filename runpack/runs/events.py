@@ -27,6 +27,9 @@ class History:
     steps: list[str] = field(default_factory=list)  # each that has ever started, in order
     job_id: str | None = None
     job_ids: set[str] = field(default_factory=set)  # of all of its submissions
+    cluster: str | None = None  # if the job was sent to one by name
+    turns: str | None = None  # the submission in which it shares jobs with other points; see runs/turns.py
+    is_passed: bool = False  # that job has gone on to another point
     creator: Owner | None = None  # the runpack that made the folder
     is_submitting: bool = False  # sbatch may have been called, whether or not its answer is noted
     owner: Owner | None = None
@@ -45,8 +48,16 @@ class History:
             case "submitting", []:
                 self.is_submitting = True
             case "submitted", [job_id]:
-                self.job_id = job_id
+                self.job_id = self.job_id if self.turns and self.job_id else job_id  # a task may have been quicker
                 self.job_ids.add(job_id)
+            case "cluster", [name]:
+                self.cluster = name
+            case "waiting", [name]:
+                self.turns = name
+            case "claimed", [name, job_id] if name == self.turns:
+                self.job_id = job_id
+            case "passed", [name] if name == self.turns:
+                self.is_passed = True
             case "launched", [host, pid, start_time] if pid.isdecimal():
                 self.owner = Owner(host, int(pid), start_time)
             case "refused", [] if self.before_resume:
@@ -55,6 +66,7 @@ class History:
                 self.before_resume = replace(self)
                 self._restart()
                 self.job_id, self.owner, self.is_started, self.is_cancelled = None, None, False, False
+                self.cluster, self.turns, self.is_passed = None, None, False
             case "started", [number, job_id, nodes] if number.isdecimal():
                 self._restart()
                 self.is_started, self.job_id = True, None if job_id == "local" else job_id

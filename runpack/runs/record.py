@@ -222,6 +222,7 @@ class Record(Model):
     exit_code: int | None = None
     cause: str | None = None  # a key of runs/causes.py, such as out_of_memory
     job_id: str | None = None
+    job_cluster: str | None = None  # if the job was sent to one by name
     failure: Failure | None = None
     attempts: tuple[Attempt, ...] = ()
     missed: tuple[Miss, ...] = ()

@@ -4,7 +4,7 @@
 
 job_id() {
     if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then
-        echo "${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID"
+        echo "${SLURM_ARRAY_JOB_ID}_${runpack_task:-$SLURM_ARRAY_TASK_ID}"
     else
         echo "${SLURM_JOB_ID:-local}"
     fi

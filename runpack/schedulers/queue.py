@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.recipe.sbatch import Options
@@ -17,6 +18,18 @@ Standing = tuple[State, str | None]  # with its cause
 
 class Unanswered(RunpackError):
     """A submission got no answer. A busy controller can take a job and fail to say so."""
+
+
+class Submission(NamedTuple):
+    job_id: str
+    cluster: str | None = None  # if the job was sent to one by name
+
+
+class Objection(NamedTuple):
+    """Why a job would be refused."""
+
+    words: str
+    is_about_array: bool = False  # and not about how many jobs there are in all
 
 
 @dataclass(frozen=True)
@@ -43,8 +56,8 @@ class Queue(ABC):
         """Its line of `runpack doctor`."""
 
     @abstractmethod
-    def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> str:
-        """Queue a job and return its id. `options` beat the script's header."""
+    def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> Submission:
+        """Queue a job. `options` beat the script's header."""
 
     @abstractmethod
     def states(self) -> dict[str, QueuedJob] | None:
@@ -53,8 +66,21 @@ class Queue(ABC):
     @abstractmethod
     def cancel(self, job_ids: Sequence[str]) -> None: ...
 
-    @abstractmethod
-    def max_array_size(self) -> int: ...
+    def at(self, cluster: str | None) -> Queue:
+        """The queue of another cluster that can be reached from here, or this one for None."""
+        return self
+
+    def objection(self, script: Path, options: Options, env: Mapping[str, str]) -> Objection | None:
+        """What `submit` would meet. Nothing is queued."""
+        return None
+
+    def requeues(self) -> bool:
+        """Whether a job that does not say is started again after a preemption or the loss of a node."""
+        return False
+
+    def interrupt(self, job_id: str) -> None:
+        """Stop a job if it is running, and put it back in the queue."""
+        self.cancel([job_id])
 
     def past_states(self) -> dict[str, Standing]:
         """Of the jobs that only the cluster's accounts remember."""

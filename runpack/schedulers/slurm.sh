@@ -2,7 +2,7 @@
 # What a job script needs of Slurm, in a batch job and in an allocation alike.
 # shellcheck disable=SC2154
 
-job_number() { echo "${SLURM_JOB_ID:-$$}"; }
+job_number() { echo "${runpack_number:-${SLURM_JOB_ID:-$$}}"; }
 job_nodes() { echo "${SLURM_JOB_NODELIST:-$HOSTNAME}"; }
 restart_count() { echo "${SLURM_RESTART_COUNT:-0}"; }
 
@@ -19,7 +19,7 @@ why_ended() {
     case $facts in
     *" JobState=RUNNING "*) ;;
     *" Reason=TimeLimit "* | *" JobState=TIMEOUT "*) echo timeout ;;
-    *" Restarts=$((${SLURM_RESTART_COUNT:-0} + 1)) "*) echo requeued ;;
+    *" Restarts=$((${runpack_restarts:-${SLURM_RESTART_COUNT:-0}} + 1)) "*) echo requeued ;;
     *" PreemptTime="[0-9]* | *" JobState=PREEMPTED "*) echo preempted ;;
     *" Reason=NodeDown "* | *" JobState=NODE_FAIL "*) echo node_lost ;;
     *) echo cancelled ;;

@@ -13,10 +13,9 @@ from runpack.base.errors import RunpackError, ToolError
 from runpack.recipe.sbatch import Options
 from runpack.runtimes.checks import Check
 from runpack.schedulers import variables
-from runpack.schedulers.queue import Queue, QueuedJob, Standing, Unanswered
+from runpack.schedulers.queue import Objection, Queue, QueuedJob, Standing, Submission, Unanswered
 
 _TIMEOUT = 30
-_DEFAULT_MAX_ARRAY_SIZE = 1001
 # Where to find Slurm and whom to charge. All else that a shell may hold describes some other job.
 USER_SETTINGS = re.compile(
     r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)"
@@ -42,6 +41,15 @@ _REFUSALS = {
     "time limit is invalid|Invalid --time|PartitionTimeLimit": (
         'The time is over the limit. `sinfo -o "%P %l"` lists the limits.'
     ),
+    "SubmitJob": (
+        "You, or your account, have as many jobs in the queue as MaxSubmitJobs or GrpSubmitJobs allows. "
+        "Try again when one has ended; a sweep of any size needs only one."
+    ),
+    "MaxJobCount|job queue full|unable to accept job": "The queue is full (MaxJobCount). Try again in a while.",
+    "Invalid job array": "The cluster allows no job arrays (MaxArraySize is 0). Use `run` inside an allocation.",
+    "can't be reached now|talking to the database|No cluster .* known|specified clusters": (
+        "Check --clusters, and SLURM_CLUSTERS in your shell. `sacctmgr show clusters` lists the names."
+    ),
     "violates accounting/QOS": "The request is over a limit of your account or QOS.",
     "dependency problem": "Slurm no longer knows the job to wait for.",
     "Unable to contact": "The controller does not answer. Nothing was queued; try again in a while.",
@@ -62,12 +70,18 @@ _LAST_WORDS = {
     "DUE TO TIME LIMIT": "timeout",
     "DUE TO PREEMPTION": "preempted",
     "DUE TO NODE FAILURE": "node_lost",
-    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+ \*\*\*": "cancelled",
+    r"\*\*\* JOB \S+ ON \S+ CANCELLED AT [^*\n]*?(?<!REQUEUE)(?<!TASK FAILURE) \*\*\*": "cancelled",
+    r"\*\*\* JOB \S+ ON \S+ (FAILED|UNCORRECTABLE MEMORY ERROR|CANCELLED AT .* DUE TO TASK FAILURE)": "failed",
 }
 
 
 class SlurmQueue(Queue):
-    cancel_command = "scancel"
+    def __init__(self, cluster: str | None = None) -> None:
+        self._there = [f"--clusters={cluster}"] if cluster else []
+        self.cancel_command = " ".join(["scancel", *self._there])
+
+    def at(self, cluster: str | None) -> SlurmQueue:
+        return SlurmQueue(cluster) if cluster else self
 
     def is_installed(self) -> bool:
         return shutil.which("sbatch") is not None
@@ -83,12 +97,11 @@ class SlurmQueue(Queue):
         fix = "Try again in a while; `scontrol ping` says more. --local needs no controller."
         return Check("Slurm", False, "the controller does not answer", fix, required=True)
 
-    def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> str:
-        words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
-        done = process.run(["sbatch", "--parsable", *words, script, *arguments], env=env, check=False)
-        if not done.code and (job := re.search(r"^(\d+)(;.*)?$", done.text, re.M)):
-            _refuse_if_it_can_never_start(job[1])
-            return job[1]
+    def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> Submission:
+        done = process.run(["sbatch", "--parsable", *_words(options), script, *arguments], env=env, check=False)
+        if not done.code and (job := re.search(r"^(\d+)(?:;(\S+))?$", done.text, re.M)):
+            self.at(job[2])._refuse_if_it_can_never_start(job[1])
+            return Submission(job[1], job[2])
         said = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in os.fsdecode(done.stderr).splitlines()]
         text = "; ".join(filter(None, said)) or done.text.strip()
         if re.search("timed out|Zero Bytes were transmitted", text):
@@ -98,24 +111,47 @@ class SlurmQueue(Queue):
             )
         raise RunpackError(f"Slurm refused the job: {text}", _hint_for(text))
 
+    def objection(self, script: Path, options: Options, env: Mapping[str, str]) -> Objection | None:
+        done = process.run(["sbatch", "--test-only", *_words(options), script], env=env, check=False)
+        words = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
+        return Objection(words, "Invalid job array" in words) if done.code else None
+
+    def requeues(self) -> bool:
+        return field(r"(?m)^JobRequeue\s*= (\S+)", ask("scontrol", *self._there, "show", "config") or "") != "0"
+
     def states(self) -> dict[str, QueuedJob] | None:
+        everywhere = ["--all", *(self._there or ["--federation"])]  # hidden partitions, and a job that a sibling runs
         mine = f"--user={os.getuid()}"
-        answer = ask("squeue", "--noheader", "--array", "--states=all", mine, "--format=%i|%A|%T|%r|%Z")
+        answer = ask("squeue", "--noheader", "--array", "--states=all", *everywhere, mine, "--format=%i|%A|%T|%r|%Z")
         if answer is None:
             return None
-        rows = (line.split("|", 4) for line in answer.splitlines())
-        return {row[0]: _job(*row) for row in rows if len(row) == 5}
+        rows = [row for line in answer.splitlines() if len(row := line.split("|", 4)) == 5]
+        rows.sort(key=lambda row: row[2] != "REVOKED")  # the copies that siblings did not get to run must not win
+        return {row[0]: _job(*row) for row in rows}
 
     def cancel(self, job_ids: Sequence[str]) -> None:
-        env = variables.inherited(USER_SETTINGS)
-        process.run(["scancel", *job_ids], env=env, timeout=_TIMEOUT, hint="Try again in a while.")
+        self._tell("scancel", *job_ids)
 
-    def max_array_size(self) -> int:
-        return int(_setting("MaxArraySize") or _DEFAULT_MAX_ARRAY_SIZE)
+    def interrupt(self, job_id: str) -> None:
+        self._tell("scontrol", "requeue", "Incomplete", job_id)
+
+    def _tell(self, command: str, *words: str) -> None:
+        env = variables.inherited(USER_SETTINGS)
+        process.run([command, *self._there, *words], env=env, timeout=_TIMEOUT, hint="Try again in a while.")
+
+    def _refuse_if_it_can_never_start(self, job_id: str) -> None:
+        """Unless the cluster enforces its partitions' limits, Slurm takes such a job and leaves it pending for ever."""
+        answer = ask("squeue", "--noheader", "--all", *self._there, f"--jobs={job_id}", "--format=%r|%P") or ""
+        reason, _, partitions = answer.strip().rpartition("\n")[2].partition("|")
+        if reason in _HOPELESS and "," not in partitions:
+            self.cancel([job_id])
+            problem = f"Slurm could never start the job in partition {partitions}: {reason}"
+            raise RunpackError(problem, _hint_for(reason))
 
     def past_states(self) -> dict[str, Standing]:
         """Of the last month. Empty where the cluster keeps no accounts."""
-        answer = ask("sacct", "-nPX", "--format=JobID,State", "--starttime=now-30days", f"--user={os.getuid()}")
+        mine = ["--starttime=now-30days", f"--user={os.getuid()}", *(self._there or ["--federation"])]
+        answer = ask("sacct", "-nPX", "--format=JobID,State", *mine)
         rows = (line.split("|") for line in (answer or "").splitlines())
         states = {row[0]: row[1].partition(" ")[0] for row in rows if len(row) == 2}
         return {job_id: _STATES[state] for job_id, state in states.items() if state in _STATES}
@@ -150,13 +186,8 @@ def _is_configured() -> bool:
     return True
 
 
-def _refuse_if_it_can_never_start(job_id: str) -> None:
-    """Unless the cluster enforces its partitions' limits, Slurm takes such a job and leaves it pending for ever."""
-    answer = ask("squeue", "--noheader", f"--jobs={job_id}", "--format=%r|%P") or ""
-    reason, _, partitions = answer.strip().partition("|")
-    if reason in _HOPELESS and "," not in partitions:
-        QUEUE.cancel([job_id])
-        raise RunpackError(f"Slurm could never start the job in partition {partitions}: {reason}", _hint_for(reason))
+def _words(options: Options) -> list[str]:
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
 
 
 def _hint_for(refusal: str) -> str:

@@ -18,7 +18,10 @@ def command(context: Context) -> None:
         print(submitted.preview, end="", file=sys.stderr if "test-only" in options else sys.stdout)
         return
     if "parsable" in options or "quiet" not in options:
-        print(run.record.job_id if "parsable" in options else f"Submitted batch job {run.record.job_id}", flush=True)
+        job = (";" if "parsable" in options else " on cluster ").join(
+            filter(None, [run.record.job_id, run.record.job_cluster])
+        )
+        print(job if "parsable" in options else f"Submitted batch job {job}", flush=True)
     if "wait" in options:
         code = follow.wait(run, None, terminal.Terminal()).record.exit_code
         raise Exit(1 if code is None else code)

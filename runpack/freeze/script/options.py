@@ -32,6 +32,7 @@ def of_header(text: str, label: str) -> Options:
 
 def of_variables(shell: Mapping[str, str]) -> Options:
     given = {name.removeprefix("SBATCH_"): value for name, value in shell.items() if name.startswith("SBATCH_")}
+    given |= {"CLUSTERS": shell["SLURM_CLUSTERS"]} if shell.get("SLURM_CLUSTERS") else {}
     named = {_VARIABLES.get(name, name.lower().replace("_", "-")): value for name, value in given.items()}
     is_switch = header.SWITCHES.__contains__
     return {name: None if is_switch(name) else value for name, value in named.items() if name in sbatch.LONG_NAMES}

@@ -1,7 +1,11 @@
 #!/bin/bash
-# Runs one point of a sweep. The argument is the number of this array's first point.
-# shellcheck disable=SC2154
+# Runs one point of a sweep. With arguments, the array has fewer tasks than points, and they take turns.
+# shellcheck disable=SC1091,SC2154
 
-point=$run/points/$((${1:-0} + index))
+if (($# > 0)); then begin_turn "$@"; fi
+point=$run/points/$index
 mkdir -p "$point/logs"
-exec bash "$point/job.sh" >>"$point/logs/job.log" 2>&1
+exec >>"$point/logs/job.log" 2>&1
+(($# > 0)) || exec bash "$point/job.sh"
+set --
+source "$point/job.sh"

@@ -210,6 +210,8 @@ on_terminate() {
     [[ -z $terminated ]] || return 0
     terminated=$(why_ended)
     record terminated "${terminated:=cancelled}"
+    # Slurm may kill this shell before its end.
+    if [[ -n ${runpack_turns:-} && $terminated == timeout && -z $requeue_limit ]]; then end_turn 124 || true; fi
     # Under requeue, the agents turn Slurm's TERM into a last chance to save.
     if [[ -z $requeue_limit ]] || ! can_requeue; then touch "$attempt/signals/stop"; fi
 }
@@ -247,6 +249,7 @@ end_job() {
     [[ -z $tmp ]] || remove_tmp
     close_register
     record ended "$outcome" "$code"
+    [[ -z ${runpack_turns:-} ]] || { end_turn "$code"; code=$(turns_status); }
     exit "$code"
 }
 

@@ -33,8 +33,8 @@ _BY_ITS_PATH = re.compile(
 _ALWAYS_SHOWN = (layout.ROOT, *PRIVATE_FOLDERS)
 _FIELDS = {
     "A": "${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}",
-    "J": "$SLURM_JOB_ID",
-    "j": "$SLURM_JOB_ID",
+    "J": "${runpack_number:-$SLURM_JOB_ID}",
+    "j": "${runpack_number:-$SLURM_JOB_ID}",
     "N": "$SLURMD_NODENAME",
     "s": "batch",
     "u": "$SLURM_JOB_USER",

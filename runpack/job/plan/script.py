@@ -16,7 +16,6 @@ from runpack.bundle.path_kinds import kind_of
 from runpack.job.plan import network
 from runpack.job.plan.plan import ContainerPlan, Plan, PlannedStep, Request
 from runpack.paths.mounts import FILES_FOLDER, Mount, nested_points
-from runpack.recipe.sbatch import Options
 from runpack.runs.folder import RunFolder
 
 _DEFAULT_TMP = "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
@@ -56,14 +55,17 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
     return [row for part in parts for row in part.split("\n")]
 
 
-def array_script(request: Request, run_id: str, folder: RunFolder, array_option: Options, tasks: Sequence[int]) -> str:
+def array_script(
+    request: Request, run_id: str, folder: RunFolder, points: int, array_option: str, tasks: Sequence[int]
+) -> str:
     """`tasks` has each point's number in the array, where a launch script has chosen those."""
-    header = request.scheduler.header(request.header(folder, array_option))
-    settings = [f"run={quote(str(folder.path))}", f"index=${request.scheduler.array_index}"]
+    header = request.scheduler.header(request.header(folder, {"array": array_option}))
+    settings = [f"run={quote(str(folder.path))}", f"points={points}", f"index=${request.scheduler.array_index}"]
     if tasks:
         places = (ShellCode(f"[{int(task)}]={index}") for index, task in enumerate(tasks))
         settings += [array("places", places), "index=${places[index]}"]
-    return "\n".join(["#!/bin/bash", *header, "", _signature(request, run_id), "", *settings, "", _library("array.sh")])
+    functions = map(_library, ("turns.sh", "array.sh"))
+    return "\n".join(["#!/bin/bash", *header, "", _signature(request, run_id), "", *settings, "", *functions])
 
 
 def _results_to_check(request: Request) -> list[str]:

@@ -123,15 +123,6 @@ def test_a_sweep_is_one_job_array_whose_points_are_full_runs(slurm_lab):
     assert run.status()["state"] == "completed"
 
 
-def test_a_grid_over_the_array_limit_is_split(slurm_lab):
-    slurm_lab.project(GRID, note=NOTE).build()
-
-    run = slurm_lab.run("--site", slurm_lab.site("max_array_size: 3"))
-
-    assert points(run) == [["t5-1k 8"], ["t5-10k 8"], ["llama-1k 4"], ["llama-10k 4"]]
-    assert len({point["job_id"].partition("_")[0] for point in run.status()["runs"]}) == 2
-
-
 def test_locally_points_run_one_after_another_and_set_narrows_an_axis(lab):
     lab.project(GRID, note=NOTE).build()
 
@@ -141,16 +132,16 @@ def test_locally_points_run_one_after_another_and_set_narrows_an_axis(lab):
     assert points(run) == [["llama-1k 4"], ["llama-10k 4"]]
 
 
-def test_a_thousand_points_cost_one_sbatch_call_and_no_copy_and_too_many_are_refused(slurm_lab):
+def test_a_thousand_points_cost_one_submission_and_no_copy_and_too_many_are_refused(slurm_lab):
     user = slurm_lab.user
     axis = list(range(10))
     recipe = {"command": "probe.py ${{ a }} ${{ b }} ${{ c }}", "sweep": {"a": axis, "b": axis, "c": axis}}
     slurm_lab.project(**{"runpack.yaml": json.dumps(recipe), "big.txt": "x" * 1_000_000}).build()
-    user.write("spy/sbatch", f'#!/bin/sh\necho called >> {user.dir}/calls\nexec /usr/bin/sbatch "$@"', 0o755)
+    user.write("spy/sbatch", f'#!/bin/sh\necho "$1" >> {user.dir}/calls\nexec /usr/bin/sbatch "$@"', 0o755)
 
     run = slurm_lab.submit("--sbatch=--hold", env={"PATH": f"{user.dir}/spy:{user.env['PATH']}"})
 
-    assert (user.dir / "calls").read_text() == "called\n"
+    assert (user.dir / "calls").read_text() == "--test-only\n--parsable\n"
     job = Run(user, run.folder / "points/999").status()["job_id"].partition("_")[0]
     assert len(user.run("squeue", "-h", "-r", "-j", job).stdout.splitlines()) == 1000
     assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) < 1000 * 100_000

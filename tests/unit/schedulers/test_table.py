@@ -16,7 +16,7 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.record import Flags, Record, Shape
 from runpack.runtimes.checks import Check
 from runpack.schedulers import table
-from runpack.schedulers.queue import Queue, QueuedJob
+from runpack.schedulers.queue import Queue, QueuedJob, Submission
 from runpack.schedulers.scheduler import Capacity, Scheduler
 from tests.support.planning import load, plan
 
@@ -38,7 +38,7 @@ class ToyQueue(Queue):
     def submit(self, script, options, arguments, env):
         number = str(len(self.jobs) + 1)
         self.jobs[number] = QueuedJob(number, number, str(script.parent), "pending")
-        return number
+        return Submission(number)
 
     def states(self):
         return dict(self.jobs)
@@ -46,9 +46,6 @@ class ToyQueue(Queue):
     def cancel(self, job_ids):
         for job_id in job_ids:
             del self.jobs[job_id]
-
-    def max_array_size(self):
-        return 10
 
 
 class Toy(Scheduler):
@@ -97,7 +94,7 @@ def test_a_new_schedulers_job_is_seen_in_its_queue_and_cancelled_there(tmp_path,
     facts = {"id": "a1", "name": "a", "bundle": "0" * 64, "created": 0, "runpack_version": "1", "runtime": "any"}
     run = Run(folder, Record(**facts, store=str(tmp_path), executor="toy", flags=Flags(), site=Site(), shape=shape))
     folder.private.mkdir()
-    events.append(folder, "submitted", toy.queue.submit(folder.script, {}, [], {}))
+    events.append(folder, "submitted", toy.queue.submit(folder.script, {}, [], {}).job_id)
     os.utime(folder.events, (0, 0))  # so that only the queue speaks for it
 
     assert Observer().refresh(run).record.state == "pending"

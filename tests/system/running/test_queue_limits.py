@@ -1,0 +1,94 @@
+"""The queue as sites have it: with limits that a sweep is over, with hidden partitions, and in a later release."""
+
+import pytest
+
+from runpack.schedulers.slurm_queue import QUEUE
+from tests.stack import wait_for
+from tests.support.jobs import Run
+
+POINT = """
+import os, sys, time
+names = ("SLURM_ARRAY_TASK_ID", "SLURM_RESTART_COUNT", "TOKEN", "SLURM_JOB_ID")
+with open(os.environ["RUNPACK_OUTPUT"] + "/notes", "a") as file:
+    print(*map(os.environ.get, names), file=file)
+print("started", flush=True)
+time.sleep(600 if sys.argv[1] == "slow" else 0)
+"""
+
+
+def sweep_of(lab, *kinds):
+    axis = ", ".join(f"{{name: p{index}, kind: {kind}}}" for index, kind in enumerate(kinds))
+    recipe = f"command: main.py ${{{{ p.kind }}}}\nsecrets: [TOKEN]\nsweep: {{p: [{axis}]}}"
+    lab.user.env["TOKEN"] = "only-in-this-shell"
+    lab.project(recipe, main=POINT).build()
+
+
+def point(sweep, index):
+    return Run(sweep.user, sweep.folder / f"points/{index}")
+
+
+def states(sweep):
+    return [(each["state"], each["cause"]) for each in sweep.status()["runs"]]
+
+
+@pytest.mark.cluster(
+    settings={
+        "SchedulerParameters": "sched_interval=1,batch_sched_delay=0,max_array_tasks=2",
+        "PartitionName": "main Nodes=ALL Default=YES\nunlisted Nodes=ALL Hidden=YES",
+    }
+)
+def test_over_max_array_tasks_each_point_runs_once_and_a_later_run_waits_for_all(slurm_lab):
+    user = slurm_lab.user
+    sweep_of(slurm_lab, *["quick"] * 4)
+
+    sweep = slurm_lab.submit("--sbatch=--hold", "--partition=unlisted")
+    later = slurm_lab.submit("--set", "p=p0", "--after", sweep.folder)
+
+    assert "take turns in 2 jobs" in sweep.result.stderr
+    assert not user.run("squeue", "--noheader", "--me", "--format=%P").stdout.count("unlisted")
+    assert states(sweep) == [("pending", None)] * 4
+    assert "cannot wait for it" in slurm_lab.refusal("--after", point(sweep, 3).folder)
+    job = sweep.status()["job_id"]
+    one_task = user.runpack("sbatch", f"--dependency=afterok:{job}_3", "--wrap=true", cwd=slurm_lab.root, check=False)
+    assert f"Wait for all of them: --dependency=afterok:{job}" in one_task.stderr
+    user.run("scontrol", "release", job)
+    follower = point(later, 0).await_end()
+
+    assert (follower["state"], states(sweep)) == ("completed", [("completed", None)] * 4)
+    assert follower["attempts"][0]["started"] >= max(each["attempts"][0]["ended"] for each in sweep.status()["runs"])
+    notes = [(point(sweep, index).folder / "output/notes").read_text().split() for index in range(4)]
+    assert [words[:-1] for words in notes] == [[str(index), "None", "only-in-this-shell"] for index in range(4)]
+    assert len({words[-1] for words in notes}) == 4
+
+
+@pytest.mark.cluster(slurm="22.05", settings={"MaxJobCount": 2})  # which that release never reaches
+def test_with_room_for_one_job_a_cancelled_point_gives_way_and_scancel_ends_all(slurm_lab, cluster):
+    user = slurm_lab.user
+    sweep_of(slurm_lab, "slow", "quick", "slow", "quick")
+
+    sweep = slurm_lab.submit()
+    assert "take turns in 1 job" in sweep.result.stderr
+    point(sweep, 0).await_log("started")
+    user.runpack("cancel", point(sweep, 1).folder, point(sweep, 0).folder)
+    point(sweep, 2).await_log("started")
+
+    assert states(sweep) == [("cancelled", None), ("cancelled", None), ("running", None), ("pending", None)]
+    assert "Stop it first" in user.runpack("rm", "--yes", sweep.folder, check=False).stderr
+    job = sweep.status()["job_id"]
+    user.run("scancel", job)
+    wait_for(lambda: cluster.job_state(job) == "CANCELLED", 60, "the end of the array")
+    assert states(sweep) == [("cancelled", None)] * 3 + [("cancelled", "not_started")]
+    assert "before the turn of 1 of them" in user.runpack("status", sweep.folder).stdout
+    assert not point(sweep, 1).log
+
+
+@pytest.mark.cluster(slurm="newest")
+def test_the_newest_slurms_words_for_a_cancel_are_understood(slurm_user, cluster):
+    log = slurm_user.dir / "job.log"
+    job = slurm_user.run("sbatch", "--parsable", f"--output={log}", "--wrap=echo started; sleep 600").stdout.strip()
+    wait_for(lambda: log.exists() and "started" in log.read_text(), 60, "the job's start")
+
+    slurm_user.run("scancel", job)
+
+    wait_for(lambda: cluster.job_state(job) == "CANCELLED", 60, "the job's end")
+    assert QUEUE.outcome_in(log.read_text()) == "cancelled"
