@@ -27,6 +27,7 @@ class Placement:
     scheduler: Scheduler
     capacity: Capacity
     runtime: Runtime  # the one asked for, which has not been looked for yet
+    clusters: str | None = None
 
     def ready_runtime(
         self, bundle: Bundle, *, sees_host: bool, dry_run: bool, reporter: Reporter, containers: int = 1
@@ -51,8 +52,8 @@ class Placement:
 
     def _check_architecture(self, image: Image) -> None:
         present = {platform.machine()}
-        if image.architecture not in present and self.scheduler.queue:
-            present |= self.scheduler.queue.architectures()  # they may differ from the login node, as on Grace Hopper
+        if image.architecture not in present and self.scheduler.queue:  # nodes may differ, as on Grace Hopper
+            present |= self.scheduler.queue.at(self.clusters).architectures()
         if image.architecture not in present:
             here = "this machine" if self.scheduler.is_one_machine else "this cluster"
             raise RunpackError(
@@ -69,4 +70,4 @@ def place(flags: Flags, site: Site, *, dry_run: bool, reporter: Reporter) -> Pla
     if not scheduler.is_batch and (idle := [f"--{key}" for key in _FOR_THE_QUEUE if getattr(asked, key)]):
         way = "" if scheduler.is_one_machine else " To queue a job, add --submit."
         reporter.warn(f"nothing is queued, so the run goes without {' and '.join(idle)}.{way}")
-    return Placement(scheduler, capacity, runtime)
+    return Placement(scheduler, capacity, runtime, (site.resources.options() | asked.options()).get("clusters"))

@@ -163,7 +163,7 @@ class SlurmQueue(Queue):
         return os.environ.get("SLURM_CLUSTER_NAME") or _setting("ClusterName")
 
     def architectures(self) -> set[str]:
-        return set(re.findall(r"\bArch=(\w+)", ask("scontrol", "show", "nodes") or ""))
+        return set(re.findall(r"\bArch=(\w+)", ask("scontrol", *self._there, "show", "nodes") or ""))
 
 
 QUEUE = SlurmQueue()

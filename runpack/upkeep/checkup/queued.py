@@ -77,13 +77,14 @@ def run(header: Options, script: Path, folders: Sequence[Path], token: str, repo
 class _Job:
     def __init__(self, header: Options) -> None:
         self.id = ""
+        self._cluster = header.get("clusters")
         self.last: QueuedJob | None = None
         self._header, self._is_over = header, False
 
     @contextlib.contextmanager
     def submitted(self, script: Path) -> Iterator[None]:
         try:
-            self.id = QUEUE.submit(script, {}, [], Slurm().environment(self._header))
+            self.id, self._cluster = QUEUE.submit(script, {}, [], Slurm().environment(self._header))
             yield
         except RunpackError as error:
             raise (error if self.id else _with_accounts(error)) from None
@@ -93,10 +94,14 @@ class _Job:
 
     def is_live(self) -> bool:
         """A controller that is silent for a moment says nothing about its jobs."""
-        if (jobs := QUEUE.states()) is not None:
+        if (jobs := QUEUE.at(self._cluster).states()) is not None:
             self.last = jobs.get(self.id)
             self._is_over = not self.last or self.last.state not in (*LIVE_STATES, "unknown")
         return not self._is_over
+
+    @property
+    def _there(self) -> list[str]:
+        return [f"--clusters={self._cluster}"] if self._cluster else []
 
     @property
     def may_have_completed(self) -> bool:
@@ -111,13 +116,15 @@ class _Job:
         """Read a file of the job's first node, if it is there yet."""
         nodes = self._header["nodes"]
         step = [f"--jobid={self.id}", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
-        return ask("srun", *step, "--chdir=/", "sh", "-c", 'if test -O "$0"; then cat "$0"; fi', file) or ""
+        return (
+            ask("srun", *self._there, *step, "--chdir=/", "sh", "-c", 'if test -O "$0"; then cat "$0"; fi', file) or ""
+        )
 
     def _cancel(self) -> None:
         if not self.id:  # sbatch may have been interrupted after the controller took the job
-            ask("scancel", f"--name={self._header['job-name']}", f"--user={os.getuid()}")
+            ask("scancel", *self._there, f"--name={self._header['job-name']}", f"--user={os.getuid()}")
         elif not self._is_over:
-            QUEUE.cancel([self.id])
+            QUEUE.at(self._cluster).cancel([self.id])
             self.await_end(_TIME_TO_END)  # or it would write to folders that are being removed
 
 
