@@ -2,7 +2,7 @@ PYTHON ?= python3
 # More than the cores, since tests spend much of their time waiting for Slurm.
 WORKERS ?= 4
 DEV := .venv/bin
-WATCHER := hatch_build.py $(wildcard runpack/agent/watcher/source/*)
+WATCHER := hatch_build.py runpack/agent/shield.c $(wildcard runpack/agent/watcher/source/*)
 DEMO := $(CURDIR)/.demo
 # `make test` installs Slurm's commands, so having them does not mean having a cluster.
 DEMO_PLACE = $(shell sinfo >/dev/null 2>&1 || echo --local)

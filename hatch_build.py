@@ -1,4 +1,4 @@
-"""Builds the watcher's library with zig, for each kind of machine that a job may run on."""
+"""Builds the libraries of the watcher and the shield with zig, for each kind of machine that a job may run on."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from typing import Any
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 WATCHER = Path(__file__).parent / "runpack/agent/watcher"
+SHIELD = WATCHER.parent / "shield.c"
 MACHINES = ("x86_64", "aarch64")
 GLIBC = "2.17"
 FLAGS = (
@@ -28,31 +29,34 @@ def sources() -> list[Path]:
 
 
 def build_libraries() -> None:
-    """Bring lib/MACHINE.so up to date with the source."""
-    inputs = [Path(__file__), *sorted(WATCHER.glob("source/*"))]
+    """Bring watcher/lib/MACHINE.so and lib/shield-MACHINE.so up to date with the source."""
+    inputs = [Path(__file__), SHIELD, *sorted(WATCHER.glob("source/*"))]
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in inputs)).hexdigest()
     folder = WATCHER / "lib"
     folder.mkdir(exist_ok=True)
+    libraries = {folder / f"{machine}.so": (machine, sources()) for machine in MACHINES}
+    libraries |= {SHIELD.parent / f"lib/shield-{machine}.so": (machine, [SHIELD]) for machine in MACHINES}
     with open(folder / "built-from", "a+") as stamp:
         fcntl.flock(stamp, fcntl.LOCK_EX)
         stamp.seek(0)
-        if stamp.read() == digest and all((folder / f"{machine}.so").exists() for machine in MACHINES):
+        if stamp.read() == digest and all(library.exists() for library in libraries):
             return
-        for machine in MACHINES:
-            (folder / f"{machine}.so").write_bytes(_compile(machine))
+        with tempfile.TemporaryDirectory() as scratch:
+            for library, (machine, files) in libraries.items():
+                library.parent.mkdir(exist_ok=True)
+                library.write_bytes(_compile(machine, files, scratch))
         stamp.truncate(0)
         stamp.write(digest)
 
 
-def _compile(machine: str) -> bytes:
-    with tempfile.TemporaryDirectory() as scratch:
-        library = Path(scratch, "watcher.so")
-        # Bound at once, since binding at the first call needs more stack than a signal handler may have.
-        options = ["-target", f"{machine}-linux-gnu.{GLIBC}", "-s", "-Wl,-z,now", "-o", library]
-        caches = dict.fromkeys(("ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), scratch)
-        command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, *options, *sources()]
-        subprocess.run(command, env=caches | dict(os.environ), check=True)
-        return library.read_bytes()
+def _compile(machine: str, files: list[Path], scratch: str) -> bytes:
+    library = Path(scratch, "library.so")
+    # Bound at once, since binding at the first call needs more stack than a signal handler may have.
+    options = ["-target", f"{machine}-linux-gnu.{GLIBC}", "-s", "-Wl,-z,now", "-o", library]
+    caches = dict.fromkeys(("ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), scratch)
+    command = [sys.executable, "-m", "ziglang", "cc", *FLAGS, *options, *files]
+    subprocess.run(command, env=caches | dict(os.environ), check=True)
+    return library.read_bytes()
 
 
 class BuildHook(BuildHookInterface):

@@ -6,7 +6,7 @@ import json
 import os
 import sys
 
-from . import addresses, environment, failure, layout, machine, rendezvous, scontrol, usage
+from . import addresses, environment, failure, layout, machine, rendezvous, scontrol, tracker, usage
 from .job import AgentError, cannot_start, fill, publish, take_task_variables
 from .network import nccl
 from .network.settings import NodeNetwork
@@ -67,6 +67,8 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
             os.execvpe(argv[0], argv, env)
         except OSError as error:
             raise cannot_start(argv[0], env, error) from None
+    if job.requeue_signal and not job.one_host:
+        env = tracker.shielded(env, own)
     rank = group.task_number(task) if group.traits.tasks_are_ranks else None
     staging = Staging(group, task, late["tmp"], env)
     staging.restore_empty()

@@ -12,6 +12,7 @@ from typing import Iterable, Iterator, NamedTuple
 from . import layout
 
 _HELPERS = ("pt_data_worker", "wandb-core")
+_SHIELD_MARKER = 16  # SIGSTKFLT, which shield.c catches while the program has no handler for TERM
 
 
 class Process(NamedTuple):
@@ -23,11 +24,12 @@ class Process(NamedTuple):
     caught: int
 
     def catches(self, number: int) -> bool:
-        return bool(self.caught >> (number - 1) & 1)
+        is_only_shielded = number == signal.SIGTERM and self.catches(_SHIELD_MARKER)
+        return bool(self.caught >> (number - 1) & 1) and not is_only_shielded
 
     def handles(self, number: int) -> bool:
         """With a handler, or by blocking it in order to wait for it."""
-        return bool((self.caught | self.blocked) >> (number - 1) & 1)
+        return self.catches(number) or bool(self.blocked >> (number - 1) & 1)
 
     def dies_of(self, number: int) -> bool:
         return not (self.handles(number) or self.ignored >> (number - 1) & 1)

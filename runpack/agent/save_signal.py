@@ -7,7 +7,6 @@ import contextlib
 import hashlib
 import os
 import re
-import subprocess
 from typing import Sequence
 
 from . import failure, layout
@@ -45,18 +44,6 @@ class SaveSignal:
             mark(f"{self._step}.killed")
             return True
         return any(status or not os.path.exists(f"{self._notes}/{program.pid}") for program in self._handling)
-
-
-class Bystander:
-    """An idle process beside the program. Some clusters send their TERM to a task alone, and others to all below it."""
-
-    def __init__(self) -> None:
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(["/bin/sh", "-c", "read _; echo"], stdin=pipe, stdout=pipe, env={})
-
-    def dismiss(self) -> bool:
-        """Whether it was still alive."""
-        return bool(self._process.communicate()[0])
 
 
 def report_log(step: str, log: str, offset: int) -> None:

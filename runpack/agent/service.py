@@ -140,6 +140,9 @@ class ServiceSupervisor(Supervisor):
             self._is_stop_due = True
             self._after(_AFTER_THE_OTHERS, lambda: self._handle("stop"))
 
+    def _is_left_to_slurm(self) -> bool:
+        return False
+
     def _handle(self, event: str) -> None:
         if not self._has_ended:  # a program that has died was not stopped
             super()._handle(event)

@@ -19,8 +19,9 @@ from . import failure, layout, mpi, processes
 from .job import cannot_start, mark, noting_loss
 from .output import Stream
 from .processes import Process, ProcessTree
-from .save_signal import Bystander, SaveSignal, has_started_over, report_log
+from .save_signal import SaveSignal, has_started_over, report_log
 from .task_group import JobSpec
+from .tracker import Bystander, is_in_own_group
 
 _WARN, _DUMP = signal.SIGUSR1, signal.SIGUSR2  # from one supervisor to another
 _STOP_GRACE = 10.0
@@ -48,6 +49,9 @@ class Supervisor:
         self._received: list[int] = []
         self._timers: list[tuple[float, Callable[[], object]]] = []
         self._is_warning_due = False
+        self._has_slurm = not job.one_host
+        self._bystander: Bystander | None = None
+        self._is_shielded = False
         self._is_terminated = False
         self._was_term_for_all = False
         self._has_ended = False
@@ -65,7 +69,8 @@ class Supervisor:
         except OSError as error:
             raise cannot_start(argv[0], env, error) from None
         assert child.stdout and child.stderr
-        bystander = Bystander() if self._warning and self._is_task else None
+        self._is_shielded = "RUNPACK_SLURMSTEPD" in env
+        self._bystander = Bystander() if self._has_slurm else None
         self._child = child.pid
         with contextlib.ExitStack() as stack:
             log: BinaryIO | None = None
@@ -84,7 +89,8 @@ class Supervisor:
         killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
         if status and not self._handled and mpi.dies_with_program(env):
             failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
-        self._was_term_for_all = bool(bystander and not bystander.dismiss())
+        if self._bystander:
+            self._bystander.dismiss()
         leftovers = self._kill_all()
         on_end()
         if leftovers and not status and not self._handled:
@@ -100,7 +106,7 @@ class Supervisor:
     def _conclude(self, status: int, last_output: str, out_of_memory: bool) -> int:
         """Report how the child has ended, and give the exit code."""
         # Slurm's TERM may have reached the program too, whatever it does with the save signal.
-        is_terminated = self._is_terminated and (status or self._was_term_for_all)
+        is_terminated = self._is_terminated and "warn" in self._handled and (status or self._was_term_for_all)
         is_stopped = self._warning and (self._warning.has_stopped(status) or is_terminated)
         if is_stopped:
             mark(f"{self._step}.stopped")
@@ -110,8 +116,11 @@ class Supervisor:
         is_failure = failure.TRACEBACK in last_output if is_stopped else True
         if status and is_failure and not self._handled & {"stop", "stall"}:
             failure.claim(self._step, self._rank, status, last_output, out_of_memory)
+        is_ended_by_slurm = self._is_task and not self._warning and self._is_left_to_slurm()
+        if is_ended_by_slurm:
+            mark(f"{self._step}.terminated")
         # A failing task would make Slurm kill the ranks that are still saving or dumping.
-        return 0 if self._handled & {"warn", "stall"} else failure.exit_code(status)
+        return 0 if is_ended_by_slurm or self._handled & {"warn", "stall"} else failure.exit_code(status)
 
     def _catch_signals(self) -> int:
         wake, waker = os.pipe()
@@ -181,11 +190,21 @@ class Supervisor:
             self._handle("warn")
         elif number in (_WARN, _DUMP):
             self._relay(number, to_supervisors=number)
-        elif number == signal.SIGTERM and self._is_task and self._warning and not self._is_over():
-            self._is_terminated = True
-            self._handle("warn")  # preemption; Slurm follows up with KILL
+        elif number == signal.SIGTERM:
+            if not self._is_terminated:
+                self._is_terminated = True
+                self._was_term_for_all = bool(self._bystander and self._bystander.has_got(number))
+            is_preempted = self._is_task and self._warning and not self._is_over()
+            self._handle("warn" if is_preempted else "stop")  # Slurm follows up with KILL
         else:
             self._handle("stop")
+
+    def _is_left_to_slurm(self) -> bool:
+        """Whether Slurm ends a sound job, so that the program has the cluster's own time to save."""
+        if not (self._has_slurm and self._is_terminated) or failure.exists(self._step):
+            return False
+        signals = os.listdir(layout.SIGNALS)
+        return "stop" not in signals or "ending" in signals
 
     def _is_over(self) -> bool:
         return "stop" in os.listdir(layout.SIGNALS) or (failure.exists(self._step) and "warn" not in self._handled)
@@ -205,8 +224,17 @@ class Supervisor:
             self._after(6, self._dump_stacks)
             self._after(12, self._kill_all)
         elif event == "stop":
-            self._relay(signal.SIGTERM, to_supervisors=signal.SIGTERM, and_child=True)
-            self._after(_STOP_GRACE, self._kill_all)
+            has_reached = self._was_term_for_all and not self._is_shielded
+            for found in self._receivers(signal.SIGTERM, to_supervisors=signal.SIGTERM, and_child=True):
+                if not (has_reached and is_in_own_group(found.pid)):
+                    processes.send([found.pid], signal.SIGTERM)
+            self._after(_STOP_GRACE, self._end_grace)
+
+    def _end_grace(self) -> None:
+        if self._is_left_to_slurm():
+            self._after(1, self._end_grace)
+        else:
+            self._kill_all()
 
     def _warn(self, warning: SaveSignal, deadline: float) -> None:
         """Send the save signal once it would kill nobody, or at the deadline."""
@@ -231,8 +259,8 @@ class Supervisor:
         processes.send(frozen, signal.SIGABRT)
         processes.send(frozen, signal.SIGCONT)
 
-    def _relay(self, number: int, to_supervisors: int, and_child: bool = False) -> None:
-        for process, chosen in self._receivers(number, to_supervisors, and_child).items():
+    def _relay(self, number: int, to_supervisors: int) -> None:
+        for process, chosen in self._receivers(number, to_supervisors).items():
             processes.send([process.pid], chosen)
 
     def _receivers(self, number: int, to_supervisors: int, and_child: bool = False) -> dict[Process, int]:

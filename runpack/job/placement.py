@@ -16,6 +16,7 @@ from runpack.recipe.site import Site
 from runpack.runs.record import Flags, Shape
 from runpack.runtimes import table as runtimes
 from runpack.runtimes.runtime import Runtime
+from runpack.schedulers import slurm_tracker
 from runpack.schedulers import table as schedulers
 from runpack.schedulers.scheduler import Capacity, Scheduler
 
@@ -37,6 +38,8 @@ class Placement:
         runtime = self.runtime
         if self.scheduler.is_one_machine:
             runtime = runtimes.or_fallback(runtime, bundle.store, dry_run=dry_run, reporter=reporter)
+        else:
+            runtime.are_helpers_signalled = slurm_tracker.signals_every_process
         runtime.sees_host, runtime.containers = sees_host, containers
         return runtime, runtime.prepare(bundle, dry_run=dry_run, reporter=reporter)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from runpack.agent import layout
@@ -53,6 +53,7 @@ class Runtime(ABC):
         self.name = name  # as the user chose it
         self.sees_host = True  # the run's, once that is known; false if it is isolated
         self.containers = 1  # the most that the run has on one node at a time, once that is known
+        self.are_helpers_signalled: Callable[[], bool] = lambda: False  # by the scheduler, along with the program
 
     @abstractmethod
     def check(self) -> list[Check]:

@@ -16,6 +16,7 @@ from .. import layout, processes
 from ..job import cannot_start
 from ..output import Stream
 from ..processes import ProcessTree
+from ..tracker import Bystander, is_in_own_group
 
 PASSED_ON = [getattr(signal, f"SIG{name}") for name in "HUP INT QUIT USR1 USR2 ALRM TERM CONT URG XCPU".split()]
 ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
@@ -52,12 +53,14 @@ class Relay:
         for end in ends:
             os.close(end)
         streams = [self._make_stream(source, target) for target, (source, _) in pipes.items()]
-        status = self._watch(child.pid, streams, received, wake)
+        bystander = Bystander()
+        status = self._watch(child.pid, streams, received, wake, bystander)
+        bystander.dismiss()
         kill_below(os.getpid())
         self.last_output = (streams[-1].tail or streams[0].tail).decode(errors="replace")
         return status
 
-    def _watch(self, child: int, streams: list[Stream], received: list[int], wake: int) -> int:
+    def _watch(self, child: int, streams: list[Stream], received: list[int], wake: int, bystander: Bystander) -> int:
         flowing = {stream.source: stream for stream in streams}
         status, give_up = None, float("inf")
         while status is None or (flowing and time.monotonic() < give_up):
@@ -73,8 +76,10 @@ class Relay:
                 received += {signal.SIGTERM} - self.signals
                 give_up = time.monotonic() + _STOP_GRACE
             while received:
-                self.signals.add(received[0])
-                processes.send([child] if status is None else [], received.pop(0))
+                number = received.pop(0)
+                self.signals.add(number)
+                has_it = number != signal.SIGCONT and is_in_own_group(child) and bystander.has_got(number)
+                processes.send([child] if status is None and not has_it else [], number)
             if status is None:
                 if time.monotonic() > give_up:
                     kill_below(os.getpid())

@@ -54,7 +54,7 @@ def budget_for(tasks: int) -> int:
     return max(50, min(20_000, _NOTES_OF_A_JOB // tasks))
 
 
-def _can_be_loaded(library: str) -> bool:
+def can_be_loaded(library: str) -> bool:
     """An image may lack libdl, and then no program would start. The shell is a quick one to try."""
     trial = subprocess.run(["/bin/sh", "-c", ":"], env={"LD_PRELOAD": library}, capture_output=True)
     return not (trial.returncode or trial.stderr)
@@ -92,7 +92,7 @@ class Watch:
             shutil.rmtree(self._folder, ignore_errors=True)
             os.makedirs(self._folder)
             os.symlink(LIBRARY, f"{self._folder}/watcher.so")
-            if _can_be_loaded(f"{self._folder}/watcher.so"):
+            if can_be_loaded(f"{self._folder}/watcher.so"):
                 self._table = Table(f"{self._folder}/table", job.watch, max(self._budget, _LEAST_IN_TABLE))
                 self._desk = Desk(self._table, job.watch, self._reader, self._halt)
 

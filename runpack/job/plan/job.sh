@@ -2,7 +2,7 @@
 # The part of a job script that is the same for every run. It needs bash 4.2, coreutils, findutils and tar.
 #
 # main, above, sets: run, store, nodes, requeue_limit, warning_seconds and stall_seconds; after the site's set-up:
-# tmp, placeholders, steps, own_folders, own_mounts and writable; and before each step: shape.
+# tmp, agent, placeholders, steps, own_folders, own_mounts and writable; and before each step: shape.
 # All that the agent needs is in settings.json. It answers with files that hold one fact each.
 #
 # The scheduler's part defines:
@@ -37,7 +37,7 @@ begin_job() {
 
     for name in $(compgen -e); do
         case $name in
-        APPTAINERENV_* | SINGULARITYENV_* | APPTAINER_BIND* | SINGULARITY_BIND*) unset "$name" ;;
+        APPTAINERENV_* | SINGULARITYENV_* | APPTAINER_BIND* | SINGULARITY_BIND* | RUNPACK_HELPERS) unset "$name" ;;
         esac
     done
     RUNPACK_JOB_ID=$(job_number)
@@ -108,6 +108,8 @@ start_task() {
     export RUNPACK_TASK APPTAINERENV_RUNPACK_TASK=$RUNPACK_TASK SINGULARITYENV_RUNPACK_TASK=$RUNPACK_TASK
     export APPTAINER_QUIET=true SINGULARITY_QUIET=true # no INFO lines; warnings still show
     export SINGULARITY_OCI=false SINGULARITY_NO_OCI=true # whatever the site's `oci mode`
+    # shellcheck disable=SC1090
+    [[ ! -f ${RUNPACK_HELPERS:-} ]] || source "$RUNPACK_HELPERS" # the runtime's, if it needs any
     exec "$@"
 }
 
@@ -139,7 +141,7 @@ run_step() {
     [[ $name == main ]] || say "step $name"
     exec {log}> >(relay_log "$name")
     relay=$!
-    "$@" task "$name" <&"$runpack_input" {runpack_input}<&- >&"$log" 2>&1 &
+    shielded "$@" task "$name" <&"$runpack_input" {runpack_input}<&- >&"$log" 2>&1 &
     running_step=$!
     exec {log}>&-
     if [[ -n $requeue_limit$stall_seconds ]]; then
@@ -170,6 +172,8 @@ end_step() {
     stop_if_purged
     stop_if_missed "$1"
     if was_stopped "$1" "$2"; then requeue_stopped "$1"; fi
+    # In a preemption's grace time, only the tasks get Slurm's TERM.
+    if [[ $2 == 0 && -e $attempt/reports/$1.terminated && ! -e $attempt/reports/$1.finished ]]; then requeue preempted; fi
     # After the warning, tasks exit with 0 whatever their programs did.
     if [[ $2 == 0 && ! -e $attempt/signals/stop ]] &&
         [[ ! -e $attempt/reports/warned || ! -e $attempt/reports/$1.failure ]]; then
@@ -212,6 +216,7 @@ on_terminate() {
     record terminated "${terminated:=cancelled}"
     # Slurm may kill this shell before its end.
     if [[ -n ${runpack_turns:-} && $terminated == timeout && -z $requeue_limit ]]; then end_turn 124 || true; fi
+    if can_requeue && [[ $terminated != cancelled ]]; then touch "$attempt/signals/ending"; fi # Slurm's KILL will come
     # Under requeue, the agents turn Slurm's TERM into a last chance to save.
     if [[ -z $requeue_limit ]] || ! can_requeue; then touch "$attempt/signals/stop"; fi
 }

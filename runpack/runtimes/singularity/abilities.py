@@ -33,6 +33,7 @@ _REPORT = """test -d "$0" && echo "$SINGULARITY_CONTAINER" || exit
 while read -r line; do echo "$line"; done </proc/self/mounts; true"""
 _ON_LOOP_DEVICE = re.compile(r"^/dev/loop\d+ /opt/layer ", re.MULTILINE)
 _BY_POLICY = re.compile(r"configuration disallows|prohibited by|not in an allowed|not owned by required")
+_THROUGH_FUSE = re.compile(r"^\S+ /opt/layer fuse", re.MULTILINE)
 _TIMEOUT = 120
 
 
@@ -50,6 +51,7 @@ class Abilities(Model):
     layers: tuple[str, ...] = _COMPRESSIONS
     nests: bool = True  # Singularity mounts layers before folders, so a folder hides the layers inside it
     takes_loop_devices: bool = False  # one for each image of each container
+    has_bare_helpers: bool = False  # it mounts through FUSE programs that job/plan/shield.sh cannot wrap
 
     @property
     def settings(self) -> Settings:
@@ -146,7 +148,12 @@ class _Trial:
             "layers": tuple(layers),
             "nests": any(self._mounts(carrier, self._layers[name], self._root) for name in list(layers)[:1]),
             "takes_loop_devices": any(map(_ON_LOOP_DEVICE.search, layers.values())),
+            "has_bare_helpers": any(map(_THROUGH_FUSE.search, layers.values())) and not self._takes_wrappers(),
         }
+
+    def _takes_wrappers(self) -> bool:
+        told = process.run([self._runtime.program, "buildcfg"], env=self._runtime.environment(), check=False).text
+        return "APPTAINER_SUID_INSTALL=0" in told
 
     def _first_that_starts(self) -> Path:
         """A base on which to try the layers."""

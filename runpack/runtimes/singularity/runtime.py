@@ -55,6 +55,8 @@ class Singularity(Runtime):
         if not (found or dry_run or self.site.setup):  # the site's set-up lines may load it on the compute nodes
             raise apptainer.missing(self.name)
         able = self._abilities(found, bundle.store, dry_run) if found else Abilities()
+        if able.has_bare_helpers and self.are_helpers_signalled():
+            able = _without_helpers(able, reporter)
         fitting = Fitting(able, able.settings, self.site, bundle.store, self.containers)
         may_be_more = bool(self.site.setup) and able.skips_binds
         self._site_binds = SiteBinds.of(fitting.settings, bundle.manifest, may_be_more=may_be_more)
@@ -129,6 +131,7 @@ class Singularity(Runtime):
         elif unwanted:
             covers, lines = site_binds.cover(unwanted, mounts)
             mounts, setup = [*covers, *mounts], [*setup, *lines]
+        setup.append(line(["shield_helpers", self.program]))
         return Invocation(
             program=[self.program, "exec", *([container.gpu_flag] if container.gpu_flag else [])],
             arguments=[*options, *ISOLATION, *self._mount_words(mounts), base.word, *container.agent],
@@ -161,6 +164,18 @@ def mount_option(mount: Mount) -> ShellCode:
 def _bind_option(mount: Mount) -> ShellCode:
     flags = ",".join([*(["image-src=/"] if mount.is_layer else []), *(["ro"] if mount.read_only else [])])
     return mount.source.within("", f":{mount.target}" + (f":{flags}" if flags else ""))
+
+
+def _without_helpers(able: Abilities, reporter: Reporter) -> Abilities:
+    """As if it could mount no image. A signal to its FUSE programs would take the image from a program that saves."""
+    if not able.settings.is_set("allow container dir"):
+        return able.model_copy(update={"bases": (), "layers": ()})
+    reporter.warn(
+        "the program may be unable to save when Slurm ends the job: the cluster's process tracker signals the runtime's "
+        f"FUSE programs too, and {able.settings.quote('allow container dir')} rules out an image that needs none. "
+        "A runtime of your own has no such trouble: runpack setup --prefix DIR, with DIR/bin first on PATH."
+    )
+    return able
 
 
 def _bound_folders(bundle: Bundle, site: Site, sees_host: bool) -> list[str]:

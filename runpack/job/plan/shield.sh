@@ -1,0 +1,45 @@
+#!/bin/bash
+# Some of Slurm's process trackers signal every process of a job. This keeps those alive that a program needs to save.
+# shellcheck disable=SC2016,SC2154,SC2317,SC2329
+
+# Becomes the command. srun answers a TERM by killing its tasks, so it gets agent/shield.c, by a name with no space or colon.
+shielded() {
+    local field value library=$agent/lib/shield-$HOSTTYPE.so status=/proc/${SLURM_TASK_PID:-none}/status
+    [[ $1 == srun && -n ${SLURMD_NODENAME:-} && -r $status && -r $library ]] || exec "$@"
+    [[ -z $(LD_PRELOAD=/dev/fd/9 /bin/sh -c : 9<"$library" 2>&1) ]] || exec "$@"
+    while read -r field value && [[ $field != PPid: ]]; do :; done <"$status"
+    RUNPACK_SLURMSTEPD=$value LD_PRELOAD=/dev/fd/9${LD_PRELOAD:+:$LD_PRELOAD} exec "$@" 9<"$library"
+}
+
+# Has the Apptainer $1 start its FUSE programs with signals ignored, or the image would vanish under a program that saves.
+# It resets the signals that it inherits, so that takes wrappers. A setuid installation reads no settings but its own.
+shield_helpers() {
+    local facts helpers=$run/.runpack/helpers-${attempt##*-} libexec settings places search name found
+    [[ -n ${SLURM_JOB_ID:-} && ! -e $helpers && $tmp != *[,:\$]* ]] || return 0
+    facts=$("$1" buildcfg 2>/dev/null | tr -d '\0') && [[ $facts == *APPTAINER_SUID_INSTALL=0* ]] || return 0
+    libexec=$(sed -n 's/^LIBEXECDIR=//p' <<<"$facts")/apptainer/bin
+    settings=${APPTAINER_CONFIG_FILE:-${SINGULARITY_CONFIG_FILE:-$(sed -n 's/^APPTAINER_CONF_FILE=//p' <<<"$facts")}}
+    places=$(sed -En '/^\s*binary path\s*=\s*\S/ { s/^[^=]*=\s*|\s*$//gp; q }' "$settings" 2>/dev/null) || return 0
+    : "${places:=\$PATH:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin}"
+    # Apptainer's own folder comes where $PATH does, or else before everything.
+    [[ $places == *'$PATH:'* ]] || places=$libexec:$places:'$PATH:'
+    search=${places%%'$PATH:'*}$libexec:$PATH:${places#*'$PATH:'}
+    mkdir -p "$helpers/bin"
+    for name in squashfuse_ll squashfuse fuse-overlayfs; do
+        found=$(PATH=$search type -P "$name") || continue
+        printf '%s\n' '#!/bin/sh' "trap '' HUP INT QUIT USR1 USR2 ALRM TERM XCPU" \
+            "exec '${found//\'/\'\\\'\'}' \"\$@\"" >"$helpers/bin/$name"
+        chmod 700 "$helpers/bin/$name"
+        [[ -x $helpers/bin/$name ]] || return 0 # as on a file system with noexec
+    done
+    { declare -f use_helpers && printf '%q ' use_helpers "$helpers/bin" "$tmp" "$places" "$settings"; } >"$helpers/use.sh"
+    export RUNPACK_HELPERS=$helpers/use.sh
+}
+
+# In each task: the node's own settings stay as they are, behind a line that puts the wrappers first.
+use_helpers() {
+    local own=$2/helpers-$BASHPID
+    [[ -r $4 ]] && ln -sfT "$1" "$own" && printf '%s\n' "binary path = $own:$3" "$(<"$4")" >"$own.conf" || return 0
+    export APPTAINER_CONFIG_FILE=$own.conf
+    unset SINGULARITY_CONFIG_FILE
+}
