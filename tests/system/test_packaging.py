@@ -14,5 +14,6 @@ def test_a_wheel_built_from_the_source_archive_has_the_library_for_both_machines
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as source:
         assert not [name for name in source.getnames() if "/watcher/lib/" in name]
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
-        machines = [wheel.read(f"runpack/agent/watcher/lib/{name}.so")[18] for name in ("x86_64", "aarch64")]
-    assert machines == [62, 183]  # as ELF numbers them
+        files = (f"{kind}{name}.so" for kind in ("watcher/lib/", "lib/shield-") for name in ("x86_64", "aarch64"))
+        machines = [wheel.read(f"runpack/agent/{file}")[18] for file in files]
+    assert machines == [62, 183] * 2  # as ELF numbers them

@@ -171,8 +171,8 @@ def _without_helpers(able: Abilities, reporter: Reporter) -> Abilities:
     if not able.settings.is_set("allow container dir"):
         return able.model_copy(update={"bases": (), "layers": ()})
     reporter.warn(
-        "the program may be unable to save when Slurm ends the job: the cluster's process tracker signals the runtime's "
-        f"FUSE programs too, and {able.settings.quote('allow container dir')} rules out an image that needs none. "
+        "the program may be unable to save when Slurm ends the job: the cluster's process tracker signals the "
+        f"runtime's FUSE too, and {able.settings.quote('allow container dir')} rules out an image that needs none. "
         "A runtime of your own has no such trouble: runpack setup --prefix DIR, with DIR/bin first on PATH."
     )
     return able

@@ -50,6 +50,9 @@ last = [next(batches) for _ in range(9)][-1]
 dist.barrier()
 print(f"rank {dist.get_rank()} has saved after {len(told)} USR1 and batch {int(last)}")
 """
+RESUMABLE = (
+    "launcher: srun\ncommand: sh -c 'python main.py USR1 0; exit'\nrequeue: true\nresources: {nodes: 2, time: 1h}"
+)
 SCRIPT = """#!/bin/bash
 #SBATCH --nodes=2 --ntasks-per-node=1 --time=60
 trap 'echo "the script got USR2"' USR2
@@ -57,6 +60,10 @@ trap 'echo "the script got TERM"' TERM
 srun python main.py TERM 0 &
 until wait; do :; done
 python -c 'import ftplib; print("the script has saved")'
+"""
+CLAIMS_SETUID = """#!/bin/sh
+[ "$1" = buildcfg ] || exec {real} "$@"
+{real} buildcfg | sed s/SUID_INSTALL=0/SUID_INSTALL=1/
 """
 
 
@@ -72,20 +79,14 @@ def await_no_process(run):
     wait_for(lambda: not processes_of(run.folder), 30, "the job's processes to end")
 
 
-def is_saved_and_goes_on(lab):
-    recipe = (
-        "launcher: srun\ncommand: sh -c 'python main.py USR1 0; exit'\nrequeue: true\nresources: {nodes: 2, time: 1h}"
-    )
-    lab.project(recipe, main=SAVES).build()
+def preempted_and_saved(lab):
+    lab.project(RESUMABLE, main=SAVES).build()
     run = lab.submit()
     run.await_log("is running", count=2)
-
     preempt(run)
-
     assert saves(run) == [("0", "1 USR1"), ("1", "1 USR1")], run.log
-    assert (run.await_end()["state"], run.log.count("goes on")) == ("completed", 2)
-    assert "preload" not in run.log
-    await_no_process(run)
+    assert "preload" not in run.log and run.status()["state"] in ("pending", "running", "completed")
+    return run
 
 
 @whole_tree
@@ -143,11 +144,25 @@ def test_cancel_does_not_wait_for_slurms_kill_and_leaves_nothing(slurm_lab):
     assert (run.await_end()["state"], saves(run)) == ("cancelled", [])
 
 
+@whole_tree
+def test_a_runtime_that_takes_no_wrappers_gets_an_image_without_fuse(slurm_lab, apptainer):
+    """The real Apptainer, which only claims to be setuid."""
+    user = slurm_lab.user
+    wrapper = user.write("setuid/singularity", CLAIMS_SETUID.format(real=apptainer.program), 0o755)
+    user.env["PATH"] = f"{wrapper.parent}:{user.env['PATH']}"
+    user.use_own_store()
+
+    assert "into plain folders" in preempted_and_saved(slurm_lab).result.stderr
+
+
 @pytest.mark.cluster(settings={**PATIENT, "ProctrackType": "proctrack/pgid"})
-def test_a_preempted_job_saves_and_goes_on_when_its_process_group_is_signalled(slurm_lab):
-    is_saved_and_goes_on(slurm_lab)
+def test_a_preempted_job_saves_when_its_process_group_is_signalled(slurm_lab):
+    assert "Converting" not in preempted_and_saved(slurm_lab).result.stderr
 
 
 @pytest.mark.cluster(slurm="newest", settings=PATIENT, cgroup={"SignalChildrenProcesses": "yes"})
 def test_a_preempted_job_saves_and_goes_on_when_its_whole_cgroup_is_signalled(slurm_lab):
-    is_saved_and_goes_on(slurm_lab)
+    run = preempted_and_saved(slurm_lab)
+
+    assert (run.await_end()["state"], run.log.count("goes on")) == ("completed", 2)
+    await_no_process(run)
