@@ -19,6 +19,7 @@ from runpack.recipe.values import Text, Value
 
 State = Literal["pending", "running", "completed", "failed", "cancelled", "timeout", "unknown"]
 LIVE_STATES = ("pending", "running")
+Printable = Annotated[str, Field(pattern=r"^[ -~]*$")]
 
 
 class Flags(Model):
@@ -115,10 +116,10 @@ class Hardware(Model):
 class NcclChoice(Model):
     """As agent/network/nccl.py has it."""
 
-    network: Line
-    through: Annotated[str, Field(pattern=r"^[\w;., -]*$")]
+    network: Printable
+    through: Printable
     is_tcp: bool
-    unused: tuple[Line, ...]
+    unused: tuple[Printable, ...]
 
 
 class Network(Model):

@@ -146,7 +146,7 @@ class _Reader:
         for line in lines.splitlines(keepends=True) if level in ("VERSION", "WARN") else ():
             version = _VERSION.search(line)
             if version and (int(version[2]), int(version[3])) >= _PRINTS_ITS_VERSION_BEFORE:
-                yield version[1]
+                yield version[1] * is_first_to("tell-of-nccl-version")  # every rank logs it, and one would print it
             if b" NCCL INFO " in line:
                 self._in_warning.discard(path)
             elif line == b"\n" or b" NCCL WARN " in line:  # a warning starts with an empty line, and may have several

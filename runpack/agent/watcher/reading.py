@@ -123,6 +123,8 @@ class Reader:
         return note
 
     def _matters(self, note: Note) -> bool:
+        if note.path.endswith("/.nccl.conf"):  # it describes a machine, so a reproduction must not be given this one
+            return False
         if self.is_hosts(note.real):
             return True
         if not int(note.uses) & _MISSED or note.real.startswith((layout.AGENT + "/", "/proc/", "/sys/", "/dev/")):

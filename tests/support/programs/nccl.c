@@ -4,6 +4,7 @@
  *   src/debug.cc                    the three NCCL_DEBUG* variables by getenv, %h and %p, and each line's start
  *   src/init.cc                     "Using network %s", and showVersion, which left the standard output in 2.22
  *   src/transport/net_socket.cc     "NET/Socket : Using%s"
+ *   src/misc/param.cc               opens ~/.nccl.conf, which beats /etc/nccl.conf and loses to a variable
  *   src/plugin/plugin_open.cc       NCCL_NET_PLUGIN as a file, else as a suffix
  */
 #include <dlfcn.h>
@@ -45,6 +46,8 @@ static void info(const char *start, const char *rest) {
 void start(int minor) {
     char version[64], suffixed[512];
     const char *named = getenv("NCCL_NET_PLUGIN");
+    snprintf(suffixed, sizeof suffixed, "%s/.nccl.conf", getenv("HOME") ? getenv("HOME") : "");
+    if ((sink = fopen(suffixed, "r"))) fclose(sink);
     open_log();
     sprintf(version, "NCCL version 2.%d.5+cuda12.4", minor);
     if (level && (minor < 22 || level < INFO)) fprintf(minor < 22 ? stdout : sink, "%s\n", version);

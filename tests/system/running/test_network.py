@@ -73,15 +73,17 @@ def test_plain_tcp_on_nodes_that_have_better_is_said_in_the_log_at_the_end_and_i
     lab.project("launcher: srun\ncommand: main.py 21", main=MAIN)
     fabrics.nccl(lab.root)
     lab.build()
+    user.write("home/.nccl.conf", "NCCL_DEBUG=WARN\n")
     user.write("class/cxi/cxi0/dev", "")
 
-    run = lab.run(*TWO_NODES, "--site", lab.site("binds: [class:/sys/class:ro]"), env={"NCCL_DEBUG": "WARN"})
+    run = lab.run(*TWO_NODES, "--site", lab.site("binds: [class:/sys/class:ro]"))
 
     warning = "warning: NCCL chose plain TCP between the nodes, though they have Slingshot"
     status = user.runpack("status", run.folder).stdout
     assert (run.log.count(warning), run.result.stderr.count(warning), status.count(warning)) == (1, 1, 1)
     assert "NCCL chose Socket (eth0, hsn0), which is plain TCP" in status
     assert run.log.count("NCCL WARN a link is slow") == 4 and "NCCL INFO" not in run.log
+    assert ".nccl.conf" not in user.runpack("files", run.folder).stdout  # or an archive would take it elsewhere
 
 
 def test_a_launch_script_gets_the_plugin_and_keeps_its_own_nccl_log(slurm_lab):
@@ -102,3 +104,12 @@ def test_a_launch_script_gets_the_plugin_and_keeps_its_own_nccl_log(slurm_lab):
     user.runpack("reproduce", run.folder, "--run-dir", again.folder, check=False)
 
     assert [name for env in seen(again) for name in env if name.startswith(("FI_", "NCCL_"))] == ["NCCL_DEBUG"] * 2
+
+
+def test_a_scripts_export_option_decides_which_of_the_shells_settings_it_gets(slurm_lab):
+    lab = slurm_lab.project(**{"job.sh": '#!/bin/bash\necho "has:" ${!UCX_*}\n'})
+    run, shell = Run(lab.user, lab.next_folder()), {"UCX_LET_IN": "1", "UCX_KEPT_OUT": "1"}
+
+    lab.user.runpack("sbatch", "-W", "--export=UCX_LET_IN", "--run-dir", run.folder, "job.sh", cwd=lab.root, env=shell)
+
+    assert "has: UCX_LET_IN\n" in run.log

@@ -75,7 +75,7 @@ def test_build_names_the_shells_variables_that_look_as_if_they_matter(lab):
     said = lab.project().build("--", "probe.py", env=shell).stderr
     env = lab.run(env=shell).probes()[0]["env"]
 
-    assert "variables NCCL_DEBUG: left out" in said and "variables WANDB_MODE: frozen" in said
+    assert "NCCL_DEBUG" not in said and "variables WANDB_MODE: frozen" in said
     assert "variables WANDB_API_KEY: left out; to pass one, use --secret" in said and "EDITOR" not in said
     assert {name: env[name] for name in shell if name in env} == {"WANDB_MODE": "offline", "NCCL_DEBUG": "INFO"}
 

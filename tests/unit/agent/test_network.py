@@ -21,7 +21,7 @@ def offer(node, shell, recipe="", site=None, is_own=True, gpus=1):
     made = plan(load(node.root, f"command: a.py\n{recipe}"), site=Site(env=site or {}), gpus_per_node=gpus)
     object.__setattr__(made.request, "is_own", is_own)
     script = [
-        network.shell_functions(),
+        network.shell_functions().replace("/etc/nccl.conf", f"{node.root}/nccl.conf"),
         *network.lines(made),
         'offer_network "$0" & offer_network "$0"',
     ]
@@ -38,13 +38,14 @@ def output(node):
 
 
 def test_each_source_of_a_variable_beats_the_one_before(node):
-    sources = ("IMAGE", "CONF", "JOB", "PREFIXED", "RECIPE")
+    sources = ("IMAGE", "ETC", "HOME_FILE", "JOB", "PREFIXED", "RECIPE")
     given = [{f"NCCL_{name}": source for name in sources[index:]} for index, source in enumerate(sources)]
     (node.root / "home").mkdir()
-    lines = ["# NCCL_COMMENT=1", "PATH=/nowhere", *(f"{name}={value}" for name, value in given[1].items())]
+    lines = ["# NCCL_COMMENT=1", "PATH=/nowhere", *(f"{name}={value}" for name, value in given[2].items())]
+    (node.root / "nccl.conf").write_text("".join(f"{name}={value}\n" for name, value in given[1].items()))
     (node.root / "home/.nccl.conf").write_text("\r\n".join([*lines, "NCCL_IB_HCA==mlx5_0"]))
-    offer(node, given[2] | {f"SINGULARITYENV_{name}": value for name, value in given[3].items()})
-    node.plan(SHOW, image_env=given[0], variables=given[4])
+    offer(node, given[3] | {f"SINGULARITYENV_{name}": value for name, value in given[4].items()})
+    node.plan(SHOW, image_env=given[0], variables=given[5])
 
     env = node.printed(node.start())
 
@@ -160,7 +161,6 @@ def test_a_sites_ucx_transports_lose_the_one_that_cannot_cross_user_namespaces(m
 @pytest.mark.parametrize("name", ["CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"])
 @pytest.mark.parametrize("value", ["1", ""])
 def test_the_users_choice_of_gpus_beats_slurms(node, name, value):
-    """Slurm's src/plugins/gres/common/gres_common.c sets both, unless gres.conf has flags that say otherwise."""
     of_slurm = {"CUDA_VISIBLE_DEVICES": "0,1", "ROCR_VISIBLE_DEVICES": "0,1"}
     node.plan(SHOW, variables={name: value})
 
@@ -173,3 +173,12 @@ def test_in_a_rehearsal_that_choice_counts_within_each_nodes_share(node):
     tasks = [node.start(number) for number in range(2)]
 
     assert [node.printed(task)["CUDA_VISIBLE_DEVICES"] for task in tasks] == ["1", "3"]
+
+
+def test_the_recipes_own_conf_file_beats_the_nodes(node):
+    (node.root / "nccl.conf").write_text("NCCL_ALGO=Tree\nNCCL_CROSS_NIC=1\n")
+    (node.root / "work/own.conf").write_text("NCCL_ALGO=Ring\n")
+    offer(node, {})
+    node.plan(SHOW, variables={"NCCL_CONF_FILE": "own.conf"})
+
+    assert node.printed(node.start()).keys() & {"NCCL_ALGO", "NCCL_CROSS_NIC"} == {"NCCL_CROSS_NIC"}

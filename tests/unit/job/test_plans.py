@@ -95,6 +95,12 @@ def test_an_image_that_does_not_fit_the_site_gets_a_warning(tmp_path, site, expe
     assert expected in said and bool(said) == bool(expected)
 
 
+def test_a_variable_that_each_task_sets_anew_is_not_overruled_in_silence(tmp_path):
+    made = plan(load(tmp_path, "command: a.py"), env={"MASTER_PORT": "1", "CUDA_VISIBLE_DEVICES": "1"})
+
+    assert "each task gets its own MASTER_PORT, whatever" in warnings_for(made)
+
+
 def test_a_driver_too_old_for_the_images_cuda_is_named_with_both_versions(tmp_path, monkeypatch):
     (tmp_path / "version").write_text("NVRM version: NVIDIA UNIX x86_64 Kernel Module  470.82.01  Wed Oct 27 2021\n")
     monkeypatch.setattr(machine, "_NVIDIA", str(tmp_path))
