@@ -34,12 +34,18 @@ class Trial(NamedTuple):
 
 def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], reporter: Reporter) -> Options:
     """The options to add. `env` is what sbatch will have."""
-    if not leaves_open(wishes) or not (config := ask("scontrol", "show", "config")):
+    if not leaves_open(wishes):
+        return {}
+    cluster = wishes.get("clusters") or env.get("SLURM_CLUSTERS")
+    if cluster and ("," in cluster or cluster == "all"):
+        reporter.warn(f"{_WITHOUT}, as it may go to any of several clusters. {_WAY_ROUND}")
+        return {}
+    if not (config := _show("config", cluster)):
         return {}
     plain = _try(wishes, env)
     threads = {} if wishes.keys() & {"hint", "threads-per-core"} else _threads_of_steps(srun_options)
     of_shell: Options = {key: value for key in _FROM_THE_SHELL if (value := env.get(f"SBATCH_{key.upper()}"))}
-    share = _share(of_shell | threads | wishes, config, plain)
+    share = _share(of_shell | threads | wishes, cluster, config, plain)
     if not share.places:
         if not plain.refusal:  # or sbatch will say what is wrong
             reporter.warn(f"{_WITHOUT}, as Slurm shows no node with those GPUs. {_WAY_ROUND}")
@@ -56,13 +62,18 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
     return {}
 
 
-def _share(wishes: Options, config: str, plain: Trial) -> FairShare:
-    known = partitions_in(ask("scontrol", "--all", "--oneliner", "show", "partitions") or "", config)
+def _show(what: str, cluster: str | None) -> str:
+    style = [] if what == "config" else ["--all", "--oneliner"]
+    return ask("scontrol", *([f"--clusters={cluster}"] if cluster else []), *style, "show", what) or ""
+
+
+def _share(wishes: Options, cluster: str | None, config: str, plain: Trial) -> FairShare:
+    known = partitions_in(_show("partitions", cluster), config)
     names = list(filter(None, (wishes.get("partition") or "").split(",")))
     if plain.partition and plain.partition not in names:  # a submit filter may choose it, by the GPUs
         names = [plain.partition]
     partitions = [found for found in known if (found.name in names if names else found.is_default)]
-    nodes = nodes_in(ask("scontrol", "--all", "--oneliner", "show", "nodes") or "")
+    nodes = nodes_in(_show("nodes", cluster))
     limits = slurm_limits.of_job(config, wishes.get("account"), wishes.get("qos"), (p.qos for p in partitions))
     return FairShare(wishes, partitions, nodes, limits, plain.cpus // counts.of_job(wishes).nodes)
 

@@ -61,8 +61,14 @@ def sbcast(words: list[str], env: dict[str, str]) -> int:
     target = os.path.join(target, os.path.basename(source)) if target.endswith("/") else target
     copy = 'new=$0.$SLURM_PROCID.new && cat >"$new" && chmod "$1" "$new" && mv -f "$new" "$0"'
     nodes = env["SLURM_JOB_NUM_NODES"]
-    place = ["--overlap", "--quiet", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
-    return srun.main([*place, "sh", "-c", copy, target, f"{os.fstat(0).st_mode & 0o777:o}"], env)
+    place = [f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
+    return _step_beside([*place, "sh", "-c", copy, target, f"{os.fstat(0).st_mode & 0o777:o}"], env)
+
+
+def _step_beside(words: list[str], env: dict[str, str]) -> int:
+    """Given memory by the CPU, Slurm 22.05 refuses even an overlapping step while another holds that memory."""
+    kept = {name: value for name, value in env.items() if name != "SLURM_MEM_PER_CPU"}
+    return srun.main(["--overlap", "--quiet", *words], kept)
 
 
 def nvidia_smi(words: list[str], env: dict[str, str]) -> int:
@@ -79,8 +85,8 @@ def ssh(words: list[str], env: dict[str, str]) -> int:
     nodes = hostlist.expand(env.get("SLURM_JOB_NODELIST", ""))
     node = env.get("SLURMD_NODENAME") if host == "localhost" else host if host in nodes else host.partition(".")[0]
     if node in nodes and words:
-        place = ["--overlap", "--quiet", "--nodes=1", "--ntasks=1", f"--nodelist={node}", f"--chdir={env['HOME']}"]
-        return srun.main([*place, *["--input=none"] * ("n" in flags), "bash", "-c", " ".join(words)], env)
+        place = ["--nodes=1", "--ntasks=1", f"--nodelist={node}", f"--chdir={env['HOME']}"]
+        return _step_beside([*place, *["--input=none"] * ("n" in flags), "bash", "-c", " ".join(words)], env)
     real = _further_on_path("ssh", env)
     if not real:
         raise AgentError(f"{host} is not a node of this job, and the image has no ssh")

@@ -26,6 +26,16 @@ steps:
   - {name: third, command: main.py}
   - {name: ranks, launcher: srun, command: main.py}
 """
+FILTER = """
+function slurm_job_submit(job)
+    local cpus = job.cpus_per_task ~= slurm.NO_VAL16 and job.cpus_per_task
+    if job.account == "strict" and (job.min_mem_per_node or (cpus or 1) > 2) then return slurm.ERROR end
+    if job.account == "routed" then job.partition = "capped" end
+    if job.account == "provided" and not cpus then job.cpus_per_task, job.min_cpus = 3, 3 end
+    return slurm.SUCCESS
+end
+function slurm_job_modify() return slurm.SUCCESS end
+"""
 MAIN = """
 import json, os
 names = ("SLURMD_NODENAME", "SLURM_CPUS_ON_NODE", "SLURM_CPUS_PER_TASK", "CUDA_VISIBLE_DEVICES")
@@ -44,13 +54,14 @@ def seen(run):
 
 
 @pytest.mark.parametrize("release", on("22.05", "24.11", "newest"))
-def test_a_gpu_job_has_its_share_in_the_queue_and_all_that_it_holds_in_an_allocation(slurm_lab, release):
+def test_a_gpu_job_has_its_share_in_the_queue_and_all_that_it_holds_in_an_allocation(slurm_lab, cluster, release):
     slurm_lab.project(STEPS, main=MAIN).build()
 
     check_the_queue(slurm_lab)
     check_allocations(slurm_lab)
     if release == "24.11":
         check_partitions(slurm_lab)
+        check_a_submit_filter(slurm_lab, cluster)
     if release == "22.05":
         check_a_step_beside_another(slurm_lab)
 
@@ -80,16 +91,31 @@ def check_allocations(lab):
     assert ranks == [("node1", "0"), ("node2", "0")] and "1 more that a run cannot use" in said
 
 
-def check_partitions(lab):
-    def added(partition):
-        lines = header(lab.script("--step", "first", "--gpus-per-node", "1", "--partition", partition))
-        return [line for line in lines if line.startswith(("--cpus", "--mem"))]
+def added(lab, flag):
+    lines = header(lab.script("--step", "first", "--gpus-per-node", "1", flag))
+    return [line for line in lines if line.startswith(("--cpus", "--mem"))]
 
-    assert added("tuned") == []
-    assert added("main,capped") == ["--cpus-per-task=2", "--mem=4000M"]
-    assert added("whole") == ["--mem=60000M"]
+
+def check_partitions(lab):
+    assert added(lab, "--partition=tuned") == []
+    assert added(lab, "--partition=main,capped") == ["--cpus-per-task=2", "--mem=4000M"]
+    assert added(lab, "--partition=whole") == ["--mem=60000M"]
     shell = ("shell", lab.bundle, "--gpus-per-node", "1", "--", "printenv", "SLURM_CPUS_ON_NODE", "SLURM_MEM_PER_NODE")
     assert lab.user.runpack(*shell).stdout.split() == ["4", "30000"]
+
+
+def check_a_submit_filter(lab, cluster):
+    cluster.stop_controller()
+    (cluster.state / "job_submit.lua").write_text(FILTER)
+    with (cluster.state / "slurm.conf").open("a") as settings:
+        settings.write("JobSubmitPlugins=lua\nDebugFlags=NO_CONF_HASH\n")
+    cluster.start_controller()
+    for name in NODES:
+        cluster.start_node(name)
+
+    assert added(lab, "--account=strict") == ["--cpus-per-task=2"]
+    assert added(lab, "--account=routed") == ["--cpus-per-task=2", "--mem=4000M"]
+    assert added(lab, "--account=provided") == ["--mem=30000M"]
 
 
 def check_a_step_beside_another(lab):

@@ -219,6 +219,11 @@ def test_a_cluster_that_hides_its_nodes_gets_a_warning_unless_it_refuses_the_job
     assert (slurm(nodes=[], filter=refuses("gres")), slurm.said) == ("", "")
 
 
+def test_the_share_is_that_of_the_cluster_that_the_job_goes_to(slurm):
+    assert slurm("clusters=far") == "16 128000M" and all("--clusters=far" in call for call in slurm.calls)
+    assert slurm("clusters=far,near") == "" and "several clusters" in slurm.said
+
+
 def test_a_site_whose_steps_take_one_thread_a_core_gets_a_job_that_is_counted_so(slurm):
     assert slurm(srun=["--hint=nomultithread"]) == "8 nomultithread 128000M"
 
