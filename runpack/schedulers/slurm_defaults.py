@@ -36,7 +36,7 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
     """The options to add. `env` is what sbatch will have."""
     if not leaves_open(wishes):
         return {}
-    cluster = wishes.get("clusters") or env.get("SLURM_CLUSTERS")
+    cluster = wishes.get("clusters")
     if cluster and ("," in cluster or cluster == "all"):
         reporter.warn(f"{_WITHOUT}, as it may go to any of several clusters. {_WAY_ROUND}")
         return {}

@@ -4,7 +4,7 @@ import json
 
 from tests.stack import tools
 from tests.support import fabrics, modules
-from tests.support.jobs import Run
+from tests.support.jobs import MODEST, Run
 
 MAIN = f"""
 import json, os
@@ -14,7 +14,7 @@ os.chdir(os.environ["RUNPACK_OUTPUT"])
 json.dump(seen, open("seen-" + os.environ["SLURM_PROCID"], "w"))
 open("result", "w").write("same")
 """
-TWO_NODES = ("--nodes", "2", "--gpus-per-node", "2")
+TWO_NODES = ("--nodes", "2", "--gpus-per-node", "2", *MODEST)
 
 
 def seen(run):
