@@ -22,7 +22,7 @@ from runpack.bundle.code import CodeRoot
 from runpack.bundle.frozen_files import frozen_members
 from runpack.bundle.manifest import Manifest
 from runpack.freeze.image.source import FrozenImage
-from runpack.job import start, subject
+from runpack.job import subject
 from runpack.paths import filetypes, trust
 from runpack.recipe import template
 from runpack.recipe.draft import Draft
@@ -66,6 +66,8 @@ class Lender:
         return [Path(root.mount_points[0]) for root in others if os.path.isdir(root.mount_points[0])]
 
     def image(self, reporter: Reporter) -> FrozenImage:
+        from runpack.job import start  # slow to load, and no other build needs it
+
         bundle = self.bundle
         start.admit(bundle, reporter)
         requirements, conda_list = (

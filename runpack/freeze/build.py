@@ -10,6 +10,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runpack.base import hostpath
 from runpack.base.files import PathLike
@@ -34,8 +35,6 @@ from runpack.freeze.named_paths import declared_paths, find_mentions
 from runpack.freeze.options import BuildOptions
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
-from runpack.freeze.script.needs import ScriptNeeds
-from runpack.freeze.script.submission import Submission
 from runpack.freeze.survey import Survey, Surveyor
 from runpack.job import outdated
 from runpack.job.sites import find_home
@@ -45,6 +44,10 @@ from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.runs.home import Home
 from runpack.runtimes import table as runtimes
+
+if TYPE_CHECKING:
+    from runpack.freeze.script.needs import ScriptNeeds
+    from runpack.freeze.script.submission import Submission
 
 
 def build(
@@ -108,6 +111,8 @@ def freeze(
         destination.check(target, options.force)
     passes_shell = submission is not None  # as only `sbatch` does
     if draft.written.script and not submission:
+        from runpack.freeze.script.submission import Submission  # the reader of scripts is slow to load
+
         submission = Submission.of_recipe(draft, reporter)
     began, store = time.time_ns(), home.store
     with submission.prepared(draft, home, reporter) if submission else nullcontext() as script:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
-from pathspec import GitIgnoreSpec
-
 from runpack.base.errors import RunpackError
 
 
@@ -14,6 +12,10 @@ class Patterns:
     def __init__(self, lines: Sequence[str], label: str = "`code`") -> None:
         # To git, "./data" matches nothing; a person means the one at the top.
         self._lines = [line[1:] if line.startswith("./") else line for line in lines]
+        if not lines:
+            return
+        from pathspec import GitIgnoreSpec  # slow to load, and most recipes have no patterns
+
         try:
             self._spec = GitIgnoreSpec.from_lines(self._lines)
         except ValueError as error:

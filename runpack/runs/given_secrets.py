@@ -9,7 +9,6 @@ from typing import Any
 from runpack.base.errors import RunpackError
 from runpack.credentials import secret_values
 from runpack.credentials.secret_values import Secret
-from runpack.recipe import yamlfile
 from runpack.runs.record import Record
 
 
@@ -28,6 +27,8 @@ def in_record(record: Record) -> Iterator[Secret]:
 
 def _structure(text: str) -> Any:
     if text.startswith(("[", "{")):
+        from runpack.recipe import yamlfile  # slow to load, and `status` and `ls` need it for nothing else
+
         with contextlib.suppress(RunpackError):
             return yamlfile.parse(text.encode(errors="replace"), "--set").data
     return text

@@ -1,8 +1,11 @@
-"""A rule of docs/design/design.md that import-linter cannot check."""
+"""Rules of docs/design/design.md that import-linter cannot check."""
 
 import ast
+import subprocess
 import sys
 from pathlib import Path
+
+import pytest
 
 import runpack
 
@@ -23,3 +26,17 @@ def imports():
 def test_what_runs_in_an_image_needs_only_the_standard_library():
     used = {name.split(".")[0] for file, part, name in imports() if part == "agent" or file.parent.name == "scripts"}
     assert "socket" in used and used <= sys.stdlib_module_names
+
+
+@pytest.mark.parametrize(
+    ("module", "spared"),
+    [
+        ("freeze.build", ["runpack.importer", "runpack.job.prepare", "pathspec"]),
+        ("job.run", ["runpack.freeze", "jinja2"]),
+        ("cli.status_view", ["runpack.job.prepare", "yaml"]),
+    ],
+)
+def test_a_daily_command_loads_nothing_slow_that_it_seldom_needs(module, spared):
+    program = f"import sys, runpack.{module}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
+    assert f"runpack.{module}" in loaded and not set(spared) & set(loaded)
