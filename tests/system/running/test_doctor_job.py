@@ -3,6 +3,8 @@
 import json
 import signal
 
+import pytest
+
 from tests.stack import wait_for
 
 # As `nvidia-smi --query-gpu=name,driver_version,memory.total,compute_cap --format=csv,noheader` prints two GPUs.
@@ -111,3 +113,14 @@ def test_without_slurm_there_is_no_job(user):
 
     assert done.returncode == 1 and "there is no Slurm here" in checks["job"]["detail"] and checks["runtime"]["ok"]
     assert "Add --job" in user.runpack("doctor", "--nodes", "2", check=False).stderr
+
+
+@pytest.mark.cluster(slurm="22.05", settings={"ProctrackType": "proctrack/linuxproc"})
+def test_nodes_behind_a_firewall_are_named_although_srun_and_the_container_work(slurm_user, cluster):
+    cluster.host("node2").call("ip", "rule", "add", "ipproto", "tcp", "dport", "20000-32767", "prohibit")
+
+    done, checks, _ = doctor(slurm_user)  # with no environment active
+
+    assert failed(checks) == {"network"} and "an empty environment" in checks["container"]["detail"], done.stdout
+    assert checks["network"]["detail"].startswith("node2 cannot reach node1 (Permission denied)\nInfiniBand")
+    assert "proctrack/linuxproc" in checks["Slurm settings"]["detail"]

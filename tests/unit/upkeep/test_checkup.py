@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from runpack.base.errors import RunpackError
 from runpack.base.shell import library
 from runpack.bundle.image import Torch
 from runpack.recipe.resources import Resources
@@ -14,7 +15,7 @@ from runpack.recipe.site import Site
 from runpack.runs.home import Home
 from runpack.runs.record import Shape
 from runpack.runtimes.checks import Check
-from runpack.upkeep.checkup import findings, offer, runtime_findings, size
+from runpack.upkeep.checkup import findings, offer, queued, runtime_findings, size
 from runpack.upkeep.checkup.facts import Facts
 from runpack.upkeep.checkup.masking import without_secrets
 from runpack.upkeep.checkup.places import Place
@@ -189,3 +190,16 @@ def test_secrets_are_masked(monkeypatch, tmp_path):
     text = "hsn0 of-the-shell-1 in-a-file-2 of-the-site-3 in-a-url-4 in-the-setup-5 password=printed-6"
 
     assert without_secrets([Check("x", False, text)], site)[0].detail == "hsn0 *** *** *** *** *** password=***"
+
+
+def test_a_site_that_wants_an_account_gets_the_users_own_listed(monkeypatch, tmp_path):
+    # ESLURM_INVALID_ACCOUNT, in Slurm's src/common/slurm_errno.c. The test cluster keeps no accounts.
+    refusal = "Batch job submission failed: Invalid account or account/partition combination specified"
+    programs = {"sbatch": f"echo 'sbatch: error: {refusal}' >&2; exit 1", "sacctmgr": "echo a; echo b; echo a"}
+    for name, text in programs.items():
+        (tmp_path / name).write_text(f"#!/bin/sh\n{text}\n")
+        (tmp_path / name).chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+
+    with pytest.raises(RunpackError, match=r"doctor --job -A NAME\. Yours: a, b\."):
+        queued.try_request({"job-name": "x"}, tmp_path)
