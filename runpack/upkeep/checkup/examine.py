@@ -110,7 +110,7 @@ def _from_the_nodes(home: Home, flags: Flags, reporter: Reporter) -> Report:
 
         marked = stack.enter_context(places.marked(home, token))
         store, runs = marked["store"].folder, marked["runs"].folder
-        tried = Trial(error=RunpackError("the store or the runs cannot be written"))
+        tried = Trial(error=RunpackError("the store or the runs cannot be written", "See their lines above."))
         if store and runs:
             tried = trial.make(draft, site, flags, store, runs, token, reporter)
         if prepared := tried.prepared:

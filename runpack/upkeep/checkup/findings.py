@@ -32,6 +32,9 @@ def job(answer: Answer, facts: Facts) -> Check:
     if said := facts.all(JOB, "srun.error"):
         fix = "srun must work inside a job. Show this to an administrator; a firewall between the nodes can cause it."
         return Check("job", False, "\n".join([f"{detail}: srun failed with {said[0]}", *said[1:]]), fix, required=True)
+    if silent := [node for node in facts.allocated if node not in facts.nodes]:
+        fix = "Try again without the site's `setup`, and with --sbatch=--exclude=NODE."
+        return Check("job", False, f"{detail}: no answer from {', '.join(silent)}", fix, required=True)
     return Check("job", True, detail)
 
 

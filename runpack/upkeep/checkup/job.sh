@@ -157,6 +157,8 @@ after_setup() {
     doctor_command=doctor_tmp
     eval "doctor_tmp=$doctor_tmp"
     trap - EXIT ERR
+    unset IFS
+    fact setup.done yes >&"$doctor_facts"
     look_at_nodes >&"$doctor_facts"
 }
 
@@ -171,8 +173,8 @@ post() {
 
 # With no folder in common, runpack fetches the facts with srun, and then cancels the job.
 hold_out() {
-    local tries file=/tmp/runpack-doctor-$doctor_token
-    trap 'rm -f "/tmp/runpack-doctor-$doctor_token"{,.part}' EXIT
+    local tries file=/tmp/runpack-doctor-$doctor_token-$SLURMD_NODENAME
+    trap 'rm -f "/tmp/runpack-doctor-$doctor_token"-*' EXIT
     trap exit TERM
     (umask 077 && set -C && printf '%s\n' "$1" >"$file.part" && mv "$file.part" "$file")
     for ((tries = 0; tries < 120; tries++)); do sleep 1; done
@@ -196,7 +198,7 @@ remove_copies() (
 )
 
 main() {
-    local facts name more
+    local facts name more status
     exec </dev/null 2>/dev/null
     facts=$(for name in CLUSTER_NAME JOB_{NODELIST,PARTITION,ACCOUNT}; do
         more=SLURM_$name
@@ -204,7 +206,10 @@ main() {
     done)
     post started "$facts"
     more=$(after_setup "$doctor_setup")
-    if [[ $more == *$'\tsetup.failed\t'* ]]; then more+=$'\n'$(fact blocked setup && doctor_tmp=/tmp && after_setup ''); fi
+    status=$?
+    if [[ $more != *$'\tsetup.done\t'* ]]; then # the site's lines may have taken the trap away
+        more+=$'\n'$(fact setup.failed "$status "; fact blocked setup; doctor_tmp=/tmp; after_setup '')
+    fi
     facts+=$'\n'$more
     if ! post facts "$facts"; then
         hold_out "$facts"

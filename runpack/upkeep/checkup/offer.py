@@ -38,7 +38,7 @@ def make(choice: str | None, home: Home, facts: Facts, places: Mapping[str, Plac
                 seen |= _seen(better, True)
     # What the job found in another partition than the site's does not go with that one.
     if not is_for_many and site.resources.partition in (None, facts.one(JOB, "SLURM_JOB_PARTITION")):
-        keys["resources"] = _resources(facts, size.resources, site.resources)
+        keys["resources"] = _resources(facts, size, site.resources)
         if size.resources.gpus_per_node:
             keys["gpu_architecture"] = facts.agreed(lambda node: findings.gpu_architecture(facts, node))
     new = {key: value for key, value in keys.items() if value and (key == "resources" or not getattr(site, key))}
@@ -71,14 +71,16 @@ def _holds_something(folder: Path) -> bool:
     return any(folder.glob("[0-9a-f]*/run.json")) or any(folder.glob("bundles/*.json"))
 
 
-def _resources(facts: Facts, asked: Resources, written: Resources) -> dict[str, str]:
+def _resources(facts: Facts, size: Size, written: Resources) -> dict[str, str]:
     def gpu_type(node: str) -> str | None:
         kinds = gpu_types(facts.one(node, "gres"))
         return kinds[0] if len(kinds) == 1 else None
 
+    asked = size.resources
+    is_wanted = asked.partition or not size.gpus_elsewhere  # and not just the default, where the GPUs are in another
     learnt = {
         "account": facts.one(JOB, "SLURM_JOB_ACCOUNT").removeprefix("(null)"),
-        "partition": facts.one(JOB, "SLURM_JOB_PARTITION"),
+        "partition": facts.one(JOB, "SLURM_JOB_PARTITION") if is_wanted else None,
         "qos": asked.qos,
         "constraint": asked.constraint,
         "gpu_type": (asked.gpu_type or facts.agreed(gpu_type)) if asked.gpus_per_node else None,

@@ -113,12 +113,11 @@ class _Job:
             time.sleep(pause := pause * 1.5)
 
     def fetch(self, file: str) -> str:
-        """Read a file of the job's first node, if it is there yet."""
+        """Read what the job's script has left on its own node, if it is there yet."""
         nodes = self._header["nodes"]
         step = [f"--jobid={self.id}", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
-        return (
-            ask("srun", *self._there, *step, "--chdir=/", "sh", "-c", 'if test -O "$0"; then cat "$0"; fi', file) or ""
-        )
+        read = 'file=$0-$SLURMD_NODENAME; if test -O "$file"; then cat "$file"; fi'  # nodes may share /tmp
+        return ask("srun", *self._there, *step, "--chdir=/", "sh", "-c", read, file) or ""
 
     def _cancel(self) -> None:
         if not self.id:  # sbatch may have been interrupted after the controller took the job

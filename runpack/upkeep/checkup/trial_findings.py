@@ -8,7 +8,7 @@ from runpack.agent.machine import driver_warning
 from runpack.base.report import counted, human_size
 from runpack.bundle.image import Torch
 from runpack.runs import causes, network
-from runpack.runs.record import Shape
+from runpack.runs.record import LIVE_STATES, Shape
 from runpack.runtimes.checks import Check
 from runpack.upkeep.checkup import findings
 from runpack.upkeep.checkup.facts import Facts
@@ -89,6 +89,8 @@ def _failure(name: str, what: str, trial: Trial) -> Check:
     assert trial.run
     record = trial.run.record
     how = causes.headline(record.failure) if record.failure else f"its state is {record.cause or record.state}"
+    if record.state in LIVE_STATES:
+        how = "its script recorded no end, as when it is killed, or `setup` sets a trap on EXIT"
     said = (record.failure and record.failure.output) or trial.log
     quoted = [f"| {row[:300]}" for row in said.splitlines() if row.strip()][-_QUOTED_LINES:]
     advice = causes.advice(record)

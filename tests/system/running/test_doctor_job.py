@@ -78,13 +78,14 @@ def test_with_no_folder_in_common_and_a_failing_setup_the_report_comes_and_has_n
     user.run("mkdir", local)
     site = user.write("site.yaml", "setup: ['echo sesame-4711 | tee /dev/stderr', 'modulo load -p sesame-4711']")
     env = {"HOME": local, "RUNPACK_HOME": f"{local}/runpack", "VIRTUAL_ENV": f"{local}/gone"}
+    env["PATH"] = f"{user.write('bin/nvidia-smi', NVIDIA_SMI, 0o755).parent}:{user.env['PATH']}"
 
     done = user.runpack("doctor", "--job", "--site", site, "--gpus-per-node", "1", env=env, input="", check=False)
 
     rows = {row[6:].split("  ")[0]: row for row in done.stdout.splitlines() if row.startswith("FAIL")}
-    assert rows.keys() == {"site", "store on nodes", "runs on nodes", "GPUs", "container"}, done.stdout
+    assert rows.keys() == {"site", "store on nodes", "runs on nodes", "container"}, done.stdout
     assert "`modulo` was not found" in rows["site"] and "no working bin/python" in rows["container"]
-    assert "sesame" not in done.stdout + done.stderr
+    assert " 2 x NVIDIA" in done.stdout and "sesame" not in done.stdout + done.stderr
     assert "Nothing was written" in done.stdout and "nodes_see" not in site.read_text()
     user.run("rm", "-r", local)
 

@@ -175,6 +175,36 @@ def test_a_site_of_another_partition_or_cluster_gets_no_resources():
     }
 
 
+def test_a_default_partition_is_not_offered_where_the_gpus_are_in_another():
+    assert "resources" not in offered(facts(SEEN), chosen=size.choose(Resources(), Resources(), SINFO))
+
+
+def test_a_job_whose_nodes_gave_no_answer_has_failed():
+    assert not findings.job(queued.Answer("1", "", None), facts(n2={"finished": ""})).ok
+
+
+@pytest.mark.parametrize(
+    ("setup", "told"),
+    [
+        ("set -ux; IFS=:; nodes=7; trap : EXIT; echo secret", None),
+        ("f() { sh -c 'exit 3'; }; true; absent --token secret", "127 absent"),
+        ("if then", ("1 ", "2 ")),
+        ("trap : EXIT; false", "1 "),
+        ("exec true", "0 "),
+    ],
+)
+def test_the_nodes_are_looked_at_whatever_the_setup_does(setup, told):
+    functions = library("runpack.upkeep.checkup", "job.sh").removesuffix("main\n")
+    stand_ins = 'look_at_nodes() { fact looked yes; }; post() { echo "$2"; }'
+    script = f"{functions}{stand_ins}; doctor_token=T doctor_setup=$0 doctor_tmp=/tmp; main"
+
+    printed = subprocess.run(["bash", "-c", script, setup], capture_output=True, text=True).stdout
+
+    found = Facts(printed, "T")
+    assert found.one("", "looked") and "secret" not in printed
+    assert found.one("", "setup.failed").startswith(told) if told else not found.one("", "setup.failed")
+
+
 def test_a_job_on_the_login_node_itself_vouches_for_no_folder():
     assert "nodes_see" not in offered(facts(SEEN | {"host": os.uname().nodename}))
 
