@@ -28,10 +28,7 @@ begin_job() {
     job=$(job_id)
     tmp='' outcome='' terminated='' runpack_variables=''
     record started "$number" "$job" "$(job_nodes)"
-    trap 'end_job $?' EXIT
-    trap on_terminate TERM INT HUP
-    trap on_time_warning USR1
-    trap : USR2 # from watch_job, to interrupt a wait
+    set_traps
     head -c 16384 /dev/urandom >"$attempt/reserve" # room for the last events
     cp "$run/.runpack/settings.json" "$attempt"
 
@@ -48,21 +45,11 @@ begin_job() {
     fi
 }
 
-# The site's lines run in this shell, and may have a `tmp` or `nodes` of their own.
-# A trap that fires among them takes runpack's values as local ones, since those lines go on after it.
-begin_site_setup() {
-    local name
-    for name in run store nodes requeue_limit warning_seconds stall_seconds attempt job tmp outcome; do
-        runpack_variables+="$name=$(printf %q "${!name}") "
-    done
-    begin_masking # no agent does it for those lines, and `env` is a common one
-}
-
-end_site_setup() {
-    end_masking
-    eval "$runpack_variables"
-    runpack_variables=''
-    set -e
+set_traps() {
+    builtin trap 'end_job $?' EXIT
+    builtin trap on_terminate TERM INT HUP
+    builtin trap on_time_warning USR1
+    builtin trap : USR2 # from watch_job, to interrupt a wait
 }
 
 # Last, so that a runtime which the site's set-up has loaded wins.
@@ -233,10 +220,10 @@ remove_tmp() {
 
 end_job() {
     local code=$1
-    trap '' TERM INT HUP USR1 USR2
+    builtin trap '' TERM INT HUP USR1 USR2
     set +e
     end_masking
-    eval "${runpack_variables:+local $runpack_variables}"
+    [[ -z $runpack_variables ]] || leave_site_setup
     [[ -z ${background_names:-} ]] || end_background "$code" || code=$?
     [[ ! -e $attempt/reports/all-written && $code == 0 ]] && code=1
     if ((code == 0)); then
@@ -252,6 +239,7 @@ end_job() {
     leave_work
     [[ $outcome != completed || -z $terminated ]] || touch "$attempt/completed-$job"
     [[ -z $tmp ]] || remove_tmp
+    [[ -z ${runpack_site_exit:-} ]] || run_site_exit
     close_register
     record ended "$outcome" "$code"
     [[ -z ${runpack_turns:-} ]] || { end_turn "$code"; code=$(turns_status); }

@@ -104,6 +104,7 @@ def _libraries(plan: Plan) -> list[str]:
     inherits = plan.point.inheritance.outputs or plan.point.inheritance.work
     return [
         "log.sh",
+        *(["site_setup.sh"] if plan.request.site.setup else []),
         "hazards.sh",
         "node.sh",
         "placeholders.sh",

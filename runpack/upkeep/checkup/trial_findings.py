@@ -90,7 +90,7 @@ def _failure(name: str, what: str, trial: Trial) -> Check:
     record = trial.run.record
     how = causes.headline(record.failure) if record.failure else f"its state is {record.cause or record.state}"
     if record.state in LIVE_STATES:
-        how = "its script recorded no end, as when it is killed, or `setup` sets a trap on EXIT"
+        how = "its script recorded no end, as when it is killed"
     said = (record.failure and record.failure.output) or trial.log
     quoted = [f"| {row[:300]}" for row in said.splitlines() if row.strip()][-_QUOTED_LINES:]
     advice = causes.advice(record)

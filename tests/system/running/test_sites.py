@@ -76,6 +76,18 @@ def test_the_setup_may_use_the_names_of_the_scripts_own_variables(lab, last_line
     assert sorted(path.name for path in kept.parent.rglob("*")) == ["file", "local"][: 1 + (state == "completed")]
 
 
+@pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("false", "failed")])
+def test_the_setups_own_trap_cleans_up_and_the_job_still_records_its_end(lab, last_line, state):
+    lab.project().build("--", "probe.py")
+    mine = lab.user.dir / "of-the-site"
+    setup = [f"run={mine}", "mkdir $run", "trap 'rm -r $run' EXIT TERM", "(trap 'echo inner' EXIT)", last_line]
+
+    run = lab.run("--site", lab.site(json.dumps({"setup": setup})), check=False)
+
+    assert not mine.exists() and run.log.count("inner") == 1
+    assert f" ended {state} " in (run.folder / ".runpack/events").read_text()
+
+
 def test_a_signal_during_the_setup_leaves_its_variables_alone(lab):
     lab.project("command: probe.py").build()
     site = lab.site("""setup: [tmp=mine run=mine, kill -USR1 $$, kill -TERM $$, 'echo "then: $tmp $run"']""")
