@@ -1,6 +1,6 @@
 /* Keeps Slurm's TERM from the process that preloads this. A TERM from anyone else acts as it always does.
  *
- * Some process trackers signal every process of a job. Ignoring or blocking TERM is no help against that: srun, torchrun
+ * Some process trackers signal every process of a job. Ignoring or blocking TERM is no help against that: torchrun
  * and data loaders set it up anew, and programs need it to end their own children. Only its sender tells the two apart.
  */
 #define _GNU_SOURCE
@@ -10,13 +10,11 @@
 #include <signal.h>
 #include <stdbool.h>
 #include <stdlib.h>
-#include <string.h>
 #include <unistd.h>
 
 #define EXPORTED __attribute__((visibility("default")))
 #define SENDER "RUNPACK_SLURMSTEPD"
-#define ON_THE_HOST "/dev/fd/9" /* as job/plan/shield.sh names this library */
-#define MARKER SIGSTKFLT        /* nothing sends it; agent/processes.py reads whether it is caught */
+#define MARKER SIGSTKFLT /* nothing sends it; agent/processes.py reads whether it is caught */
 
 typedef void Handler(int, siginfo_t *, void *);
 
@@ -96,7 +94,6 @@ EXPORTED sighandler_t signal(int number, sighandler_t handler) {
     return sigaction(number, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_RESTART}, &was) ? SIG_ERR : was.sa_handler;
 }
 
-/* Most releases of srun wait for their signals. */
 EXPORTED int sigwait(const sigset_t *awaited, int *number) {
     siginfo_t info;
     for (;;) {
@@ -111,16 +108,6 @@ EXPORTED int sigwait(const sigset_t *awaited, int *number) {
 
 static void take_ownership(void) { owner = getpid(); }
 
-/* srun would hand these to its tasks. A site's script around srun must keep them. */
-static void hide_from_tasks(void) {
-    const char *preloaded = getenv("LD_PRELOAD");
-    size_t length = strlen(ON_THE_HOST);
-    if (!preloaded || strncmp(preloaded, ON_THE_HOST, length) || !dlsym(RTLD_DEFAULT, "slurm_init")) return;
-    if (preloaded[length]) setenv("LD_PRELOAD", preloaded + length + 1, 1);
-    else unsetenv("LD_PRELOAD");
-    unsetenv(SENDER);
-}
-
 __attribute__((constructor)) static void begin(void) {
     struct sigaction now;
     const char *sender = getenv(SENDER);
@@ -130,5 +117,4 @@ __attribute__((constructor)) static void begin(void) {
     take_ownership();
     pthread_atfork(NULL, NULL, take_ownership);
     if (!next_sigaction(SIGTERM, NULL, &now)) set_term(&now);
-    hide_from_tasks();
 }

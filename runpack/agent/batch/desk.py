@@ -21,7 +21,7 @@ class Call:
     """One program on the host, from its start to its exit code."""
 
     def __init__(self, words: Sequence[str], *, merges_errors: bool = False) -> None:
-        self.signals: set[int] = set()  # those that it has received
+        self.signals: set[int] = set()  # those that were passed on
         folder = _open_place()
         self._ask = os.open(f"{folder}/ask", os.O_WRONLY)
         self._reply = os.open(f"{folder}/reply", os.O_RDONLY)
@@ -33,46 +33,24 @@ class Call:
 
     def finish(self, out: Sink, err: Sink, source: int | None = None) -> int:
         """Pass on its output, this process's signals and what `source` holds, and return its exit code."""
-        with self._passing_signals_on():
-            threading.Thread(target=self._feed, args=(source,), daemon=True).start()
-            pumps = [threading.Thread(target=_pump, args=pair) for pair in ((self._out, out), (self._err, err))]
-            for pump in pumps:
-                pump.start()
-            reply = os.read(self._reply, 100)
-            for pump in pumps:
-                pump.join()
+        if threading.current_thread() is threading.main_thread():
+            for number in PASSED_ON:
+                signal.signal(number, lambda number, _frame: self._signal(number))
+        threading.Thread(target=self._feed, args=(source,), daemon=True).start()
+        pumps = [threading.Thread(target=_pump, args=pair) for pair in ((self._out, out), (self._err, err))]
+        for pump in pumps:
+            pump.start()
+        reply = os.read(self._reply, 100)
+        for pump in pumps:
+            pump.join()
         os.close(self._reply)
         os.close(self._ask)
         return int(reply or 128 + signal.SIGKILL)
 
-    @contextlib.contextmanager
-    def _passing_signals_on(self) -> Iterator[None]:
-        """All but Slurm's own, which are root's: where those reach this process, they reach the host's too."""
-        if threading.current_thread() is not threading.main_thread():
-            yield
-            return
-
-        def listen() -> None:
-            while True:
-                sent = signal.sigwaitinfo(PASSED_ON)
-                if sent.si_pid == os.getpid():
-                    return
-                self.signals.add(sent.si_signo)
-                with contextlib.suppress(OSError):
-                    if sent.si_uid == os.getuid() or not sent.si_pid:
-                        os.write(self._ask, b"%d\n" % sent.si_signo)
-
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, PASSED_ON)
-        listener = threading.Thread(target=listen, daemon=True)
-        listener.start()
-        try:
-            yield
-        finally:
-            signal.pthread_kill(listener.ident or 0, signal.SIGURG)
-            listener.join()
-            for number in PASSED_ON:
-                signal.signal(number, lambda number, _frame: self.signals.add(number))
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+    def _signal(self, number: int) -> None:
+        self.signals.add(number)
+        with contextlib.suppress(OSError):
+            os.write(self._ask, b"%d\n" % number)
 
     def _feed(self, source: int | None) -> None:
         with contextlib.suppress(OSError):

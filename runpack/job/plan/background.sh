@@ -51,7 +51,7 @@ keep_running() {
     shift
     set +e
     trap : TERM INT HUP USR1
-    shielded "$@" task "$name" 2>&1 | {
+    "$@" task "$name" 2>&1 | {
         trap '' TERM INT HUP USR1
         until cat 2>/dev/null >>"$run/logs/step-$name.log"; do note_loss && sleep 0.01; done
     }

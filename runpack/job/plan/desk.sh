@@ -10,8 +10,8 @@ share_desk() {
     {
         node_functions
         declare -f start_task enter_container open_desk serve_desk answer_call run_for_container run_srun \
-            start_guest drop_mounts ask_queue is_about_own_job shielded
-        declare -p run attempt tmp agent job is_own is_trusted srun_options srun_variables site_srun python stand_ins \
+            start_guest drop_mounts ask_queue is_about_own_job
+        declare -p run attempt tmp job is_own is_trusted srun_options srun_variables site_srun python stand_ins \
             runtime gpu_flag container mount_sources mount_modes "${!guest_@}"
         echo 'enter_container "$@"'
     } >"$attempt/task.sh"
@@ -145,7 +145,7 @@ run_srun() {
     done
     unset RUNPACK_NODE RUNPACK_LOCAL_TASK RUNPACK_TASK {APPTAINER,SINGULARITY}ENV_RUNPACK_TASK
     export SLURM_PMIX_TMPDIR=${SLURM_PMIX_TMPDIR:-/dev/shm} # a folder that the container sees
-    shielded srun "${site_srun[@]}" "${options[@]}" --export=ALL bash "$attempt/task.sh" step "$name"
+    exec srun "${site_srun[@]}" "${options[@]}" --export=ALL bash "$attempt/task.sh" step "$name"
 }
 
 # After a name and the image's number come four words for each bind, as agent/batch/guests.py describes them.

@@ -2,7 +2,7 @@
 # The part of a job script that is the same for every run. It needs bash 4.2, coreutils, findutils and tar.
 #
 # main, above, sets: run, store, nodes, requeue_limit, warning_seconds and stall_seconds; after the site's set-up:
-# tmp, agent, placeholders, steps, own_folders, own_mounts and writable; and before each step: shape.
+# tmp, placeholders, steps, own_folders, own_mounts and writable; and before each step: shape.
 # All that the agent needs is in settings.json. It answers with files that hold one fact each.
 #
 # The scheduler's part defines:
@@ -128,7 +128,7 @@ run_step() {
     [[ $name == main ]] || say "step $name"
     exec {log}> >(relay_log "$name")
     relay=$!
-    shielded "$@" task "$name" <&"$runpack_input" {runpack_input}<&- >&"$log" 2>&1 &
+    "$@" task "$name" <&"$runpack_input" {runpack_input}<&- >&"$log" 2>&1 &
     running_step=$!
     exec {log}>&-
     if [[ -n $requeue_limit$stall_seconds ]]; then

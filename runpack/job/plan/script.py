@@ -45,7 +45,6 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
         line(["open_register", str(request.surroundings.register or ""), point.run_id]),
-        f"agent={ScriptPath.of(request.agent, store=request.store).word}",
         f"placeholders={quote(str(request.placeholders))}",
         *(line(["need_results", name, request.flags.paths[name]]) for name in _results_to_check(request)),
         *("", *_own_places(plan), *_work(plan), "", _container(plan.container)),

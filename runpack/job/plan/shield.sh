@@ -1,19 +1,6 @@
 #!/bin/bash
-# Some of Slurm's process trackers signal every process of a job. This keeps those alive that a program needs to save.
+# Some of Slurm's process trackers signal every process of a job. This keeps the runtime's helpers alive.
 # shellcheck disable=SC2016,SC2154,SC2317,SC2329
-
-# Runs the command in place of this subshell. srun answers a TERM by killing its tasks, so it gets agent/shield.c.
-shielded() {
-    local field value library=$agent/lib/shield-$HOSTTYPE.so status=/proc/${SLURM_TASK_PID:-none}/status
-    if [[ $1 == srun && -n ${SLURMD_NODENAME:-} && -r $status && -r $library ]] &&
-        [[ -z $(LD_PRELOAD=/dev/fd/9 /bin/sh -c : 9<"$library" 2>&1) ]]; then
-        while read -r field value && [[ $field != PPid: ]]; do :; done <"$status"
-        exec 9<"$library" # its path may have a space or a colon
-        export RUNPACK_SLURMSTEPD=$value LD_PRELOAD=/dev/fd/9${LD_PRELOAD:+:$LD_PRELOAD}
-    fi
-    declare -F "$1" >/dev/null || exec "$@"
-    "$@"
-}
 
 # Has the Apptainer $1 start its FUSE programs with signals ignored, or the image would vanish under a program that saves.
 # It resets the signals that it inherits, so that takes wrappers. A setuid installation reads no settings but its own.

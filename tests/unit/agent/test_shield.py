@@ -50,6 +50,16 @@ def test_only_slurms_term_is_dropped(lines, would_die, rest):
         assert (child.communicate("\n")[0], child.returncode) == (rest, -15 if would_die else 0)
 
 
+def test_a_program_that_waits_for_term_is_not_woken_by_slurms():
+    blocks = "signal.pthread_sigmask(signal.SIG_BLOCK, [15, 23]); print('ready'); print(int(signal.sigwait([15, 23])))"
+    with start(blocks) as child:
+        child.terminate()
+        child.send_signal(23)
+
+        assert child.stdout.readline() == "23\n"
+        child.kill()
+
+
 def test_a_program_can_still_end_its_children():
     program = """
 import multiprocessing, subprocess, time
