@@ -38,7 +38,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
     parts = [
         *("#!/bin/bash", *header, ""),
         _signature(request, point.run_id),
-        "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2154,SC2317,SC2329",
+        "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2064,SC2154,SC2317,SC2329",
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
         *(plan.script.early_lines(point.is_in_sweep) if plan.script else ()),
         *network.lines(plan),
