@@ -212,8 +212,9 @@ def test_a_job_on_the_login_node_itself_vouches_for_no_folder():
 def test_secrets_are_masked(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_API_KEY", "of-the-shell-1")
     (tmp_path / "token").write_text("in-a-file-2\n")
+    login = "me:in-a-url-4"
     site = Site(
-        env={"DB_PASSWORD": "of-the-site-3", "PROXY": "http://me:in-a-url-4@proxy", "NCCL_SOCKET_IFNAME": "hsn0"},
+        env={"DB_PASSWORD": "of-the-site-3", "PROXY": f"http://{login}@proxy", "NCCL_SOCKET_IFNAME": "hsn0"},
         setup=("export MY_TOKEN=in-the-setup-5",),
         secrets={"HF_TOKEN": str(tmp_path / "token")},
     )
