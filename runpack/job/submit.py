@@ -15,7 +15,7 @@ from runpack.recipe.sbatch import Options
 from runpack.runs import events, turns
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES
-from runpack.schedulers.queue import Objection, Queue
+from runpack.schedulers.queue import Objection, Queue, Unanswered
 
 
 def submit(prepared: Prepared, indexes: Sequence[int], env: Mapping[str, str], reporter: Reporter) -> None:
@@ -68,8 +68,46 @@ def submit(prepared: Prepared, indexes: Sequence[int], env: Mapping[str, str], r
     for place, folder in enumerate(folders):
         events.append(folder, "submitted", f"{job}_{place}" if place < width else job)
     reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {job}{where}.")
-    if width < len(indexes):
+    if width == len(indexes):
+        return
+    cluster = events.read(folders[0]).cluster
+    if queue.at(cluster).can_requeue(job):
         reporter.note(f"To keep within the cluster's limits, they take turns in {counted(width, 'job')}.")
+        return
+
+    turns.exclude(run.folder, arguments[0], indexes[width:])
+    limit, jobs = objection(array_option(range(most), prepared)), [job]
+    try:
+        # Whatever waits for a script's array knows only one id.
+        if written or (limit and not limit.is_about_array):
+            raise RunpackError(f"there is room for only {counted(width, 'job')}")
+        for first in range(width, len(indexes), width):
+            part = indexes[first : first + width]
+            own: Options = {"array": array_option(range(len(part)), prepared)}
+            own |= {"clusters": cluster} if cluster else {}
+            if prepared.request.recipe.max_parallel:  # or each array would run that many at once
+                own["dependency"] = ",".join(filter(None, [(header | more).get("dependency"), f"afterany:{jobs[-1]}"]))
+            jobs.append(send(more | own, [turns.arrange(run.folder, part), str(len(part)), "no"])[0])
+            for place, index in enumerate(part):
+                events.append(run.folder.point(index), "submitted", f"{jobs[-1]}_{place}")
+    except RunpackError as error:
+        raise _taken_back(jobs, queue.at(cluster), error, run.record.id) from None
+    reporter.note(f"The cluster requeues no jobs, so those after the first {width} are in {', '.join(jobs[1:])}.")
+
+
+def _taken_back(jobs: Sequence[str], queue: Queue, error: RunpackError, run_id: str) -> RunpackError:
+    """Cancel the arrays of a sweep whose other points found no room, and say why."""
+    problem = f"the cluster turns off --requeue, by which the points of a large sweep take turns, and {error.message}"
+    try:
+        queue.cancel(jobs)
+    except RunpackError:
+        return Unanswered(f"{problem}; a part is queued", f"runpack cancel {run_id}")
+    if isinstance(error, Unanswered):
+        return Unanswered(problem, f"runpack cancel {run_id}")
+    return RunpackError(
+        f"{problem}; what was queued is cancelled",
+        "Submit fewer points at a time, with --set or --array, or use a partition whose jobs may be requeued.",
+    )
 
 
 def written_tasks(prepared: Prepared) -> list[int]:

@@ -53,7 +53,7 @@ class History:
             case "cluster", [name]:
                 self.cluster = name
             case "waiting", [name]:
-                self.turns = name
+                self.turns, self.job_id = name, None
             case "claimed", [name, job_id] if name == self.turns:
                 self.job_id = job_id
             case "passed", [name] if name == self.turns:

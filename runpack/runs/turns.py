@@ -31,6 +31,12 @@ def arrange(sweep: RunFolder, indexes: Sequence[int]) -> str:
     return name
 
 
+def exclude(sweep: RunFolder, name: str, indexes: Sequence[int]) -> None:
+    """Keep this submission's tasks from points that others are to run."""
+    for index in indexes:
+        (_folder(sweep, name) / f"{index}.cancelled").touch()
+
+
 def withdraw(sweep: RunFolder, name: str, index: int) -> bool:
     """Take a point out of the line. False if a task has begun it."""
     folder = _folder(sweep, name)

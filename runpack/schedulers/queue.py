@@ -78,6 +78,10 @@ class Queue(ABC):
         """Whether a job that does not say is started again after a preemption or the loss of a node."""
         return False
 
+    def can_requeue(self, job_id: str) -> bool:
+        """Whether a job that asked to be requeued may be. A site's submit filter has the last word."""
+        return True
+
     def interrupt(self, job_id: str) -> None:
         """Stop a job if it is running, and put it back in the queue."""
         self.cancel([job_id])

@@ -119,6 +119,11 @@ class SlurmQueue(Queue):
     def requeues(self) -> bool:
         return field(r"(?m)^JobRequeue\s*= (\S+)", ask("scontrol", *self._there, "show", "config") or "") != "0"
 
+    def can_requeue(self, job_id: str) -> bool:
+        return (
+            field(r"(?m)^ +Requeue=(\d) Restarts=", ask("scontrol", *self._there, "show", "job", job_id) or "") != "0"
+        )
+
     def states(self) -> dict[str, QueuedJob] | None:
         everywhere = ["--all", *(self._there or ["--federation"])]  # hidden partitions, and a job that a sibling runs
         mine = f"--user={os.getuid()}"
@@ -133,7 +138,10 @@ class SlurmQueue(Queue):
         self._tell("scancel", *job_ids)
 
     def interrupt(self, job_id: str) -> None:
-        self._tell("scontrol", "requeue", "Incomplete", job_id)
+        if self.can_requeue(job_id):
+            self._tell("scontrol", "requeue", "Incomplete", job_id)
+        else:
+            self.cancel([job_id])
 
     def _tell(self, command: str, *words: str) -> None:
         env = variables.inherited(USER_SETTINGS)
