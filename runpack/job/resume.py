@@ -21,7 +21,7 @@ from runpack.job.prepare import Prepared, prepare
 from runpack.job.sites import find_home
 from runpack.job.work_changes import FrozenWork
 from runpack.recipe.resources import Resources
-from runpack.runs import catalog, events
+from runpack.runs import catalog, events, network
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
@@ -63,6 +63,11 @@ def resume(
     frozen = FrozenWork(bundle)
     parts = {index: _with_work_checked(part, frozen, reporter) for index, part in parts.items()}
     parts = _with_data_checked(parts, bundle, reporter)
+    if not (bundle.recipe.script or home.site.setup) and (lost := network.not_in(first.record, os.environ)):
+        reporter.warn(
+            f"the last attempt had {', '.join(lost)}, and this shell does not. Unless the node's nccl.conf has "
+            "the same, the run goes on without. A site's `env` holds for every shell."
+        )
     prepared = _continuing(prepared, whole, parts)
     pins.add(home.store, whole.folder.path)
     start.write(prepared, only=list(parts))

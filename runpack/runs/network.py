@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from runpack.agent.network import nccl, settings
 from runpack.credentials import secret_values
 from runpack.runs import reports
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import LIVE_STATES, NcclChoice, Network
+from runpack.runs.record import LIVE_STATES, NcclChoice, Network, Record
 
 
 def reported(folder: RunFolder, attempt: int) -> Network:
@@ -24,6 +26,12 @@ def of(run: Run) -> Network:
     record = run.record
     is_running = record.state in LIVE_STATES and record.attempts
     return reported(run.folder, record.attempts[-1].number) if is_running else record.network
+
+
+def not_in(record: Record, env: Mapping[str, str]) -> list[str]:
+    """Each `NAME=value` that the last attempt took, and `env` lacks. What the site or `--env` set stays."""
+    taken, chosen = record.network.variables.items(), record.site.env | record.flags.env
+    return [f"{name}={value}" for name, value in taken if env.get(name) != value and name not in chosen]
 
 
 def choices(*runs: Run) -> list[nccl.Choice]:
