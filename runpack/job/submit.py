@@ -1,9 +1,8 @@
-"""Puts a written run in the queue. A sweep is one job array, with as many tasks as the cluster takes."""
+"""Puts a written run in the queue. A sweep is a job array, with as many tasks as the cluster takes."""
 
 from __future__ import annotations
 
 import bisect
-import functools
 import re
 from collections.abc import Callable, Mapping, Sequence
 
@@ -13,86 +12,137 @@ from runpack.job.prepare import Prepared
 from runpack.recipe.launch_script import ARRAY_AXIS
 from runpack.recipe.sbatch import Options
 from runpack.runs import events, turns
-from runpack.runs.folder import RunFolder
 from runpack.runs.record import LIVE_STATES
-from runpack.schedulers.queue import Objection, Queue, Unanswered
+from runpack.schedulers.queue import Objection, Queue, Submission, Unanswered
 
 
 def submit(prepared: Prepared, indexes: Sequence[int], env: Mapping[str, str], reporter: Reporter) -> None:
-    run, queue = prepared.run, prepared.request.scheduler.queue
-    assert queue is not None
-    header = prepared.request.header(run.folder)
-    options = _beside_awaited(prepared, header, queue)
-    folders = [prepared.plans[index][0].folder for index in indexes]
-
-    def send(more: Options, arguments: Sequence[str] = ()) -> tuple[str, str]:
-        """The job's id, and words for where it is."""
-        asked = (header | options).get("clusters")
-        _note_cluster(folders, asked if asked and "," not in asked and asked != "all" else None)  # for a lost answer
-        events.append(run.folder, "submitting")
-        job, cluster = queue.submit(run.folder.script, options | more, arguments, env)
-        _note_cluster(folders, cluster)
-        return job, f" on cluster {cluster}" if cluster else ""
-
-    if not run.record.points:
-        job, where = send({})
-        events.append(run.folder, "submitted", job)
-        reporter.note(f"Submitted as job {job}{where}.")
+    """Queue a plain run, or those points of a sweep."""
+    sender = _Sender(prepared, indexes, env)
+    if prepared.run.record.points:
+        _SweepSubmission(prepared, indexes, sender, reporter).submit()
         return
+    job = sender.send({})
+    events.append(prepared.run.folder, "submitted", job.job_id)
+    reporter.note(f"Submitted as job {_described(job)}.")
 
-    @functools.cache
-    def objection(array: str) -> Objection | None:
-        return queue.objection(run.folder.script, options | {"array": array}, env)
 
-    written = written_tasks(prepared)
-    numbers = [written[index] for index in indexes] if written else indexes
-    whole, most = (
-        array_option(numbers, prepared),
-        min(len(indexes), prepared.request.site.max_array_size or len(indexes)),
-    )
-    width = _width(lambda tasks: objection(array_option(range(tasks), prepared)), most)
-    if width == len(indexes) and objection(whole) == objection(array_option(range(width), prepared)):
-        job, where = send({"array": whole})
-        for folder, number in zip(folders, numbers, strict=True):
-            events.append(folder, "submitted", f"{job}_{number}")
-        reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {job}{where}.")
-        return
+class _Sender:
+    """Hands a run's script to the queue, and notes in the events that it does."""
 
-    may_restart = "requeue" in header or ("no-requeue" not in header and queue.at(header.get("clusters")).requeues())
-    arguments = [turns.arrange(run.folder, indexes), str(width), "yes" if may_restart else "no"]
-    more: Options = {"array": array_option(range(width), prepared), "requeue": None}
-    if "aftercorr" in (dependency := header.get("dependency") or ""):  # a task no longer stands for one point
-        more["dependency"] = dependency.replace("aftercorr", "afterok")
-        reporter.warn("the array is over the cluster's limits, so it waits for all tasks that aftercorr names.")
-    job, where = send(more, arguments)
-    for place, folder in enumerate(folders):
-        events.append(folder, "submitted", f"{job}_{place}" if place < width else job)
-    reporter.note(f"Submitted {counted(len(indexes), 'point')} as job array {job}{where}.")
-    if width == len(indexes):
-        return
-    cluster = events.read(folders[0]).cluster
-    if queue.at(cluster).can_requeue(job):
-        reporter.note(f"To keep within the cluster's limits, they take turns in {counted(width, 'job')}.")
-        return
+    def __init__(self, prepared: Prepared, indexes: Sequence[int], env: Mapping[str, str]) -> None:
+        queue = prepared.request.scheduler.queue
+        assert queue is not None
+        self.queue = queue
+        self.header = prepared.request.header(prepared.run.folder)
+        self.folders = [prepared.plans[index][0].folder for index in indexes]
+        self._whole, self._env = prepared.run.folder, env
+        self._options = _beside_awaited(prepared, self.header, queue)
+        self._objections: dict[str, Objection | None] = {}
 
-    turns.exclude(run.folder, arguments[0], indexes[width:])
-    limit, jobs = objection(array_option(range(most), prepared)), [job]
-    try:
-        # Whatever waits for a script's array knows only one id.
-        if written or (limit and not limit.is_about_array):
-            raise RunpackError(f"there is room for only {counted(width, 'job')}")
-        for first in range(width, len(indexes), width):
-            part = indexes[first : first + width]
-            own: Options = {"array": array_option(range(len(part)), prepared)}
-            own |= {"clusters": cluster} if cluster else {}
-            if prepared.request.recipe.max_parallel:  # or each array would run that many at once
-                own["dependency"] = ",".join(filter(None, [(header | more).get("dependency"), f"afterany:{jobs[-1]}"]))
-            jobs.append(send(more | own, [turns.arrange(run.folder, part), str(len(part)), "no"])[0])
-            for place, index in enumerate(part):
-                events.append(run.folder.point(index), "submitted", f"{jobs[-1]}_{place}")
-    except RunpackError as error:
-        raise _taken_back(jobs, queue.at(cluster), error, run.record.id) from None
-    reporter.note(f"The cluster requeues no jobs, so those after the first {width} are in {', '.join(jobs[1:])}.")
+    def send(self, more: Options, arguments: Sequence[str] = ()) -> Submission:
+        asked = (self.header | self._options).get("clusters")
+        self._note_cluster(asked if asked and "," not in asked and asked != "all" else None)  # for a lost answer
+        events.append(self._whole, "submitting")
+        job = self.queue.submit(self._whole.script, self._options | more, arguments, self._env)
+        self._note_cluster(job.cluster)
+        return job
+
+    def objection(self, array: str) -> Objection | None:
+        """What the queue has against that array. It is asked once for each."""
+        if array not in self._objections:
+            options = self._options | {"array": array}
+            self._objections[array] = self.queue.objection(self._whole.script, options, self._env)
+        return self._objections[array]
+
+    def _note_cluster(self, cluster: str | None) -> None:
+        if cluster and re.fullmatch(r"\S+", cluster):
+            for folder in self.folders:
+                events.append(folder, "cluster", cluster)
+
+
+class _SweepSubmission:
+    """Queues a sweep's points in the first way that the cluster takes: a task each, by turns, or in several arrays."""
+
+    def __init__(self, prepared: Prepared, indexes: Sequence[int], sender: _Sender, reporter: Reporter) -> None:
+        self._prepared, self._indexes, self._sender, self._reporter = prepared, indexes, sender, reporter
+        self._folder = prepared.run.folder
+        self._written = written_tasks(prepared)
+        self._most = min(len(indexes), prepared.request.site.max_array_size or len(indexes))
+
+    def submit(self) -> None:
+        numbers = [self._written[index] for index in self._indexes] if self._written else self._indexes
+        whole, width = array_option(numbers, self._prepared), _width(self._objection, self._most)
+        if width < len(numbers) or self._sender.objection(whole) != self._objection(width):
+            self._by_turns(width)
+            return
+        job = self._sender.send({"array": whole})
+        self._note_submitted(job, [f"{job.job_id}_{number}" for number in numbers])
+
+    def _by_turns(self, width: int) -> None:
+        """In `width` tasks, each of which goes on to the next point that is free."""
+        queue, header, indexes = self._sender.queue, self._sender.header, self._indexes
+        may_restart = "requeue" in header or (
+            "no-requeue" not in header and queue.at(header.get("clusters")).requeues()
+        )
+        name = turns.arrange(self._folder, indexes)
+        options: Options = {"array": self._array(width), "requeue": None}
+        if "aftercorr" in (dependency := header.get("dependency") or ""):  # a task no longer stands for one point
+            options["dependency"] = dependency.replace("aftercorr", "afterok")
+            self._reporter.warn(
+                "the array is over the cluster's limits, so it waits for all tasks that aftercorr names."
+            )
+        job = self._sender.send(options, [name, str(width), "yes" if may_restart else "no"])
+        tasks = [f"{job.job_id}_{place}" for place in range(width)]
+        self._note_submitted(job, tasks + [job.job_id] * (len(indexes) - width))
+        if width == len(indexes):
+            return
+        cluster = events.read(self._sender.folders[0]).cluster
+        if queue.at(cluster).can_requeue(job.job_id):
+            self._reporter.note(f"To keep within the cluster's limits, they take turns in {counted(width, 'job')}.")
+        else:
+            turns.exclude(self._folder, name, indexes[width:])
+            self._in_more_arrays(job.job_id, width, options, cluster)
+
+    def _in_more_arrays(self, first_job: str, width: int, options: Options, cluster: str | None) -> None:
+        """The points after the first `width`, which that job cannot go on to. Without room for all, none stays."""
+        limit, jobs = self._objection(self._most), [first_job]
+        dependency = (self._sender.header | options).get("dependency")
+        try:
+            # Whatever waits for a script's array knows only one id.
+            if self._written or (limit and not limit.is_about_array):
+                raise RunpackError(f"there is room for only {counted(width, 'job')}")
+            for first in range(width, len(self._indexes), width):
+                part = self._indexes[first : first + width]
+                own: Options = {"array": self._array(len(part))}
+                own |= {"clusters": cluster} if cluster else {}
+                if self._prepared.request.recipe.max_parallel:  # or each array would run that many at once
+                    own["dependency"] = ",".join(filter(None, [dependency, f"afterany:{jobs[-1]}"]))
+                arguments = [turns.arrange(self._folder, part), str(len(part)), "no"]
+                jobs.append(self._sender.send(options | own, arguments).job_id)
+                for place, index in enumerate(part):
+                    events.append(self._folder.point(index), "submitted", f"{jobs[-1]}_{place}")
+        except RunpackError as error:
+            raise _taken_back(jobs, self._sender.queue.at(cluster), error, self._prepared.run.record.id) from None
+        self._reporter.note(
+            f"The cluster requeues no jobs, so those after the first {width} are in {', '.join(jobs[1:])}."
+        )
+
+    def _array(self, tasks: int) -> str:
+        return array_option(range(tasks), self._prepared)
+
+    def _objection(self, tasks: int) -> Objection | None:
+        return self._sender.objection(self._array(tasks))
+
+    def _note_submitted(self, job: Submission, ids: Sequence[str]) -> None:
+        """`ids` has the job of each point."""
+        for folder, job_id in zip(self._sender.folders, ids, strict=True):
+            events.append(folder, "submitted", job_id)
+        self._reporter.note(f"Submitted {counted(len(ids), 'point')} as job array {_described(job)}.")
+
+
+def _described(job: Submission) -> str:
+    return f"{job.job_id} on cluster {job.cluster}" if job.cluster else job.job_id
 
 
 def _taken_back(jobs: Sequence[str], queue: Queue, error: RunpackError, run_id: str) -> RunpackError:
@@ -141,11 +191,6 @@ def _width(objection: Callable[[int], Objection | None], most: int) -> int:
     limit = objection(room + 1)
     # The tasks keep their places until the sweep ends, and other jobs need some too, such as one that waits for it.
     return room if limit and limit.is_about_array else room - (room + 7) // 10
-
-
-def _note_cluster(folders: Sequence[RunFolder], cluster: str | None) -> None:
-    for folder in folders if cluster and re.fullmatch(r"\S+", cluster) else ():
-        events.append(folder, "cluster", str(cluster))
 
 
 def _beside_awaited(prepared: Prepared, header: Options, queue: Queue) -> Options:

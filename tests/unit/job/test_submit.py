@@ -51,15 +51,25 @@ def sweep(tmp_path):
     return Sweep(tmp_path / "run", ["true"] * 5)
 
 
-def send(sweep, max_parallel=None):
+def send(sweep, max_parallel=None, indexes=range(5)):
     """Returns the job of each point."""
     points = [SimpleNamespace(folder=sweep.folder.point(index)) for index in range(5)]
     recipe = SimpleNamespace(script=None, max_parallel=max_parallel)
     request = SimpleNamespace(scheduler=named("slurm"), header=lambda _: {}, site=Site(), recipe=recipe)
     run = SimpleNamespace(folder=sweep.folder, record=SimpleNamespace(id="a1", points=5))
     prepared = SimpleNamespace(run=run, request=request, plans=[(point, None) for point in points], waits_for=())
-    submit(prepared, range(5), os.environ, Reporter())
+    submit(prepared, indexes, os.environ, Reporter())
     return [events.read(point.folder).job_id for point in points]
+
+
+def test_points_within_the_limits_are_one_plain_array(calls, sweep):
+    assert send(sweep, indexes=[0, 1]) == ["7_0", "7_1", None, None, None]
+    assert calls("sbatch") == [f"--parsable --array=0-1 {sweep.folder.script}"]
+
+
+def test_a_point_whose_number_is_over_the_limit_gets_a_lower_task(calls, sweep):
+    assert send(sweep, indexes=[4]) == [None, None, None, None, "7_0"]
+    assert [line.split()[1:3] for line in calls("sbatch")] == [["--array=0", "--requeue"]]
 
 
 def test_where_jobs_may_be_requeued_one_array_does(calls, sweep, monkeypatch):
