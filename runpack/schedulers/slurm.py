@@ -12,7 +12,7 @@ from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm_defaults, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
-from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS
+from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS, as_words
 
 _OF_SBATCH_ALONE = ("requeue", "no-requeue", "kill-on-invalid-dep", "ignore-pbs", "get-user-env", "parsable", "batch")
 _WITHOUT_THE_JOBS_CPUS = ("env", "-u", "SLURM_CPUS_PER_TASK", "-u", "SLURM_TRES_PER_TASK")
@@ -46,7 +46,7 @@ class Slurm(Scheduler):
 
     def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
         known = {name: value for name, value in wishes.items() if name not in _OF_SBATCH_ALONE}
-        return one_task([f"--{name}" + ("" if v is None else f"={v}") for name, v in known.items()], has_terminal)
+        return one_task(as_words(known), has_terminal)
 
     def beside(self, job_number: str, node: str, has_terminal: bool) -> list[str]:
         return beside(job_number, node, has_terminal)

@@ -15,7 +15,7 @@ from runpack.recipe.sbatch import Options
 from runpack.schedulers import slurm_limits
 from runpack.schedulers.fair_share import FairShare, leaves_open
 from runpack.schedulers.slurm_partitions import nodes_in, partitions_in
-from runpack.schedulers.slurm_queue import ask
+from runpack.schedulers.slurm_queue import as_words, ask, refusal_in
 
 _TIMEOUT = 30
 _FROM_THE_SHELL = ("partition", "constraint", "account", "qos")
@@ -97,16 +97,14 @@ def _threads_of_steps(srun_options: Sequence[str]) -> Options:
 
 
 def _try(options: Options, env: Mapping[str, str]) -> Trial:
-    asked = {name: value for name, value in options.items() if name not in _ABOUT_THE_START}
-    words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in asked.items()]
+    words = as_words({name: value for name, value in options.items() if name not in _ABOUT_THE_START})
     try:
         done = process.run(["sbatch", "--test-only", *words, "--wrap=true"], env=env, check=False, timeout=_TIMEOUT)
     except ToolError as error:
         return Trial(error.message)
     said = os.fsdecode(done.stderr + done.stdout)
     if done.code:
-        lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in said.splitlines())
-        return Trial("; ".join(filter(None, lines)) or f"status {done.code}")
+        return Trial(refusal_in(said) or f"status {done.code}")
     found = re.search(r" using (\d+) processors on nodes \S+ in partition (\S+)", said)
     return Trial(cpus=int(found[1]), partition=found[2]) if found else Trial()
 

@@ -10,7 +10,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from runpack.schedulers.slurm_queue import ask, field
+from runpack.schedulers.slurm_queue import ask, field, setting_in
 
 _MEGABYTES = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
 
@@ -26,9 +26,9 @@ class Limit(NamedTuple):
 
 def of_job(config: str, account: str | None, qos: str | None, of_partitions: Iterable[str]) -> list[Limit]:
     """`config` is from `scontrol show config`. With no `account`, those of all the user's count."""
-    if "limits" not in (field(r"(?m)^AccountingStorageEnforce += (\S+)", config) or ""):
+    if "limits" not in (setting_in(config, "AccountingStorageEnforce") or ""):
         return []
-    cluster = field(r"(?m)^ClusterName += (\S+)", config)
+    cluster = setting_in(config, "ClusterName")
     mine = (f"user={getpass.getuser()}", f"cluster={cluster}")
     limits, names = [], set(of_partitions)
     for name, default, allowed, *amounts in _table("assoc", "Account,DefaultQOS,QOS,MaxTRESPN,MaxTRES,GrpTRES", *mine):

@@ -98,12 +98,11 @@ class SlurmQueue(Queue):
         return Check("Slurm", False, "the controller does not answer", fix, required=True)
 
     def submit(self, script: Path, options: Options, arguments: Sequence[str], env: Mapping[str, str]) -> Submission:
-        done = process.run(["sbatch", "--parsable", *_words(options), script, *arguments], env=env, check=False)
+        done = process.run(["sbatch", "--parsable", *as_words(options), script, *arguments], env=env, check=False)
         if not done.code and (job := re.search(r"^(\d+)(?:;(\S+))?$", done.text, re.M)):
             self.at(job[2])._refuse_if_it_can_never_start(job[1])
             return Submission(job[1], job[2])
-        said = [line.removeprefix("sbatch: ").removeprefix("error: ") for line in os.fsdecode(done.stderr).splitlines()]
-        text = "; ".join(filter(None, said)) or done.text.strip()
+        text = refusal_in(os.fsdecode(done.stderr)) or done.text.strip()
         if re.search("timed out|Zero Bytes were transmitted", text):
             raise Unanswered(
                 f"Slurm gave no answer, and may have queued the job: {text}",
@@ -112,12 +111,12 @@ class SlurmQueue(Queue):
         raise RunpackError(f"Slurm refused the job: {text}", _hint_for(text))
 
     def objection(self, script: Path, options: Options, env: Mapping[str, str]) -> Objection | None:
-        done = process.run(["sbatch", "--test-only", *_words(options), script], env=env, check=False)
+        done = process.run(["sbatch", "--test-only", *as_words(options), script], env=env, check=False)
         words = os.fsdecode(done.stderr).strip().rpartition("\n")[2]
         return Objection(words, "Invalid job array" in words) if done.code else None
 
     def requeues(self) -> bool:
-        return field(r"(?m)^JobRequeue\s*= (\S+)", ask("scontrol", *self._there, "show", "config") or "") != "0"
+        return setting_in(ask("scontrol", *self._there, "show", "config") or "", "JobRequeue") != "0"
 
     def can_requeue(self, job_id: str) -> bool:
         return (
@@ -194,7 +193,13 @@ def _is_configured() -> bool:
     return True
 
 
-def _words(options: Options) -> list[str]:
+def refusal_in(output: str) -> str:
+    """What sbatch has printed, as one line."""
+    lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in output.splitlines())
+    return "; ".join(filter(None, lines))
+
+
+def as_words(options: Options) -> list[str]:
     return [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
 
 
@@ -204,7 +209,12 @@ def _hint_for(refusal: str) -> str:
 
 
 def _setting(name: str) -> str | None:
-    return field(rf"(?m)^{name}\s*= (\S+)", ask("scontrol", "show", "config") or "")
+    return setting_in(ask("scontrol", "show", "config") or "", name)
+
+
+def setting_in(config: str, name: str) -> str | None:
+    """One value of what `scontrol show config` prints."""
+    return field(rf"(?m)^{name}\s*= (\S+)", config)
 
 
 def field(pattern: str, text: str) -> str | None:
