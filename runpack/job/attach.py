@@ -5,19 +5,17 @@ from __future__ import annotations
 import base64
 import json
 import os
-import signal
 import socket
 from collections.abc import Sequence
 
 from runpack.agent import hostlist
-from runpack.base import process, signals
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.report import Reporter
 from runpack.job import follow, secrets
 from runpack.job.observe import Observer, scheduler_of
 from runpack.runs import events
 from runpack.runs.catalog import Run
-from runpack.schedulers import variables
+from runpack.schedulers import foreground, variables
 from runpack.schedulers.slurm_queue import USER_SETTINGS
 
 
@@ -53,9 +51,7 @@ def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporte
     env = secrets.into(variables.inherited(USER_SETTINGS, *[variables.GPU_CHOICE] * scheduler.is_one_machine), values)
     encoded = base64.b64encode(json.dumps(list(command)).encode()).decode()  # so that no runtime can alter it
     argv = [*starter, "bash", str(script), str(index), history.step, encoded]
-    with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell
-        code = process.start(argv, cwd=run.folder.path, env=env, stdin=None).wait()
-    return code if code >= 0 else 128 - code
+    return foreground.run_interactively(argv, env, run.folder.path)
 
 
 def _once_started(run: Run, reporter: Reporter) -> Run:

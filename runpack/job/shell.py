@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import os
-import signal
 from collections.abc import Sequence
 from dataclasses import replace
 
 from runpack import launchers
-from runpack.base import process, signals
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter, counted
 from runpack.bundle.bundle import Bundle
@@ -43,6 +41,7 @@ from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Flags, Shape
+from runpack.schedulers import foreground
 from runpack.schedulers import table as schedulers
 
 
@@ -93,9 +92,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
         wishes = with_defaults(replace(request, capacity=placement.capacity), reporter).resources.wishes
         starter = scheduler.interactive(wishes, os.isatty(0) and os.isatty(1))
         env = secrets.into(scheduler.environment(wishes), values)
-        with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the shell
-            code = process.start([*starter, "bash", folder.script], env=env, stdin=None).wait()
-        return code if code >= 0 else 128 - code
+        return foreground.run_interactively([*starter, "bash", folder.script], env)
 
 
 def _with_results(run: Run, bundle: Bundle, reporter: Reporter) -> Run | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import signal
 import socket
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from runpack.base import process
+from runpack.base import process, signals
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 
@@ -18,6 +19,13 @@ def start(folder: RunFolder, env: Mapping[str, str], stdin: int) -> process.Chil
         return process.start(
             ["bash", folder.script], cwd=folder.path, env=env, stdin=stdin, stdout=log, stderr=log, own_session=True
         )
+
+
+def run_interactively(argv: process.Argv, env: Mapping[str, str], cwd: Path | None = None) -> int:
+    """Run a command with this process's streams, and return its exit code as a shell would give it."""
+    with signals.handling(signals.do_nothing, signal.SIGINT):  # Ctrl-C is for the command
+        code = process.start(argv, cwd=cwd, env=env, stdin=None).wait()
+    return code if code >= 0 else 128 - code
 
 
 def announce(folders: Sequence[RunFolder], pid: int, event: str = "launched") -> None:
