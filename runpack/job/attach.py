@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from runpack.agent import hostlist
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.report import Reporter
-from runpack.job import follow, secrets
+from runpack.job import follow, secrets, subject
 from runpack.job.observe import Observer, scheduler_of
 from runpack.runs import events
 from runpack.runs.catalog import Run
@@ -55,8 +55,7 @@ def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporte
 
 
 def _once_started(run: Run, reporter: Reporter) -> Run:
-    if run.record.points:
-        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
+    subject.refuse_sweep(run)
     if run.record.state == "pending":
         reporter.note(f"Waiting for run {run.record.id} to start.")
     for latest in follow.watch(run, reporter):

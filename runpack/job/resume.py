@@ -7,7 +7,7 @@ import time
 from dataclasses import replace
 from pathlib import Path
 
-from runpack.base.errors import RunpackError, suggest
+from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter, counted
 from runpack.bundle import pins
 from runpack.bundle.bundle import Bundle, open_bundle
@@ -17,6 +17,7 @@ from runpack.job.flags import repeated_resources
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings
 from runpack.job.observe import Observer, scheduler_of
+from runpack.job.plan.shape import require_step
 from runpack.job.prepare import Prepared, prepare
 from runpack.job.sites import find_home
 from runpack.job.work_changes import FrozenWork
@@ -50,8 +51,8 @@ def resume(
     bundle = open_bundle(record.bundle, home.store)
     start.admit(bundle, reporter)
     names = [known.name for known in bundle.recipe.steps]
-    if step and step not in names:
-        raise RunpackError(f'the bundle has no step "{step}"', suggest(step, names))
+    if step:
+        require_step(step, names)
 
     first = next(iter(parts.values()))
     flags = _flags(whole, changes or Resources(), home, has_started=all(p.folder.work.exists() for p in parts.values()))

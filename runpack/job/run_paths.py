@@ -71,8 +71,7 @@ def find(
     run, below = _split(os.fspath(typed), path, home)
     if not run:
         return path, None
-    if run.record.points:
-        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
+    subject.refuse_sweep(run)
     results = _Results(run := Observer().refresh(run), home, where)
     found = results.at(below) if below else results.called(name, place)
     results.refuse_replaced(found)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 
 from runpack import launchers
-from runpack.base.errors import RunpackError, suggest
+from runpack.base.errors import RunpackError
 from runpack.bundle.path_kinds import kind_of
 from runpack.credentials.names import looks_secret
 from runpack.job import secrets
 from runpack.job.flags import FOR_ONE_SUBMISSION
 from runpack.job.plan import params
-from runpack.job.plan.shape import merge, script_shape
-from runpack.job.subject import Subject
+from runpack.job.plan.shape import merge, require_step, script_shape
+from runpack.job.subject import Subject, refuse_sweep
 from runpack.recipe.frozen import Recipe, Step
 from runpack.recipe.resources import Resources
 from runpack.runs.catalog import Run
@@ -42,8 +42,7 @@ def with_step(subject: Subject, step: Step, flags: Flags) -> Recipe:
 def flags_after(run: Run, subject: Subject, asked: Flags, home: Home) -> Flags:
     """Those that were asked for, on top of the run's that say what its program saw and where it may run."""
     record, manifest = run.record, subject.bundle.manifest
-    if record.points:
-        raise RunpackError(f"{record.id} is a sweep", f"Name one of its points, such as {record.id}.0")
+    refuse_sweep(run)
     if asked.from_run:
         raise RunpackError(f"the command gets the results of run {record.id} already", "Leave out --from.")
     if run.folder.record.stat().st_uid != os.getuid():  # a stranger's flags could name any path or program
@@ -86,8 +85,8 @@ def _point(run: Run | None, recipe: Recipe) -> dict[str, object]:
 def _variables(recipe: Recipe, chosen: str | None) -> dict[str, str]:
     """Those of the step that is chosen, or of the only one."""
     steps = {step.name: step for step in recipe.steps if not step.background}
-    if chosen and chosen not in steps:
-        raise RunpackError(f'the bundle has no step "{chosen}"', suggest(chosen, steps))
+    if chosen:
+        require_step(chosen, steps)
     return steps[chosen or next(iter(steps))].env if chosen or len(steps) == 1 else {}
 
 

@@ -47,6 +47,12 @@ def named_run(text: str, home: Home, guessing: Reporter | None = None) -> Run | 
     return run
 
 
+def refuse_sweep(run: Run) -> None:
+    """For a command that takes one run or one point."""
+    if run.record.points:
+        raise RunpackError(f"{run.record.id} is a sweep", f"Name one of its points, such as {run.record.id}.0")
+
+
 def is_bundle_id(text: str, home: Home) -> bool:
     return len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
 

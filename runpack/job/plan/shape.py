@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.report import counted
@@ -26,8 +28,7 @@ def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
     steps = recipe.steps
     if flags.step:
         names = [step.name for step in steps]
-        if flags.step not in names:
-            raise RunpackError(f'the bundle has no step "{flags.step}"', suggest(flags.step, names))
+        require_step(flags.step, names)
         *earlier, chosen = steps[: names.index(flags.step) + 1]
         if chosen.background:
             raise RunpackError(
@@ -45,6 +46,11 @@ def chosen_steps(recipe: Recipe, flags: Flags) -> tuple[Step, ...]:
         _relaunched(step, flags.launcher) if not step.background and (is_alone or is_distributed(step)) else step
         for step in steps
     )
+
+
+def require_step(name: str, known: Collection[str]) -> None:
+    if name not in known:
+        raise RunpackError(f'the bundle has no step "{name}"', suggest(name, known))
 
 
 def is_distributed(step: Step) -> bool:
