@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
-from runpack.base.files import is_within, write_atomically
+from runpack.base.files import write_atomically
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.fingerprint import FOLDER
 from runpack.bundle.frozen_files import digest_on_disk, frozen_digests
 from runpack.bundle.store import Store
 from runpack.job.plan.plan import Ancestry, InheritedFile
-from runpack.paths.mounts import FILES_FOLDER
+from runpack.paths.mounts import FILES_FOLDER, points_below
 from runpack.runs import causes
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES
@@ -47,14 +47,12 @@ def compare(parent: Run, bundle: Bundle) -> ParentCode:
     parts = parent.points() or [parent]
     old = _bundle_of(parent, bundle.store)
     pairs = list(_paired(old.manifest.code, bundle.manifest.code))
-    bound = (point for binding in parts[0].record.bindings for point in binding.mount_points)
-    mounted = [*old.manifest.frozen_points, *bound]
     versions = {}
     for theirs, ours in pairs:
         before = frozen_digests(old, theirs)
         after = before if ours.tar == theirs.tar else frozen_digests(bundle, ours)
         # A file that was mounted inside the code has left an empty one there, which is nobody's change.
-        inside = (p[len(top) + 1 :] for p in mounted for top in theirs.mount_points if p != top and is_within(p, top))
+        inside = sorted(points_below(theirs.mount_points, old.manifest, parts[0].record.bindings))
         before = {path: _EMPTY for path in inside if after.get(path, FOLDER) != FOLDER} | before
         versions[ours.name] = {path: (before.get(path, ""), after.get(path, "")) for path in before | after}
     files = tuple(

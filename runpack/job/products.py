@@ -20,7 +20,7 @@ from runpack.bundle.fingerprint import FOLDER, Item
 from runpack.bundle.frozen_files import FrozenMember, frozen_members
 from runpack.bundle.path_kinds import kind_of
 from runpack.paths import inputs, lending
-from runpack.paths.mounts import FILES_FOLDER
+from runpack.paths.mounts import FILES_FOLDER, points_below
 from runpack.runs.catalog import Run
 from runpack.runs.files import holder_of
 from runpack.runs.record import Binding, Written
@@ -157,12 +157,7 @@ class Products:
                 yield Product(f"{place}/{path}", None, self._span.holds(status), self._span.is_late(status))
 
     def _mounted_in(self, names: Iterable[str]) -> set[str]:
-        """The mount points below `names`, relative to them. The runtime makes an empty file or folder for each."""
-        bound = (point for binding in self._run.record.bindings for point in binding.mount_points)
-        points = [*self._bundle.manifest.frozen_points, *bound]
-        return {
-            point[len(name) + 1 :] for name in names for point in points if point != name and is_within(point, name)
-        }
+        return points_below(names, self._bundle.manifest, self._run.record.bindings)
 
     def _tree(self, binding: Binding) -> Tree:
         own = inputs.tree_of(binding).top[len(binding.source) :]

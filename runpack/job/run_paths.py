@@ -21,6 +21,7 @@ from runpack.job.observe import Observer
 from runpack.job.products import Products
 from runpack.job.used_files import UsedFiles
 from runpack.job.used_outputs import NotedProducts
+from runpack.paths.classify import outermost
 from runpack.runs import lookup
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
@@ -183,8 +184,8 @@ class _Results:
             else:
                 beside = file if hostpath.holds_home(Path(folders[-1])) else folders[-1]
                 tops.add(next((folder for folder in folders if folder in filled), beside))
-        outermost = [top for top in sorted(tops) if not any(str(above) in tops for above in Path(top).parents)]
-        return [top for top in outermost if not _is_log(posixpath.basename(top))] or outermost
+        found = sorted(outermost(tops))
+        return [top for top in found if not _is_log(posixpath.basename(top))] or found
 
     def _on_host(self, path: str) -> str:
         """Where the host has what the run's program saw at `path`."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -87,6 +87,15 @@ def is_of_kernel(path: str) -> bool:
 def is_mountable(path: Path) -> bool:
     """Whether a run that mentions `path` can mean the host's."""
     return not is_system(path) and str(path) not in PRIVATE_FOLDERS
+
+
+def outermost(paths: Iterable[str]) -> list[str]:
+    """Those that lie in none of the others, in the order of a listing."""
+    kept: list[str] = []
+    for path in sorted(paths, key=lambda path: path.split("/")):  # so that a folder's content follows it
+        if not (kept and is_within(path, kept[-1])):
+            kept.append(path)
+    return kept
 
 
 def files_of_prefix(prefix: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from runpack.agent.environment import NODE_CACHES
 from runpack.base.files import is_within
 from runpack.bundle.image import Image
 from runpack.paths.aliases import network_mounts
-from runpack.paths.classify import PRIVATE_FOLDERS, is_mountable, is_system
+from runpack.paths.classify import PRIVATE_FOLDERS, is_mountable, is_system, outermost
 
 _SOFTWARE = re.compile(r"/(s?bin|lib(32|64|x32)?|boot|dev|etc|proc|run|runpack|sys|tmp|usr|var|lost\+found|\..*)", re.S)
 _LEADS_TO_DATA = re.compile(
@@ -49,7 +49,8 @@ def survey(image: Image, home: str, points: Sequence[str], used: Iterable[str]) 
     tops = (entry.path for entry in os.scandir("/") if not _SOFTWARE.fullmatch(entry.path))
     folders = [folder for folder in (*tops, *network_mounts()) if folder not in image.own_folders]
     names = [name for path in (home, *points, *used) for name in (path, os.path.realpath(path))]
-    folders = _outermost(filter(_can_be_shown, [*folders, *_temporary_holders(names), home, os.path.realpath(home)]))
+    folders += [*_temporary_holders(names), home, os.path.realpath(home)]
+    folders = sorted(outermost(filter(_can_be_shown, folders)))
 
     real = {point: os.path.realpath(point) for point in points if any(is_within(point, top) for top in folders)}
     blocked = (_blocking_folder(point) for point in real.values())
@@ -78,11 +79,6 @@ def _temporary_holders(paths: Iterable[str]) -> Iterator[str]:
     for path in paths:
         for folder in (folder for folder in PRIVATE_FOLDERS if is_within(path, folder) and path != folder):
             yield f"{folder}/{path[len(folder) + 1 :].partition('/')[0]}"
-
-
-def _outermost(folders: Iterable[str]) -> list[str]:
-    found = sorted(set(folders))
-    return [folder for folder in found if not any(is_within(folder, other) for other in found if other != folder)]
 
 
 def _blocking_folder(point: str) -> str | None:

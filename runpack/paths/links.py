@@ -10,7 +10,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.hostpath import holds_home
 from runpack.base.walk import continues_prefix
-from runpack.paths.classify import PRIVATE_FOLDERS, is_system
+from runpack.paths.classify import PRIVATE_FOLDERS, is_system, outermost
 
 _FEW_MOUNTS = 20
 _MOST_MOUNTS = 500
@@ -39,10 +39,10 @@ def link_targets(folder: str, prefix: str | None, is_data: bool) -> list[str]:
                 entered.add(real)
                 waiting.append((real, None))
 
-    found = _outermost(targets)
+    found = outermost(targets)
     while len(found) > _FEW_MOUNTS:
         # From above, a linked folder would be a link again, and lead to what is not mounted.
-        if found == (found := _outermost(path if os.path.islink(path) else _wider(path) for path in found)):
+        if found == (found := outermost(path if os.path.islink(path) else _wider(path) for path in found)):
             break
     if len(found) > _MOST_MOUNTS:
         raise RunpackError(f"the symlinks in {folder} lead to {len(found):,} places, too many to mount", _HINT)
@@ -97,11 +97,3 @@ def _wider(path: str) -> str:
     """Its folder, unless that is one which a run must not be given whole."""
     folder = os.path.dirname(path)
     return path if is_system(folder) or folder in PRIVATE_FOLDERS or holds_home(Path(folder)) else folder
-
-
-def _outermost(paths: Iterable[str]) -> list[str]:
-    kept: list[str] = []
-    for path in sorted(paths, key=lambda path: path.split("/")):
-        if not (kept and is_within(path, kept[-1])):
-            kept.append(path)
-    return kept

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -120,6 +120,12 @@ def nested_points(mounts: Sequence[Mount]) -> Iterator[tuple[Mount, str, Mount]]
             is_private = outer.source.variable == "tmp" and not outer.host_folder
             if not is_itself and (outer is around[-1] or is_private):
                 yield outer, below, mount
+
+
+def points_below(names: Iterable[str], manifest: Manifest, bindings: Iterable[Binding]) -> set[str]:
+    """A run's mount points below `names`, relative to them. The runtime makes an empty file or folder for each."""
+    points = [*manifest.frozen_points, *(point for binding in bindings for point in binding.mount_points)]
+    return {point[len(name) + 1 :] for name in names for point in points if point != name and is_within(point, name)}
 
 
 def _own(agent: ScriptPath) -> Iterator[Mount]:
