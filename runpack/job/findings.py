@@ -15,7 +15,7 @@ from runpack.paths import filetypes
 from runpack.paths.misses import Judge
 from runpack.runs import catalog, events, notes, reports, unfrozen
 from runpack.runs.catalog import Run
-from runpack.runs.record import Failure
+from runpack.runs.record import LIVE_STATES, Failure
 from runpack.runs.results.span import Span
 
 _MOST_NAMED = 200
@@ -58,7 +58,7 @@ def catch_up(project: Lessons) -> None:
             for run in [catalog.load(folder.point(index)) for index in asked] or [whole]:
                 if (history := events.read(run.folder)).step:
                     collect(run, reports.failure(run.folder, history.attempts[-1].number, history.step))
-            if whole.record.state not in ("pending", "running"):
+            if whole.record.state not in LIVE_STATES:
                 project.dismiss(whole)
 
 

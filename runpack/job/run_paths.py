@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import os
 import posixpath
 from collections.abc import Iterable, Iterator
@@ -18,9 +17,7 @@ from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.job import left_files, predecessors, subject
 from runpack.job.observe import Observer
-from runpack.job.products import Products
 from runpack.job.used_files import UsedFiles
-from runpack.job.used_outputs import NotedProducts
 from runpack.paths.classify import outermost
 from runpack.runs import lookup
 from runpack.runs.catalog import Run
@@ -161,10 +158,7 @@ class _Results:
     @functools.cached_property
     def _files(self) -> list[str]:
         """All that it wrote and that is still there, by the host's names."""
-        span = Span.of(self._run)
-        used = UsedFiles.of(self._run, span)
-        noted = NotedProducts(self._run, self._bundle, used, span, None) if used else ()
-        products = itertools.chain(Products(self._run, self._bundle, span, None), noted)
+        products = left_files.all_products(self._run, self._bundle, Span.of(self._run))
         files = (product.found.location for product in products if product.found and product.is_own)
         return [os.path.normpath(file) for file in files if _is_file(file)]
 
