@@ -59,14 +59,13 @@ def _live_jobs(run: Run, scheduler: Scheduler) -> list[str]:
     return list(dict.fromkeys(array_of(job) if run.record.points else job for job in filter(None, jobs)))
 
 
-def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> Run | None:
+def parent(flags: Flags, home: Home, points: int) -> Run | None:
     """The run that `--from` names. `points` is the size of the new sweep, or 0."""
     if not flags.from_run:
         return None
     run = Observer().refresh(lookup.find(flags.from_run, home.runs))
     name = run.record.id
-    is_awaited = name in [other.record.id for other in waits_for] or depends_on(flags.resources.options(), run)
-    if run.record.state in LIVE_STATES and not is_awaited:
+    if run.record.state in LIVE_STATES and not is_awaited(run, flags, home):
         raise RunpackError(
             f"--from {name}: that run is still {run.record.state}, so a checkpoint could be half written",
             f"Add --after {name}, or stop it first: runpack cancel {name}",
@@ -76,6 +75,12 @@ def parent(flags: Flags, home: Home, waits_for: Sequence[Run], points: int) -> R
     if not run.record.points and not run.record.attempts and run.record.state not in LIVE_STATES:
         raise RunpackError(f"--from {name}: that run never started, so there is nothing to continue")
     return run
+
+
+def is_awaited(run: Run, flags: Flags, home: Home) -> bool:
+    """Whether a job with these flags starts only after `run`. To wait for a sweep is to wait for each point."""
+    named = {lookup.find(reference, home.runs).record.id for reference in flags.after}
+    return not named.isdisjoint({run.record.id, run.record.whole_id}) or depends_on(flags.resources.options(), run)
 
 
 def depends_on(options: Options, run: Run) -> bool:

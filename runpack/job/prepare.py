@@ -87,7 +87,7 @@ def prepare(
     is_reproduction = bool(layout or (earlier and earlier.reproduces))
     layout = layout or _layout(bundle, home, flags, folder, earlier, reporter)
     waits_for = predecessors.awaited(flags, home)
-    parent = predecessors.parent(flags, home, waits_for, sweep.size)
+    parent = predecessors.parent(flags, home, sweep.size)
     if sweep.size > 1 and layout.written_in_place:
         raise RunpackError("the points of a sweep cannot share an output folder", "Leave out that --path.")
     if parent:

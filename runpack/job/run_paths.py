@@ -38,7 +38,7 @@ def with_pinned_paths(flags: Flags, bundle: Bundle, home: Home, reporter: Report
             wanted = next((path for path in bundle.manifest.paths if name in (path.name, path.path)), None)
             key, place = (wanted.name, wanted.path) if wanted else (name, None)
             path, run = find(text, f"--path {name}", home, reporter, key, place)
-            if run and run.record.state == "pending" and not _is_awaited(run, flags, home):
+            if run and run.record.state == "pending" and not predecessors.is_awaited(run, flags, home):
                 raise RunpackError(
                     f"--path {name}: run {run.record.id} has not started, so nothing there is its result",
                     f"Add --after {run.record.id}",
@@ -46,12 +46,6 @@ def with_pinned_paths(flags: Flags, bundle: Bundle, home: Home, reporter: Report
             paths[name] = str(path)
             runs |= {name: run.record.id} if run else {}
     return flags.model_copy(update={"paths": paths, "path_runs": runs})
-
-
-def _is_awaited(run: Run, flags: Flags, home: Home) -> bool:
-    awaited = {lookup.find(reference, home.runs).record.id for reference in flags.after}
-    is_named = not awaited.isdisjoint({run.record.id, run.record.whole_id})
-    return is_named or predecessors.depends_on(flags.resources.options(), run)
 
 
 def with_pinned_runs(flags: Flags, home: Home) -> Flags:
