@@ -12,6 +12,7 @@ import platformdirs
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
+from runpack.base.hostpath import hugging_face_home
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.paths import classify, filetypes
@@ -92,8 +93,8 @@ def _dangers(binding: Binding, home: Home) -> Iterator[str]:
     if overlaps(store, runs, home.writers, _built_list().parent, platformdirs.user_config_path("runpack")):
         yield "overlaps runpack's own store, runs or settings"
     settings: list[str | Path] = [entry for entry in Path(user_home).glob(".*") if entry.name != ".cache"]
-    token = Path(os.environ.get("HF_HOME") or f"{user_home}/.cache/huggingface", "token")
-    keys = [*settings, *home.site.secrets.values(), *([token] if token.exists() else [])]
+    tokens = (hugging_face_home() / "token", Path(user_home, ".cache/huggingface/token"))
+    keys = [*settings, *home.site.secrets.values(), *filter(os.path.exists, tokens)]
     in_credentials = any(map(filetypes.is_credential_folder, Path(source).parts)) or filetypes.is_credential_file(
         Path(source)
     )
