@@ -2,6 +2,8 @@
 
 import os
 import stat
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -28,3 +30,27 @@ def test_group_bits_are_only_for_the_same_group(tmp_path):
     readers.admit(file, NOBODY, 0o666, users=[9])
     assert mode(file) == 0o640 and readers.by_mode(file) == NOBODY
     assert Readers(group=7) & Readers(group=8) == NOBODY
+
+
+@pytest.mark.parametrize("status", ["/proc/self/status", os.devnull])
+def test_threads_that_admit_at_once_leave_the_umask_as_it_was(tmp_path, monkeypatch, status):
+    set_umask, files = os.umask, [tmp_path / name for name in "abc"]
+
+    def slow_umask(mask):
+        earlier = set_umask(mask)
+        time.sleep(0.02)
+        return earlier
+
+    def admit(file):
+        file.touch()
+        readers.admit(file, EVERYONE, 0o666)
+
+    monkeypatch.setattr(readers, "_STATUS", Path(status))
+    monkeypatch.setattr(os, "umask", slow_umask)
+    before = set_umask(0o022)
+    try:
+        with ThreadPoolExecutor(len(files)) as pool:
+            list(pool.map(admit, files))
+    finally:
+        after = set_umask(before)
+    assert (after, set(map(mode, files))) == (0o022, {0o644})
