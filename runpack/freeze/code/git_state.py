@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,7 @@ from runpack.bundle.store import Store
 from runpack.credentials.names import strip_credentials
 from runpack.credentials.scanner import Finding, Scanner
 from runpack.freeze.code.git_objects import Leak, ObjectPacker, tags_of, unpushed_commits
-from runpack.freeze.code.git_withheld import Version, WalkResult, other_versions, versions_in, withheld_blobs
+from runpack.freeze.code.git_withheld import CommitFiles, Version, WalkResult, other_versions, withheld_blobs
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
 
@@ -63,7 +64,7 @@ def record_git_state(
     reference = git.ask("symbolic-ref", "--quiet", "HEAD")
     branch = reference.removeprefix("refs/heads/") if reference else None
     changes = _changes(checkout, store)
-    head = list(versions_in(git, commit)) if commit else []
+    head = CommitFiles(git, commit)
     parents = unpushed_commits(git, commit) if commit else {}
     commits = [commit, *parents, *(parent for some in parents.values() for parent in some)] if commit else []
     withheld = _withheld(checkout, outcome, changes, head, list(dict.fromkeys(commits)))
@@ -147,19 +148,25 @@ def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
 
 
 def _withheld(
-    checkout: Checkout, outcome: WalkResult, changes: _Changes, head: Sequence[Version], commits: Sequence[str]
+    checkout: Checkout, outcome: WalkResult, changes: _Changes, head: CommitFiles, commits: Sequence[str]
 ) -> set[str]:
-    staged = [Version(entry.path, entry.mode, entry.object_id) for entry in parse_index(checkout.index)]
-    intact = (version for version in staged if not (version.path in changes.edited or version.path in checkout.hidden))
-    return withheld_blobs(checkout.git, outcome, {*head, *staged}, other_versions(checkout.git, commits), intact)
+    def staged() -> Iterator[Version]:
+        return (Version(entry.path, entry.mode, entry.object_id) for entry in parse_index(checkout.index))
+
+    intact = (
+        version for version in staged() if not (version.path in changes.edited or version.path in checkout.hidden)
+    )
+    current = itertools.chain(head, staged())
+    return withheld_blobs(checkout.git, outcome, current, other_versions(checkout.git, commits), intact)
 
 
-def _unstage_withheld(checkout: Checkout, changes: _Changes, head: Sequence[Version], withheld: set[str]) -> None:
+def _unstage_withheld(checkout: Checkout, changes: _Changes, head: CommitFiles, withheld: set[str]) -> None:
     """Put HEAD's entry where a staged change involves a withheld blob: git could neither show nor commit it."""
-    entries = list(parse_index(checkout.index if withheld and changes.staged else ""))
-    versions: list[Version | IndexEntry] = [*head, *entries]
+    if not (withheld and changes.staged):
+        return
+    versions: Iterable[Version | IndexEntry] = itertools.chain(head, parse_index(checkout.index))
     if paths := changes.staged & {version.path for version in versions if version.object_id in withheld}:
-        entries = [entry for entry in entries if entry.path not in paths]
+        entries = [entry for entry in parse_index(checkout.index) if entry.path not in paths]
         entries += [_skipped(version) for version in head if version.path in paths]
         checkout.index = os.fsdecode(b"".join(entry.record for entry in entries))
         changes.staged -= paths
@@ -174,7 +181,7 @@ def _staged_objects(checkout: Checkout, paths: Collection[str]) -> dict[str, str
     return {e.object_id: e.path for e in entries if e.path in paths and e.mode != git_index.SUBMODULE_MODE}
 
 
-def _index(checkout: Checkout, changes: _Changes, head: Sequence[Version], withheld: set[str]) -> Iterator[IndexEntry]:
+def _index(checkout: Checkout, changes: _Changes, head: CommitFiles, withheld: set[str]) -> Iterator[IndexEntry]:
     """The index to restore. What the bundle leaves out is skipped there, or it would look deleted."""
     for entry in parse_index(checkout.index):
         if entry.stage != "0":

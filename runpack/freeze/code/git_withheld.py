@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import os
 import posixpath
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,6 +17,9 @@ from runpack.base.git import Git
 from runpack.bundle.git_index import SUBMODULE_MODE
 from runpack.paths import filetypes
 from runpack.recipe.patterns import Patterns
+
+EMPTY_BLOBS = frozenset(hashlib.new(algorithm, b"blob 0\0").hexdigest() for algorithm in ("sha1", "sha256"))
+_TREE_RECORD = re.compile(r"([0-7]+) \w+ (\w+)\t([^\0]+)\0")
 
 
 class Version(NamedTuple):
@@ -56,11 +60,14 @@ class WalkResult:
             path = posixpath.dirname(path)
 
 
-def versions_in(git: Git, commit: str) -> Iterator[Version]:
-    for record in git.run("ls-tree", "-r", "-z", commit).text.split("\0")[:-1]:
-        facts, _, path = record.partition("\t")
-        mode, _, object_id = facts.split()
-        yield Version(path, mode, object_id)
+class CommitFiles:
+    """The versions in a commit. It keeps git's listing, which takes a third of the memory that they would."""
+
+    def __init__(self, git: Git, commit: str | None) -> None:
+        self._listing = git.run("ls-tree", "-r", "-z", commit).text if commit else ""
+
+    def __iter__(self) -> Iterator[Version]:
+        return (Version(record[3], record[1], record[2]) for record in _TREE_RECORD.finditer(self._listing))
 
 
 def other_versions(git: Git, commits: Sequence[str]) -> Iterator[Version]:
@@ -75,12 +82,23 @@ def other_versions(git: Git, commits: Sequence[str]) -> Iterator[Version]:
 
 
 def withheld_blobs(
-    git: Git, outcome: WalkResult, current: Collection[Version], older: Iterable[Version], intact: Iterable[Version]
+    git: Git, outcome: WalkResult, current: Iterable[Version], older: Iterable[Version], intact: Iterable[Version]
 ) -> set[str]:
     """The blobs to keep out of a bundle. `current` is HEAD and the index; `intact` those that the work tree has."""
-    top, algorithm = str(git.top), git.object_format
+    top = str(git.top)
+
+    def of_frozen(versions: Iterable[Version]) -> set[str]:
+        return {version.object_id for version in versions if f"{top}/{version.path}" in outcome.frozen}
+
+    def in_doubt(versions: Iterable[Version]) -> set[Version]:
+        """All but what the tar has, at a frozen path. That is nearly every version, and it is never withheld."""
+        return {v for v in versions if not (v.object_id in in_the_tar and f"{top}/{v.path}" in outcome.frozen)}
+
+    in_the_tar = of_frozen(intact)
+    in_the_tar |= EMPTY_BLOBS
+    current = in_doubt(current)
     blobs_at: dict[str, set[str]] = {}
-    for version in (*current, *older):
+    for version in (*current, *in_doubt(older)):
         if version.mode != SUBMODULE_MODE:
             blobs_at.setdefault(f"{top}/{version.path}", set()).add(version.object_id)
     gone = {
@@ -89,10 +107,6 @@ def withheld_blobs(
         if path not in outcome.frozen and path.startswith(f"{outcome.root}/") and not outcome.keeps_out(path)
     }
 
-    def of_frozen(versions: Iterable[Version]) -> set[str]:
-        empty = hashlib.new(algorithm, b"blob 0\0").hexdigest()
-        return {empty, *(version.object_id for version in versions if f"{top}/{version.path}" in outcome.frozen)}
-
     def blobs_where(is_out: Callable[[str], bool], copies: Iterable[str], harmless: set[str]) -> set[str]:
         found = {*copies, *(blob for path, blobs in blobs_at.items() if is_out(path) for blob in blobs)} - harmless
         # A file that is gone and shared a version with one of these was renamed, so its other versions go too.
@@ -100,13 +114,12 @@ def withheld_blobs(
             found |= more
         return found
 
-    in_the_tar = of_frozen(intact)
     only_in_git = set().union(*blobs_at.values()) - in_the_tar
     copies = _held_by(git, list(_files_in(outcome.private)), only_in_git)
     private = blobs_where(outcome.is_private, copies, in_the_tar)
     copies = _held_by(git, _moved_out(gone, outcome), set().union(*gone.values()))
     # `git diff` needs the last version of each frozen file, even if an excluded folder has a copy of it.
-    return private | blobs_where(outcome.keeps_out, copies, of_frozen(current))
+    return private | blobs_where(outcome.keeps_out, copies, in_the_tar | of_frozen(current))
 
 
 def _held_by(git: Git, files: Collection[str], blobs: set[str]) -> set[str]:

@@ -2,11 +2,15 @@
 
 import os
 import shutil
+import tracemalloc
 from pathlib import Path
 
 import pytest
 
+from runpack.base.git import git_at
+from runpack.freeze.code.git_withheld import Version, WalkResult, withheld_blobs
 from runpack.paths import filetypes
+from runpack.recipe.patterns import Patterns
 from tests.support.trees import PRIVATE_KEY, commit, git, repository, status, write
 from tests.unit.freeze.code.test_selection import below, reasons
 
@@ -200,3 +204,20 @@ def test_a_loose_file_is_private_by_its_name_its_text_or_its_mode(tmp_path):
     files = {"a.yaml": "lr: 1", "b.yaml": "", "c.yaml": "", "d.yaml": f"api_key: {CANARY}", "token.json": ""}
     close(write(tmp_path, files), "b.yaml")
     assert [name for name in files if filetypes.is_private(tmp_path / name)] == ["b.yaml", "d.yaml", "token.json"]
+
+
+def test_finding_what_to_withhold_keeps_little_of_each_unchanged_file(project):
+    def versions():
+        return (Version(f"src/{number}.py", "100644", f"{number:040x}") for number in range(count))
+
+    count, secret = 4000, Version(".env", "100644", "f" * 40)
+    outcome = WalkResult(str(project), {f"{project}/{version.path}" for version in versions()}, (), (), Patterns([]))
+    git_there = git_at(repository(project, {}))
+    tracemalloc.start()
+    try:
+        withheld = withheld_blobs(git_there, outcome, versions(), [secret], versions())
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert withheld == {secret.object_id}
+    assert peak < 300 * count
