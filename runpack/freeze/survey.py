@@ -125,7 +125,7 @@ class Surveyor:
     def _roots(self) -> list[Path]:
         draft = self.draft
         written = [draft.path(root, "code") for root in draft.written.code.roots]
-        roots = written or [_root_as_named(draft.workdir), _root_as_named(draft.folder)]
+        roots = written or list(map(_root_as_named, dict.fromkeys([draft.workdir, draft.folder])))
         if draft.written.script:  # it may be submitted from anywhere, and change to its project itself
             roots = [
                 root for root in (*roots, *map(_root_as_named, self.named.entered)) if not holds_home(root.resolve())

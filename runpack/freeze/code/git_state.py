@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Collection, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,9 +19,17 @@ from runpack.bundle.store import Store
 from runpack.credentials.names import strip_credentials
 from runpack.credentials.scanner import Finding, Scanner
 from runpack.freeze.code.git_objects import Leak, ObjectPacker, tags_of, unpushed_commits
-from runpack.freeze.code.git_withheld import CommitFiles, Version, WalkResult, other_versions, withheld_blobs
+from runpack.freeze.code.git_withheld import (
+    EMPTY_BLOBS,
+    CommitFiles,
+    Version,
+    WalkResult,
+    other_versions,
+    withheld_blobs,
+)
 
 _LFS_POINTER = b"version https://git-lfs.github.com/spec/"
+_OFF = ("false", "no", "off", "0", "")
 
 
 @dataclass
@@ -90,10 +99,11 @@ def record_git_state(
 
     in_lfs = git.run("ls-files", "-z", "--", ":(attr:filter=lfs)").text.split("\0")[:-1]
     _warn_of_pointers(checkout, in_lfs, reporter)
+    settings = _settings(git)
     return GitState(
         commit=commit,
         branch=branch,
-        remote=_remote(git, branch),
+        remote=_remote(settings, branch),
         dirty=bool(changes.paths) or checkout.has_untracked,
         unpushed=history.unpushed if history else (),
         subfolder=checkout.subfolder,
@@ -103,9 +113,8 @@ def record_git_state(
         index=store.add_chunks(entry.record for entry in _index(checkout, changes, head, withheld)),
         ignored=tuple(checkout.ignored),
         object_format=git.object_format,
-        file_mode=git.ask("config", "--bool", "core.fileMode") != "false",
-        autocrlf=git.ask("config", "core.autocrlf") == "input"
-        or git.ask("config", "--bool", "core.autocrlf") == "true",
+        file_mode=settings.get("core.filemode", "true").lower() not in _OFF,
+        autocrlf=settings.get("core.autocrlf", "false").lower() not in _OFF,
         lfs=bool(in_lfs),
     )
 
@@ -138,11 +147,11 @@ def _changes(checkout: Checkout, store: Store) -> _Changes:
 def _intended(checkout: Checkout, changed: Collection[str]) -> set[str]:
     """The paths given to `git add -N`. `git ls-files` shows each as an empty file, and only a diff knows."""
     git = checkout.git
-    empty_file, empty_tree = (git.run("hash-object", "-t", kind, "--stdin").text.strip() for kind in ("blob", "tree"))
     entries = parse_index(checkout.index if changed else "")
-    suspects = {entry.path for entry in entries if entry.object_id == empty_file and entry.path in changed}
+    suspects = {entry.path for entry in entries if entry.object_id in EMPTY_BLOBS and entry.path in changed}
     if not suspects:
         return set()
+    empty_tree = git.run("hash-object", "-t", "tree", "--stdin").text.strip()
     staged = git.run("diff-index", "--cached", "--ita-invisible-in-index", "--name-only", "-z", empty_tree, "--")
     return suspects.difference(staged.text.split("\0"))
 
@@ -210,12 +219,18 @@ def _findings(leaks: Iterable[Leak], git: Git, scanner: Scanner, how: str) -> It
             yield Finding(f"{git.top}/{leak.path}", leak.line, f"{leak.kind}, as {how} in git")
 
 
-def _remote(git: Git, branch: str | None) -> str | None:
-    upstream = git.ask("config", f"branch.{branch}.remote") if branch else None
-    for name in filter(None, [upstream, "origin", *git.run("remote").text.split()]):
-        if url := git.ask("config", f"remote.{name}.url"):
-            return strip_credentials(url)
-    return None
+def _settings(git: Git) -> dict[str, str]:
+    """The last value of each of git's settings. One with no value is true."""
+    records = (record.partition("\n") for record in git.run("config", "--list", "-z").text.split("\0")[:-1])
+    return {key: value if has_value else "true" for key, has_value, value in records}
+
+
+def _remote(settings: Mapping[str, str], branch: str | None) -> str | None:
+    urls = {
+        found[1]: url for key, url in settings.items() if url and (found := re.fullmatch(r"remote\.(.+)\.url", key))
+    }
+    upstream = settings.get(f"branch.{branch}.remote", "") if branch else ""
+    return next((strip_credentials(urls[name]) for name in (upstream, "origin", *sorted(urls)) if name in urls), None)
 
 
 def _warn_of_pointers(checkout: Checkout, in_lfs: Iterable[str], reporter: Reporter) -> None:

@@ -48,7 +48,8 @@ def find_root(folder: Path) -> Path:
     """The real top of the outermost superproject that holds `folder`, or else the folder itself."""
     folder = Path(os.path.realpath(folder))
     top = enclosing_repository(folder)
-    while top and git_is_installed() and (git := open_repository(top)):
+    # Git is asked only where a repository lies further out.
+    while top and enclosing_repository(top.parent) and git_is_installed() and (git := open_repository(top)):
         outer = git.ask("rev-parse", "--show-superproject-working-tree")
         if not outer or holds_home(Path(outer)):
             break

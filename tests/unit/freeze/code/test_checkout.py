@@ -253,3 +253,21 @@ def test_git_describe_finds_the_tags_of_the_commits_that_a_bundle_holds(freeze, 
     _, copy = round_trip(freeze, project)
 
     assert [git(copy, "describe", option) for option in ("--long", "--tags")] == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "file_mode", "autocrlf", "remote"),
+    [
+        ("", True, False, None),
+        ("[core]\nfileMode = No\nautocrlf = input", False, True, None),
+        ("[core]\nfileMode = 0\nfileMode\nautocrlf", True, True, None),
+        ('[core]\nautocrlf =\n[remote "z"]\nurl = /z\n[remote "My.fork"]\nurl = /fork', True, False, "/fork"),
+        ('[remote "a"]\nurl = /a\n[remote "origin"]\nurl = /o\n[branch "main"]\nremote = .', True, False, "/o"),
+        ('[remote "origin"]\nurl = /o\n[remote "up"]\nurl = /up\n[branch "main"]\nremote = up', True, False, "/up"),
+    ],
+)
+def test_settings_are_read_as_git_reads_them(freeze, project, text, file_mode, autocrlf, remote):
+    with (repository(project, {"train.py": ""}) / ".git/config").open("a") as config:
+        config.write(f"{text}\n")
+    recorded = freeze(project).roots[0].git
+    assert (recorded.file_mode, recorded.autocrlf, recorded.remote) == (file_mode, autocrlf, remote)
