@@ -27,7 +27,7 @@ from runpack.credentials.scanner import Scanner
 from runpack.freeze import build_report, runners, variables
 from runpack.freeze.borrowed import Lender
 from runpack.freeze.code.roots import FrozenCode
-from runpack.freeze.image.environment import find_active
+from runpack.freeze.image.environment import ActiveEnvironment, find_active
 from runpack.freeze.image.freeze import freeze_image
 from runpack.freeze.image.source import FrozenImage, Project
 from runpack.freeze.learned import learned
@@ -170,7 +170,7 @@ def _freeze(
     if not options.allow_secrets:  # before the slow part, and again after it
         recipe_secrets.refuse(recipe, draft.document.where)
         scanner.raise_if_found()
-    frozen = lender.image(reporter) if lender else _freeze_image(recipe, surveyor, code, script, home)
+    frozen = lender.image(reporter) if lender else _freeze_image(recipe, surveyor, code, script, environment, home)
     containers = script.containers(home, reporter) if script else {}
     survey = surveyor.sort_paths(code, frozen)
     survey.files.update(script.stand_ins(home.store) if script else {})
@@ -226,7 +226,12 @@ def _texts(recipe: Recipe, surveyor: Surveyor, code: FrozenCode) -> Iterator[byt
 
 
 def _freeze_image(
-    recipe: Recipe, surveyor: Surveyor, code: FrozenCode, script: ScriptNeeds | None, home: Home
+    recipe: Recipe,
+    surveyor: Surveyor,
+    code: FrozenCode,
+    script: ScriptNeeds | None,
+    environment: ActiveEnvironment | None,
+    home: Home,
 ) -> FrozenImage:
     named = surveyor.named
     to_be_written = [path for path in named.paths if not (os.path.lexists(path) or path in named.import_folders)]
@@ -238,7 +243,9 @@ def _freeze_image(
         store=home.store,
         runtime=runtimes.for_building(home.site),
         reporter=surveyor.reporter,
-        project=Project(lambda: _texts(recipe, surveyor, code), data, tuple(named.paths), surveyor.scanner),
+        project=Project(
+            lambda: _texts(recipe, surveyor, code), data, tuple(named.paths), surveyor.scanner, environment
+        ),
         missed=(*surveyor.learned.software, *(script.software if script else ())),
     )
 

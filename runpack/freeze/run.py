@@ -57,7 +57,7 @@ def _divided(options: BuildOptions, flags: Flags, home: Home) -> tuple[BuildOpti
     are_more_arguments = bool(words) and not options.script and words[0].startswith("-") and words[0] != "-m"
     options = replace(options, command=() if are_more_arguments else words, isolated=flags.isolated)
     is_typed = bool(options.command) and not options.script
-    declared = options.draft("run", Reporter()).written.secrets
+    declared = options.draft("run", Reporter()).written.secrets if flags.env else ()
     env = {name: value for name, value in flags.env.items() if not (name in declared or looks_secret(name, value))}
     left = {
         "arguments": words if are_more_arguments else (),

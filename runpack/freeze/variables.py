@@ -125,9 +125,9 @@ def _prefixes(name: str) -> list[str]:
 
 def _mentioned(names: Collection[str], texts: Iterable[bytes]) -> set[str]:
     patterns = ((name, _PREFIX_MENTION if name.endswith("_") else _MENTION) for name in names)
-    waiting = {name.encode(): re.compile(pattern.format(name).encode()) for name, pattern in patterns}
-    for text in texts:
-        for name in [name for name, mention in waiting.items() if name in text and mention.search(text)]:
+    waiting = {name.encode(): pattern.format(name).encode() for name, pattern in patterns}
+    for text in texts:  # most names occur in none, so their patterns are never compiled
+        for name in [name for name, mention in waiting.items() if name in text and re.search(mention, text)]:
             del waiting[name]
         if not waiting:
             break

@@ -6,8 +6,6 @@ import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from packaging.utils import canonicalize_name
-
 from runpack.base import process
 from runpack.base.model import Model
 from runpack.bundle.image import Torch
@@ -69,6 +67,8 @@ class Inventory(Model):
         return without_credentials("".join(lines)) if self.conda_packages else None
 
     def _imported(self) -> dict[str, Distribution]:
+        from packaging.utils import canonicalize_name  # slow to load, and an unchanged environment needs none of it
+
         first = {str(canonicalize_name(found.name)): found for found in reversed(self.distributions)}
         return dict(sorted(first.items()))
 

@@ -19,6 +19,7 @@ from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
 from runpack.credentials.scanner import Scanner
+from runpack.freeze.image.environment import ActiveEnvironment
 from runpack.recipe.image_source import ImageSource
 from runpack.runtimes.apptainer import Apptainer
 
@@ -33,6 +34,7 @@ class Project:
     data: tuple[Path, ...] = ()  # what a run uses as it is on the host, and so no layer may hide
     named: tuple[Path, ...] = ()  # the other paths that the recipe mentions
     scanner: Scanner = field(default_factory=lambda: Scanner({}))
+    environment: ActiveEnvironment | None = None  # where the build has found it already
 
 
 @dataclass(frozen=True)

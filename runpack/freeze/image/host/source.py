@@ -32,7 +32,7 @@ def accepts(source: str) -> bool:
 
 
 def freeze(request: ImageRequest) -> FrozenImage:
-    active = find_active()
+    active = request.project.environment or find_active()
     if active.prefix.resolve() in (root.resolve() for root in request.code_roots):
         raise RunpackError(
             f"{active.prefix} is both the environment and the code",
