@@ -19,12 +19,10 @@ from runpack.bundle import archive, readers, stamps, target
 from runpack.bundle.archive import Entry, Member
 from runpack.bundle.blob import Blob
 from runpack.bundle.code import CodeRoot
-from runpack.bundle.manifest import MANIFEST, RECIPE, Manifest, parse_saved
+from runpack.bundle.manifest import MANIFEST, MAX_TEXT, RECIPE, Manifest, parse_saved
 from runpack.bundle.readers import EVERYONE, NOBODY, Readers
 from runpack.bundle.store import Store
 from runpack.recipe.frozen import Recipe
-
-_MAX_TEXT = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -63,8 +61,8 @@ class Bundle:
     def read(self, name: str) -> bytes:
         """A small member, checked against its hash."""
         blob = self.manifest.members[name]
-        if blob.size > _MAX_TEXT:
-            raise RunpackError(f"{name} in {self.label} is over {human_size(_MAX_TEXT)}", "Freeze fewer files.")
+        if blob.size > MAX_TEXT:
+            raise RunpackError(f"{name} in {self.label} is over {human_size(MAX_TEXT)}", "Freeze fewer files.")
         content = b"".join(self.locate(name).chunks())
         if hashlib.sha256(content).hexdigest() != blob.sha256:
             raise self.damaged(name)
@@ -218,7 +216,7 @@ def open_bundle(reference: str | Path, store: Store) -> Bundle:
 def _from_file(path: Path, store: Store) -> Bundle:
     members = archive.index(path)
     manifest = members.get(MANIFEST)
-    if not manifest or manifest.size > _MAX_TEXT:
+    if not manifest or manifest.size > MAX_TEXT:
         raise RunpackError(f"{path} is not a bundle: it has no {MANIFEST}", "Make one with: runpack build -- COMMAND")
     bundle = Bundle(b"".join(manifest.chunks()), store, path, members)
     # Reading the manifest comes first, so that a newer format is named as such.

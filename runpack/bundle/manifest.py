@@ -25,6 +25,7 @@ WRITTEN_RECIPE = "recipe.yaml"
 REQUIREMENTS = "requirements.txt"
 CONDA_LIST = "conda-list.txt"
 README = "README.txt"
+MAX_TEXT = 64 << 20  # bytes of the manifest, or of another member that is read into memory
 
 
 class Manifest(Model):

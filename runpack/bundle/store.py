@@ -50,7 +50,7 @@ class Store:
 
         A seal is the file's stamp when it was last found sound. Any write moves the ctime in it.
         """
-        status, key = file.stat(), f"{content} {os.path.abspath(file)}"
+        status, key = file.stat(), _seal_key(file, content)
         if status.st_size <= _READ_EACH_TIME:
             return check()
         if self.recall("seals", key) == identity(status):
@@ -121,7 +121,7 @@ class Store:
 
     def distrust(self, blob: Blob) -> None:
         """For a blob that has rotted under its seal: `has` then reads it, and the next sound copy replaces it."""
-        self.memo_path("seals", f"{blob.sha256} {os.path.abspath(self.path(blob))}").unlink(missing_ok=True)
+        self.memo_path("seals", _seal_key(self.path(blob), blob.sha256)).unlink(missing_ok=True)
         os.utime(self.path(blob))  # breaks other users' seals too
 
     def adopt(self, file: Path, advance: Advance | None = None) -> Blob:
@@ -195,3 +195,7 @@ class Store:
             self.place(file, self.path(blob))
             self.seal(self.path(blob), blob.sha256)
         return blob
+
+
+def _seal_key(file: Path, content: str) -> str:
+    return f"{content} {os.path.abspath(file)}"

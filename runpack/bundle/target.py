@@ -10,10 +10,8 @@ from runpack.base.errors import RunpackError
 from runpack.base.report import Advance
 from runpack.bundle import archive
 from runpack.bundle.archive import Entry
-from runpack.bundle.manifest import MANIFEST, Manifest, parse_saved
+from runpack.bundle.manifest import MANIFEST, MAX_TEXT, Manifest, parse_saved
 from runpack.bundle.readers import Readers
-
-_MAX_MANIFEST = 64 << 20
 
 
 def check(path: Path, force: bool) -> None:
@@ -34,7 +32,7 @@ def write(path: Path, entries: Sequence[Entry], advance: Advance, shown_to: Read
 def _other_than_a_bundle(path: Path) -> str | None:
     try:
         members = archive.index(path)
-        if MANIFEST not in members or members[MANIFEST].size > _MAX_MANIFEST:
+        if MANIFEST not in members or members[MANIFEST].size > MAX_TEXT:
             return "is not a bundle"
         manifest = parse_saved(Manifest, b"".join(members[MANIFEST].chunks()), MANIFEST)
     except (RunpackError, OSError):  # what is damaged may have been an archive

@@ -25,9 +25,10 @@ _OF_LIBRARIES = re.compile(
     r"|MLFLOW|COMET|NEPTUNE|ACCELERATE|DS|DEEPSPEED|PL|HYDRA|XLA|JAX|TF|KERAS|VLLM|MUJOCO)_\w+|PYTHON[A-Z0-9]+|TZ"
     r"|MPLBACKEND"
 )
+_OF_THE_INTERNET = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
 _OF_THE_MACHINE = re.compile(
     r"(NCCL|TORCH_NCCL|GLOO|UCX|FI|OMP|MKL|OPENBLAS)_\w+|CUDA_(HOME|PATH|ROOT|VERSION)|LD_PRELOAD"
-    r"|(?i:(https?|ftp|all|no)_proxy)|HF_ENDPOINT|SSL_CERT_\w+|\w+_CA_BUNDLE"
+    rf"|HF_ENDPOINT|{_OF_THE_INTERNET.pattern}"
 )
 # A job has its own, or needs none.
 _OF_THE_SESSION = re.compile(
@@ -40,7 +41,6 @@ _OF_THE_SESSION = re.compile(
 )
 _FINDS_THE_CACHE = ("HF_HOME", "HF_HUB_CACHE", "HF_DATASETS_CACHE")
 _OF_THE_CACHE = "left out; a run mounts the Hugging Face cache of whoever starts it"
-_OF_THE_INTERNET = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
 _OF_THE_SITE = "left out, as they describe this machine's network; a site's env can set them"
 _OF_THE_THREADS = "left out; a run that is not isolated has those of the shell that submits it"
 _OF_THE_FABRIC = "left out; a run has those of the shell that submits it, and of its site"
