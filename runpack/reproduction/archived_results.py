@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
+from runpack.base.disk import filling
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.files import chunks, is_within, sha256_of
 from runpack.base.model import Model
@@ -154,30 +155,22 @@ def extract(subject: Experiment, target: Path, reporter: Reporter) -> dict[str, 
     if not (subject.archive and (files := held(subject))):
         hint = f"runpack status {subject.label} says where they are." if subject.run else "Export with --with-results."
         raise RunpackError(f"{subject.label} is no archive with results", hint)
-    if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
-        raise RunpackError(f"{target} already exists", "Name a new or empty folder.")
     for name in files:
         if not is_system_text(name) or not {"", ".", ".."}.isdisjoint(name.split("/")):
             raise DamagedError(f"{subject.label} is damaged: {name!r} is not the name of a result")
-    is_new = not target.exists()
-    target.mkdir(parents=True, exist_ok=True)
-    readers.narrow(target, subject.bundle.readers)
     written: dict[str, Path] = {}
-    try:
-        with reporter.task(f"Writing {target}", size_of(subject, files)) as advance:
-            for name, member in files.items():
-                (path := target / name).parent.mkdir(parents=True, exist_ok=True)
-                if member in written:
-                    shutil.copyfile(written[member], path)
-                    continue
-                blob, content = subject.archive.listed.get(member), subject.bundle.members.get(member)
-                if not (blob and content and _copy(content, path, advance) == blob.sha256):
-                    raise subject.bundle.damaged(member)
-                written[member] = path
-    except BaseException:
-        for made in [target] if is_new else target.iterdir():
-            shutil.rmtree(made) if made.is_dir() else made.unlink()
-        raise
+    with filling(target) as real, reporter.task(f"Writing {target}", size_of(subject, files)) as advance:
+        real.mkdir(parents=True, exist_ok=True)
+        readers.narrow(real, subject.bundle.readers)
+        for name, member in files.items():
+            (path := real / name).parent.mkdir(parents=True, exist_ok=True)
+            if member in written:
+                shutil.copyfile(written[member], path)
+                continue
+            blob, content = subject.archive.listed.get(member), subject.bundle.members.get(member)
+            if not (blob and content and _copy(content, path, advance) == blob.sha256):
+                raise subject.bundle.damaged(member)
+            written[member] = path
     return files
 
 

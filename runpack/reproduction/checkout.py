@@ -28,7 +28,7 @@ def checkout(bundle: Bundle, target: Path, name: str | None, reporter: Reporter)
             if not bundle.store.has(blob):
                 bundle.store.add_chunks(member.chunks(), blob)
         restore_code(root, target, bundle.store)
-    readers.narrow(target, bundle.readers)
+    readers.narrow(target.resolve(), bundle.readers)
     if others := [other for other in roots if other != root.name]:
         reporter.note(f"The bundle has other code roots, which --root restores: {', '.join(others)}")
     return root

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import shutil
 from pathlib import Path
 from tarfile import DIRTYPE, SYMTYPE
 
+from runpack.base.disk import filling
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.git import git_is_installed
 from runpack.bundle import git_dir
@@ -17,21 +17,15 @@ from runpack.bundle.store import Store
 
 def restore_code(root: CodeRoot, target: Path, store: Store) -> None:
     """Fill the new or empty folder `target`. A root that was a subfolder of its repository is so again."""
-    _check(root, target, store)
-    is_new = not target.exists()
-    target = Path(os.path.realpath(target))
-    try:
-        _restore(root, target, store)
-    except BaseException as error:
-        _empty(target, remove=is_new)
-        if isinstance(error, OSError):
-            raise RunpackError(f"cannot restore the code in {target}: {error}") from None
-        raise
+    with filling(target) as real:
+        _check(root, store)
+        try:
+            _restore(root, real, store)
+        except OSError as error:
+            raise RunpackError(f"cannot restore the code in {real}: {error}") from None
 
 
-def _check(root: CodeRoot, target: Path, store: Store) -> None:
-    if os.path.lexists(target) and not (target.is_dir() and not os.listdir(target)):
-        raise RunpackError(f"{target} already exists", "Name a new or empty folder.")
+def _check(root: CodeRoot, store: Store) -> None:
     if (root.git or root.nested) and not git_is_installed():
         raise RunpackError("git is not installed", "Install it, or load its module, to restore a work tree.")
     for blob in root.blobs:
@@ -68,13 +62,3 @@ def _unpack(path: Path, folder: Path) -> set[str]:
                 with open(os.open(destination, os.O_WRONLY | os.O_CREAT | os.O_EXCL, member.mode), "wb") as file:
                     file.writelines(read_exactly(tar, member.size))
     return folders
-
-
-def _empty(target: Path, *, remove: bool) -> None:
-    for entry in target.iterdir() if target.is_dir() else ():
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink()
-    if remove and target.is_dir():
-        target.rmdir()
