@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import itertools
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePath
 from typing import IO
 
@@ -15,11 +15,12 @@ CHUNK = 1 << 18  # small enough to stay in the processor's cache between a read 
 PathLike = str | os.PathLike[str]
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def write_atomically(path: Path, content: bytes | Iterable[bytes]) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
     try:
-        partial.write_bytes(content)
+        with partial.open("wb") as file:
+            file.writelines([content] if isinstance(content, bytes) else content)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -32,11 +33,15 @@ def chunks(stream: IO[bytes], advance: Advance | None = None) -> Iterator[bytes]
             advance(len(chunk))
 
 
+def chunks_of(path: Path, advance: Advance | None = None) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        yield from chunks(stream, advance)
+
+
 def sha256_of(path: Path, advance: Advance | None = None) -> str:
     digest = hashlib.sha256()
-    with path.open("rb") as stream:
-        for chunk in chunks(stream, advance):
-            digest.update(chunk)
+    for chunk in chunks_of(path, advance):
+        digest.update(chunk)
     return digest.hexdigest()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from runpack.base.disk import filling
 from runpack.base.errors import DamagedError, RunpackError
-from runpack.base.files import chunks, is_within, sha256_of
+from runpack.base.files import chunks_of, is_within, sha256_of
 from runpack.base.model import Model
 from runpack.base.report import Advance, Reporter, counted
 from runpack.bundle import readers
@@ -121,18 +121,14 @@ def check(subject: Experiment, files: Mapping[str, LeftFile], values: set[str] |
 
 
 def _holds_secret(path: Path, redactor: Redactor) -> bool:
-    def pieces() -> Iterator[bytes]:
-        with path.open("rb") as stream:
-            yield from chunks(stream)
-
     if filetypes.looks_like_credentials(path):
         return True
-    if Scanner({}).search(path.name, pieces()) or redactor.finds(pieces()):
+    if Scanner({}).search(path.name, chunks_of(path)) or redactor.finds(chunks_of(path)):
         return True
-    if b"\0" in next(pieces(), b""):
+    if b"\0" in next(chunks_of(path), b""):
         return False
     # In a vocabulary, a number follows the word "password".
-    return any(not found.value.isdecimal() for found in redaction.in_stream(pieces()))
+    return any(not found.value.isdecimal() for found in redaction.in_stream(chunks_of(path)))
 
 
 def held(subject: Experiment) -> dict[str, str]:

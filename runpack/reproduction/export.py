@@ -10,7 +10,7 @@ from pathlib import Path
 
 from runpack.agent.watcher.notes import Stamp
 from runpack.base.errors import RunpackError
-from runpack.base.files import chunks
+from runpack.base.files import chunks_of
 from runpack.base.model import Model
 from runpack.base.report import Reporter
 from runpack.base.walk import Tree
@@ -168,7 +168,7 @@ class _Packer:
             self._leave_out(f"the secret in {name}")
         self._new_file(f"{part}/{RECORD}").write_bytes(shared.to_json())
         curves.save(subject.outcome.curves, saved := self._new_file(f"{part}/{CURVES}"))
-        if not self._allow_secrets and redactor.finds(_pieces(saved)):
+        if not self._allow_secrets and redactor.finds(chunks_of(saved)):
             raise RunpackError(
                 "a secret of the run is among its metrics", "To export it all the same, add --allow-secrets."
             )
@@ -269,7 +269,11 @@ def _unfrozen_code(
         if used.is_setting(path) or filetypes.is_named_like_credentials(path):
             leave_out(f"{path}, which the run loaded, as it may hold a credential")
             del code[path]
-        elif scanner.search(path, _pieces(file)) or redactor.finds(_pieces(file)) or filetypes.holds_credentials(file):
+        elif (
+            scanner.search(path, chunks_of(file))
+            or redactor.finds(chunks_of(file))
+            or filetypes.holds_credentials(file)
+        ):
             raise RunpackError(
                 f"run {subject.label} loaded {path}, which is not frozen and holds a credential",
                 "Build and run it again without that, or export it as it is with --allow-secrets.",
@@ -311,11 +315,3 @@ def _refuse_frozen_secret(subject: Experiment) -> None:
             f"the bundle of run {subject.label} has a secret frozen in {'.'.join(map(str, location))} ({secret.name})",
             "Build and run it again without that, or export it as it is with --allow-secrets.",
         )
-
-
-def _pieces(content: bytes | Path) -> Iterator[bytes]:
-    if isinstance(content, bytes):
-        yield content
-    else:
-        with content.open("rb") as stream:
-            yield from chunks(stream)

@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from runpack.agent.task_group import JobSpec
 from runpack.base.errors import RunpackError
-from runpack.base.files import chunks
+from runpack.base.files import chunks_of
 from runpack.bundle.manifest import parse_saved
 from runpack.credentials import secret_values
 from runpack.credentials.secret_values import SHORTEST_CERTAIN, Secret
@@ -100,21 +100,19 @@ def in_stream(pieces: Iterable[bytes]) -> Iterator[Secret]:
 def in_logs(logs: Iterable[Path]) -> set[str]:
     values = set()
     for log in logs:
-        with log.open("rb") as stream:
-            for secret in in_stream(chunks(stream)):
-                values.add(secret.value)
-                if not secret.is_whole or len(values) > _MOST_IN_LOGS:
-                    what = f"over {_MOST_IN_LOGS:,} credentials" if secret.is_whole else secret.name
-                    raise RunpackError(
-                        f"{log} holds {what}, which cannot be taken out",
-                        "Leave the logs out with --no-logs, or export them as they are with --allow-secrets.",
-                    )
+        for secret in in_stream(chunks_of(log)):
+            values.add(secret.value)
+            if not secret.is_whole or len(values) > _MOST_IN_LOGS:
+                what = f"over {_MOST_IN_LOGS:,} credentials" if secret.is_whole else secret.name
+                raise RunpackError(
+                    f"{log} holds {what}, which cannot be taken out",
+                    "Leave the logs out with --no-logs, or export them as they are with --allow-secrets.",
+                )
     return values
 
 
 def copy_log(log: Path, target: IO[bytes], redactor: Redactor) -> None:
-    with log.open("rb") as stream:
-        target.writelines(redactor.stream(chunks(stream)))
+    target.writelines(redactor.stream(chunks_of(log)))
 
 
 def of_record(record: Record, redactor: Redactor) -> Record:

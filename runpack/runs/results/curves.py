@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO
 
 from runpack.base.errors import DamagedError
+from runpack.base.files import write_atomically
 from runpack.bundle.archive import Member
 from runpack.bundle.manifest import FORMAT
 
@@ -125,13 +126,7 @@ class Recorder:
 
 
 def save(curves: Curves, path: Path) -> None:
-    partial = path.with_name(f".{path.name}.{os.urandom(4).hex()}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.writelines(_as_json(curves))
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    write_atomically(path, _as_json(curves))
 
 
 def _as_json(curves: Curves) -> Iterator[bytes]:
