@@ -20,7 +20,7 @@ from runpack.bundle.store import Store
 from runpack.paths.fingerprint import COMPLETE, UNDECLARED, digest_as_of, digest_of_start
 from runpack.reproduction.relocation import Relocation
 from runpack.runs import hub
-from runpack.runs.files import READS, Files, FileUse, holder_of, stamp_of, upwards
+from runpack.runs.files import READS, Files, FileUse, holder_of, is_bytecode, stamp_of, upwards
 
 UNREADABLE = 0o200  # so that a program which does read a file of zeros fails, and does not train on them
 
@@ -78,7 +78,7 @@ class Rewinder:
     ) -> None:
         self._files, self._relocation, self._is_noted, self._store = files, relocation, is_noted, store
         self._where, self._reporter = relocation.where, reporter
-        self._entries = [e for e in files.entries if is_noted(e.path) and "/__pycache__/" not in f"{e.path}/"]
+        self._entries = [e for e in files.entries if is_noted(e.path) and not is_bytecode(e.path)]
         self._listed = {entry.path for entry in self._entries if entry.has(Use.LISTED)}
         written = [entry for entry in self._entries if entry.is_written]
         self._written = {path for entry in written for path in (entry.path, posixpath.dirname(entry.path))}

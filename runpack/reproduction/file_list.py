@@ -15,7 +15,7 @@ from runpack.job.products import Products
 from runpack.reproduction import experiment
 from runpack.reproduction.experiment import Experiment
 from runpack.runs import hub
-from runpack.runs.files import READS, Files, FileUse, holder_of
+from runpack.runs.files import READS, Files, FileUse, holder_of, is_bytecode
 from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.results.outputs import REMOVED
@@ -80,7 +80,7 @@ def _declared_inputs(record: Record, files: Files, is_watched: bool) -> Iterator
 
 def _read(files: Files) -> Iterator[ListedPath]:
     for entry in files.entries:
-        if not entry.was_there or hub.parse(entry.path) or "/__pycache__/" in f"{entry.path}/":
+        if not entry.was_there or hub.parse(entry.path) or is_bytecode(entry.path):
             continue
         if (entry.has(READS) and entry.files) or (entry.is_input and not entry.is_folder):
             how = "read"
@@ -97,7 +97,7 @@ def _written(files: Files, is_here: bool) -> Iterator[ListedPath]:
     holders = {os.path.dirname(entry.path) for entry in files.entries if entry.is_written}
     removed = {entry.path for entry in files.entries if entry.has(Use.REMOVED)}
     for entry in files.entries:
-        if not entry.is_written or "/__pycache__/" in f"{entry.path}/" or (entry.path in holders and not entry.files):
+        if not entry.is_written or is_bytecode(entry.path) or (entry.path in holders and not entry.files):
             continue
         if entry.is_folder and not entry.files and not entry.has(Use.CREATED | Use.REMOVED):  # it had temporary files
             continue

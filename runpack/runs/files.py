@@ -99,7 +99,7 @@ class Files(Model):
 
     def is_cache(self, path: str) -> bool:
         """Whether it is a library's cache or a setting, and so no result."""
-        return bool(self.dot_file(path) or holder_of(path, self.caches)) or "/__pycache__/" in f"{path}/"
+        return bool(self.dot_file(path) or holder_of(path, self.caches)) or is_bytecode(path)
 
     def is_setting(self, path: str) -> bool:
         return self.dot_file(path) not in ("", ".cache") and not holder_of(path, self.caches)
@@ -108,6 +108,11 @@ class Files(Model):
         """The name of the dot file or folder in home that holds `path`, if one does."""
         found = self.home and path.startswith(self.home) and _IN_HOME.match(path, len(self.home))
         return found[0][1:] if found else ""
+
+
+def is_bytecode(path: str) -> bool:
+    """Whether it is a `__pycache__` folder, or lies in one."""
+    return "/__pycache__/" in f"{path}/"
 
 
 def upwards(path: str) -> Iterator[str]:
