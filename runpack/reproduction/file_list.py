@@ -138,7 +138,8 @@ def _own_results(subject: Experiment) -> Iterator[ListedPath]:
     if not subject.run:
         for name, digest in subject.outcome.files.outputs.items():
             if name.partition("/")[0] in places or not used:
-                yield ListedPath(path=f"{record.folder}/{name}", how="removed" if digest == REMOVED else "wrote")
+                path = f"{record.folder or record.id}/{name}"  # a record of 0.1.0 does not name its folder
+                yield ListedPath(path=path, how="removed" if digest == REMOVED else "wrote")
         return
     span = Span.of(subject.run)
     if not subject.run.folder.work.is_dir():
