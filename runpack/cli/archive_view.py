@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from runpack.base.report import counted, human_size
@@ -21,7 +22,8 @@ def summary(subject: Experiment, home: Home) -> dict[str, Any]:
     if not subject.outcome:
         return {}
     files, points = _survey(subject, home)
-    return {"run": files.model_dump(exclude={"wrote"}), "points": points, "results": [*archived_results.held(subject)]}
+    run = {name: value for name, value in vars(files).items() if name != "wrote"}
+    return {"run": run, "points": points, "results": [*archived_results.held(subject)]}
 
 
 def rows(subject: Experiment, home: Home) -> Iterator[tuple[str, str]]:
@@ -60,5 +62,6 @@ def _survey(subject: Experiment, home: Home) -> tuple[FileList, list[dict[str, A
         label = " ".join(f"{axis}={as_text(value)}" for axis, value in named.items())
         facts = {"id": record.id, "reference": point.label, "state": record.state}
         points.append(facts | {"point": plain(record.point), "label": label})
-    of_points = {"read": tuple(read.values()), "hub_revisions": models, "unwatched": tuple(unwatched)}
-    return whole.model_copy(update=of_points if points else {}), points
+    if points:
+        whole = replace(whole, read=tuple(read.values()), hub_revisions=models, unwatched=tuple(unwatched))
+    return whole, points

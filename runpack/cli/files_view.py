@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from runpack.base.report import counted, human_size
 from runpack.cli import terminal
@@ -68,5 +69,5 @@ def _folded(paths: list[ListedPath]) -> list[ListedPath]:
 def _summed(folder: str, paths: Sequence[ListedPath]) -> ListedPath:
     is_estimate = any(path.is_estimate for path in paths)
     size = None if is_estimate else sum(path.size or 0 for path in paths)
-    facts = {"files": sum(path.files for path in paths), "size": size, "is_estimate": is_estimate, "digest": ""}
-    return paths[0].model_copy(update={"path": folder, "is_folder": True, **facts})
+    files = sum(path.files for path in paths)
+    return replace(paths[0], path=folder, is_folder=True, files=files, size=size, is_estimate=is_estimate, digest="")

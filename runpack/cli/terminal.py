@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 import json
 import re
 import sys
@@ -56,7 +58,15 @@ def show(text: str) -> None:
 
 
 def show_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    """Prints it in parts, as its whole text may be very large. A dataclass becomes an object."""
+    pieces = json.JSONEncoder(indent=2, default=_as_object).iterencode(value)
+    while text := "".join(itertools.islice(pieces, 10_000)):
+        print(text, end="")
+    print()
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
 
 
 def show_table(rows: Sequence[Sequence[object]]) -> None:

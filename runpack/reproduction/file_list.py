@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from runpack.agent.watcher.notes import Use
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
-from runpack.base.model import Model
 from runpack.base.report import Reporter
 from runpack.bundle.path_kinds import kind_of
 from runpack.job.products import Products
@@ -24,7 +24,8 @@ from runpack.runs.results.span import Span
 _OWN_PLACES = ("output", "work", "home")
 
 
-class ListedPath(Model):
+@dataclass(frozen=True, slots=True)  # a run may have written very many
+class ListedPath:
     path: str
     how: str  # read, listed, found, wrote, appended or removed
     is_folder: bool = False
@@ -35,7 +36,8 @@ class ListedPath(Model):
     is_cache: bool = False  # or a setting
 
 
-class FileList(Model):
+@dataclass(frozen=True)
+class FileList:
     id: str
     state: str
     is_watched: bool
@@ -114,7 +116,7 @@ def _written(files: Files, is_here: bool) -> Iterator[ListedPath]:
         elif not (status and entry.before and entry.before[:2] == (status.st_size, status.st_mtime_ns)):
             how = "appended" if entry.has(Use.APPENDED) and entry.before else "wrote"
             size = status.st_size if status and not entry.is_folder else None
-            yield _listed(entry, files, path, how, size).model_copy(update={"digest": ""})
+            yield replace(_listed(entry, files, path, how, size), digest="")
 
 
 def _listed(entry: FileUse, files: Files, path: str, how: str, size: int | None) -> ListedPath:
@@ -144,16 +146,13 @@ def _own_results(subject: Experiment) -> Iterator[ListedPath]:
     span = Span.of(subject.run)
     if not subject.run.folder.work.is_dir():
         return
+    stand_ins = set(used.stand_ins.values() if used else ())
     for product in Products(
         subject.run, subject.bundle, span.until_now() if record.state in LIVE_STATES else span, None
     ):
         path = product.found.location if product.found else f"{subject.run.folder.path}/{product.name}"
         is_noted = used and not is_within(path, subject.run.folder.path) and not used.unwatched
-        if product.is_own and not product.is_folder and not is_noted and not holder_of(path, _stand_ins(used)):
+        if product.is_own and not product.is_folder and not is_noted and not holder_of(path, stand_ins):
             yield ListedPath(
                 path=path, how="wrote" if product.found else "removed", size=product.found and product.size
             )
-
-
-def _stand_ins(used: Files | None) -> list[str]:
-    return list(used.stand_ins.values()) if used else []

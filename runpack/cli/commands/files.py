@@ -15,6 +15,6 @@ def command(
 
     listed = file_list.find(run, find_home(site), terminal.Terminal())
     if as_json:
-        terminal.show_json(listed.model_dump())
+        terminal.show_json(listed)
     else:
         files_view.show(listed)
