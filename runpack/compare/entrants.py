@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -25,6 +26,8 @@ from runpack.runs.labels import LAST
 from runpack.runs.results import metrics
 
 Loader = Callable[[], Experiment]
+
+_OPEN_BUNDLES = 16
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,7 @@ def _entrant(subject: Experiment, load: Loader) -> Entrant:
     assert subject.outcome
     record, recipe = subject.outcome.record, subject.bundle.recipe
     named = {name: curve for name, curve in subject.outcome.curves.named.items() if metrics.is_own_curve(name)}
-    last = {name: curve.last for name, curve in named.items() if curve}
+    last = {sys.intern(name): curve.last for name, curve in named.items() if curve}
     clocks = {name: value for name, value in last.items() if metrics.is_about_the_clock(name, recipe)}
     return Entrant(
         reference=subject.label,
@@ -77,14 +80,20 @@ def _entrant(subject: Experiment, load: Loader) -> Entrant:
         settings=settings_of(subject),
         values={name: value for name, value in last.items() if name not in clocks},
         clocks=clocks,
-        curved=frozenset(name for name, curve in named.items() if len(curve) > 1),
+        curved=_shared(frozenset(name for name, curve in named.items() if len(curve) > 1)),
         declared=tuple(recipe.metrics),
         load=load,
     )
 
 
+@functools.lru_cache(maxsize=64)
+def _shared(names: frozenset[str]) -> frozenset[str]:
+    """One copy for all runs that have these."""
+    return names
+
+
 class _Opener:
-    """Opens runs with one look at the queue and one at each bundle, and hashes no results."""
+    """Opens runs with one look at the queue, and hashes no results. It keeps the last few bundles open."""
 
     def __init__(self, home: Home, reporter: Reporter) -> None:
         self.observer = Observer()
@@ -127,8 +136,7 @@ class _Opener:
     def _run(self, folder: RunFolder) -> Experiment:
         run = self.observer.refresh(catalog.load(folder))
         record = run.record
-        if record.bundle not in self._bundles:
-            self._bundles[record.bundle] = bundle_of(record, self._home)
-        bundle = self._bundles[record.bundle]
+        bundle = self._bundles.pop(record.bundle, None) or bundle_of(record, self._home)
+        self._bundles = dict([*self._bundles.items(), (record.bundle, bundle)][-_OPEN_BUNDLES:])
         outcome = Outcome(record, experiment.curves_of(run, bundle), used=Files.saved(folder.files))
         return Experiment(record.id, bundle, outcome, run)

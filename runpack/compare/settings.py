@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import itertools
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -38,7 +40,7 @@ _COMMIT, _CODE, _IMAGE = Key("code", "commit"), Key("code", "code"), Key("image"
 
 class Settings(NamedTuple):
     values: dict[Key, str]
-    packages: Mapping[str, str]  # shared by the runs of a bundle
+    packages: Mapping[str, str]  # shared by the runs that have the same
 
 
 def settings_of(subject: Experiment) -> Settings:
@@ -65,21 +67,27 @@ def settings_of(subject: Experiment) -> Settings:
         for name, text in named.items()
         if text is not None
     }
-    return Settings(values, bundle.manifest.image.packages)
+    return Settings(values, _shared(tuple(bundle.manifest.image.packages.items())))
+
+
+@functools.lru_cache(maxsize=64)
+def _shared(packages: tuple[tuple[str, str], ...]) -> Mapping[str, str]:
+    return {sys.intern(name): sys.intern(version) for name, version in packages}
 
 
 def differing(runs: Sequence[Settings]) -> dict[Key, list[str | None]]:
     """The settings that tell these runs apart, each with its value for every run."""
-    keys = sorted(dict.fromkeys(key for run in runs for key in run.values), key=lambda key: KINDS.index(key.kind))
+    holders = Counter(key for run in runs for key in run.values)
+    variants = Counter(key for key, _ in {item for run in runs for item in run.values.items()})
     packages = _packages(runs)
     columns: dict[Key, list[str | None]] = {}
-    for key in keys:
-        cells = [run.values.get(key) for run in runs]
+    for key in sorted(holders, key=lambda key: KINDS.index(key.kind)):
         if key == _IMAGE and len(packages) <= _MOST_PACKAGES:
             columns |= packages
-        is_different = len(set(cells) - ({None} if key.kind in _OBSERVED else set())) > 1
-        if is_different and not _follows(cells, [columns[other] for other in _explaining(key, columns)]):
-            columns[key] = cells
+        if variants[key] > 1 or (holders[key] < len(runs) and key.kind not in _OBSERVED):
+            cells = [run.values.get(key) for run in runs]
+            if not _follows(cells, [columns[other] for other in _explaining(key, columns)]):
+                columns[key] = cells
     return columns
 
 

@@ -39,17 +39,19 @@ class Table:
 
     @functools.cached_property
     def _best(self) -> dict[str | None, float]:
+        directions = {metric: self.direction(metric) for metric in self.metrics}
         found: dict[str | None, float] = {}
-        for metric in self.metrics:
-            scores = [score for row in self.rows if (score := row.score(metric)) is not None]
-            if scores and (is_higher := self.direction(metric)) is not None:
-                found[metric] = max(scores) if is_higher else min(scores)
+        for row in self.rows:
+            for metric in (*row.values, *row.clocks):
+                if (is_higher := directions.get(metric)) is not None and (score := row.score(metric)) is not None:
+                    found[metric] = (max if is_higher else min)(found.get(metric, score), score)
         return found
 
     @property
     def curves(self) -> list[str]:
         """The metrics worth drawing against their steps."""
-        curved = [metric for metric in self.metrics if any(metric in row.curved for row in self.rows)]
+        in_any = {metric for row in self.rows for metric in row.curved}
+        curved = [metric for metric in self.metrics if metric in in_any]
         if self.is_chosen:
             return [metric for metric in curved if metric in self.shown]
         scores = [metric for metric in curved if metric == self.sort or self.direction(metric) is not None]
