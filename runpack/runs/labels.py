@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.model import Model
@@ -48,13 +49,20 @@ def append(whole: RunFolder, change: Change) -> None:
         file.write(b"\n" + change.to_json(indent=None))  # even after a line that a full disk cut short
 
 
-def changes(whole: RunFolder) -> list[Change]:
+def changes(whole: RunFolder) -> Sequence[Change]:
+    try:
+        return _parsed(whole.labels.read_bytes(), str(whole.labels))
+    except FileNotFoundError:
+        return ()
+
+
+@functools.lru_cache(maxsize=1)  # each point of a sweep asks for the same
+def _parsed(content: bytes, label: str) -> Sequence[Change]:
     found = []
-    with contextlib.suppress(FileNotFoundError):
-        for line in filter(None, whole.labels.read_bytes().split(b"\n")):
-            with contextlib.suppress(DamagedError):  # half written
-                found.append(parse_saved(Change, line, str(whole.labels)))
-    return found
+    for line in filter(None, content.split(b"\n")):
+        with contextlib.suppress(DamagedError):  # half written
+            found.append(parse_saved(Change, line, label))
+    return tuple(found)
 
 
 def applied(record: Record, whole: RunFolder) -> Record:
