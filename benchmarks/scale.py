@@ -4,8 +4,10 @@ import json
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from benchmarks.bench import Bench, row
+from runpack.agent.watcher.notes import Note, Report, Stamp, Use
 
 
 def measure(bench: Bench) -> None:
@@ -32,6 +34,14 @@ def measure(bench: Bench) -> None:
                     user.write(folder / name, Path(finished["folder"], name).read_bytes())
         return bench.project, ["ls"]
 
+    def compared(count: int, values: int) -> tuple[Path, list[str]]:
+        program = f"for n in range({values}): print(f'step={{n}} loss={{1 / (n + 1)}}')"
+        original = _run_of(bench, program, f"values-{count}-{values}")
+        return bench.project, ["compare", *(str(_copy(user, original, n, "curves.json")) for n in range(count))]
+
+    def notes(count: int) -> tuple[Path, list[str]]:
+        return bench.project, ["files", str(_with_notes(user, _run_of(bench, "", f"notes-{count}"), count))]
+
     def environment(megabytes: int) -> tuple[Path, list[str]]:
         """Three quarters of it is one file of random bytes, so at 12 GB one member passes tar's 8 GiB."""
         packages = next(venv.glob("lib/python*/site-packages"))
@@ -42,6 +52,9 @@ def measure(bench: Bench) -> None:
 
     _tenfold(bench, "build, {:,} source files", 10_000, source_files)
     _tenfold(bench, "`ls`, {:,} runs", 1_000, runs)
+    _tenfold(bench, "`compare`, {:,} runs of 1,000 values", 100, lambda count: compared(count, 1_000))
+    _tenfold(bench, "`compare`, 10 runs of {:,} values", 50_000, lambda values: compared(10, values))
+    _tenfold(bench, "`files`, {:,} notes of the watcher", 20_000, notes)
     _tenfold(bench, "build, a {:,} MB environment", 1_200, environment)
     bench.user.run("rm", "-rf", venv, bench.home)
     seconds, memory = _once(bench, bench.project, ["run", "bundle.tar", "--local"])
@@ -62,6 +75,35 @@ def long_log(bench: Bench) -> None:
         seconds, memory = _once(bench, project, command.split())
         work = f"`{command.split()[0]}`, a 500 MB log with 5 million values"
         row(work, f"{seconds:.1f} s, {memory} MB")
+
+
+def _run_of(bench: Bench, program: str, name: str) -> Path:
+    """The folder of a local run of `program`."""
+    project, folder = bench.user.project({"main.py": program}, name=name), bench.user.dir / f"{name}-run"
+    bench.user.runpack("run", "--local", "--run-dir", folder, "--", "main.py", cwd=project)
+    return folder
+
+
+def _copy(user: Any, original: Path, number: int, *more: str) -> Path:
+    """The folder of another run, with the original's record, its events and the files that `more` names."""
+    folder = original.with_name(f"{original.name}-{number}")
+    record = json.loads((original / "run.json").read_bytes()) | {"id": f"{number:08x}"}
+    user.write(folder / "run.json", json.dumps(record))
+    for name in (".runpack/events", *more):
+        user.write(folder / name, (original / name).read_bytes())
+    return folder
+
+
+def _with_notes(user: Any, original: Path, count: int) -> Path:
+    """A copy of a run whose nodes have each read 2,000 other files. It has no files.json, so their notes are merged."""
+    folder = _copy(user, original, 0, ".runpack/settings.json")
+    areas = json.loads((folder / ".runpack/settings.json").read_bytes())["watch"]["areas"]
+    top = next(point for point, holder, source in areas if holder == "host" and os.path.isdir(source))
+    for node in range(count // 2_000):
+        paths = (f"{top}/data/node{node}/part{number // 100}/{number}.bin" for number in range(2_000))
+        notes = [Note(path, path, Use.READ, Stamp(1, 1, 1)) for path in paths]
+        user.write(folder / f".runpack/attempt-1/reports/main.node{node}.0.files", json.dumps(Report(notes, [])))
+    return folder
 
 
 def _tenfold(bench: Bench, work: str, size: int, prepare: Callable[[int], tuple[Path, list[str]]]) -> None:
