@@ -115,7 +115,6 @@ def prepare(
         other_parents=tuple((str(o.folder.path), o.record.bundle, of_others[o.record.bundle].ancestry) for o in others),
         repeats=is_reproduction,
         writes_back=not is_reproduction and trust.is_own(bundle),
-        is_own=trust.is_own(bundle),
         submitted=time.time(),
         surroundings=surroundings,
         capacity=capacity,

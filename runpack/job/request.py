@@ -97,6 +97,7 @@ def make_request(
         home=layout.home,
         shell_variables=layout.shell_variables,
         mpi_interfaces=scheduler.mpi_interfaces() if launchers.any_uses_pmi(bundle.recipe, flags.launcher) else (),
+        is_own=trust.is_own(bundle),
         lends=bool(layout.lent),
         placeholders=placeholders.register(),
     )
