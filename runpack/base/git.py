@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Literal
 
@@ -40,7 +41,7 @@ class Git:
         result = self.run(*arguments, check=False)
         return None if result.code else result.text.removesuffix("\n")
 
-    @property
+    @cached_property
     def object_format(self) -> Literal["sha1", "sha256"]:
         return "sha256" if self.ask("rev-parse", "--show-object-format") == "sha256" else "sha1"
 

@@ -66,9 +66,9 @@ class ScriptPlan:
         texts = {places.SCRIPT: text, places.SETTINGS: self._spec().to_json()}
         return {folder.config / posixpath.basename(path): text for path, text in texts.items()}
 
-    def early_lines(self, is_in_sweep: bool) -> Iterator[str]:
+    def early_lines(self, shared: str) -> Iterator[str]:
         """These come before any placeholder could stand for a folder that is gone."""
-        yield line(["note_job_variables", f"{'../../' * is_in_sweep}.runpack"])
+        yield line(["note_job_variables", shared])
         if not self.has_slurm:
             return
         yield "nodes=$SLURM_JOB_NUM_NODES"

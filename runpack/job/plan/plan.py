@@ -126,6 +126,11 @@ class Point:
     is_in_sweep: bool = False
     ancestors: tuple[str, ...] = ()  # the runs that it continues by --from
 
+    @property
+    def shared(self) -> str:
+        """Where, from its folder, the files are that the points of a sweep have in common."""
+        return "../../.runpack" if self.is_in_sweep else ".runpack"
+
 
 @dataclass(frozen=True)
 class PlannedStep:

@@ -40,7 +40,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
         _signature(request, point.run_id),
         "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2064,SC2154,SC2317,SC2329",
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
-        *(plan.script.early_lines(point.is_in_sweep) if plan.script else ()),
+        *(plan.script.early_lines(point.shared) if plan.script else ()),
         *network.lines(plan),
         *_site_setup(request.site.setup),
         f"tmp={with_variables(request.site.tmp) if request.site.tmp else _DEFAULT_TMP}/runpack-$UID-$job-$$",
@@ -150,7 +150,7 @@ def _work(plan: Plan) -> Iterator[str]:
     yield array("loose_files", pairs, one_per_line=True)
     yield f"writes_back={'yes' if plan.request.writes_back else ''}"
     yield "fill_work() {"
-    lent = ScriptPath("run", f"{'../../' * plan.point.is_in_sweep}.runpack/lent.tar").word
+    lent = ScriptPath("run", f"{plan.point.shared}/lent.tar").word
     lending = [["unpack_lent", lent]] if plan.request.lends else []
     parts = (*_unpacking(plan), ["end_unpacking"], *_git(plan), *lending, *_inheriting(plan))
     yield from ("    " + line(words) for words in parts)
@@ -195,7 +195,7 @@ def _inheriting(plan: Plan) -> Iterator[list[str]]:
 
 
 def _in_code_folder(plan: Plan, name: str) -> ShellCode:
-    return ScriptPath("run", f"{'../../' * plan.point.is_in_sweep}.runpack/code/{name}").word
+    return ScriptPath("run", f"{plan.point.shared}/code/{name}").word
 
 
 @functools.lru_cache(maxsize=1)

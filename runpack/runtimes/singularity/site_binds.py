@@ -16,7 +16,7 @@ from runpack.base.files import is_within
 from runpack.base.shell import ScriptPath, line
 from runpack.bundle.image import Image
 from runpack.bundle.manifest import Manifest
-from runpack.paths.classify import PRIVATE_FOLDERS, is_of_kernel, is_system
+from runpack.paths.classify import PRIVATE_FOLDERS, is_of_kernel, is_system, outermost
 from runpack.paths.mounts import Mount, nested_points
 from runpack.runtimes.singularity.settings import Settings
 
@@ -73,8 +73,7 @@ def outermost_points(mounts: Sequence[Mount]) -> Iterator[str]:
 
 def cover(targets: Sequence[str], mounts: Sequence[Mount]) -> tuple[list[Mount], list[str]]:
     """For a runtime that cannot leave a bind out: empty folders to hide them, and the lines that make those."""
-    tops = sorted({posixpath.normpath(target) for target in targets})
-    tops = [top for top in tops if not any(is_within(top, other) for other in tops if other != top)]
+    tops = outermost(map(posixpath.normpath, targets))
     covers = [Mount(ScriptPath("tmp", f"host/cover-{index}"), top) for index, top in enumerate(tops)]
     return covers, [
         line(["mount_point", outer.source.word, below, *([] if mount.is_layer else [mount.source.word])])
