@@ -10,6 +10,7 @@ packages=(
     docker.io docker-registry mmdebstrap fuse2fs # images from other sources, and Docker as a runtime
     strace musl-tools qemu-user libc6-arm64-cross # the watcher's oracle, another libc, and its Arm build
     git git-lfs make
+    libfuse3-dev # the benchmarks' slow file system
     bc default-jdk-headless file flac jq libsndfile1 perl sox sqlite3 vpx-tools xz-utils zip unzip zstd # everyday programs
     fontconfig fonts-dejavu-core locales media-types netbase tzdata wamerican                           # and their data
 )

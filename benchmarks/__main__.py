@@ -4,14 +4,17 @@ import argparse
 import os
 import sys
 
-from benchmarks import building, running, scale, watching
+from benchmarks import building, running, scale, starting, watching
 from benchmarks.bench import opened
 
 SECTIONS = {
-    "system": building.whole_system,
     "build": building.measure,
+    "import": starting.imports,
+    "slow-fs": starting.imports_from_a_slow_file_system,
+    "steps": starting.steps,
     "run": running.measure,
     "watch": watching.measure,
+    "cuda": scale.cuda_environment,
     "logs": scale.long_log,
     "scale": scale.measure,
 }

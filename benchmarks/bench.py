@@ -1,9 +1,11 @@
 """An ordinary user on the test cluster, with a training venv, a project and a stopwatch."""
 
+import itertools
+import json
 import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +22,14 @@ _STOPWATCH = 'start=$EPOCHREALTIME; "$@" >&2 || exit; echo "$start $EPOCHREALTIM
 @dataclass
 class Bench:
     user: Any
+    cluster: cluster.Cluster
     python: Path  # runpack's own
     venv: Path
     helpers: Path  # the bin folder of the tools that runpack is compared with
     project: Path
     repeats: int
     slow_baselines: bool
+    _edits: Iterator[int] = field(default_factory=itertools.count)
 
     def time(self, *argv: object, **options: Any) -> float:
         options = {"cwd": self.project, "timeout": 3600} | options
@@ -50,6 +54,28 @@ class Bench:
     @property
     def home(self) -> Path:
         return Path(self.user.env["RUNPACK_HOME"])
+
+    @property
+    def blobs(self) -> Path:
+        return self.home / "store/blobs/sha256"
+
+    def image(self, bundle: str = "bundle.tar") -> Any:
+        return json.loads(self.user.runpack("inspect", "--json", self.project / bundle).stdout)["image"]
+
+    def by_hand(self) -> list[object]:
+        """The command that starts a container with the bundle's image, as someone would without runpack."""
+        image, words = self.image(), []
+        for layer in image["layers"]:
+            words += ["-B", f"{self.blobs}/{layer['blob']['sha256']}:{layer['mount_points'][0]}:image-src=/,ro"]
+        return ["singularity", "exec", *words, self.blobs / image["base"]["sha256"]]
+
+    def edit(self) -> None:
+        self.user.write(self.project / "model.py", f"WIDTH = {next(self._edits)}\n")
+
+    def cancel_all(self) -> None:
+        for listed in json.loads(self.user.runpack("ls", "--json").stdout):
+            if listed["state"] == "pending":
+                self.user.runpack("cancel", listed["id"])
 
     def empty_store(self) -> None:
         self.user.run("rm", "-rf", self.home, self.project / "bundle.tar")
@@ -79,15 +105,16 @@ def opened(repeats: int, slow_baselines: bool) -> Iterator[Bench]:
         runpack = tools.install_runpack(folder / "cli")
         path = f"{runpack}:{tools.apptainer().program.parent}:{SYSTEM_PATH}"
         user = User(folder / "user", host=running.head, path=path, env=running.env)
-        venv = _own_copy(user, shared)
+        del user.env["RUNPACK_SYSTEM"]
+        venv = own_copy(user, shared, "venv")
         user.activate(venv)
         project = user.project({file.name: file.read_text() for file in FILES.iterdir() if file.is_file()})
-        yield Bench(user, folder / "cli/venv/bin/python", venv, helpers, project, repeats, slow_baselines)
+        yield Bench(user, running, folder / "cli/venv/bin/python", venv, helpers, project, repeats, slow_baselines)
 
 
-def _own_copy(user: Any, shared: Path) -> Path:
+def own_copy(user: Any, shared: Path, name: str) -> Path:
     """One that the user can install into."""
-    venv: Path = user.dir / "venv"
+    venv: Path = user.dir / name
     user.run("cp", "-r", "--preserve=timestamps,mode", shared, venv)
     for script in (venv / "bin").iterdir():
         if not script.is_symlink() and script.is_file() and script.read_bytes().startswith(b"#!"):

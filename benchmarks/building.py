@@ -1,7 +1,6 @@
 """What freezing costs."""
 
 import itertools
-import json
 import zipfile
 from pathlib import Path
 from typing import NamedTuple
@@ -19,55 +18,47 @@ _FLOOR = f'cd .. && mksquashfs "$0" floor -noappend {_ZSTD} && openssl sha256 fl
 def measure(bench: Bench) -> None:
     numbers, store_sizes = itertools.count(), []
 
-    def edit() -> None:
-        bench.user.write(bench.project / "model.py", f"WIDTH = {next(numbers)}\n")
-
     def install() -> None:
         bench.user.run("python", "-m", "pip", "install", "--no-index", _small_wheel(bench, f"small{next(numbers)}"))
         store_sizes.append(bench.size(bench.home))
 
+    def only_the_system() -> None:
+        bench.empty_store()
+        bench.user.activate(empty)
+        bench.time(*THIN_BUILD[:5], "--", "python", "model.py")
+        bench.user.activate(bench.venv)
+
+    empty = bench.user.dir / "empty-venv"
+    bench.user.run("/usr/bin/python3", "-m", "venv", "--without-pip", empty)
     bench.time(*BUILD)
     sandbox = _same_files(bench)
     other_tools = _other_tools(bench, sandbox) if bench.slow_baselines else []
-    floor, first, edited, thin, installed, *theirs = bench.medians(
+    venv_alone, second, floor, first, edited, thin, installed, *theirs = bench.medians(
+        bench.timed("bash", "-c", _FLOOR, bench.venv),
+        bench.timed(*THIN_BUILD, before=only_the_system),
         bench.timed("bash", "-c", _FLOOR, sandbox),
         bench.timed(*BUILD, before=bench.empty_store),
-        bench.timed(*BUILD, before=edit),
-        bench.timed(*THIN_BUILD, before=edit),
+        bench.timed(*BUILD, before=bench.edit),
+        bench.timed(*THIN_BUILD, before=bench.edit),
         bench.timed(*BUILD, before=install),
         *(bench.timed(*tool.argv) for tool in other_tools),
     )
 
-    within("first build", first, "mksquashfs + sha256", floor)
+    within("first build on a machine", first, "mksquashfs + sha256", floor)
     for tool, seconds in zip(other_tools, theirs, strict=True):
-        faster("first build", first, tool.name, seconds)
+        faster("the same", first, tool.name, seconds)
+    within("first build of a second environment, `--thin`", second, "mksquashfs + sha256 of its venv", venv_alone)
     faster("rebuild after a one-line edit", edited, "first build", first)
     faster("the same, `--thin`", thin, "first build", first)
     _share("its size", bench.size(bench.project / "thin.tar"), "full", bench.size(bench.project / "bundle.tar"))
     faster("rebuild after installing a small package", installed, "first build", first)
     _share("the store grows by", bench.size(bench.home) - store_sizes[-1], "store", store_sizes[-1])
-
-
-def whole_system(bench: Bench) -> None:
-    """What the default image costs. All else is measured over a minimal base."""
-    numbers, figures = itertools.count(), []
-
-    def edit() -> None:
-        bench.user.write(bench.project / "model.py", f"WIDTH = {next(numbers)}\n")
-
-    start = ("runpack", "shell", "bundle.tar", "--", "python", "-c", "pass")
-    for system in ("whole", "minimal"):
-        bench.user.env["RUNPACK_SYSTEM"] = system
-        seconds = bench.medians(
-            bench.timed(*BUILD, before=bench.empty_store),
-            bench.timed(*BUILD, before=edit),
-            bench.timed(*THIN_BUILD, before=edit),
-            bench.timed(*start, before=lambda: bench.time(*start)),
-        )
-        figures.append([*(f"{each:.2f} s" for each in seconds), human_size(bench.size(bench.project / "bundle.tar"))])
-    works = ("first build", "rebuild after a one-line edit", "the same, `--thin`", "start of a shell", "the bundle")
-    for work, whole, minimal in zip(works, *figures, strict=True):
-        row(work, whole, f"minimal: {minimal}")
+    bench.empty_store()
+    minimal = bench.time("env", "RUNPACK_SYSTEM=minimal", *BUILD)
+    row(
+        "first build with `system: minimal`, once",
+        f"{minimal:.2f} s, {human_size(bench.size(bench.project / 'bundle.tar'))}",
+    )
 
 
 class _Tool(NamedTuple):
@@ -91,8 +82,7 @@ def _share(work: str, size: int, other: str, whole: int) -> None:
 def _same_files(bench: Bench) -> Path:
     """The image's files as one folder, base included, for the other tools to pack."""
     sandbox: Path = bench.user.dir / "sandbox"
-    image = json.loads(bench.user.runpack("inspect", "--json", bench.project / "bundle.tar").stdout)["image"]
-    blobs = bench.home / "store/blobs/sha256"
+    image, blobs = bench.image(), bench.blobs
     bench.user.run("apptainer", "build", "--sandbox", sandbox, blobs / image["base"]["sha256"])
     for layer in image["layers"]:
         target = f"{sandbox}{layer['mount_points'][0]}"

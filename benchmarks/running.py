@@ -13,22 +13,30 @@ def measure(bench: Bench) -> None:
     user = bench.user
     user.run(*BUILD, cwd=bench.project)
     run = ("runpack", "run", "bundle.tar", "--nodes", "2")
-    image = json.loads(user.runpack("inspect", "--json", bench.project / "bundle.tar").stdout)["image"]
-    blobs = bench.home / "store/blobs/sha256"
-    binds = [
-        f"{blobs}/{layer['blob']['sha256']}:{layer['mount_points'][0]}:image-src=/,ro" for layer in image["layers"]
-    ]
-    container = [*(word for bind in binds for word in ("-B", bind)), blobs / image["base"]["sha256"]]
-    ours, by_hand, submitit = bench.medians(
+    torchrun = bench.venv / "bin/torchrun"
+    ours, by_hand, plain, submitit = bench.medians(
         bench.timed(*run, "--wait", before=_out_of_step),
-        bench.timed("bash", "submit_and_wait.sh", *container, bench.venv / "bin/torchrun", before=_out_of_step),
+        bench.timed("bash", "submit_and_wait.sh", *bench.by_hand(), torchrun, before=_out_of_step),
+        bench.timed("bash", "submit_and_wait.sh", torchrun, before=_out_of_step),
         bench.timed("python", "with_submitit.py", before=_out_of_step),
-        times=3,
+        times=2,
     )
-    within("`run --wait`, a two-node all-reduce", ours, "hand-written sbatch", by_hand)
+    within("`run --wait`, a two-node all-reduce", ours, "sbatch with `singularity exec`", by_hand)
+    within("the same", ours, "sbatch with no container", plain)
     within("the same", ours, "submitit, no container or torchrun", submitit)
 
-    finished = json.loads(user.runpack("ls", "--json").stdout)[-1]["id"]
+    user.runpack("build", "--thin", "-o", "empty.tar", "--", "python", "model.py", cwd=bench.project)
+    torch, local, queued = bench.medians(
+        bench.timed("python", "-c", "import torch"),
+        bench.timed("runpack", "run", "empty.tar", "--local"),
+        bench.timed("runpack", "run", "--sbatch=--hold", *BUILD[2:], before=bench.edit),
+        times=2,
+    )
+    bench.cancel_all()
+    within("`run --local` of an empty program", local, "the host's `import torch`", torch)
+    within("`run -- COMMAND` after an edit, until it is queued", queued, "the host's `import torch`", torch)
+
+    finished = json.loads(user.run(*run, "--wait", "--json", cwd=bench.project).stdout)["id"]
     nothing, usage, status = bench.medians(
         bench.timed(bench.python, "-c", "pass"),
         bench.timed("runpack", "--help"),
@@ -38,18 +46,13 @@ def measure(bench: Bench) -> None:
     within("`runpack --help`", usage, "`python -c pass`", nothing)
     within("`runpack status`", status, "`python -c pass`", nothing)
 
-    def cancel_all() -> None:
-        for listed in json.loads(user.runpack("ls", "--json").stdout):
-            if listed["state"] == "pending":
-                user.runpack("cancel", listed["id"])
-
     user.runpack("build", "sweep.yaml", "-o", "sweep.tar", "--thin", cwd=bench.project)
     one, sweep = bench.medians(
-        bench.timed(*run, "--sbatch=--hold", before=cancel_all),
-        bench.timed("runpack", "run", "sweep.tar", "--nodes", "2", "--sbatch=--hold", before=cancel_all),
+        bench.timed(*run, "--sbatch=--hold", before=bench.cancel_all),
+        bench.timed("runpack", "run", "sweep.tar", "--nodes", "2", "--sbatch=--hold", before=bench.cancel_all),
         times=2,
     )
-    cancel_all()
+    bench.cancel_all()
     within("submit a 1,000-point sweep", sweep, "one `run`", one)
 
     user.runpack("build", "--thin", "-o", "pip.tar", *BUILD[2:], cwd=bench.project)
