@@ -30,7 +30,7 @@ Count = Annotated[int, BeforeValidator(_number), Field(ge=1, le=1_000_000)]
 Natural = Annotated[int, BeforeValidator(_number), Field(ge=0, le=1_000_000)]
 Line = Annotated[Text, AfterValidator(sbatch.one_line)]
 
-_GPU_GRES = re.compile(r"gpu(?::(?P<type>[^:]*[^:\d][^:]*))?(?::(?P<count>\d+))?")
+_GPU_GRES = re.compile(r"(?:gres[:/])?gpu(?::(?P<type>[^:]+))??(?::(?P<count>\d+))?")  # a type may be 3090
 
 
 class Resources(Section):
@@ -111,7 +111,10 @@ def _take_keys(options: Options) -> dict[str, str]:
     resources = (options.pop("gres", None) or "").split(",")
     if "gpus-per-node" in options:
         resources.append(f"gpu:{options.pop('gpus-per-node')}")
-    for gpu in filter(None, map(_GPU_GRES.fullmatch, resources)):
+    gpus = list(filter(None, map(_GPU_GRES.fullmatch, resources)))
+    if len({gpu["type"] for gpu in gpus} - {None}) > 1:
+        raise ValueError(f"the sbatch options ask for {' and '.join(gpu[0] for gpu in gpus)}; keep one type of GPU")
+    for gpu in gpus:
         keys["gpus_per_node"] = gpu["count"] or "1"
         if gpu["type"]:
             keys["gpu_type"] = gpu["type"]

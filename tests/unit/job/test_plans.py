@@ -109,3 +109,19 @@ def test_a_driver_too_old_for_the_images_cuda_is_named_with_both_versions(tmp_pa
     assert "CUDA 12.1 needs driver 525" in machine.driver_warning(driver, "12.1")
     assert "has 470.82.01" in machine.driver_warning(driver, "12.1")
     assert machine.driver_warning(driver, "11.8") is None
+
+
+@pytest.mark.parametrize(
+    ("option", "gres"),
+    [("--gres=gpu:3090:2", "gpu:3090:2"), ("--gpus-per-node=3090:2", "gpu:3090:2"), ("--gres=gres/gpu:2", "gpu:2")],
+)
+def test_gpus_count_in_each_spelling_and_with_a_type_that_is_a_number(tmp_path, option, gres):
+    made = plan(load(tmp_path, "command: torchrun a.py"), sbatch=[option])
+
+    assert made.request.shape.procs_per_node == 2
+    assert f"--gres={gres}" in header(job_script(made)) and "--nv" in job_script(made)
+
+
+def test_of_two_types_of_gpu_none_is_dropped_in_silence(tmp_path):
+    with pytest.raises(RunpackError, match="gpu:a100:1 and gpu:v100:2"):
+        plan(load(tmp_path, "command: torchrun a.py"), sbatch=["--gres=gpu:a100:1,gpu:v100:2"])
