@@ -41,7 +41,8 @@ class FairShare:
         known = {node.name for node in self.nodes}
         pool = (named & known if len(named & known) >= self._job.nodes else known) - excluded
         fitting = [node for node in self.nodes if node.name in pool and self._fits(node)]
-        return [(part, node) for part in self.partitions for node in fitting if part.name in node.partitions]
+        places = [(part, node) for part in self.partitions for node in fitting if part.name in node.partitions]
+        return [place for place in places if self._has_room(*place)] or places
 
     def cpus_per_task(self) -> int | None:
         """None where the job or the cluster has chosen already, or the share is no more than the job has."""
@@ -61,7 +62,7 @@ class FairShare:
         places = [place for place in self.places if place[0].allots_memory]
         if _MEMORY_WISHES & self.wishes.keys() or not places:
             return None
-        shares, is_needed = [], False
+        shares, usuals, is_too_much = [], [], False
         for partition, node in places:
             cpus = self._cpus_held(partition, node, cpus_per_task)
             share = _least(self._memory(partition, node), partition.max_memory_per_cpu * cpus)
@@ -71,7 +72,9 @@ class FairShare:
             usual = partition.memory_per_cpu * cpus or partition.memory_per_node or node.memory
             # With no default a job takes all of a node's memory, and one by the CPU grows with those that are added.
             is_capped = cpus_per_task if partition.memory_per_cpu else not partition.memory_per_node
-            is_needed |= usual < share * _NEAR_ENOUGH or bool(is_capped and usual > share)
+            is_too_much |= bool(is_capped and usual > share)
+            usuals.append(usual)
+        is_needed = is_too_much or any(usual < min(shares) * _NEAR_ENOUGH for usual in usuals)
         return min(shares) if is_needed and min(shares) > 0 else None
 
     @functools.cached_property
@@ -86,6 +89,11 @@ class FairShare:
         kind = self._job.gpu_type
         count = node.gpus.get(kind.lower(), 0) if kind else sum(node.gpus.values())
         return count >= self._gpus and _may_match(self.wishes.get("constraint") or "", node.features)
+
+    def _has_room(self, partition: Partition, node: Node) -> bool:
+        """For the CPUs and the memory that the job names."""
+        memory = megabytes(self.wishes.get("mem") or "") if partition.allots_memory else 0
+        return node.cpus >= (self._job.cpus_per_task or 0) * self._job.tasks_per_node and node.memory >= memory
 
     def _is_whole(self, partition: Partition) -> bool:
         is_exclusive = self.wishes.get("exclusive", "no") in (None, "topo") or "core-spec" in self.wishes

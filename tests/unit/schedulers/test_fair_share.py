@@ -259,3 +259,19 @@ def test_a_step_in_an_allocation_takes_its_gpus_whatever_type_the_site_prefers(t
     [step] = plan(load(tmp_path, "command: a.py"), site=site, executor="allocation", capacity=Capacity(2, 2, 8)).steps
 
     assert {"--gres=gpu:2", '--nodelist="$(nodes_from 0 1)"'} <= set(step.starter)
+
+
+@pytest.mark.parametrize(
+    ("wishes", "default", "expected"),
+    [
+        ("", {"DefMemPerNode": 200000}, "16"),
+        ("cpus-per-task=16", {"DefMemPerCPU": 12000}, ""),
+        ("exclusive", {"DefMemPerCPU": 8000}, ""),
+        ("cpus-per-task=64", {"DefMemPerCPU": 8000}, "1000000M"),
+        ("mem=1000G", {}, "64"),
+    ],
+)
+def test_a_small_node_neither_cuts_the_default_memory_nor_counts_if_it_is_too_small(slurm, wishes, default, expected):
+    nodes = [node("small", 32, 256000, "gpu:4"), node("big", 128, 2000000, "gpu:4")]
+
+    assert slurm(wishes, nodes, [partition(**default)]) == expected
