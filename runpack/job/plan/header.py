@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from dataclasses import dataclass, field
 
 from runpack.agent.task_group import TaskGroup
@@ -41,6 +42,11 @@ class ResourceRequest:
     def time_limit_seconds(self) -> int | None:
         limit = self._options.get("time")
         return sbatch.seconds_in(limit) if limit else None
+
+    @property
+    def shares_a_gpu(self) -> bool:
+        """Whether it asks for a part of one, which is not counted but needs the driver."""
+        return bool(re.search(r"(?:^|,)(?:gres[:/])?(?:shard|mps)(?:[:,]|$)", self._options.get("gres") or ""))
 
     def header(self, folder: RunFolder, more: Options) -> Options:
         header = self._wishes_of(self.recipe.script) if self.recipe.script else self.wishes

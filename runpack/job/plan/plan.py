@@ -251,7 +251,8 @@ def _container(request: Request, bound: tuple[Mount, ...]) -> ContainerPlan:
     mounts = plan_mounts(request.manifest, (*bound, DESK) if script else bound, binds, agent, request.host)
     # A script may have GPUs that it never asks for, as with --exclusive, so each of its nodes decides.
     has_gpus = request.shape.gpus_per_node and (request.scheduler.is_one_machine or not script)
-    spec = ContainerSpec(image, mounts, _gpu_flag(request) if has_gpus else None, request.repeats)
+    has_part = request.resources.shares_a_gpu and not (request.scheduler.is_one_machine or script)
+    spec = ContainerSpec(image, mounts, _gpu_flag(request) if has_gpus or has_part else None, request.repeats)
     invocation = request.runtime.invoke(spec)
     if not invocation.program and request.scheduler.is_one_machine:
         raise RunpackError("this runtime starts containers only through srun", "Choose another with --runtime.")

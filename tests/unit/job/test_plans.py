@@ -125,3 +125,10 @@ def test_gpus_count_in_each_spelling_and_with_a_type_that_is_a_number(tmp_path, 
 def test_of_two_types_of_gpu_none_is_dropped_in_silence(tmp_path):
     with pytest.raises(RunpackError, match="gpu:a100:1 and gpu:v100:2"):
         plan(load(tmp_path, "command: torchrun a.py"), sbatch=["--gres=gpu:a100:1,gpu:v100:2"])
+
+
+@pytest.mark.parametrize(("gres", "has_driver"), [("shard:2", True), ("tmp:9,mps:a100:50", True), ("tmp:9", False)])
+def test_a_part_of_a_gpu_brings_the_driver(tmp_path, gres, has_driver):
+    made = plan(load(tmp_path, "command: a.py"), CUDA_TORCH, gpus_per_node=0, sbatch=[f"--gres={gres}"])
+
+    assert ("--nv" in job_script(made)) == has_driver
