@@ -16,7 +16,7 @@ from runpack.base.files import is_within
 
 Kind = Literal["sif", "squashfs", "dir"]  # of an image, as `allow container` names them
 
-_DIRECTIVE = re.compile(r"^\s*([a-zA-Z _-]+)=(.*)$", re.MULTILINE)
+_DIRECTIVE = re.compile(r"^\s*([a-zA-Z _-]+)[ \t]*=(.*)$", re.MULTILINE)
 _LOOP_DEVICES = 256
 _LIMITS = ("limit container paths", "limit container owners", "limit container groups")
 _SWITCHES = {

@@ -155,3 +155,10 @@ def test_user_namespaces_are_tried_without_the_unshare_program(monkeypatch, tmp_
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
 
     assert {check.name: check.ok for check in checks.examine(Site(), None)}["user namespaces"] == are_allowed
+
+
+def test_a_directive_may_be_aligned_with_tabs(fit):
+    """Apptainer's parserReg has [[:blank:]]* on both sides of the sign."""
+    settings = fit("bind path\t\t= /scratch\nallow container squashfs \t=\tno\n").settings
+
+    assert (settings.binds, settings.notable()) == ({"/scratch": "/scratch"}, ["allow container squashfs"])
