@@ -29,6 +29,7 @@ def make(choice: str | None, home: Home, facts: Facts, places: Mapping[str, Plac
     keys: dict[str, Any] = {}
     seen: dict[str, bool] = {}
     is_for_many = bool(site.nodes_see.keys() - {cluster})  # on the other clusters, none of this need hold
+    is_for_many |= cluster != here and "clusters" in size.resources.options()  # a flag, which the next run lacks
     if not findings.is_only_this_host(facts, size):
         for name in ("store", "runs"):
             if findings.access(facts, place := places[name]):

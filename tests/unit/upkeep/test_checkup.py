@@ -234,3 +234,11 @@ def test_a_site_that_wants_an_account_gets_the_users_own_listed(monkeypatch, tmp
 
     with pytest.raises(RunpackError, match=r"doctor --job -A NAME\. Yours: a, b\."):
         queued.try_request({"job-name": "x"}, tmp_path)
+
+
+def test_a_job_sent_to_another_cluster_gives_this_ones_site_no_partition_or_account():
+    elsewhere = size.Size(Resources(nodes=2, gpus_per_node=1, sbatch=["--clusters=far"]), cluster_nodes=9)
+
+    keys = offered(facts(ON_A100, {"SLURM_CLUSTER_NAME": "far", "SLURM_JOB_ACCOUNT": "abc"}), chosen=elsewhere)
+
+    assert keys.keys() == {"nodes_see"}
