@@ -29,6 +29,7 @@ from runpack.runs.home import Home
 from runpack.runs.record import LIVE_STATES, Flags, Record
 from runpack.runs.results.span import Span
 from runpack.schedulers.queue import Unanswered
+from runpack.schedulers.variables import inherited
 
 _TURN_SECONDS = 30
 
@@ -64,7 +65,7 @@ def resume(
     frozen = FrozenWork(bundle)
     parts = {index: _with_work_checked(part, frozen, reporter) for index, part in parts.items()}
     parts = _with_data_checked(parts, bundle, reporter)
-    if not (bundle.recipe.script or home.site.setup) and (lost := network.not_in(first.record, os.environ)):
+    if not (bundle.recipe.script or home.site.setup) and (lost := network.not_in(first.record, inherited())):
         reporter.warn(
             f"the last attempt had {', '.join(lost)}, and this shell does not. Unless the node's nccl.conf has "
             "the same, the run goes on without. A site's `env` holds for every shell."

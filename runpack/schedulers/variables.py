@@ -6,6 +6,7 @@ import os
 import re
 
 from runpack.agent import environment
+from runpack.agent.network.names import is_of_the_network
 from runpack.runtimes.apptainer import INJECTING_VARIABLES
 
 GPU_CHOICE = environment.GPU_CHOICE
@@ -19,4 +20,14 @@ def inherited(*kept: re.Pattern[str]) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if any(pattern.fullmatch(name) for pattern in kept) or not any(pattern.fullmatch(name) for pattern in leaking)
+    } | _network_for_containers()
+
+
+def _network_for_containers() -> dict[str, str]:
+    """What a site's module sets with the runtime's prefix, under its plain name, so that `setup` still beats it."""
+    return {
+        name.removeprefix(prefix): value
+        for prefix in ("SINGULARITYENV_", "APPTAINERENV_")
+        for name, value in os.environ.items()
+        if name.startswith(prefix) and is_of_the_network(name.removeprefix(prefix))
     }

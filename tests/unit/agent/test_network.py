@@ -8,6 +8,7 @@ import pytest
 from runpack.agent import mpi
 from runpack.job.plan import network
 from runpack.recipe.site import Site
+from runpack.schedulers.slurm import Slurm
 from tests.support import fabrics
 from tests.support.planning import load, plan
 
@@ -182,3 +183,17 @@ def test_the_recipes_own_conf_file_beats_the_nodes(node):
     node.plan(SHOW, variables={"NCCL_CONF_FILE": "own.conf"})
 
     assert node.printed(node.start()).keys() & {"NCCL_ALGO", "NCCL_CROSS_NIC"} == {"NCCL_CROSS_NIC"}
+
+
+@pytest.mark.parametrize("prefix", ["SINGULARITYENV_", "APPTAINERENV_"])
+def test_what_a_module_in_the_submitting_shell_sets_for_containers_is_taken(node, monkeypatch, prefix):
+    given = {"NCCL_SOCKET_IFNAME": "hsn0", "PYTHONPATH": "/no", "FI_API_KEY": "no"}
+    shell = {"PATH": os.defpath, "NCCL_SOCKET_IFNAME": "eth0"} | {prefix + name: v for name, v in given.items()}
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", shell)
+        of_the_job = Slurm().environment({})
+    offer(node, of_the_job)
+    node.plan(SHOW)
+
+    assert node.printed(node.start())["NCCL_SOCKET_IFNAME"] == "hsn0"
+    assert of_the_job.keys() == {"PATH", "NCCL_SOCKET_IFNAME"}
