@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ from runpack.recipe.site import Site
 from runpack.runtimes.checks import Check
 
 _SHORTEST = 4
+_LONG_QUOTE = re.compile(r"(?m)^(\| .{300}).+")  # cut last, since a part of a secret would not be found
 
 
 def without_secrets(checks: Sequence[Check], site: Site) -> list[Check]:
@@ -25,6 +27,6 @@ def without_secrets(checks: Sequence[Check], site: Site) -> list[Check]:
         parts = {part.strip() for value in values for part in value.splitlines()}
         for part in sorted(parts, key=len, reverse=True):
             text = text.replace(part, "***") if len(part) >= _SHORTEST else text
-        return text
+        return _LONG_QUOTE.sub(r"\1", text)
 
     return [replace(check, detail=masked(check.detail), fix=masked(check.fix)) for check in checks]

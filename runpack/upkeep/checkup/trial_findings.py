@@ -92,7 +92,7 @@ def _failure(name: str, what: str, trial: Trial) -> Check:
     if record.state in LIVE_STATES:
         how = "its script recorded no end, as when it is killed"
     said = (record.failure and record.failure.output) or trial.log
-    quoted = [f"| {row[:300]}" for row in said.splitlines() if row.strip()][-_QUOTED_LINES:]
+    quoted = [f"| {row}" for row in said.splitlines() if row.strip()][-_QUOTED_LINES:]
     advice = causes.advice(record)
     if not advice or record.id in advice or record.bundle[:12] in advice:  # both are gone by now
         advice = "For a log that stays, run a small program with: runpack run --wait"

@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -15,7 +16,7 @@ from runpack.recipe.site import Site
 from runpack.runs.home import Home
 from runpack.runs.record import Shape
 from runpack.runtimes.checks import Check
-from runpack.upkeep.checkup import findings, offer, queued, runtime_findings, size
+from runpack.upkeep.checkup import findings, offer, queued, runtime_findings, size, trial_findings
 from runpack.upkeep.checkup.facts import Facts
 from runpack.upkeep.checkup.masking import without_secrets
 from runpack.upkeep.checkup.places import Place
@@ -242,3 +243,14 @@ def test_a_job_sent_to_another_cluster_gives_this_ones_site_no_partition_or_acco
     keys = offered(facts(ON_A100, {"SLURM_CLUSTER_NAME": "far", "SLURM_JOB_ACCOUNT": "abc"}), chosen=elsewhere)
 
     assert keys.keys() == {"nodes_see"}
+
+
+def test_a_long_line_of_the_log_is_cut_only_after_its_secrets_are_masked(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", key := "0a1b2c3d4e" * 4)
+    record = SimpleNamespace(failure=None, cause=None, state="failed", id="1", bundle="2")
+    monkeypatch.setattr(trial_findings.causes, "advice", lambda _: "")
+    trial = SimpleNamespace(run=SimpleNamespace(record=record), log=f"{'word ' * 53}{key}{' word' * 99}")
+
+    [check] = without_secrets([trial_findings._failure("container", "a run", trial)], Site())
+
+    assert key[:10] not in check.detail and len(check.detail.splitlines()[1]) == 302
