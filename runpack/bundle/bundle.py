@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import hashlib
 import os
-import re
 import stat
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -198,8 +197,7 @@ def open_bundle(reference: str | Path, store: Store) -> Bundle:
     """By its file, or by its id in the store or the start of one."""
     if Path(reference).is_file():
         return _from_file(Path(reference), store)
-    is_id = re.fullmatch(r"[0-9a-f]{4,64}", str(reference))
-    matches = [found for found in store.bundle_ids() if found.startswith(str(reference))] if is_id else []
+    matches = store.ids_that_start(str(reference))
     if len(matches) > 1:
         raise RunpackError(f"{reference} is the start of {len(matches)} bundle ids", "Give more of the id.")
     if not matches:

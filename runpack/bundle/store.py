@@ -9,6 +9,7 @@ import contextlib
 import hashlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -83,6 +84,14 @@ class Store:
 
     def bundle_ids(self) -> list[str]:
         return sorted(path.stem for path in self.root.glob("bundles/*.json"))
+
+    def ids_that_start(self, text: str) -> list[str]:
+        """Of its bundles. A whole id takes no listing, and fewer than four digits are no id."""
+        if not re.fullmatch(r"[0-9a-f]{4,64}", text):
+            return []
+        if self.manifest_path(text).exists():
+            return [text]
+        return [found for found in self.bundle_ids() if found.startswith(text)]
 
     def manifest_path(self, bundle_id: str) -> Path:
         return self.root / "bundles" / f"{bundle_id}.json"

@@ -54,7 +54,7 @@ def refuse_sweep(run: Run) -> None:
 
 
 def is_bundle_id(text: str, home: Home) -> bool:
-    return len(text) >= 4 and any(found.startswith(text) for found in home.store.bundle_ids())
+    return bool(home.store.ids_that_start(text))
 
 
 def bundle_of(record: Record, home: Home) -> Bundle:
