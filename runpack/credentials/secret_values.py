@@ -76,7 +76,7 @@ def in_words(words: Sequence[str]) -> Iterator[Secret]:
 def in_text(text: str) -> Iterator[Secret]:
     text = _COLOUR.sub("", text)
     names = (backwards[::-1] for backwards in set(_NAME_BACKWARDS.findall(text[::-1])))
-    for name in sorted(filter(_may_be_secret, names)):
+    for name in sorted(name for name in names if _may_be_secret(name) or _is_proxy(name)):
         word = re.escape(name)
         for found in re.finditer(rf"{word}(?<![\w.-]{word}){_LINK}{_VALUE}", text):
             yield from _named(name, found[1] or found[2] or found[3])
@@ -88,7 +88,13 @@ def in_text(text: str) -> Iterator[Secret]:
     yield from _by_format(text)
 
 
+def _is_proxy(name: str) -> bool:
+    return name.lower().endswith("proxy")
+
+
 def _named(name: str, value: str) -> Iterator[Secret]:
+    if _is_proxy(name) and "@" in value and "://" not in value:  # curl and pip take it with no scheme
+        yield from in_text(f"://{value}")
     if _may_be_secret(name) and looks_secret(name, value) and _could_be_secret(value):
         secret = Secret(name, value)
         if secret.is_certain or not value.isdecimal():  # such as --max_token 4096

@@ -254,3 +254,12 @@ def test_a_long_line_of_the_log_is_cut_only_after_its_secrets_are_masked(monkeyp
     [check] = without_secrets([trial_findings._failure("container", "a run", trial)], Site())
 
     assert key[:10] not in check.detail and len(check.detail.splitlines()[1]) == 302
+
+
+def test_the_login_of_a_proxy_with_no_scheme_is_masked(monkeypatch):
+    monkeypatch.setenv("https_proxy", "me:first-" + "word@proxy.invalid:3128")
+    site = Site(setup=["export HTTP_PROXY=me:second-" + "word@proxy.invalid:3128"])
+
+    [check] = without_secrets([Check("setup", False, "tried first-word and second-word")], site)
+
+    assert check.detail == "tried *** and ***"
