@@ -17,6 +17,7 @@ _OPTIONS = (
     *("-noappend", "-quiet", "-no-progress", "-exit-on-error", "-mem", "64M"),
     *("-all-root", "-no-xattrs", "-root-mode", "755", "-root-time", "0", "-mkfs-time", "0"),
     "-no-duplicates",  # in 4.7.5 that search can write a large file wrongly, with no error
+    "-no-fragments",  # or each small file that Python imports costs a whole block's decompression
 )
 LEVEL = 2  # of compression; docs/reference/performance.md says what other levels cost
 _QUICK = ("-Xcompression-level", str(LEVEL))

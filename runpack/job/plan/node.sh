@@ -56,7 +56,12 @@ leave_empty() {
 }
 
 make_point() {
-    [[ ! -e $1/$2 && $(realpath -m "$1/$2") == "$(realpath "$1")/$2" ]] || return 0
+    local path=$1 rest=$2/
+    [[ ! -e $1/$2 ]] || return 0
+    while [[ -n $rest ]]; do
+        path+=/${rest%%/*} rest=${rest#*/}
+        [[ ! -L $path && $path != */.. ]] || return 0
+    done
     [[ ! $1 -ef $1.empty ]] || chmod u+w "$1.empty"
     if [[ -f $3 ]]; then mkdir -p "$(dirname "$1/$2")" && : >>"$1/$2"; else mkdir -p "$1/$2"; fi
 }

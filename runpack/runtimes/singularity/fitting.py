@@ -19,7 +19,7 @@ from runpack.runtimes.forms import Form, converted
 from runpack.runtimes.singularity.abilities import Abilities
 from runpack.runtimes.singularity.settings import Kind, Settings
 
-_MOST_MOUNTED_LAYERS = 30  # each takes 20 ms of a start
+_MOST_MOUNTED_LAYERS = 30  # each takes 25 ms of a start
 _FEWEST_CONTAINERS = 8  # that a node's loop devices should be enough for, since other jobs need some too
 _ASK = "Ask your administrators to change that"
 _OWN_RUNTIME = "or whether you may use a runtime of your own: runpack setup --prefix DIR, with DIR/bin first on PATH."

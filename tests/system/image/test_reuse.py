@@ -44,12 +44,12 @@ def test_files_that_were_only_written_or_linked_again_repack_nothing(builder, us
     assert (again.tasks, again.image) == ([], first)
 
 
-def test_the_twelve_costliest_packages_get_layers_and_their_namesakes_lose_nothing(builder, user):
+def test_the_four_costliest_packages_get_layers_and_their_namesakes_lose_nothing(builder, user):
     site = builder.venv()
-    large = ["a", "a.libs", "a-b", "a0", *(f"p{number}" for number in range(7))]
+    large = ["a", "a.libs", "a-b"]
     for name in large:
         user.write(site / name / "weights", bytes(11_000_000))
-    user.write(site / "thirteenth/weights", bytes(10_500_000))
+    user.write(site / "a0/weights", bytes(10_500_000))
     user.write(site / "code/long.py", "#" * 6_000_000)
     user.write(site / "a.py", "")
     user.write(site / "a_small/file", "")

@@ -15,10 +15,10 @@ from runpack.freeze.image.host import system
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.stat_cache import unreadable
 
-# A large package gets its own layer, so that installing a small one repacks little. Each layer
-# adds about 20 ms to the start of a container.
+# A large package gets its own layer, so that installing a small one repacks little. Apptainer
+# waits 25 ms for each layer at every start of a container.
 _LARGE_PACKAGE = 10_000_000
-_MOST_PACKAGE_LAYERS = 12
+_MOST_PACKAGE_LAYERS = 4
 _FILE_COST = 10_000  # in bytes: what a file costs to pack, beyond its size
 _UV_STAMP = "uv_cache.json"  # says when uv last installed a project, which it does whenever pyproject.toml is saved
 
