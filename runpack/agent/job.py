@@ -35,8 +35,12 @@ def cannot_start(program: str, env: Mapping[str, str], error: OSError) -> AgentE
 
 def take_task_variables() -> dict[str, str]:
     """Slurm's variables and the secrets. They cross into the container encoded, so no runtime can alter them."""
-    words = os.fsdecode(base64.b64decode(os.environ.pop("RUNPACK_TASK"))).split("\0")[:-1]
-    return {name: value for name, _, value in (word.partition("=") for word in words)}
+    return variables_in(base64.b64decode(os.environ.pop("RUNPACK_TASK")))
+
+
+def variables_in(packed: bytes) -> dict[str, str]:
+    """Those of a text such as `env -0` prints."""
+    return dict(word.split("=", 1) for word in os.fsdecode(packed).split("\0") if "=" in word)
 
 
 def fill(text: str, late: Mapping[str, str]) -> str:

@@ -46,6 +46,14 @@ class Container(NamedTuple):
         os._exit(_STOPPED)
 
 
+def without_watcher(env: dict[str, str]) -> dict[str, str]:
+    """`env` for a program in another container, which has a watcher of its own and may not see this one's."""
+    kept = dict(env)
+    preloaded = kept.pop("LD_PRELOAD", "").replace(" ", ":").split(":")
+    others = ":".join(path for path in preloaded if not path.startswith(layout.NOTES))
+    return dict(kept, LD_PRELOAD=others) if others else kept
+
+
 def _file() -> str:
     """No variable leads to it, since a script may clear them all."""
     return f"{layout.NOTES}/desk-{os.stat(DESK).st_ino}"

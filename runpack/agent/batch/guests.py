@@ -16,7 +16,7 @@ from ..job import AgentError
 from ..task_group import JobSpec
 from ..watcher.spec import Area, WatchSpec
 from . import desk, steps
-from .container import Container
+from .container import Container, without_watcher
 from .relay import write_all
 from .spec import Guest, ScriptSpec
 
@@ -48,7 +48,7 @@ class GuestRequest(NamedTuple):
 
 
 def main(words: list[str], env: dict[str, str]) -> int:
-    container, spec = Container.find(), ScriptSpec.read()
+    container, spec, env = Container.find(), ScriptSpec.read(), without_watcher(env)
     if words[:1] in (["--version"], ["version"]):
         return desk.Call(["runtime-version"]).finish(lambda data: write_all(1, data), lambda data: write_all(2, data))
     list(DIALECT.take(words))

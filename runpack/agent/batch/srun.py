@@ -18,7 +18,7 @@ from typing import Dict, Optional
 from ..job import AgentError
 from ..processes import ProcessTree
 from . import local, patterns, srun_options, steps
-from .container import Container
+from .container import Container, without_watcher
 from .desk import Call, Sink
 from .logs import Echo
 from .relay import ENDING, is_merged, write_all
@@ -103,7 +103,7 @@ def _request(options: Options, words: list[str], env: dict[str, str], container:
     of_tasks = {stream: name for stream, name in files.items() if patterns.letters_in(name) & set("Nnt")}
     exports = options.get("export") or env.get("SRUN_EXPORT_ENV") or env.get("SLURM_EXPORT_ENV") or "ALL"
     appends = (options.get("open-mode") or env.get("SLURM_OPEN_MODE") or "").startswith("a")
-    variables, exports_all = _exported(exports, env)
+    variables, exports_all = _exported(exports, without_watcher(env))
     return StepRequest(words, variables, folder, container.given, of_tasks, appends, is_multi_prog, exports_all)
 
 

@@ -6,8 +6,7 @@ import os
 import sys
 from typing import Callable, NoReturn
 
-from .. import layout
-from ..job import AgentError
+from ..job import AgentError, variables_in
 from . import conda, guests, modules, slurm_commands, srun
 
 _PROGRAMS: dict[str, Callable[[list[str], dict[str, str]], int]] = {
@@ -38,11 +37,6 @@ def main(argv: list[str]) -> NoReturn:
 
 
 def _variables() -> dict[str, str]:
-    """As this process was given them, since Python adds to its own. Each task has a watcher of its own."""
+    """As this process was given them, since Python adds to its own."""
     with open("/proc/self/environ", "rb") as file:
-        env = dict(word.split("=", 1) for word in os.fsdecode(file.read()).split("\0") if "=" in word)
-    if os.path.basename(sys.argv[0]) in ("srun", "sbcast", "singularity", "apptainer"):
-        preloaded = env.pop("LD_PRELOAD", "").replace(" ", ":").split(":")
-        others = ":".join(path for path in preloaded if not path.startswith(layout.NOTES))
-        env.update({"LD_PRELOAD": others} if others else {})
-    return env
+        return variables_in(file.read())

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from .. import environment, gpu_driver, layout
-from ..job import fill
+from ..job import fill, variables_in
 from ..network.settings import NodeNetwork
 from ..task_group import JobSpec, TaskGroup
 from . import local, modules
@@ -87,4 +87,4 @@ def _read(path: str) -> dict[str, str]:
     if not os.path.exists(path):
         return {}
     with open(path, "rb") as file:
-        return dict(word.split("=", 1) for word in os.fsdecode(file.read()).split("\0") if "=" in word)
+        return variables_in(file.read())

@@ -1,8 +1,12 @@
 """The parts of a launch script's stand-ins that need no job."""
 
+import os
+
 import pytest
 
-from runpack.agent.batch import modules, patterns, srun_options, steps
+from runpack.agent import layout
+from runpack.agent.batch import modules, patterns, slurm_commands, srun, srun_options, steps
+from runpack.agent.batch.container import Container
 from runpack.agent.batch.spec import ModuleCall
 from runpack.agent.batch.steps import Ending
 
@@ -63,3 +67,19 @@ def test_undoing_a_module_keeps_what_else_is_on_a_search_path():
 def test_a_failure_counts_if_the_script_cannot_have_seen_it(script, is_piped, is_unheeded):
     failed = [Ending("main.srun0", "srun0 (a)", "a", 1, is_piped, False, 1.0)]
     assert steps.unheeded(failed, script) == failed * is_unheeded
+
+
+@pytest.mark.parametrize(
+    ("program", "words"), [(srun.main, ["true"]), (slurm_commands.ssh, ["node2", "true"])], ids=["srun", "ssh"]
+)
+def test_a_step_gets_the_users_preloaded_libraries_and_not_the_scripts_watcher(tmp_path, monkeypatch, program, words):
+    requests = []
+    monkeypatch.setattr(layout, "REPORTS", str(tmp_path))
+    monkeypatch.setattr(layout, "NOTES", str(tmp_path))
+    monkeypatch.setattr(Container, "find", lambda: Container("main", "main.", os.getpid(), {}))
+    monkeypatch.setattr(srun, "_run", lambda _name, _options, request, _env: requests.append(request) or (0, set()))
+    (tmp_path / "main.desk").mkdir()
+    preloaded = f"/lib/own.so:{tmp_path}/main.node0.0/watcher.so"
+
+    assert program(list(words), {"SLURM_JOB_NODELIST": "node[1-2]", "HOME": "/", "LD_PRELOAD": preloaded}) == 0
+    assert requests[0].variables["LD_PRELOAD"] == "/lib/own.so"
