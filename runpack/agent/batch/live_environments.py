@@ -9,7 +9,6 @@ from .. import layout
 from ..task_group import JobSpec
 from ..watcher.answerer import Answerer, Stop
 from ..watcher.notes import Answer, Note, Question, Topic, Use
-from ..watcher.spec import Holder
 from . import desk
 from .spec import DESK, STAND_INS, STEP, ScriptSpec
 
@@ -63,7 +62,7 @@ class LiveEnvironments(Answerer):
         if self._spec.is_frozen_alone(os.path.realpath(file)):  # such as the stand-ins in conda's own folder
             return
         folder = os.path.realpath(os.path.dirname(file))
-        while folder not in self._harmless and self._spec.area_of(folder).holder in (Holder.HOST, Holder.SHARED):
+        while folder not in self._harmless and self._spec.area_of(folder).holder.is_hosts:
             self._harmless.add(folder)
             for mark in filter(os.path.exists, (f"{folder}/{name}" for name in _MARKS)):
                 # One that the job has built from scratch is a result.

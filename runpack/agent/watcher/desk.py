@@ -11,10 +11,11 @@ from typing import Callable, Iterator
 
 from .. import layout
 from .answerer import Answerer, Stop
+from .files import unfollowed
 from .notes import Answer, Question, Topic
 from .programs import Fit, fit_of
 from .reading import Reader
-from .spec import Holder, WatchSpec
+from .spec import WatchSpec
 from .table import Errand, Reply, Slot, Stage, Table
 from .unseen_renames import UnseenRenames
 
@@ -109,7 +110,7 @@ class Desk:
     def _answer(self, slot: Slot) -> int:
         path, origin = re.sub(r"/\.$", "", os.fsdecode(slot.path)) or "/", os.fsdecode(slot.origin)
         if slot.topic in (Errand.MAY_RENAME_UNSEEN, Errand.HAS_RENAMED_UNSEEN):
-            return self._follow_rename(origin and _unfollowed(origin), _unfollowed(path))
+            return self._follow_rename(origin and unfollowed(origin), unfollowed(path))
         if slot.topic == Errand.WILL_START:
             return self.before_start(path)
         if slot.topic == Errand.WILL_DROP_LINK:
@@ -125,19 +126,14 @@ class Desk:
         return Reply.GO_ON_REPLACED if path in self.renames.stamps else Answer.GO_ON
 
     def _concerns_host(self, question: Question) -> bool:
-        real = _unfollowed(question.path) if question.origin else os.path.realpath(question.path)
+        real = unfollowed(question.path) if question.origin else os.path.realpath(question.path)
         if real.startswith(layout.BORROWED + "/") or self._spec.is_frozen_alone(real):
             return question.topic == Topic.LOADS_CODE
-        return self._spec.area_of(real).holder in (Holder.HOST, Holder.SHARED)
+        return self._spec.area_of(real).holder.is_hosts
 
     def _is_hosts(self, folder: str) -> bool:
         """Whether a file in it can be the host's, as one that is mounted by itself is."""
         real = os.path.realpath(folder)
         mounted = (area for area in self._spec.areas if os.path.dirname(area.point) == real)
-        holders = {area.holder for area in (self._spec.area_of(real), *mounted)}
-        return bool(holders & {Holder.HOST, Holder.SHARED}) or f"{real}/".startswith(layout.BORROWED + "/")
-
-
-def _unfollowed(path: str) -> str:
-    folder, name = os.path.split(path)
-    return os.path.join(os.path.realpath(folder), name)
+        has_hosts = any(area.holder.is_hosts for area in (self._spec.area_of(real), *mounted))
+        return has_hosts or f"{real}/".startswith(layout.BORROWED + "/")

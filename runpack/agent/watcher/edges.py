@@ -14,6 +14,7 @@ from typing import Callable
 from .. import layout
 from ..task_group import JobSpec
 from .answerer import Answerer
+from .files import unfollowed
 from .notes import Answer, Note, Question, Topic
 from .spec import Holder, WatchSpec
 
@@ -34,11 +35,11 @@ class Edges(Answerer):
                 return _rename(question.origin, question.path, self._spec, self._emptied)
             if question.topic == Topic.CANNOT_REMOVE and question.path.startswith(f"{layout.BORROWED}/"):
                 return Answer.DONE if _remove_lent(question.path, self._spec) else None
-            if question.topic == Topic.CANNOT_REMOVE and _empty(_unfollowed(question.path), self._spec):
-                self._emptied.add(_unfollowed(question.path))
+            if question.topic == Topic.CANNOT_REMOVE and _empty(unfollowed(question.path), self._spec):
+                self._emptied.add(unfollowed(question.path))
                 return Answer.DONE
-            if question.topic == Topic.CANNOT_MAKE and _unfollowed(question.path) in self._emptied:
-                self._emptied.remove(_unfollowed(question.path))
+            if question.topic == Topic.CANNOT_MAKE and unfollowed(question.path) in self._emptied:
+                self._emptied.remove(unfollowed(question.path))
                 return Answer.DONE
         return None
 
@@ -65,7 +66,7 @@ def _remove_lent(lent: str, spec: WatchSpec) -> bool:
     """Remove what stands for it in the run's copy of the code, where `rm -r` began."""
     own = lent[len(layout.BORROWED) :]
     _take_over(os.path.dirname(own), False)
-    if spec.area_of(_unfollowed(own)).holder is not Holder.CODE:
+    if spec.area_of(unfollowed(own)).holder is not Holder.CODE:
         return False
     if not os.path.islink(own):
         os.rmdir(own)
@@ -132,7 +133,7 @@ def _rename(origin: str, target: str, spec: WatchSpec, emptied: set[str]) -> Ans
         with contextlib.suppress(OSError):
             os.rename(origin, target)
             return Answer.DONE
-    origin, target = _unfollowed(origin), _unfollowed(target)
+    origin, target = unfollowed(origin), unfollowed(target)
     if not all(os.access(os.path.dirname(path), os.W_OK) for path in (origin, target)):
         return None
     if _is_mount(origin, spec) and _is_hosts(origin, spec) and not _is_hosts(target, spec):
@@ -215,20 +216,13 @@ def _on_host(path: str, spec: WatchSpec) -> str | None:
     area = spec.area_of(path)
     name = area.source + path[len(area.point) :]
     shown = spec.area_of(name)
-    return (
-        name if area.source and shown.holder in (Holder.HOST, Holder.SHARED) and shown.source == shown.point else None
-    )
+    return name if area.source and shown.holder.is_hosts and shown.source == shown.point else None
 
 
 def _is_hosts(path: str, spec: WatchSpec) -> bool:
-    return spec.area_of(path).holder in (Holder.HOST, Holder.SHARED)
+    return spec.area_of(path).holder.is_hosts
 
 
 def _is_mount(path: str, spec: WatchSpec) -> bool:
     area = spec.area_of(path)
     return area.point == path and area.holder != Holder.IMAGE
-
-
-def _unfollowed(path: str) -> str:
-    folder, name = os.path.split(path.rstrip("/"))
-    return os.path.join(os.path.realpath(folder), name)

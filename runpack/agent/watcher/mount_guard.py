@@ -8,7 +8,7 @@ from typing import Callable
 from ..machine import mount_points
 from ..task_group import JobSpec
 from .answerer import Answerer, Stop
-from .hazards.files import have_same_bytes
+from .files import have_same_bytes
 from .notes import Answer, Note, Question, Topic
 from .spec import Holder
 

@@ -135,7 +135,7 @@ class Reader:
         return holder is not Holder.IMAGE or not _IMPORT_NOISE.search(note.real)
 
     def is_hosts(self, real: str) -> bool:
-        return self._holder(real) in (Holder.HOST, Holder.SHARED) or real.startswith(layout.BORROWED + "/")
+        return self._holder(real).is_hosts or real.startswith(layout.BORROWED + "/")
 
     def _holder(self, path: str) -> Holder:
         """As `WatchSpec.area_of` finds it, but once for each folder."""

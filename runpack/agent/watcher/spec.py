@@ -16,6 +16,10 @@ class Holder(str, enum.Enum):
     HOST = "host"
     SHARED = "shared"  # the host's, and declared as a mount or cache that all runs write to
 
+    @property
+    def is_hosts(self) -> bool:
+        return self in (Holder.HOST, Holder.SHARED)
+
 
 class Area(NamedTuple):
     point: str  # in the container

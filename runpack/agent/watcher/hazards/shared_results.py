@@ -11,11 +11,11 @@ from pathlib import PurePosixPath
 
 from ... import layout
 from ..answerer import Stop
+from ..files import comes_to_rest, fresh_status, have_same_bytes, is_on_node_disk, unfollowed
 from ..notes import WRITES, Answer, Note, Question, Topic, Use
 from ..spec import Holder, WatchSpec
 from .caches import Caches
 from .claims import Claim, Claims
-from .files import comes_to_rest, fresh_status, have_same_bytes, is_on_node_disk, unfollowed
 
 _CAUSE = "shared_result"
 _SET_ASIDE = "not-replaced"  # below output/
@@ -38,7 +38,7 @@ class SharedResults:
                 self._claims.release(self._spec.on_host(unfollowed(question.origin)))
             is_by_name = question.origin or question.topic == Topic.REMOVES
             path = unfollowed(question.path) if is_by_name else os.path.realpath(question.path)
-            if self._spec.area_of(path).holder in (Holder.HOST, Holder.SHARED):
+            if self._spec.area_of(path).holder.is_hosts:
                 if self._spec.kept_folders and self._is_kept(path, question):
                     return self._keep(path, question)
                 if not self._caches.holds(path):

@@ -12,10 +12,10 @@ from typing import Callable, Iterator
 from ... import layout
 from ...job import publish
 from ..answerer import Stop
+from ..files import have_same_bytes
 from ..spec import Holder, WatchSpec
 from .caches import Caches
 from .claims import Claims
-from .files import have_same_bytes
 
 _MOST_COPIES = 5000
 _MOST_BYTES = 200_000_000  # of all the copies
@@ -34,7 +34,7 @@ class UnfrozenCode:
         """Call before a process reads or starts a file. Returns whether it is unfrozen code, which may yet change."""
         named = _BYTECODE.sub(r"/\1.py", named)  # Python reads only that while the source is unchanged
         path = os.path.realpath(named)
-        if self._spec.area_of(path).holder not in (Holder.HOST, Holder.SHARED) or self._caches.holds(path):
+        if not self._spec.area_of(path).holder.is_hosts or self._caches.holds(path):
             return False
         try:
             status = os.stat(path)

@@ -11,7 +11,7 @@ _NODE_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs"}
 
 def unfollowed(path: str) -> str:
     """The real path of the entry itself, which may be a link."""
-    folder, name = os.path.split(path.rstrip("/"))
+    folder, name = os.path.split(path.rstrip("/") or "/")
     return os.path.join(os.path.realpath(folder), name)
 
 
