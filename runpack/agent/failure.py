@@ -77,6 +77,10 @@ def oom_kills() -> int:
         return next((int(line.split()[1]) for line in file if line.startswith("oom_kill ")), 0)
 
 
+def is_out_of_memory(status: int, oom_kills_before: int) -> bool:
+    return exit_code(status) == 137 and oom_kills() > oom_kills_before
+
+
 def _last_error(output: str) -> str:
     lines = [line.rpartition("\r")[2] for line in output.rstrip().split("\n")]
     starts = [index for index, line in enumerate(lines) if TRACEBACK in line]

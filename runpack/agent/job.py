@@ -7,7 +7,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 from typing import Any, Iterator, Mapping
 
 from . import layout
@@ -17,20 +16,6 @@ _PLACEHOLDER = re.compile(r"@\{([\w.-]*)\}")
 
 class AgentError(Exception):
     """Stops the task with a message and no traceback."""
-
-
-def cannot_start(program: str, env: Mapping[str, str], error: OSError) -> AgentError:
-    """Say why a program did not start. The kernel reports a missing interpreter as a missing script."""
-    file = shutil.which(program, path=env.get("PATH"))
-    if file and isinstance(error, FileNotFoundError):
-        with open(file, "rb") as script:
-            first_line = script.readline(500).rstrip(b"\n")
-        if first_line.startswith(b"#!"):
-            return AgentError(
-                f"cannot start {file}: its interpreter {os.fsdecode(first_line[2:])!r} is not in the image. "
-                "Correct its first line; in a venv that was copied or moved, install its package again."
-            )
-    return AgentError(f"cannot start {program}: {error.strerror}")
 
 
 def take_task_variables() -> dict[str, str]:

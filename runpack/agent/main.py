@@ -7,16 +7,15 @@ import os
 import sys
 
 from . import addresses, environment, failure, layout, machine, rendezvous, scontrol, tracker, usage
-from .job import AgentError, cannot_start, fill, publish, take_task_variables
+from .job import AgentError, fill, publish, take_task_variables
 from .network import nccl
 from .network.settings import NodeNetwork
 from .service import ServiceSupervisor
 from .staging import Staging
+from .starting import CANNOT_START, become, enter_folder
 from .supervisor import Supervisor
 from .task_group import JobSpec, TaskGroup, TaskId
 from .watcher.watch import Watch
-
-_CANNOT_START = 127
 
 
 def main(arguments: list[str]) -> int:
@@ -39,18 +38,15 @@ def main(arguments: list[str]) -> int:
         return _run_task(job, group, interactive=role == "shell")
     except AgentError as error:
         print(f"runpack: {error}", file=sys.stderr)
-        failure.claim(group.name, None, _CANNOT_START, str(error))
-        return _CANNOT_START
+        failure.claim(group.name, None, CANNOT_START, str(error))
+        return CANNOT_START
 
 
 def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     own = take_task_variables()
     task = TaskId(int(own.pop("RUNPACK_NODE")), int(own.pop("RUNPACK_LOCAL_TASK")))
     machine.check_mounts(job)
-    try:
-        os.chdir(job.workdir)
-    except OSError as error:
-        raise AgentError(f"cannot enter the working folder {job.workdir}: {error.strerror}") from None
+    enter_folder(job.workdir)
     addresses.choose_port(group, task)
     master = rendezvous.meet(group, task, one_host=job.one_host or group.nodes == 1)
     beside = addresses.late_values(job, group, master)
@@ -63,10 +59,7 @@ def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     env["RUNPACK_LATE"] = json.dumps(late)
     argv = [fill(word, late) for word in group.launcher or group.command]
     if interactive:
-        try:
-            os.execvpe(argv[0], argv, env)
-        except OSError as error:
-            raise cannot_start(argv[0], env, error) from None
+        become(argv, env)
     if job.requeue_signal and not job.one_host:
         env = tracker.shielded(env, own)
     rank = group.task_number(task) if group.traits.tasks_are_ranks else None

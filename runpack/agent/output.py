@@ -72,3 +72,13 @@ class Stream:
                 # A pipe keeps a write of up to 4096 bytes in one piece.
                 end = lines.rfind(b"\n", 0, 4096) + 1 or len(lines)
                 lines = lines[os.write(self._destination, lines[:end]) :]
+
+
+def is_merged() -> bool:
+    """Whether output and errors go to one place, where their order must be kept."""
+    return os.path.sameopenfile(1, 2)
+
+
+def write_all(target: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(target, data) :]

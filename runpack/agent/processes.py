@@ -113,6 +113,11 @@ def send(pids: Iterable[int], number: int) -> None:
             os.kill(pid, number)
 
 
+def kill_below(pid: int) -> None:
+    """Kill all of its descendants but this process."""
+    send([process.pid for process in ProcessTree("").descendants(pid) if process.pid != os.getpid()], signal.SIGKILL)
+
+
 def forbid_core_files(pids: Iterable[int]) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):

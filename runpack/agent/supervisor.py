@@ -6,7 +6,6 @@ Each task has a supervisor. Where the task runs a launcher, each rank has anothe
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import os
 import select
 import signal
@@ -15,11 +14,12 @@ import sys
 import time
 from typing import BinaryIO, Callable
 
-from . import failure, layout, mpi, processes
-from .job import cannot_start, mark, noting_loss
+from . import children, failure, layout, mpi, processes
+from .job import mark, noting_loss
 from .output import Stream
 from .processes import Process, ProcessTree
 from .save_signal import SaveSignal, has_started_over, report_log
+from .starting import cannot_start
 from .task_group import JobSpec
 from .tracker import Bystander, is_in_own_group
 
@@ -27,7 +27,6 @@ _WARN, _DUMP = signal.SIGUSR1, signal.SIGUSR2  # from one supervisor to another
 _STOP_GRACE = 10.0
 _DRAIN_GRACE = 2.0
 _HANDLER_GRACE = 20.0  # for a program that is still starting to install its handler
-_PR_SET_CHILD_SUBREAPER = 36
 
 
 class Supervisor:
@@ -59,7 +58,7 @@ class Supervisor:
 
     def run(self, argv: list[str], env: dict[str, str], on_end: Callable[[], None] = lambda: None) -> int:
         """Give the exit code. `on_end` is called when no process is left, and before a failure is reported."""
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # orphans stay ours to stop
+        children.adopt_orphans()
         wake = self._catch_signals()
         oom_kills = failure.oom_kills()
         env = self._warning.watched(env) if self._warning else env
@@ -86,7 +85,7 @@ class Supervisor:
             with noting_loss():  # NFS reports a full disk only now
                 stack.close()
         last_output = (err.tail or out.tail).decode(errors="replace")
-        killed_for_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
+        killed_for_memory = failure.is_out_of_memory(status, oom_kills)
         if status and not self._handled and mpi.dies_with_program(env):
             failure.claim(self._step, self._rank, status, last_output, killed_for_memory)
         if self._bystander:
@@ -149,20 +148,12 @@ class Supervisor:
             for timer in [timer for timer in self._timers if timer[0] <= time.monotonic()]:
                 self._timers.remove(timer)
                 timer[1]()
-            ended = self._reap()
+            ended = children.reap(self._child)
             if ended is not None:  # what the child left running may hold its pipes open
                 self._has_ended = True
                 status, give_up = ended, time.monotonic() + (_STOP_GRACE if self._handled else _DRAIN_GRACE)
         for stream in streams:
             stream.finish()
-        return status
-
-    def _reap(self) -> int | None:
-        status = None
-        with contextlib.suppress(ChildProcessError):
-            for pid, raw in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
-                if pid == self._child:
-                    status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
         return status
 
     def _poll(self) -> None:

@@ -9,8 +9,7 @@ import subprocess
 import time
 from typing import Mapping
 
-from . import layout
-from .watcher.watch import can_be_loaded
+from . import layout, preload
 
 _SHIELD = f"{layout.AGENT}/lib/shield-{os.uname().machine}.so"
 _ONE_ROUND = 0.25  # Slurm signals the processes one after the other
@@ -20,10 +19,9 @@ _ECHO = 2.0  # the runtime passes its own copy of the signal on to the agent
 def shielded(env: dict[str, str], own: Mapping[str, str]) -> dict[str, str]:
     """`env`, such that Slurm's TERM does not reach the program. `own` has the variables of its task."""
     slurmstepd = _status(own.get("SLURM_TASK_PID", "none"), "PPid")
-    if not slurmstepd or not can_be_loaded(_SHIELD):
+    if not slurmstepd or not preload.can_be_loaded(_SHIELD):
         return env
-    preloaded = ":".join(filter(None, [env.get("LD_PRELOAD"), _SHIELD]))
-    return dict(env, LD_PRELOAD=preloaded, RUNPACK_SLURMSTEPD=slurmstepd)
+    return dict(preload.with_library(env, _SHIELD), RUNPACK_SLURMSTEPD=slurmstepd)
 
 
 class Bystander:

@@ -6,15 +6,14 @@ import base64
 import json
 import os
 import re
-import shutil
 import sys
 
 from . import environment, layout, machine, mpi
-from .job import AgentError, cannot_start, take_task_variables
+from .job import AgentError, take_task_variables
 from .rendezvous import Master
+from .starting import CANNOT_START, become, enter_folder, which
 from .task_group import JobSpec, LauncherTraits, TaskId
 
-_CANNOT_START = 127
 _OF_THE_RANKS = ("MASTER_ADDR", "MASTER_PORT", "RUNPACK_FINISHED", "JAX_COORDINATOR_ADDRESS")
 
 
@@ -23,15 +22,12 @@ def main(job: JobSpec, step: str, encoded_command: str) -> int:
     try:
         machine.check_mounts(job)
         env = _variables(job, step)
-        argv = json.loads(base64.b64decode(encoded_command)) or [shutil.which("bash", path=env["PATH"]) or "sh"]
-        try:
-            os.chdir(job.workdir)
-            os.execvpe(argv[0], argv, env)
-        except OSError as error:
-            raise cannot_start(argv[0], env, error) from None
+        argv = json.loads(base64.b64decode(encoded_command)) or [which("bash", env["PATH"]) or "sh"]
+        enter_folder(job.workdir)
+        become(argv, env)
     except AgentError as error:
         print(f"runpack: {error}", file=sys.stderr)
-    return _CANNOT_START
+    return CANNOT_START
 
 
 def _variables(job: JobSpec, step: str) -> dict[str, str]:

@@ -8,7 +8,7 @@ import sys
 from typing import NamedTuple, NoReturn
 
 from .. import failure, layout
-from .relay import kill_below
+from ..processes import kill_below
 from .spec import DESK
 
 _STOPPED = 1

@@ -10,7 +10,8 @@ import time
 from typing import Callable, Iterator, Sequence
 
 from ..job import AgentError
-from .relay import PASSED_ON, write_all
+from ..output import write_all
+from .signals import PASSED_ON
 from .spec import DESK
 
 Sink = Callable[[bytes], None]

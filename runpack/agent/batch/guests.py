@@ -13,11 +13,11 @@ from typing import Any, Iterator, NamedTuple
 from .. import layout, mpi
 from ..dialect import Dialect
 from ..job import AgentError
+from ..output import write_all
 from ..task_group import JobSpec
 from ..watcher.spec import Area, WatchSpec
 from . import desk, steps
 from .container import Container, without_watcher
-from .relay import write_all
 from .spec import Guest, ScriptSpec
 
 _WITH_VALUES = frozenset(

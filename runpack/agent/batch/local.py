@@ -13,7 +13,7 @@ from typing import IO, Mapping
 
 from .. import layout, processes
 from .desk import Sink
-from .relay import PASSED_ON
+from .signals import PASSED_ON
 
 
 def job_variables(shape: Mapping[str, int]) -> dict[str, str]:

@@ -13,8 +13,7 @@ import re
 from typing import BinaryIO, Iterable
 
 from .. import layout
-from ..output import Stream
-from .relay import write_all
+from ..output import Stream, write_all
 
 _ECHOES = layout.NOTES + "/echoes"
 _DIGEST_BYTES = 8

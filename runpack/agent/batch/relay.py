@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import ctypes
 import os
 import select
 import signal
@@ -12,17 +10,14 @@ import time
 import tty
 from typing import Callable, Sequence
 
-from .. import layout, processes
-from ..job import cannot_start
-from ..output import Stream
-from ..processes import ProcessTree
+from .. import children, layout, processes
+from ..output import Stream, is_merged
+from ..starting import cannot_start
 from ..tracker import Bystander, is_in_own_group
+from .signals import PASSED_ON
 
-PASSED_ON = [getattr(signal, f"SIG{name}") for name in "HUP INT QUIT USR1 USR2 ALRM TERM CONT URG XCPU".split()]
-ENDING = {signal.SIGHUP, signal.SIGINT, signal.SIGTERM}
 _DRAIN_GRACE = 0.5
 _STOP_GRACE = 10.0
-_PR_SET_CHILD_SUBREAPER = 36
 
 MakeStream = Callable[[int, int], Stream]  # from a pipe to the child, and the descriptor that it leads on to
 
@@ -36,7 +31,7 @@ class Relay:
 
     def run(self, argv: Sequence[str], env: dict[str, str], inherited: Sequence[int] = ()) -> int:
         """Give the status, which is negative for a signal. No process is left afterwards."""
-        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        children.adopt_orphans()
         pipes = {target: _channel(target) for target in ((1,) if is_merged() else (1, 2))}
         ends = [end for _, end in pipes.values()]
         received: list[int] = []
@@ -56,7 +51,7 @@ class Relay:
         bystander = Bystander()
         status = self._watch(child.pid, streams, received, wake, bystander)
         bystander.dismiss()
-        kill_below(os.getpid())
+        processes.kill_below(os.getpid())
         self.last_output = (streams[-1].tail or streams[0].tail).decode(errors="replace")
         return status
 
@@ -82,29 +77,13 @@ class Relay:
                 processes.send([child] if status is None and not has_it else [], number)
             if status is None:
                 if time.monotonic() > give_up:
-                    kill_below(os.getpid())
-                status = _reap(child)
+                    processes.kill_below(os.getpid())
+                status = children.reap(child)
                 if status is not None:  # the steps of a job that is being ended may still be saving
                     give_up = time.monotonic() + (_STOP_GRACE if status == -signal.SIGTERM else _DRAIN_GRACE)
         for stream in flowing.values():
             stream.finish()
         return status
-
-
-def kill_below(pid: int) -> None:
-    """Kill all of its descendants but this process."""
-    below = [process.pid for process in ProcessTree("").descendants(pid) if process.pid != os.getpid()]
-    processes.send(below, signal.SIGKILL)
-
-
-def is_merged() -> bool:
-    """Whether output and errors go to one place, where their order must be kept."""
-    return os.path.sameopenfile(1, 2)
-
-
-def write_all(target: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(target, data) :]
 
 
 def _channel(target: int) -> tuple[int, int]:
@@ -121,12 +100,3 @@ def _pump(stream: Stream) -> bool:
         return stream.pump()
     except OSError:  # a terminal has ended, or nobody reads any more
         return False
-
-
-def _reap(child: int) -> int | None:
-    status = None
-    with contextlib.suppress(ChildProcessError):
-        for pid, raw in iter(lambda: os.waitpid(-1, os.WNOHANG), (0, 0)):
-            if pid == child:
-                status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
-    return status

@@ -17,17 +17,18 @@ from ..job import AgentError, fill, mark, noting_loss, publish, take_task_variab
 from ..network import nccl
 from ..network.settings import NodeNetwork
 from ..output import Stream
+from ..starting import CANNOT_START, enter_folder
 from ..task_group import JobSpec, TaskGroup, TaskId
 from ..watcher.watch import Watch
 from . import guests, patterns, steps, variables
 from .container import Container
 from .live_environments import LiveEnvironments
 from .logs import ScriptLog, TaskStream
-from .relay import ENDING, Relay
+from .relay import Relay
+from .signals import ENDING
 from .spec import SCRIPT, STEP, ScriptSpec
 from .steps import StepRequest
 
-_CANNOT_START = 127
 _NO_SUCH_PROGRAM = 2  # as Slurm's tasks have it
 
 
@@ -56,7 +57,7 @@ def run_task(job: JobSpec, name: str) -> int:
     spec, own, request = ScriptSpec.read(), take_task_variables(), StepRequest.load(name)
     task, rank = TaskId(int(own["RUNPACK_NODE"]), int(own["RUNPACK_LOCAL_TASK"])), int(own["SLURM_PROCID"])
     _enter(job, request.folder, task if spec.has_slurm else None)
-    env = variables.of_task(request, own, [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()])
+    env = variables.of_task(request, own, variables.secret_names(job, own))
     env = {**mpi.defaults(own), **env}
     if spec.has_slurm:
         _announce(name, f"{name}.{rank}.", job, own)
@@ -72,8 +73,7 @@ def run_task(job: JobSpec, name: str) -> int:
     relay = Relay(lambda source, target: TaskStream(source, target, log, secrets))
     status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv, env, mpi.descriptors(env))
     if status and not relay.signals & ENDING:
-        is_out_of_memory = failure.exit_code(status) == 137 and failure.oom_kills() > oom_kills
-        failure.claim(name, rank, status, relay.last_output, is_out_of_memory)
+        failure.claim(name, rank, status, relay.last_output, failure.is_out_of_memory(status, oom_kills))
     return failure.exit_code(status)
 
 
@@ -83,7 +83,7 @@ def run_guest(job: JobSpec, name: str) -> int:
     guest = ScriptSpec.read().guests[request.guest]
     job, group = _with_group(job._replace(watch=job.watch._replace(lacking=None)), request.step, 1, 1)
     job = job._replace(watch=job.watch._replace(areas=guests.areas(request, guest, job.watch)))
-    _change_folder(request.folder if os.path.isdir(request.folder) else job.watch.home)
+    enter_folder(request.folder if os.path.isdir(request.folder) else job.watch.home)
     env = guests.variables(request, guest)
     env = {**mpi.defaults(env), **env}
     relay = Relay(lambda source, target: TaskStream(source, target, None, ()))
@@ -101,7 +101,7 @@ def main(role: str, job: JobSpec, name: str) -> int:
         return ROLES[role](job, name)
     except AgentError as error:
         print(f"runpack: {error}", file=sys.stderr)
-        code = _NO_SUCH_PROGRAM if role == "step" else _CANNOT_START
+        code = _NO_SUCH_PROGRAM if role == "step" else CANNOT_START
         if role != "guest":
             failure.claim(name, None, code, str(error))
         return code
@@ -109,7 +109,7 @@ def main(role: str, job: JobSpec, name: str) -> int:
 
 def _enter(job: JobSpec, folder: str, task: TaskId | None) -> None:
     machine.check_mounts(job)
-    _change_folder(folder)
+    enter_folder(folder)
     os.makedirs(f"{variables.TMP}/cache/triton/autotune", exist_ok=True)
     os.makedirs(layout.NOTES, exist_ok=True)
     network = NodeNetwork(job)  # the script's variables lead to each node's own plug-ins
@@ -118,15 +118,8 @@ def _enter(job: JobSpec, folder: str, task: TaskId | None) -> None:
         network.report(os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/kfd"))
 
 
-def _change_folder(folder: str) -> None:
-    try:
-        os.chdir(folder)
-    except OSError as error:
-        raise AgentError(f"cannot enter the working folder {folder}: {error.strerror}") from None
-
-
 def _announce(step: str, prefix: str, job: JobSpec, own: dict[str, str]) -> None:
-    secrets = [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()]
+    secrets = variables.secret_names(job, own)
     given = {name: value for name, value in own.items() if name not in secrets}
     Container(step, prefix, os.getpid(), dict(given, RUNPACK_WORKDIR=job.workdir)).announce()
 

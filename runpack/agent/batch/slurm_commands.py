@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import sys
 
 from .. import hostlist
 from ..job import AgentError
+from ..output import write_all
+from ..starting import which
 from . import desk, srun, steps
 from .container import Container
-from .relay import write_all
 from .spec import STAND_INS, ScriptSpec
 
 _SSH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"  # the options that take one
@@ -124,6 +124,4 @@ def _take_ssh_options(words: list[str]) -> str:
 
 
 def _further_on_path(program: str, env: dict[str, str]) -> str | None:
-    return shutil.which(
-        program, path=":".join(folder for folder in env.get("PATH", "").split(":") if folder != STAND_INS)
-    )
+    return which(program, ":".join(folder for folder in env.get("PATH", "").split(":") if folder != STAND_INS))

@@ -65,9 +65,12 @@ def of_task(request: StepRequest, own: dict[str, str], secrets: list[str]) -> di
     return gpu_driver.in_reach(env)
 
 
+def secret_names(job: JobSpec, own: dict[str, str]) -> list[str]:
+    return [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()]
+
+
 def secret_values(job: JobSpec, env: dict[str, str], own: dict[str, str]) -> list[str]:
-    names = [*job.secrets, *own.get("RUNPACK_SECRETS", "").split()]
-    return [source[name] for name in names for source in (env, own) if name in source]
+    return [source[name] for name in secret_names(job, own) for source in (env, own) if name in source]
 
 
 def _is_of_runpack(name: str) -> bool:

@@ -157,5 +157,4 @@ class _Reader:
 
 def _write(descriptor: int, text: bytes) -> None:
     with contextlib.suppress(OSError):
-        while text:
-            text = text[os.write(descriptor, text) :]
+        output.write_all(descriptor, text)

@@ -6,16 +6,15 @@ import contextlib
 import json
 import os
 import shutil
-import signal
-import subprocess
 import sys
 import threading
 import time
 from typing import Callable, List, Sequence
 
-from .. import failure, layout, processes
+from .. import failure, layout, preload, processes
 from ..job import noting_loss
 from ..processes import ProcessTree
+from ..starting import which
 from ..task_group import JobSpec, TaskGroup, TaskId
 from .answerer import Answerer, Stop
 from .desk import Desk
@@ -54,12 +53,6 @@ def budget_for(tasks: int) -> int:
     return max(50, min(20_000, _NOTES_OF_A_JOB // tasks))
 
 
-def can_be_loaded(library: str) -> bool:
-    """An image may lack libdl, and then no program would start. The shell is a quick one to try."""
-    trial = subprocess.run(["/bin/sh", "-c", ":"], env={"LD_PRELOAD": library}, capture_output=True)
-    return not (trial.returncode or trial.stderr)
-
-
 class Watch:
     """Where the library cannot be set up, the program runs all the same and is reported as unwatched."""
 
@@ -92,14 +85,14 @@ class Watch:
             shutil.rmtree(self._folder, ignore_errors=True)
             os.makedirs(self._folder)
             os.symlink(LIBRARY, f"{self._folder}/watcher.so")
-            if can_be_loaded(f"{self._folder}/watcher.so"):
+            if preload.can_be_loaded(f"{self._folder}/watcher.so"):
                 self._table = Table(f"{self._folder}/table", job.watch, max(self._budget, _LEAST_IN_TABLE))
                 self._desk = Desk(self._table, job.watch, self._reader, self._halt)
 
     def run(self, argv: list[str], supervise: Callable[[dict[str, str]], int]) -> int:
         """Let `supervise` run the program with the variables that it is given. It must call `finish`."""
         env, desk = self._env, self._desk
-        program = os.path.abspath(shutil.which(argv[0], path=env.get("PATH")) or argv[0])
+        program = os.path.abspath(which(argv[0], env.get("PATH")) or argv[0])
         if not desk:
             self._write(Report([], [program]))
             return supervise(env)
@@ -109,7 +102,7 @@ class Watch:
                 answerer.begin(env)
                 desk.answerers.append(answerer)
         if desk.before_start(program) != Reply.GO_ON_ALONE:
-            env = dict(env, LD_PRELOAD=":".join(filter(None, [env.get("LD_PRELOAD"), f"{self._folder}/watcher.so"])))
+            env = preload.with_library(env, f"{self._folder}/watcher.so")
         for chore in (desk.serve, self._beat, self._keep_checking, self._keep_reporting):
             threading.Thread(target=chore, daemon=True).start()
         status = _STOPPED if desk.stop else supervise(env)
@@ -130,8 +123,7 @@ class Watch:
     def _halt(self, stop: Stop) -> None:
         """The claim comes first, or the death of a rank would count as the failure."""
         failure.claim(self._step, None, _STOPPED, str(stop), cause=stop.cause)
-        below = ProcessTree(self._job.launcher_pattern).descendants(os.getpid())
-        processes.send([process.pid for process in below], signal.SIGKILL)
+        processes.kill_below(os.getpid())
         with contextlib.suppress(OSError):
             print(f"runpack: {stop}", file=sys.stderr)
 
