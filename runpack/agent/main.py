@@ -1,114 +1,45 @@
-"""The agent's roles: a task of a step, one rank below a launcher, an interactive shell, a visitor, and `scontrol`."""
+"""Chooses the agent's role: a task of a step, a shell, a rank, a visitor, `scontrol`, or a part of a launch script.
+
+Each role imports only its own modules, since the agent starts often and from an image that is slow to read. It does so
+before its program starts, when an import can neither stall that nor find the mounts gone.
+"""
 
 from __future__ import annotations
 
-import json
 import os
 import sys
 
-from . import addresses, environment, failure, layout, machine, rendezvous, scontrol, tracker, usage
-from .job import AgentError, fill, publish, take_task_variables
-from .network import nccl
-from .network.settings import NodeNetwork
-from .service import ServiceSupervisor
-from .staging import Staging
-from .starting import CANNOT_START, become, enter_folder
-from .supervisor import Supervisor
-from .task_group import JobSpec, TaskGroup, TaskId
-from .watcher.watch import Watch
+from . import failure, layout
+from .job import AgentError
+from .starting import CANNOT_START
+from .task_group import JobSpec
 
 
 def main(arguments: list[str]) -> int:
     role, rest = arguments[0], arguments[1:]
     job = JobSpec.read(layout.SETTINGS)
     if role == "scontrol":
+        from . import scontrol
+
         return scontrol.main(job, rest)
     if role == "attach":
         from . import visitor
 
         return visitor.main(job, *rest)
     if role in ("script", "step", "guest"):
-        from .batch import roles  # other runs need not load it
+        from .batch import roles
 
         return roles.main(role, job, rest[0])
     group = job.group(os.environ["RUNPACK_STEP"] if role == "rank" else rest[0])
     try:
         if role == "rank":
-            return _run_rank(job, group, rest)
-        return _run_task(job, group, interactive=role == "shell")
+            from . import rank
+
+            return rank.run(job, group, rest)
+        from . import task
+
+        return task.run(job, group, interactive=role == "shell")
     except AgentError as error:
         print(f"runpack: {error}", file=sys.stderr)
         failure.claim(group.name, None, CANNOT_START, str(error))
         return CANNOT_START
-
-
-def _run_task(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
-    own = take_task_variables()
-    task = TaskId(int(own.pop("RUNPACK_NODE")), int(own.pop("RUNPACK_LOCAL_TASK")))
-    machine.check_mounts(job)
-    enter_folder(job.workdir)
-    addresses.choose_port(group, task)
-    master = rendezvous.meet(group, task, one_host=job.one_host or group.nodes == 1)
-    beside = addresses.late_values(job, group, master)
-    late = dict(environment.late_values(group, task, master, own), **beside)
-    _write_node_files(job, late)
-    if task.leads_node:
-        _report_node(job, group, task)
-
-    env = environment.for_task(job, group, task, master, own, beside)
-    env["RUNPACK_LATE"] = json.dumps(late)
-    argv = [fill(word, late) for word in group.launcher or group.command]
-    if interactive:
-        become(argv, env)
-    if job.requeue_signal and not job.one_host:
-        env = tracker.shielded(env, own)
-    rank = group.task_number(task) if group.traits.tasks_are_ranks else None
-    staging = Staging(group, task, late["tmp"], env)
-    staging.restore_empty()
-    watch = Watch(job, group, task, env)
-    spans_gpus = group.nodes > 1 and bool(group.gpus_per_node) and not job.one_host
-    nccl_log = nccl.observed(env, f"{group.name}.{task.local_task}", spans_gpus)
-    if group.service:
-        supervisor: Supervisor = ServiceSupervisor(job, group, task, rank, late, staging.note_present)
-    else:
-        supervisor = Supervisor(job, group.name, rank, is_task=True)
-    with usage.sampled(f"node{group.job_node(task)}", env, bool(group.gpus_per_node)), nccl_log:
-        status = watch.run(argv, lambda env: supervisor.run(argv, env, watch.finish))
-    if not status and not group.service and group is not job.groups[-1]:
-        staging.report()
-    return status
-
-
-def _run_rank(job: JobSpec, group: TaskGroup, arguments: list[str]) -> int:
-    """Run one rank. With arguments, a torchrun in the user's own wrapper has called this as its PYTHON_EXEC."""
-    env = environment.for_rank(group)
-    late = dict(json.loads(env["RUNPACK_LATE"]), rank=env["RANK"], local_rank=env["LOCAL_RANK"])
-    env.pop("PYTHON_EXEC", None)
-    argv = ["python", *arguments] if arguments else [fill(word, late) for word in group.command]
-    job = job._replace(requeue_signal=None) if group.service else job
-    return Supervisor(job, group.name, int(env["RANK"]), is_task=False).run(argv, env)
-
-
-def _write_node_files(job: JobSpec, late: dict[str, str]) -> None:
-    """Configs that hold a value known only now are filled in once for each node."""
-    for folder in (f"{late['tmp']}/cache/triton/autotune", late["config"]):
-        os.makedirs(folder, exist_ok=True)
-    for name in os.listdir(layout.CONFIG) if job.late_configs else []:
-        with open(f"{layout.CONFIG}/{name}", "rb") as template:
-            try:
-                content = os.fsencode(fill(os.fsdecode(template.read()), late))
-            except KeyError:  # it holds the address of a step that does not run yet
-                continue
-        partial = f"{late['tmp']}/.{os.urandom(8).hex()}"  # each task of the node writes the same
-        with open(partial, "wb") as file:
-            file.write(content)
-        os.rename(partial, f"{late['config']}/{name}")
-
-
-def _report_node(job: JobSpec, group: TaskGroup, task: TaskId) -> None:
-    facts = machine.describe()
-    publish(f"node{group.job_node(task)}.hardware", facts)
-    NodeNetwork(job).report(bool(group.gpus_per_node))
-    warning = group.gpus_per_node and machine.driver_warning(facts["driver"], job.cuda)
-    if warning:
-        print(f"runpack: warning: {warning}", file=sys.stderr)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import stat
-from typing import Mapping, NamedTuple
+from typing import Mapping
+
+from .task_group import TaskGroup
 
 LAUNCHED = "RUNPACK_MPI"  # the launcher `mpi` sets it
 CHECK = "RUNPACK_MPI_CHECK"  # a user sets it to 0 where separate worlds are meant
@@ -19,15 +21,6 @@ _WITHOUT_PEER_ACCESS = {
     "OMPI_MCA_smsc": "^cma",
     "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
 }
-
-
-class Place(NamedTuple):
-    """Where a process stands among the ranks."""
-
-    rank: int
-    size: int
-    local_rank: int
-    local_size: int
 
 
 def descriptors(env: Mapping[str, str]) -> tuple[int, ...]:
@@ -64,11 +57,12 @@ def fit_for_container(env: Mapping[str, str], own: Mapping[str, str]) -> dict[st
     return kept
 
 
-def as_from_mpirun(place: Place) -> dict[str, str]:
+def as_from_mpirun(group: TaskGroup, rank: int, local_rank: int) -> dict[str, str]:
     """The variables by which mpirun tells a process its place. Programs choose their GPU by them, and srun has none."""
-    numbers = {f"OMPI_COMM_WORLD_{name.upper()}": number for name, number in place._asdict().items()}
-    numbers.update(OMPI_COMM_WORLD_NODE_RANK=place.local_rank)
-    numbers.update(MPI_LOCALRANKID=place.local_rank, MPI_LOCALNRANKS=place.local_size)
+    size, local_size = group.nodes * group.procs_per_node, group.procs_per_node
+    place = {"RANK": rank, "SIZE": size, "LOCAL_RANK": local_rank, "LOCAL_SIZE": local_size, "NODE_RANK": local_rank}
+    numbers = {f"OMPI_COMM_WORLD_{name}": number for name, number in place.items()}
+    numbers.update(MPI_LOCALRANKID=local_rank, MPI_LOCALNRANKS=local_size)
     return {name: str(number) for name, number in numbers.items()}
 
 

@@ -8,7 +8,7 @@ import os
 import re
 import sys
 
-from . import environment, layout, machine, mpi
+from . import layout, machine, mpi, task_variables
 from .job import AgentError, take_task_variables
 from .rendezvous import Master
 from .starting import CANNOT_START, become, enter_folder, which
@@ -42,7 +42,7 @@ def _variables(job: JobSpec, step: str) -> dict[str, str]:
     variables = {
         name: value for name, value in group.variables.items() if known >= set(re.findall(r"@\{([\w.-]*)\}", value))
     }
-    env = environment.for_task(
+    env = task_variables.for_task(
         job._replace(requeue_signal=None), group._replace(variables=variables), task, master, own
     )
     if not os.path.isdir(env["TMPDIR"]):  # a launch script has one name for all nodes

@@ -20,7 +20,7 @@ from ..output import Stream
 from ..starting import CANNOT_START, enter_folder
 from ..task_group import JobSpec, TaskGroup, TaskId
 from ..watcher.watch import Watch
-from . import guests, patterns, steps, variables
+from . import patterns, steps, variables
 from .container import Container
 from .live_environments import LiveEnvironments
 from .logs import ScriptLog, TaskStream
@@ -78,6 +78,8 @@ def run_task(job: JobSpec, name: str) -> int:
 
 
 def run_guest(job: JobSpec, name: str) -> int:
+    from . import guests
+
     take_task_variables()
     request = guests.receive(name)
     guest = ScriptSpec.read().guests[request.guest]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from typing import Callable
 
 from .. import hostlist
 from ..job import AgentError
@@ -15,6 +16,19 @@ from .container import Container
 from .spec import STAND_INS, ScriptSpec
 
 _SSH_VALUES = "BbcDEeFIiJLlmOoPpQRSWw"  # the options that take one
+
+
+def main(program: str, words: list[str], env: dict[str, str]) -> int:
+    own: dict[str, Callable[[list[str], dict[str, str]], int]] = {
+        "nvidia-smi": nvidia_smi,
+        "salloc": sbatch,
+        "sbatch": sbatch,
+        "sbcast": sbcast,
+        "scancel": scancel,
+        "scontrol": scontrol,
+        "ssh": ssh,
+    }
+    return own[program](words, env) if program in own else ask_host(program, words)
 
 
 def ask_host(program: str, words: list[str]) -> int:

@@ -18,7 +18,7 @@ from ..job import AgentError
 from ..output import is_merged, write_all
 from ..processes import ProcessTree
 from ..starting import which
-from . import local, patterns, srun_options, steps
+from . import patterns, srun_options, steps
 from .container import Container, without_watcher
 from .desk import Call, Sink
 from .logs import Echo
@@ -61,6 +61,8 @@ def _run(
     out, err, source = _streams(dict(listed), request, name)
     request.save(name)
     if not ScriptSpec.read().has_slurm:
+        from . import local
+
         return local.run_step(name, dict(listed), env, out, err, source)
     shaping = [f"{key}={value}" for key, value in env.items() if srun_options.is_read_by_srun(key)]
     call = Call(["srun", name, *_for_the_host(listed, env), *shaping], merges_errors=out is err)

@@ -4,29 +4,15 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Callable, NoReturn
+from typing import NoReturn
 
 from ..job import AgentError, variables_in
-from . import conda, guests, modules, slurm_commands, srun
-
-_PROGRAMS: dict[str, Callable[[list[str], dict[str, str]], int]] = {
-    **dict.fromkeys(["conda", "mamba", "micromamba"], conda.main),
-    **dict.fromkeys(["singularity", "apptainer"], guests.main),
-    **dict.fromkeys(["modulecmd", "lmod"], modules.main),
-    **dict.fromkeys(["sbatch", "salloc"], slurm_commands.sbatch),
-    "nvidia-smi": slurm_commands.nvidia_smi,
-    "sbcast": slurm_commands.sbcast,
-    "scancel": slurm_commands.scancel,
-    "scontrol": slurm_commands.scontrol,
-    "srun": srun.main,
-    "ssh": slurm_commands.ssh,
-}
 
 
 def main(argv: list[str]) -> NoReturn:
     name = os.path.basename(argv[0])
     try:
-        code = _PROGRAMS[name](argv[1:], _variables()) if name in _PROGRAMS else slurm_commands.ask_host(name, argv[1:])
+        code = _run(name, argv[1:], _variables())
         sys.stdout.flush()
     except BrokenPipeError:
         code = 0
@@ -34,6 +20,29 @@ def main(argv: list[str]) -> NoReturn:
         print(f"{name}: error: {error}", file=sys.stderr)
         code = 1
     os._exit(code)  # a thread may still be waiting for input
+
+
+def _run(name: str, words: list[str], env: dict[str, str]) -> int:
+    """Each loads only its own modules, since a script may call it in a loop."""
+    if name == "srun":
+        from . import srun
+
+        return srun.main(words, env)
+    if name in ("conda", "mamba", "micromamba"):
+        from . import conda
+
+        return conda.main(words, env)
+    if name in ("singularity", "apptainer"):
+        from . import guests
+
+        return guests.main(words, env)
+    if name in ("modulecmd", "lmod"):
+        from . import modules
+
+        return modules.main(words, env)
+    from . import slurm_commands
+
+    return slurm_commands.main(name, words, env)
 
 
 def _variables() -> dict[str, str]:
