@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import re
-import socket
 import time
 
 from . import layout
@@ -44,7 +43,7 @@ def claim(
         "signal": -status if status < 0 else None,
         "step": step,
         "rank": rank,
-        "node": socket.gethostname(),
+        "node": os.uname().nodename,
         "echo": echo,
         "out_of_memory": out_of_memory,
         "output": text,

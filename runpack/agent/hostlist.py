@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
+import os
 import re
-import socket
 from typing import Iterator, Mapping
 
 _ENTRY = re.compile(r"(?:[^\s,\[]|\[[^\]]*\])+")
@@ -22,7 +22,7 @@ def expand(hostlist: str) -> list[str]:
 
 def of_step(task: Mapping[str, str], nodes: int) -> list[str]:
     """In the order of their ranks. Without Slurm, this machine stands for each."""
-    return expand(task.get("SLURM_STEP_NODELIST", "")) or [socket.gethostname()] * nodes
+    return expand(task.get("SLURM_STEP_NODELIST", "")) or [os.uname().nodename] * nodes
 
 
 def _numbers(ranges: str) -> Iterator[str]:

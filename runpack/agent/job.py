@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import contextlib
 import json
 import os
@@ -20,7 +20,7 @@ class AgentError(Exception):
 
 def take_task_variables() -> dict[str, str]:
     """Slurm's variables and the secrets. They cross into the container encoded, so no runtime can alter them."""
-    return variables_in(base64.b64decode(os.environ.pop("RUNPACK_TASK")))
+    return variables_in(binascii.a2b_base64(os.environ.pop("RUNPACK_TASK")))
 
 
 def variables_in(packed: bytes) -> dict[str, str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import glob
 import os
 import re
-import socket
 from typing import Any
 
 from . import layout
@@ -39,7 +38,7 @@ def mount_points() -> set[str]:
 def describe() -> dict[str, Any]:
     gpus = [_find(r"Model:\s*(.*)", path) for path in sorted(glob.glob(_NVIDIA + "/gpus/*/information"))]
     return {
-        "node": socket.gethostname(),
+        "node": os.uname().nodename,
         "cpu": _find(r"model name\s*: (.*)", "/proc/cpuinfo") or os.uname().machine,
         "cpus": len(os.sched_getaffinity(0)),
         "kernel": os.uname().release,
@@ -54,7 +53,7 @@ def driver_warning(driver: str, cuda: str | None) -> str | None:
     if not driver or int(driver.split(".")[0]) >= needed:
         return None
     return (
-        f"the image's CUDA {cuda} needs driver {needed} or later, but {socket.gethostname()} has {driver}. "
+        f"the image's CUDA {cuda} needs driver {needed} or later, but {os.uname().nodename} has {driver}. "
         "Build with a torch for an older CUDA, or ask for nodes with a newer driver."
     )
 

@@ -6,7 +6,6 @@ import json
 import os
 import re
 from typing import Iterable
-from urllib.parse import quote
 
 MASK = b"***"
 _ORDINARY = re.compile(r".{0,3}|[-+.\d]{0,7}|true|false|none|null", re.IGNORECASE)
@@ -41,7 +40,8 @@ class Masker:
 def _spellings(value: str) -> list[str]:
     """As it is, as a dict, JSON or a URL shows it, and by its lines, which a logger may print apart."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 8]
-    return [value, repr(value)[1:-1], json.dumps(value)[1:-1], quote(os.fsencode(value), safe=""), *lines]
+    in_url = re.sub(rb"[^\w.~-]", lambda byte: b"%%%02X" % byte[0][0], os.fsencode(value))  # urllib is slow to load
+    return [value, repr(value)[1:-1], json.dumps(value)[1:-1], in_url.decode(), *lines]
 
 
 def _unfinished(secret: bytes, text: bytes) -> int:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import binascii
 import collections
 import contextlib
-import hashlib
 import os
 import re
 from typing import Sequence
@@ -47,10 +47,10 @@ class SaveSignal:
 
 
 def report_log(step: str, log: str, offset: int) -> None:
-    """Publish a digest of what this attempt printed, clocks aside, for the host to compare with the one before."""
+    """Publish a checksum of what this attempt printed, clocks aside, for the host to compare with the one before."""
     with contextlib.suppress(OSError), open(log, "rb") as file:
         file.seek(max(offset, os.path.getsize(log) - _COMPARED_BYTES))
-        publish(f"{step}.printed", hashlib.sha256(_CLOCK.sub(b"", file.read())).hexdigest())
+        publish(f"{step}.printed", binascii.crc32(_CLOCK.sub(b"", file.read())))
 
 
 def has_started_over(log: str, offset: int) -> bool:

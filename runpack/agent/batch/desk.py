@@ -72,10 +72,12 @@ def _open_place() -> str:
         requests = os.open(f"{DESK}/requests", os.O_WRONLY)
         os.write(requests, f"{name}\n".encode())
         os.close(requests)
+        pause = 0.001  # the host needs a few of these, unless it is busy
         while time.monotonic() < deadline:
             if os.path.isdir(f"{DESK}/{name}"):
                 return f"{DESK}/{name}"
-            time.sleep(0.005)
+            time.sleep(pause)
+            pause = min(pause * 1.1, 0.02)
     raise AgentError("the job's script on the host does not answer")
 
 

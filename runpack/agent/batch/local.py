@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import base64
+import binascii
 import os
 import signal
-import socket
 import subprocess
 import sys
 import threading
@@ -18,7 +17,7 @@ from .signals import PASSED_ON
 
 def job_variables(shape: Mapping[str, int]) -> dict[str, str]:
     """This machine stands for each node."""
-    hosts, cpus = ",".join([socket.gethostname()] * shape["nodes"]), len(os.sched_getaffinity(0))
+    hosts, cpus = ",".join([os.uname().nodename] * shape["nodes"]), len(os.sched_getaffinity(0))
     values = {
         "JOB_NODELIST NODELIST": hosts,
         "JOB_NUM_NODES NNODES": shape["nodes"],
@@ -43,13 +42,13 @@ def run_step(
     children = []
     for rank in range(tasks):
         own = _named({**of_step, "PROCID": rank, "NODEID": rank // per_node, "LOCALID": rank % per_node})
-        own.update(_named({"STEP_NODELIST": ",".join([socket.gethostname()] * nodes)}))
+        own.update(_named({"STEP_NODELIST": ",".join([os.uname().nodename] * nodes)}))
         own.update(RUNPACK_NODE=own["SLURM_NODEID"], RUNPACK_LOCAL_TASK=own["SLURM_LOCALID"])
-        packed = base64.b64encode(os.fsencode("".join(f"{key}={value}\0" for key, value in own.items()))).decode()
+        packed = os.fsencode("".join(f"{key}={value}\0" for key, value in own.items()))
         children.append(
             subprocess.Popen(
                 [sys.executable, "-I", "-S", layout.AGENT, "step", name],
-                env={"RUNPACK_TASK": packed},
+                env={"RUNPACK_TASK": binascii.b2a_base64(packed, newline=False).decode()},
                 stdin=subprocess.DEVNULL if rank or source is None else source,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

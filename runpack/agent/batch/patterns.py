@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import re
-import socket
 from typing import Callable, Mapping
 
 NO_ARRAY_TASK = "4294967294"
@@ -34,7 +34,7 @@ def file_name(pattern: str, variables: Mapping[str, str]) -> str:
         "a": variables.get("SLURM_ARRAY_TASK_ID", NO_ARRAY_TASK),
         "J": job,
         "j": job,
-        "N": variables.get("SLURMD_NODENAME") or socket.gethostname().partition(".")[0],
+        "N": variables.get("SLURMD_NODENAME") or os.uname().nodename.partition(".")[0],
         "n": variables.get("SLURM_NODEID", "0"),
         "s": step or "batch",
         "t": variables.get("SLURM_PROCID", "0"),

@@ -11,7 +11,6 @@ import re
 import stat
 import sys
 import time
-from pathlib import Path
 from typing import Dict, Optional
 
 from ..job import AgentError
@@ -89,7 +88,8 @@ def _for_the_host(listed: list[tuple[str, str | None]], env: dict[str, str]) -> 
     words = []
     for name, value in listed:
         if value and (name == "nodefile" or (name in ("nodelist", "exclude") and "/" in value)):
-            hosts = re.sub("#.*", "", Path(value).read_text()).replace(",", " ").split()
+            with open(value) as file:
+                hosts = re.sub("#.*", "", file.read()).replace(",", " ").split()
             name, value = name.replace("nodefile", "nodelist"), ",".join(hosts)
         if name not in (*_STREAMS, "chdir", "export", "jobid", "multi-prog", "open-mode"):
             words.append(f"--{name}" if value is None else f"--{name}={value}")
@@ -183,7 +183,8 @@ def _name_in_turn(container: Container) -> str:
 def _birth(pid: int) -> str:
     """Sorts by time, and is no other process's."""
     try:
-        ticks = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[19]
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            ticks = file.read().rpartition(b")")[2].split()[19]
     except (OSError, IndexError):
         return ""
     return f"{int(ticks):020}-{pid:010}"
