@@ -146,9 +146,7 @@ class _Host:
 
     def _contained(self, shell: Shell, call: Call) -> Status:
         words = list(call.words[1:])
-        list(guests.DIALECT.take(words))
-        verb = words.pop(0) if words else ""
-        list(guests.DIALECT.take(words))
+        verb, _ = guests.take_verb(words)
         if verb not in ("exec", "run") or not words:
             return 0
         image = _text(shell, words[0])
@@ -204,8 +202,7 @@ class _Host:
         words, flags = list(call.words), list[str]()
         if posixpath.basename(known[0]) in ("bash", "sh", "zsh"):
             del words[0]
-            while words and (words[0].startswith("-") or (flags and re.fullmatch(r"-\w*o", flags[-1]))):
-                flags.append(words.pop(0))
+            flags = builtins.take_flags(words)
         if any(re.fullmatch(r"-\w*c\w*", flag) for flag in flags) and words:
             text, words = words[0], words[1:] or ["bash"]
         elif not words:
@@ -215,11 +212,8 @@ class _Host:
             self._note(shell, known, is_launch=False)
         else:
             return False
-        outer = shell.state
-        child = State(words[0], tuple(words[1:]), outer.folder, dict(outer.environment()), dict(outer.exported))
-        child.variables["BASH_SOURCE"], child.functions = words[0], dict(outer.functions)
         with contextlib.suppress(BadSyntax):
-            shell.in_child(child, lambda: builtins.interpret(shell, text, call.line))
+            shell.in_child(shell.state.of_new_shell(words), lambda: builtins.interpret(shell, text, call.line))
         return True
 
     def _script_at(self, shell: Shell, named: str) -> str | None:

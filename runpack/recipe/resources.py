@@ -95,7 +95,7 @@ class Resources(Section):
 
     def options(self) -> Options:
         """Those sbatch options that do not depend on the run's shape."""
-        named = {key: value for key in _PLAIN_KEYS if (value := getattr(self, key))}
+        named = {key: value for key in PLAIN_KEYS if (value := getattr(self, key))}
         return named | sbatch.parse_options(self.sbatch)
 
     def wishes(self) -> Options:
@@ -103,11 +103,11 @@ class Resources(Section):
         return self.options() | ({"cpus-per-node": str(self.cpus_per_node)} if self.cpus_per_node else {})
 
 
-_PLAIN_KEYS = ("account", "partition", "qos", "constraint", "time", "mem")
+PLAIN_KEYS = ("account", "partition", "qos", "constraint", "time", "mem")  # each is the sbatch option of its name
 
 
 def _take_keys(options: Options) -> dict[str, str]:
-    keys = {key: options.pop(key) or "" for key in ("nodes", *_PLAIN_KEYS) if key in options}
+    keys = {key: options.pop(key) or "" for key in ("nodes", *PLAIN_KEYS) if key in options}
     resources = (options.pop("gres", None) or "").split(",")
     if "gpus-per-node" in options:
         resources.append(f"gpu:{options.pop('gpus-per-node')}")

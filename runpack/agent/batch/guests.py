@@ -51,9 +51,7 @@ def main(words: list[str], env: dict[str, str]) -> int:
     container, spec, env = Container.find(), ScriptSpec.read(), without_watcher(env)
     if words[:1] in (["--version"], ["version"]):
         return desk.Call(["runtime-version"]).finish(lambda data: write_all(1, data), lambda data: write_all(2, data))
-    list(DIALECT.take(words))
-    verb = words.pop(0) if words else ""
-    options = list(DIALECT.take(words))
+    verb, options = take_verb(words)
     refused = [f"--{name}" for name, _ in options if name in _REFUSED] + [verb] * (verb not in ("exec", "run"))
     if refused or not words:
         advice = "only `exec` and `run` of an image as it is can be frozen. `runpack import` handles more"
@@ -85,6 +83,13 @@ def main(words: list[str], env: dict[str, str]) -> int:
     if (steps.report_of(f"{container.step}.failure") or {}).get("cause"):
         container.abort()
     return code
+
+
+def take_verb(words: list[str]) -> tuple[str, list[tuple[str, str | None]]]:
+    """Removes all that stands before the image from the runtime's arguments. Gives the verb and its options."""
+    list(DIALECT.take(words))
+    verb = words.pop(0) if words else ""
+    return verb, list(DIALECT.take(words))
 
 
 def receive(name: str) -> GuestRequest:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from runpack.agent.batch.guests import DIALECT as _RUNTIME
+from runpack.agent.batch import guests
 from runpack.agent.dialect import Dialect
 from runpack.base.files import is_within
 from runpack.importer.launch.found import Container
@@ -16,7 +16,7 @@ from runpack.recipe.sbatch import Options
 
 RUNTIME_VARIABLE = re.compile(r"(?:SINGULARITY|APPTAINER)(?:ENV)?_")
 
-_SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, _RUNTIME.takes_value)
+_SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, guests.DIALECT.takes_value)
 _CANNOT_CARRY = {
     "env-file": "Copy the variables of --env-file into env.",
     "app": "The container starts an --app; put that app's own command in the recipe.",
@@ -31,9 +31,8 @@ _FAMILIAR = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|bash|
 def enter(shell: Shell, call: Call) -> tuple[Container, list[str]] | None:
     """Gives the shell the container's variables and folder. Returns the container, and the command inside it."""
     words, line = list(call.words[1:]), call.line
-    list(_RUNTIME.take(words))
-    verb = shell.symbols.filled(words.pop(0)) if words else ""
-    options = list(_RUNTIME.take(words))
+    verb, options = guests.take_verb(words)
+    verb = shell.symbols.filled(verb)
     if verb not in ("exec", "run") or not words:
         return None
     image, outside = words.pop(0), shell.state.environment()

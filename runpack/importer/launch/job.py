@@ -16,7 +16,7 @@ from runpack.importer.launch.variables import Variables
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell import builtins, tree
 from runpack.importer.shell.machine import Shell
-from runpack.importer.shell.state import Call, Doubt, State, Status
+from runpack.importer.shell.state import Call, Doubt, Status
 from runpack.recipe import counts
 from runpack.recipe.command import PYTHON
 
@@ -178,8 +178,7 @@ class Job:
         flags: list[str] = []
         if program in ("bash", "sh", "zsh"):
             words.pop(0)
-            while words and (words[0].startswith("-") or (flags and re.fullmatch(r"-\w*o", flags[-1]))):
-                flags.append(words.pop(0))
+            flags = builtins.take_flags(words)
         if any(re.fullmatch(r"-\w*c\w*", flag) for flag in flags) and words:
             text, words = words[0], words[1:] or [program]
         elif path := next((path for path in files if words and words[0] in (path, f"./{path}")), None):
@@ -192,12 +191,9 @@ class Job:
             text = found
         else:
             return None
-        outer = shell.state
-        child = State(words[0], tuple(words[1:]), outer.folder, dict(outer.environment()), dict(outer.exported))
-        child.variables["BASH_SOURCE"] = words[0]
-        child.functions = dict(outer.functions)
+        child = shell.state.of_new_shell(words)
         # What was not exported is empty here, rather than unknown.
-        child.variables |= dict.fromkeys(outer.variables.keys() - child.variables.keys())
+        child.variables |= dict.fromkeys(shell.state.variables.keys() - child.variables.keys())
 
         def start() -> Status:
             builtins.set_options(shell, flags)

@@ -15,12 +15,11 @@ from runpack.importer.recipe.yamltext import Missing
 from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
 from runpack.recipe import counts, sbatch
-from runpack.recipe.resources import Resources
+from runpack.recipe.resources import PLAIN_KEYS, Resources
 from runpack.recipe.schema import Requeue
 
 Keys = dict[str, Any]
 
-_KEYS = ("time", "mem", "account", "partition", "qos", "constraint")
 _OF_THE_SITE = frozenset(
     "account partition qos constraint reservation exclude nodelist mail-type mail-user licenses prefer wckey".split()
 )
@@ -113,7 +112,7 @@ def _place(name: str, value: str | None, keys: Keys, line: int, notes: Notes) ->
         problem = error.errors()[0]["msg"].removeprefix("Value error, ")
         notes.say(line, "required", f"--{name} is left out: {problem}")
         return
-    if name in _KEYS:
+    if name in PLAIN_KEYS:
         keys[name] = value
     else:
         keys.setdefault("sbatch", []).append(entry)

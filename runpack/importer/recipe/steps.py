@@ -83,7 +83,7 @@ def make(launch: Launch, shape: Shape, symbols: Symbols, notes: Notes) -> Step:
 
 
 def _chooses_gpus(launch: Launch, shape: Shape, symbols: Symbols) -> bool:
-    """Whether the program gets other GPUs than the job's. `env` cannot say so, since the task's own value wins."""
+    """Whether the program gets other GPUs than the job's."""
     if _VISIBLE not in launch.env or launch.parsed.launcher or not shape.gpus_per_node:
         return False
     visible = symbols.filled(launch.env[_VISIBLE])

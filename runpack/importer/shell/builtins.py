@@ -71,6 +71,14 @@ def set_options(shell: Shell, words: Sequence[str]) -> list[str]:
     return rest
 
 
+def take_flags(words: list[str]) -> list[str]:
+    """Removes the options of a new shell, such as `-euo pipefail -c`, from the words after its name."""
+    flags: list[str] = []
+    while words and (words[0].startswith("-") or (flags and re.fullmatch(r"-\w*o", flags[-1]))):
+        flags.append(words.pop(0))
+    return flags
+
+
 def interpret(shell: Shell, text: str, line: int) -> Status:
     """Runs text that the script has put together. All of it counts as being on `line`."""
     shell.spend(line, 20 * len(text))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -99,6 +99,13 @@ class State:
             exported=dict(self.exported),
             functions=dict(self.functions),
             hidden=tuple(map(dict, self.hidden)),
+        )
+
+    def of_new_shell(self, words: Sequence[str]) -> State:
+        """That of a shell which this one starts. `words` are its $0 and its arguments."""
+        variables: dict[str, Value | None] = {**self.environment(), "BASH_SOURCE": words[0]}
+        return State(
+            words[0], tuple(words[1:]), self.folder, variables, dict(self.exported), functions=dict(self.functions)
         )
 
     def environment(self) -> dict[str, str]:
