@@ -10,7 +10,6 @@ import os
 import re
 import stat
 import time
-from pathlib import Path
 from typing import Iterator, Mapping
 
 from . import environment, layout, machine
@@ -38,7 +37,7 @@ class Staging:
     def __init__(self, group: TaskGroup, task: TaskId, tmp: str, env: Mapping[str, str]) -> None:
         self._group, self._task = group, task
         self._node = f"node{group.job_node(task)}"
-        self._notes = Path(layout.NOTES, self._node)
+        self._notes = f"{layout.NOTES}/{self._node}"
         self._folders = (tmp, "/tmp", "/var/tmp")
         configs = (f"{tmp}/config/{name}" for name in os.listdir(layout.CONFIG))
         caches = (os.path.normpath(env[name]) for name in environment.NODE_CACHES)
@@ -47,16 +46,13 @@ class Staging:
 
     def restore_empty(self) -> None:
         """Make the empty files and folders that a skipped step had left."""
-        with contextlib.suppress(OSError, ValueError):
-            for path in json.loads(Path(f"{layout.ATTEMPT}/{self._node}.empty").read_text()):
-                os.makedirs(os.path.dirname(path), exist_ok=True)
-                if not os.path.lexists(path):
-                    Path(path).touch()
+        with contextlib.suppress(OSError, ValueError), open(f"{layout.ATTEMPT}/{self._node}.empty") as file:
+            for path in json.load(file):
+                _make(path)
 
     def report(self) -> None:
-        ended = self._notes / f"{self._group.name}.ended"
-        ended.mkdir(parents=True, exist_ok=True)
-        (ended / f"{self._task.local_task}-{self._started}").touch()
+        ended = f"{self._notes}/{self._group.name}.ended"
+        _make(f"{ended}/{self._task.local_task}-{self._started}")
         starts = [float(name.partition("-")[2]) for name in os.listdir(ended)]
         if len(starts) == self._group.tasks_per_node:
             self._skipped |= machine.mount_points()  # a checkout or a data set that lies below /tmp lasts
@@ -67,8 +63,7 @@ class Staging:
         """What a background step has made so far it will make again, so the next step does not answer for it."""
         self._skipped |= machine.mount_points()
         with contextlib.suppress(OSError):
-            self._notes.mkdir(parents=True, exist_ok=True)
-            (self._notes / self._look()[1]).touch()
+            _make(f"{self._notes}/{self._look()[1]}")
 
     def _look(self) -> tuple[str | None, str, list[str]]:
         """One of the files in the private folders, a name for the state of them all, and what is empty there."""
@@ -86,15 +81,15 @@ class Staging:
 
     def _report_private(self) -> None:
         example, name, empty = self._look()
-        state = self._notes / name
+        state = f"{self._notes}/{name}"
         if not example:
             self._publish("cleared", None)
-        elif not state.exists():
+        elif not os.path.exists(state):
             self._publish("private", example)
-        for earlier in self._notes.glob("held-*"):
+        for earlier in fnmatch.filter(os.listdir(self._notes), "held-*"):
             with contextlib.suppress(FileNotFoundError):  # two tasks can both be last
-                earlier.unlink()
-        state.touch()
+                os.unlink(f"{self._notes}/{earlier}")
+        _make(state)
         self._publish("empty", empty)
 
     def _report_shared_memory(self, since: float) -> None:
@@ -121,3 +116,10 @@ class Staging:
                             folders.append(entry.path)
                         if stat.S_IFMT(status.st_mode) in (stat.S_IFDIR, stat.S_IFREG, stat.S_IFLNK):
                             yield entry.path, status
+
+
+def _make(path: str) -> None:
+    """An empty file, or a folder if the path ends with a slash, unless it is there."""
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    if not os.path.lexists(path):
+        open(path, "a").close()

@@ -9,7 +9,6 @@ import os
 import re
 import shlex
 import sys
-from pathlib import Path
 from typing import Any, BinaryIO, Callable, Sequence, cast
 
 from .. import failure, layout, machine, mpi, usage
@@ -40,7 +39,9 @@ def run_script(job: JobSpec, _name: str) -> int:
     _announce(STEP, f"{STEP}.", job, own)
     if spec.input:
         _redirect(0, patterns.file_name(spec.input, env), os.O_RDONLY)
-    text, secrets = os.fsdecode(Path(SCRIPT).read_bytes()), variables.secret_values(job, env, own)
+    with open(SCRIPT, "rb") as script:
+        text = os.fsdecode(script.read())
+    secrets = variables.secret_values(job, env, own)
     # The kernel's rule: the rest of the line is one argument.
     interpreter = text.partition("\n")[0][2:].strip().split(None, 1) if text.startswith("#!") else ["bash"]
     argv = [*interpreter, *(fill(word, {}) for word in group.command)]
@@ -177,9 +178,9 @@ def _empty_once(note: str, descriptor: int) -> None:
 
 def _line_for(rank: int, argv: list[str]) -> list[str]:
     """This task's command in a file for --multi-prog."""
-    for ranks, *words in filter(
-        None, (shlex.split(row, comments=True) for row in Path(argv[0]).read_text().splitlines())
-    ):
+    with open(argv[0]) as file:
+        rows = file.read().splitlines()
+    for ranks, *words in filter(None, (shlex.split(row, comments=True) for row in rows)):
         bounds = re.findall(r"(\d+)(?:-(\d+))?", ranks)
         listed = [number for first, last in bounds for number in range(int(first), int(last or first) + 1)]
         if ranks == "*" or rank in listed:

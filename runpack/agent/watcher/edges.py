@@ -8,7 +8,6 @@ import errno
 import os
 import shutil
 import time
-from pathlib import Path
 from typing import Callable
 
 from .. import layout
@@ -87,30 +86,30 @@ def _take_over_all(top: str) -> None:
 
 def _replace_link(link: str, lent: str, truncates: bool) -> None:
     """A folder becomes one of links. Ranks on several nodes may ask at once, and only one may make the copy."""
-    turn = Path(link).with_name(f".{Path(link).name}.runpack-copy")
+    turn = os.path.join(os.path.dirname(link), f".{os.path.basename(link)}.runpack-copy")
     try:
-        turn.mkdir()
+        os.mkdir(turn)
     except FileExistsError:
         while os.path.islink(link) and _is_growing(turn):
             time.sleep(0.05)
         return
     try:
-        copy = turn / "copy"
+        copy = f"{turn}/copy"
         if not os.path.islink(link):
             return
         if os.path.isdir(lent):
-            copy.mkdir()
+            os.mkdir(copy)
             for entry in os.scandir(lent):
-                (copy / entry.name).symlink_to(os.readlink(entry.path) if entry.is_symlink() else entry.path)
+                os.symlink(os.readlink(entry.path) if entry.is_symlink() else entry.path, f"{copy}/{entry.name}")
             os.utime(copy, ns=(os.stat(lent).st_atime_ns, os.stat(lent).st_mtime_ns))
-            if _exchange(str(copy), link):
+            if _exchange(copy, link):
                 return
             os.unlink(link)
         elif truncates or not os.path.exists(lent):
-            copy.touch()
+            open(copy, "a").close()
         else:
             shutil.copy2(lent, copy)
-        copy.rename(link)
+        os.rename(copy, link)
     finally:
         shutil.rmtree(turn, ignore_errors=True)
 
@@ -121,9 +120,10 @@ def _exchange(one: str, other: str) -> bool:
     return not ctypes.CDLL(None).syscall(renameat2, here, os.fsencode(one), here, os.fsencode(other), exchange)
 
 
-def _is_growing(turn: Path) -> bool:
+def _is_growing(turn: str) -> bool:
     try:
-        return time.time() - max(place.stat().st_ctime for place in (turn, *turn.iterdir())) < _STALLED_SECONDS
+        places = [turn, *(f"{turn}/{name}" for name in os.listdir(turn))]
+        return time.time() - max(map(os.path.getctime, places)) < _STALLED_SECONDS
     except FileNotFoundError:
         return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import filecmp
 import os
 import time
+from typing import Iterator
 
 _NODE_DISKS = {"ext2", "ext3", "ext4", "xfs", "btrfs", "zfs", "tmpfs"}
 
@@ -46,3 +47,10 @@ def is_on_node_disk(path: str) -> bool:
     with open("/proc/self/mountinfo", errors="replace") as mounts:
         rows = (line.split(" ") for line in mounts)
         return any(row[2] == number and row[row.index("-") + 1] in _NODE_DISKS for row in rows)
+
+
+def folders_around(path: str) -> Iterator[str]:
+    """From the inside out, without the root."""
+    while path.count("/") > 1:
+        path = os.path.dirname(path)
+        yield path

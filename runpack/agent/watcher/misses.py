@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import re
-from pathlib import Path
 from typing import Callable
 
 from .. import layout
@@ -46,7 +45,7 @@ class MissedPrograms(Answerer):
         with contextlib.suppress(OSError, ValueError):
             process = asker
             for _ in range(_DEEPEST):
-                words = os.fsdecode(Path(f"/proc/{process}/cmdline").read_bytes()).split("\0")
+                words = os.fsdecode(_about(process, "cmdline")).split("\0")
                 is_shell = os.path.basename(words[0]) in _SHELLS
                 if process == asker and os.path.basename(words[0]).startswith("python"):
                     return True  # its words only looked like a shell's
@@ -54,7 +53,7 @@ class MissedPrograms(Answerer):
                     return False
                 if not is_shell and process != asker:
                     return os.readlink(f"/proc/{asker}/fd/2") != os.readlink(f"/proc/{process}/fd/2")
-                process = int(Path(f"/proc/{process}/stat").read_bytes().rpartition(b")")[2].split()[1])
+                process = int(_about(process, "stat").rpartition(b")")[2].split()[1])
         return False
 
     def _runs_users_script(self, process: int, arguments: list[str]) -> bool:
@@ -70,5 +69,10 @@ class MissedPrograms(Answerer):
         is_new = path not in self._reported and len(self._reported) < _MOST_REPORTS
         if is_hidden and is_new and not MACHINES_PROGRAM.fullmatch(os.path.basename(path)):
             self._reported.add(path)
-            with noting_loss():
-                Path(f"{layout.REPORTS}/{self._step}.{os.urandom(4).hex()}.not-started").write_bytes(os.fsencode(path))
+            with noting_loss(), open(f"{layout.REPORTS}/{self._step}.{os.urandom(4).hex()}.not-started", "wb") as file:
+                file.write(os.fsencode(path))
+
+
+def _about(process: int, name: str) -> bytes:
+    with open(f"/proc/{process}/{name}", "rb") as file:
+        return file.read()

@@ -26,8 +26,8 @@ def test_a_program_is_found_as_by_shutil(tmp_path, monkeypatch, program, path):
     ("role", "spared"),
     [
         ("rank", "agent.watcher.watch agent.rendezvous agent.network hashlib pathlib shutil socket urllib"),
-        ("task", "agent.batch agent.service agent.addresses"),
-        ("batch.roles", "agent.rendezvous agent.supervisor agent.batch.guests random"),
+        ("task", "agent.batch agent.service agent.addresses pathlib urllib"),
+        ("batch.roles", "agent.rendezvous agent.supervisor agent.batch.guests pathlib random"),
         ("batch.srun", "agent.watcher agent.batch.relay ctypes pathlib shutil socket subprocess"),
     ],
 )

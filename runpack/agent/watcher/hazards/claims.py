@@ -16,6 +16,7 @@ import re
 from collections import Counter
 from typing import Iterator, NamedTuple
 
+from ..files import folders_around
 from ..spec import WatchSpec
 
 _FOR_A_RUN = 20_000  # claims in one step, shared out among its tasks
@@ -56,11 +57,11 @@ class Claims:
 
     def above(self, path: str) -> Iterator[Claim]:
         """Those on the folders around it, which a run has renamed into place with all that they held."""
-        return filter(None, map(self.on, _folders_around(path)))
+        return filter(None, map(self.on, folders_around(path)))
 
     def on_crowds_around(self, path: str) -> Iterator[Claim]:
         """Those of runs that wrote more files in one of these folders than they could claim."""
-        return filter(None, (self.on(folder + _CROWD) for folder in _folders_around(path)))
+        return filter(None, (self.on(folder + _CROWD) for folder in folders_around(path)))
 
     def take(self, path: str, last: Claim | None) -> Claim | None:
         """Claim a path in succession to `last`. Returns the claim of whoever did so first, which may be this run."""
@@ -156,9 +157,3 @@ def _accounts(path: str) -> dict[str, int]:
 
 def _whole(run: str) -> str:
     return run.partition(".")[0]
-
-
-def _folders_around(path: str) -> Iterator[str]:
-    while path.count("/") > 1:
-        path = os.path.dirname(path)
-        yield path

@@ -7,11 +7,10 @@ import os
 import shutil
 import stat
 import time
-from pathlib import PurePosixPath
 
 from ... import layout
 from ..answerer import Stop
-from ..files import comes_to_rest, fresh_status, have_same_bytes, is_on_node_disk, unfollowed
+from ..files import comes_to_rest, folders_around, fresh_status, have_same_bytes, is_on_node_disk, unfollowed
 from ..notes import WRITES, Answer, Note, Question, Topic, Use
 from ..spec import Holder, WatchSpec
 from .caches import Caches
@@ -69,7 +68,7 @@ class SharedResults:
     def _is_kept(self, path: str, question: Question) -> bool:
         """Whether it belongs to a run that this one goes on from by `exec`."""
         name = self._spec.on_host(path)
-        above = {name, *map(str, PurePosixPath(name).parents)}
+        above = {name, *folders_around(name), "/"}
         if not above.isdisjoint(self._spec.kept_folders):
             return True
         if os.path.isdir(path) and not os.path.islink(path):  # which is about to be renamed
