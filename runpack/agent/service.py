@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import http.client
 import os
 import re
 import signal
 import sys
 import threading
 import time
+import urllib.parse
 from typing import Callable, Mapping, Pattern
 
 from . import addresses, failure, layout, listeners
@@ -58,9 +60,6 @@ class Readiness:
         return self._path and self._ask(LOOPBACK if listeners.ANYWHERE in bound else bound[0], self._path)
 
     def _ask(self, host: str, path: str) -> str | None:
-        import http.client  # a fifth of the agent's start
-        import urllib.parse
-
         with contextlib.closing(http.client.HTTPConnection(host, self._port, timeout=10)) as link:
             try:
                 link.request("GET", urllib.parse.quote(path, safe="/?&=%:+,"))
