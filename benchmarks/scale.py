@@ -8,6 +8,8 @@ from typing import Any
 
 from benchmarks.bench import Bench, row
 from runpack.agent.watcher.notes import Note, Report, Stamp, Use
+from runpack.base.report import human_size
+from tests.stack import tools
 
 
 def measure(bench: Bench) -> None:
@@ -59,6 +61,25 @@ def measure(bench: Bench) -> None:
     bench.user.run("rm", "-rf", venv, bench.home)
     seconds, memory = _once(bench, bench.project, ["run", "bundle.tar", "--local"])
     row("run that bundle from an empty store", f"{seconds:.1f} s, {memory} MB")
+
+
+def cuda_environment(bench: Bench) -> None:
+    """torch as PyPI has it, with NVIDIA's libraries. It runs on the CPU here."""
+    bench.empty_store()
+    bench.user.activate(venv := tools.cached_venv("cuda-torch", ["torch==2.14.1", "numpy"]))
+    seconds, memory = _once(bench, bench.project, ["build", "--", "torchrun", "all_reduce.py"])
+    sizes = (
+        f"the venv: {human_size(bench.size(venv))}; the bundle: {human_size(bench.size(bench.project / 'bundle.tar'))}"
+    )
+    row("first build of a CUDA environment", f"{seconds:.1f} s, {memory} MB", sizes)
+    bench.edit()
+    for work, command in (
+        ("rebuild after an edit, `--thin`", "build --thin -- torchrun all_reduce.py"),
+        ("its two-node all-reduce", "run bundle.tar --nodes 2 --gpus-per-node 0 --wait"),
+    ):
+        seconds, memory = _once(bench, bench.project, command.split())
+        row(work, f"{seconds:.1f} s, {memory} MB")
+    bench.user.activate(bench.venv)
 
 
 def long_log(bench: Bench) -> None:

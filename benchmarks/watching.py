@@ -1,4 +1,4 @@
-"""What the watcher costs a program. `python -m benchmarks.watching` runs this alone, with no root or cluster."""
+"""What the watcher costs a program. `python -m benchmarks.watching` runs all but the training, with no root."""
 
 import json
 import statistics
@@ -8,14 +8,14 @@ import time
 from pathlib import Path
 
 import hatch_build
-from benchmarks.bench import FILES, row
+from benchmarks.bench import FILES, Bench, row, within
 from tests.support.watched import Watched
 
-_SAMPLES, _LOADS, _WRITES, _STARTS = 50_000, 500_000, 100_000, 300
+_SAMPLES, _LOADS, _WRITES, _STARTS = 100_000, 200_000, 100_000, 300
 _LOADERS = {"json": "load JSON files of 512 tokens", "bytes": "only read them, from the page cache"}
 
 
-def measure(_bench: object = None) -> None:
+def measure(bench: Bench | None = None) -> None:
     hatch_build.build_libraries()
     with tempfile.TemporaryDirectory() as scratch:
         watched = Watched(Path(scratch))
@@ -33,6 +33,12 @@ def measure(_bench: object = None) -> None:
         )
         _compare(watched, f"create {_WRITES:,} files", sys.executable, "-c", writes)
         _compare(watched, f"start {_STARTS} programs", "bash", "-c", f"for n in {{1..{_STARTS}}}; do /bin/true; done")
+        if bench:
+            loop = (bench.venv / "bin/python", FILES / "training_loop.py")
+            ours, plain = bench.medians(
+                lambda: float(watched.run(*loop)), lambda: float(watched.call(loop, {}).stdout), times=2
+            )
+            within("watched: a training loop", ours, "unwatched", plain)
 
 
 def _compare(watched: Watched, work: str, *argv: str) -> None:
