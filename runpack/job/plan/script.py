@@ -19,6 +19,7 @@ from runpack.paths.mounts import FILES_FOLDER, Mount, nested_points
 from runpack.runs.folder import RunFolder
 
 _DEFAULT_TMP = "${SLURM_TMPDIR:-${TMPDIR:-/tmp}}"
+_NOT_CHECKED = "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2064,SC2154,SC2317,SC2329"
 
 
 def job_script(plan: Plan, *, interactive: bool = False) -> str:
@@ -38,7 +39,7 @@ def own_lines(plan: Plan, *, interactive: bool = False) -> list[str]:
     parts = [
         *("#!/bin/bash", *header, ""),
         _signature(request, point.run_id),
-        "# shellcheck disable=SC1090,SC1091,SC2016,SC2034,SC2054,SC2064,SC2154,SC2317,SC2329",
+        _NOT_CHECKED,
         *("", "main() {", "set -e", *_settings(plan), "begin_job"),
         *(plan.script.early_lines(point.shared) if plan.script else ()),
         *network.lines(plan),
@@ -65,7 +66,8 @@ def array_script(
         places = (ShellCode(f"[{int(task)}]={index}") for index, task in enumerate(tasks))
         settings += [array("places", places), "index=${places[index]}"]
     functions = map(_library, ("turns.sh", "array.sh"))
-    return "\n".join(["#!/bin/bash", *header, "", _signature(request, run_id), "", *settings, "", *functions])
+    opening = ["#!/bin/bash", *header, "", _signature(request, run_id), _NOT_CHECKED]
+    return "\n".join([*opening, "", *settings, "", *functions])
 
 
 def _results_to_check(request: Request) -> list[str]:
