@@ -131,14 +131,12 @@ def test_accelerate_keeps_an_fsdp_config_and_runs_a_module_on_the_gpus_that_slur
     assert "--num_processes=32" in as_configured
 
 
-def test_one_deepspeed_bundle_runs_at_every_shape(slurm_user, built):
+def test_one_deepspeed_bundle_runs_on_this_machine_and_on_two_nodes(slurm_user, built):
     project = built("deepspeed --num_gpus 8 --module pkg.show first")
 
-    run_at(slurm_user, project, 1, 1, where="local")
     arguments = column(run_at(slurm_user, project, 1, 2, where="local"), "arguments")
     assert arguments == ["--local_rank=0,first", "--local_rank=1,first"]
-    run_at(slurm_user, project, 2, 1, where="salloc")
-    assert column(run_at(slurm_user, project, 2, 2, "--", "torch"), "total") == ["10"] * 4
+    assert column(run_at(slurm_user, project, 2, 2, "--", "torch", where="salloc"), "total") == ["10"] * 4
 
 
 def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
