@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.stack import tools
-from tests.support.jobs import Lab
+from tests.support.jobs import Lab, Run
 
 # The message is large, since small ones do not use the transports that fail between containers.
 WORLD = """
@@ -23,11 +23,28 @@ SHARDS = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nprint('shard', list(ra
 ASKS_SIZE = "from mpi4py import MPI\nprint(f'size {MPI.COMM_WORLD.Get_size()} {MPI.COMM_SELF.Get_rank()}')\n"
 
 
-def lab_with(user, library, command, site="{}", recipe="", **files):
+def project_with(user, library, command, site="{}", recipe="", **files):
     lab = Lab(user, tools.mpi_venv(library)).project(f"command: {command}\n{recipe}", world=WORLD, **files)
     user.env["RUNPACK_SITE"] = str(lab.site(site))
+    return lab
+
+
+def lab_with(*arguments, **options):
+    lab = project_with(*arguments, **options)
     lab.build()
     return lab
+
+
+def tried(lab, *flags):
+    """A run of the bundle, or of the recipe if none is built, that prints its record."""
+    folder, bundle = lab.next_folder(), [lab.bundle] if lab.bundle.exists() else []
+    words = ("run", *bundle, "--wait", "--json", "--run-dir", folder, *flags)
+    return Run(lab.user, folder, lab.user.runpack(*words, cwd=lab.root, check=False))
+
+
+def record_of(run):
+    assert run.result.stdout, run.result.stderr
+    return json.loads(run.result.stdout)
 
 
 def assert_one_world(run, nodes, procs):
@@ -43,7 +60,7 @@ def assert_one_world(run, nodes, procs):
 
 
 def stopped(run, cause="mpi_world"):
-    status = run.status(check=False)
+    status = record_of(run)
     assert (status["state"], status["cause"]) == ("failed", cause)
     return status["failure"]["output"]
 
@@ -93,9 +110,9 @@ def test_ranks_form_one_world_inside_an_allocation_and_under_srun_with_the_sites
 
 @pytest.mark.parametrize(("library", "launcher"), [("mpich", "srun"), ("openmpi", "srun"), ("mpich", "node")])
 def test_worlds_of_one_are_stopped_before_they_work(slurm_user, library, launcher):
-    lab = lab_with(slurm_user, library, "shards.py", recipe=f"launcher: {launcher}", shards=SHARDS)
+    lab = project_with(slurm_user, library, "shards.py", recipe=f"launcher: {launcher}", shards=SHARDS)
 
-    run = lab.run("--nodes", "2", check=False)
+    run = tried(lab, "--nodes", "2")
 
     assert "size of 1, but the run has 2 processes. Start an MPI program with --launcher mpi" in stopped(run)
     assert "shard [" not in run.log
@@ -106,21 +123,22 @@ def test_a_program_that_never_asks_for_its_rank_is_stopped_at_its_first_collecti
     program = "import array\nfrom mpi4py import MPI\nMPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, array.array('d', [1]))"
     lab = lab_with(user, library, "sums.py", recipe="launcher: srun", sums=program)
 
-    assert "size of 1" in stopped(lab.run("--local", "--procs-per-node", "2", check=False))
-    assert lab.run("--local", "--procs-per-node", "2", "--env", "RUNPACK_MPI_CHECK=0").status()["state"] == "completed"
+    assert "size of 1" in stopped(tried(lab, "--local", "--procs-per-node", "2"))
+    unchecked = tried(lab, "--local", "--procs-per-node", "2", "--env", "RUNPACK_MPI_CHECK=0")
+    assert record_of(unchecked)["state"] == "completed"
 
 
 def test_an_mpi_that_does_not_speak_the_sites_interface_fails_with_the_other_one_named(slurm_user):
-    lab = lab_with(slurm_user, "mpich", "mpiexec python asks.py", site="srun: --mpi=none", asks=ASKS_SIZE)
+    lab = project_with(slurm_user, "mpich", "mpiexec python asks.py", site="srun: --mpi=none", asks=ASKS_SIZE)
 
-    assert "--mpi=none. Try `srun: --mpi=pmi2`" in stopped(lab.run("--nodes", "2", check=False))
+    assert "--mpi=none. Try `srun: --mpi=pmi2`" in stopped(tried(lab, "--nodes", "2"))
 
 
 def test_open_mpi_is_refused_before_the_queue_where_the_site_asks_for_pmi2(slurm_user):
     lab = lab_with(slurm_user, "openmpi", "mpirun world.py", site="srun: --mpi=pmi2")
 
     assert "works only with PMIx" in lab.refusal("--nodes", "2")
-    assert "size of 1" in stopped(lab.run("--nodes", "2", "--launcher", "srun", check=False))
+    assert "size of 1" in stopped(tried(lab, "--nodes", "2", "--launcher", "srun"))
 
 
 def test_a_scripts_own_mpiexec_is_one_world_on_one_node_and_is_stopped_on_two(slurm_user):
@@ -128,38 +146,40 @@ def test_a_scripts_own_mpiexec_is_one_world_on_one_node_and_is_stopped_on_two(sl
     lab = lab_with(slurm_user, "mpich", "bash run.sh", recipe="launcher: node", **files)
 
     assert [seen["total"] for seen in lab.run("--procs-per-node", "2").probes()] == [3, 3]
-    assert "several MPI worlds of size 2" in stopped(lab.run("--nodes", "2", check=False))
+    assert "several MPI worlds of size 2" in stopped(tried(lab, "--nodes", "2"))
 
 
 def test_ranks_cannot_be_spawned_outside_the_container(slurm_user):
     program = "from mpi4py import MPI\nMPI.COMM_SELF.Spawn('/bin/true')"
-    lab = lab_with(slurm_user, "mpich", "mpiexec -n 1 python spawns.py", spawns=program)
+    lab = project_with(slurm_user, "mpich", "mpiexec -n 1 python spawns.py", spawns=program)
 
-    assert "MPI_Comm_spawn" in stopped(lab.run(check=False), "mpi_spawn")
+    assert "MPI_Comm_spawn" in stopped(tried(lab), "mpi_spawn")
 
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 def test_the_rank_that_aborts_is_named_with_its_traceback(slurm_user, library):
     program = "from mpi4py import MPI\nassert MPI.COMM_WORLD.rank != 2, 'no mesh'\nMPI.COMM_WORLD.Barrier()"
-    lab = lab_with(slurm_user, library, "mpirun -n 4 -N 2 python -m mpi4py fails.py", fails=program)
+    lab = project_with(slurm_user, library, "mpirun -n 4 -N 2 python -m mpi4py fails.py", fails=program)
 
-    status = lab.run(check=False).status(check=False)
+    status = record_of(tried(lab))
 
     assert (status["exit_code"], status["failure"]["rank"]) == (1, 2)
     assert status["failure"]["output"].endswith("AssertionError: no mesh")
 
 
 def test_an_mpi_that_refuses_the_sites_interface_gets_advice(slurm_user):
-    lab = lab_with(slurm_user, "mpich", "mpiexec python world.py", site="srun: --mpi=pmix")
+    lab = project_with(slurm_user, "mpich", "mpiexec python world.py", site="srun: --mpi=pmix")
 
-    assert "unsupported PMI version" in stopped(lab.run("--nodes", "2", check=False), "mpi_interface")
+    assert "unsupported PMI version" in stopped(tried(lab, "--nodes", "2"), "mpi_interface")
 
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 def test_a_program_that_only_asks_for_the_size_goes_on(slurm_user, library):
-    lab = lab_with(slurm_user, library, "asks.py", recipe="launcher: srun", asks=ASKS_SIZE)
+    lab = project_with(slurm_user, library, "asks.py", recipe="launcher: srun", asks=ASKS_SIZE)
 
-    assert lab.run("--nodes", "2").log.count("size 1 0") == 2
+    run = tried(lab, "--nodes", "2")
+
+    assert (run.result.returncode, run.log.count("size 1 0")) == (0, 2)
 
 
 def test_under_torchrun_lightning_may_look_for_mpi_but_a_program_may_not_rely_on_it(slurm_user, train_venv):
@@ -180,7 +200,7 @@ def test_under_torchrun_lightning_may_look_for_mpi_but_a_program_may_not_rely_on
     flags = ("--site", lab.site("srun: --mpi=pmi2"), "--gpus-per-node", "0", "--procs-per-node", "2")
 
     assert lab.run(*flags).log.count("detected False True") == 2
-    assert "size of 1, but the run has 2" in stopped(lab.run(*flags, "--", "relies", check=False))
+    assert "size of 1, but the run has 2" in stopped(tried(lab, *flags, "--", "relies"))
 
 
 @pytest.mark.parametrize(
@@ -192,7 +212,7 @@ def test_a_launch_script_makes_one_world_or_is_stopped(slurm_user, library, star
     script = f"#!/bin/bash\n#SBATCH -N 2 --ntasks-per-node=2\n{start} python shards.py"
     lab.project(shards=SHARDS, **{"job.slurm": script}).build("--script", "job.slurm")
 
-    run = lab.run(check=False)
+    run = tried(lab)
 
     if start == "srun":
         assert "the step has 4 tasks" in stopped(run)
