@@ -29,12 +29,11 @@ pauses = [int(step) for step in os.environ.get("PAUSES", "").split(",") if step]
 
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 1)
-optimizer = torch.optim.Adam(model.parameters(), lr=0.05)
+moments = [torch.zeros_like(parameter) for parameter in model.parameters()]  # torch.optim takes seconds to start
 first = 0
 if os.path.exists(checkpoint):
     first, weights, moments = torch.load(checkpoint)
     model.load_state_dict(weights)
-    optimizer.load_state_dict(moments)
 
 batches = torch.randn(30, dist.get_world_size(), 8, 4)[first:, rank]
 loader = torch.utils.data.DataLoader(batches, batch_size=None, num_workers=1)
@@ -45,14 +44,14 @@ for step, batch in enumerate(loader, start=first):
             time.sleep(0.05)
         time.sleep(1)  # a second signal would arrive in this time
         if rank == 0:
-            torch.save((step, model.state_dict(), optimizer.state_dict()), checkpoint)
+            torch.save((step, model.state_dict(), moments), checkpoint)
         dist.barrier()
         sys.exit(0)
-    optimizer.zero_grad()
+    model.zero_grad()
     (model(batch)[:, 0] - batch.sum(1)).square().mean().backward()
-    for parameter in model.parameters():
+    for parameter, moment in zip(model.parameters(), moments, strict=True):
         dist.all_reduce(parameter.grad)
-    optimizer.step()
+        parameter.data -= 0.005 * moment.mul_(0.9).add_(parameter.grad)
 
 digest = hashlib.sha256(repr([parameter.tolist() for parameter in model.parameters()]).encode())
 print(f"world={dist.get_world_size()} weights={digest.hexdigest()[:16]}")

@@ -6,6 +6,7 @@ import pytest
 
 from tests.stack import wait_for
 from tests.support.jobs import PROGRAMS, processes_of
+from tests.support.signalling import job_of, warn_of_the_time_limit
 
 RESUMABLE = (PROGRAMS / "resumable.py").read_text()
 SAVES_ON_A_SIGNAL = """
@@ -27,19 +28,13 @@ def recipe(launcher, requeue="{before: 60}"):
     return f"launcher: {launcher}\ncommand: main.py\nrequeue: {requeue}\nresources: {{nodes: 2, time: 1h}}"
 
 
-def warn_of_the_time_limit(run):
-    """The signal that Slurm sends to the batch shell. One test below waits for Slurm's own."""
-    run.user.run("scancel", "--batch", "--signal=USR1", run.status()["job_id"])
-
-
 def outcomes(status):
     return [attempt["outcome"] for attempt in status["attempts"]]
 
 
-@pytest.mark.parametrize("launcher", ["srun", "torchrun"])
-def test_a_training_over_three_allocations_ends_with_the_weights_of_an_uninterrupted_one(torch_lab, launcher):
-    torch_lab.project(recipe(launcher), main=RESUMABLE).build()
-    uninterrupted = re.findall(r"world=2 weights=\w+", torch_lab.run().log)
+def test_a_training_over_three_allocations_ends_with_the_weights_of_an_uninterrupted_one(torch_lab):
+    torch_lab.project(recipe("torchrun"), main=RESUMABLE).build()
+    uninterrupted = re.findall(r"world=2 weights=\w+", torch_lab.run("--launcher", "srun").log)
 
     run = torch_lab.submit("--env", "PAUSES=10,20")
     for step in (10, 20):
@@ -53,7 +48,7 @@ def test_a_training_over_three_allocations_ends_with_the_weights_of_an_uninterru
     assert "rank 1 on node2 waits at step 10" in run.log  # the first attempt's log is kept
 
 
-@pytest.mark.parametrize("launcher", ["accelerate", "deepspeed"])
+@pytest.mark.parametrize("launcher", ["srun", "accelerate", "deepspeed"])
 def test_the_signal_reaches_every_rank_once_under_other_launchers(torch_lab, launcher):
     torch_lab.project(recipe(launcher, "{limit: 0}"), main=RESUMABLE).build()
     run = torch_lab.submit("--env", "PAUSES=10")
@@ -84,7 +79,7 @@ def test_slurms_own_warning_reaches_a_program_behind_a_wrapper_and_the_limit_end
     run = slurm_lab.submit("--env", "ENDLESS=1")
     run.await_log("attempt 0 is running", count=2)
 
-    cluster.admin("scontrol", "update", f"job={run.status()['job_id']}", "EndTime=now+100")
+    cluster.admin("scontrol", "update", f"job={job_of(run)}", "EndTime=now+100")
     run.await_log("attempt 1 is running", count=2)
     warn_of_the_time_limit(run)
 
@@ -125,7 +120,7 @@ def test_a_lost_node_requeues_the_job(slurm_lab, breakable_cluster, node):
     slurm_lab.project(recipe("srun"), main=program).build()
     run = slurm_lab.submit()
     run.await_log("is running", count=2)
-    job = run.status()["job_id"]
+    job = job_of(run)
 
     breakable_cluster.kill_node(node)
     wait_for(lambda: breakable_cluster.job_state(job) != "RUNNING", 120, "Slurm to notice")
