@@ -2,6 +2,7 @@
 
 from tests.stack import wait_for
 from tests.support.jobs import Run
+from tests.support.signalling import job_of, warn_of_the_time_limit
 
 PROGRAM = """
 import os, signal, sys, threading, time
@@ -58,7 +59,11 @@ ENDINGS = {
 
 def warn_when_running(run, count=1):
     run.await_log("is running", count=count)
-    run.user.run("scancel", "--batch", "--signal=USR1", run.status()["job_id"])
+    warn_of_the_time_limit(run)
+
+
+def await_leaving_the_queue(user, job):
+    wait_for(lambda: not user.run("squeue", "--noheader", "--jobs", job).stdout, 300, "the job's end")
 
 
 def test_each_way_to_meet_the_signal_gets_its_own_ending(slurm_lab):
@@ -70,7 +75,8 @@ def test_each_way_to_meet_the_signal_gets_its_own_ending(slurm_lab):
     for point in points:
         warn_when_running(point)
 
-    ended = {kind: point.await_end() for kind, point in zip(ENDINGS, points, strict=True)}
+    await_leaving_the_queue(sweep.user, job_of(points[0]).partition("_")[0])
+    ended = {run["point"]["kind"]: run for run in sweep.status()["runs"]}
     assert {kind: (run["state"], run["cause"]) for kind, run in ended.items()} == ENDINGS
     assert "--time MORE" in ended["dies"]["advice"] and ended["fails"]["exit_code"] == 3
 
@@ -119,9 +125,9 @@ def test_a_program_that_finishes_while_it_is_preempted_does_not_start_again(slur
     slurm_lab.project(recipe, main=PROGRAM).build()
     run = slurm_lab.submit()
     run.await_log("is running")
-    job = run.status()["job_id"]
+    job = job_of(run)
 
     run.user.run("scontrol", "requeue", job)
 
-    wait_for(lambda: not run.user.run("squeue", "--noheader", "--jobs", job).stdout, 180, "the job's end")
+    await_leaving_the_queue(run.user, job)
     assert (run.status()["state"], run.log.count("is running")) == ("completed", 1)
