@@ -6,10 +6,12 @@ import tarfile
 import zipfile
 
 from tests.stack.system import CHECKOUT
+from tests.support.compiling import with_zigs_cache
 
 
 def test_a_wheel_built_from_the_source_archive_has_the_library_for_both_machines(tmp_path):
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, CHECKOUT], check=True)
+    build = [sys.executable, "-m", "build", "--no-isolation", "-o", tmp_path, CHECKOUT]
+    subprocess.run(build, env=with_zigs_cache(), check=True)
 
     with tarfile.open(next(tmp_path.glob("*.tar.gz"))) as source:
         assert not [name for name in source.getnames() if "/watcher/lib/" in name]

@@ -8,9 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from tests.stack.system import CHECKOUT
+from tests.support.compiling import with_zigs_cache
 from tests.support.jobs import Run
 
 REPOSITORY = CHECKOUT
@@ -48,7 +47,7 @@ def test_a_bundle_trains_on_two_nodes_after_all_that_it_was_made_of_is_deleted(s
     user.runpack("build", "--", "torchrun", "train.py", "--out", "out", "--data", data, cwd=project)
     user.run("mv", project / "bundle.tar", ".")
     user.run("rm", "-rf", project, "venv", "python", user.env["RUNPACK_HOME"])
-    done = user.runpack("run", "bundle.tar", "--nodes", "2", "--wait")
+    done = user.runpack("run", "bundle.tar", "--nodes", "2", "--wait", "--env", "OMP_NUM_THREADS=1")
 
     assert sorted(re.findall(r"host=.*", done.stdout)) == [
         "host=node1 rank=0 world_size=2 all_reduce=3",
@@ -69,24 +68,19 @@ def test_a_bundle_trains_on_two_nodes_after_all_that_it_was_made_of_is_deleted(s
     assert any(line.startswith("torch==") for line in inspected["requirements"])
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_runpack_runs_the_main_job_from_outside_the_checkout(slurm_lab, tmp_path, source):
+def test_an_installed_runpack_runs_the_main_job_from_outside_the_checkout(slurm_lab, tmp_path):
+    """From git, of which pip makes a wheel and installs that."""
     user = slurm_lab.user
     checkout = tmp_path / "checkout"
     shutil.copytree(REPOSITORY / "runpack", checkout / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore"):
         shutil.copy(REPOSITORY / name, checkout)
-    if source == "wheel":
-        subprocess.run([sys.executable, "-m", "build", "--wheel", checkout], check=True, capture_output=True)
-        [requirement] = (checkout / "dist").glob("runpack_hpc-*.whl")
-    else:
-        commit = "git init -q && git add -A && git -c user.name=T -c user.email=t@example.invalid commit -qm Start"
-        subprocess.run(commit, shell=True, cwd=checkout, check=True)
-        requirement = f"git+file://{checkout}"
+    commit = "git init -q && git add -A && git -c user.name=T -c user.email=t@example.invalid commit -qm Start"
+    subprocess.run(commit, shell=True, cwd=checkout, check=True)
     installed = user.dir / "installed"
     subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", installed], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", installed / "bin/python"]
-    subprocess.run([*pip, "install", "--no-compile", requirement], check=True, capture_output=True)
+    pip = [sys.executable, "-m", "pip", "--python", installed / "bin/python", "install", "--no-compile"]
+    subprocess.run([*pip, f"git+file://{checkout}"], env=with_zigs_cache(), check=True, capture_output=True)
     shutil.rmtree(checkout)
     slurm_lab.project()
 
