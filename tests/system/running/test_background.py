@@ -5,6 +5,9 @@ import socket
 
 import pytest
 
+from runpack.runs.folder import RunFolder
+from runpack.runs.logs import LogSelection
+from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import PROGRAMS, Run, header, processes_of
 
 FILES = {"serve": (PROGRAMS / "reward_server.py").read_text(), "ask": (PROGRAMS / "reward_client.py").read_text()}
@@ -26,50 +29,55 @@ steps:
 """
 
 
+def project(lab, *arguments, **options):
+    return lab.project(recipe(*arguments, **options), **FILES)
+
+
 def build(lab, *arguments, **options):
-    lab.project(recipe(*arguments, **options), **FILES).build()
+    project(lab, *arguments, **options).build()
 
 
 def answers(run, step="train"):
     return [json.loads(file.read_text()) for file in sorted((run.folder / "output").glob(f"{step}-*.json"))]
 
 
-def server_log(run):
-    return run.user.runpack("logs", run.folder, "--step", "reward").stdout
+def server_log(run, step="reward"):
+    return b"".join(LogSelection(RunFolder(run.folder), None, step).news()).decode()
 
 
-def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(torch_lab):
-    build(torch_lab, launcher="torchrun", more="    nodes: 1\nresources: {gpus_per_node: 2, cpus_per_node: 2, mem: 4G}")
+def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(slurm_lab):
+    project(slurm_lab, more="    nodes: 1\nresources: {gpus_per_node: 2, cpus_per_node: 2, mem: 4G}")
 
-    run = torch_lab.run()
+    run = run_project(slurm_lab)
 
     assert "--nodes=2" in header((run.folder / "job.sh").read_text())
     seen = answers(run)
     assert [(s["node"], s["server"], s["WORLD_SIZE"]) for s in seen] == [("node1", "node2", "2")] * 2
     assert seen[0]["arguments"][1:] == ["1", "2"] and seen[0]["CUDA_VISIBLE_DEVICES"] == "0,1"
-    assert server_log(run).count("served") == 2 and "server got TERM" in server_log(run)
+    said = slurm_lab.user.runpack("logs", run.folder, "--step", "reward").stdout
+    assert said.count("served") == 2 and "server got TERM" in said
     assert "served" not in run.log
-    status = run.status()
+    status = recorded(run)
     assert (status["state"], status["metrics"]["loss"]) == ("completed", 0.5) and "reward" not in status["metrics"]
     assert [found["node"] for found in status["hardware"]] == ["node1", "node2"]
 
 
-def test_a_server_and_three_nodes_of_trainers_ask_for_four_nodes_and_can_be_rehearsed(torch_lab):
+def test_a_server_and_two_nodes_of_trainers_ask_for_three_nodes_and_can_be_rehearsed(torch_lab):
     text = """
     steps:
       - {name: reward, command: serve.py ${{ port }}, background: true, nodes: 1, ready: {port: "${{ port }}"}}
-      - {name: train, command: "torchrun ask.py ${{ steps.reward.host }}:${{ steps.reward.port }}", nodes: 3}
+      - {name: train, command: "torchrun ask.py ${{ steps.reward.host }}:${{ steps.reward.port }}", nodes: 2}
     """
     torch_lab.project(text, **FILES).build()
 
-    assert "--nodes=4" in header(torch_lab.script())
-    assert [seen["WORLD_SIZE"] for seen in answers(torch_lab.run("--local"))] == ["3"] * 3
+    assert "--nodes=3" in header(torch_lab.script())
+    assert [seen["WORLD_SIZE"] for seen in answers(torch_lab.run("--local"))] == ["2"] * 2
 
 
 def test_trainers_on_every_node_share_one_with_the_server_and_all_get_an_address_that_is_not_loopback(slurm_lab):
-    build(slurm_lab, more="    nodes: 2\nresources: {nodes: 2, gpus_per_node: 2, cpus_per_node: 4, mem: 2G}")
+    project(slurm_lab, more="    nodes: 2\nresources: {nodes: 2, gpus_per_node: 2, cpus_per_node: 4, mem: 2G}")
 
-    run = slurm_lab.run()
+    run = run_project(slurm_lab)
 
     assert 'step "reward" shares a node and its GPUs with "train"' in run.result.stderr
     seen = answers(run)
@@ -95,9 +103,9 @@ def test_a_server_on_several_nodes_has_one_port_and_finds_what_was_staged_on_eac
         ready: {log: 'node\\d'}
       - {name: train, command: "python ask.py ${{ steps.reward.host }}:${{ steps.reward.port }}"}
     """
-    slurm_lab.project(text, **FILES).build()
+    slurm_lab.project(text, **FILES)
 
-    run = slurm_lab.run()
+    run = run_project(slurm_lab)
 
     lines = server_log(run).splitlines()
     assert {"node1", "node2"} <= set(lines) and len({line for line in lines if "listening" in line}) == 1
@@ -111,7 +119,7 @@ def test_a_server_on_loopback_serves_its_own_node_and_fails_the_run_for_trainers
     assert answers(slurm_lab.run("--nodes", "1"))
     run = slurm_lab.run(check=False)
 
-    assert run.result.returncode == 1 and "listens only on 127.0.0.1" in run.status()["failure"]["output"]
+    assert run.result.returncode == 1 and "listens only on 127.0.0.1" in recorded(run)["failure"]["output"]
     assert "step train" not in run.log
 
 
@@ -126,17 +134,17 @@ def test_a_server_that_dies_or_exits_is_the_first_failure_and_stops_the_trainers
 
     for then in ("quit", "quit-and-end"):
         run = lab.run("--env", f"THEN={then}", check=False)
-        status = run.status()
+        status = recorded(run)
         assert (run.result.returncode, status["cause"], status["failure"]["step"]) == (1, "ended_early", "reward")
         assert not (run.folder / ".runpack/finished/train").exists() and not processes_of(run.folder)
 
 
 def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slurm_lab):
-    build(slurm_lab, "--no-such-option")
+    project(slurm_lab, "--no-such-option")
 
-    run = slurm_lab.run(check=False)
+    run = run_project(slurm_lab, check=False)
 
-    assert run.result.returncode == 2 and "unrecognized arguments" in run.status()["failure"]["output"]
+    assert run.result.returncode == 2 and "unrecognized arguments" in recorded(run)["failure"]["output"]
     assert "step train" not in run.log
 
 
@@ -146,17 +154,25 @@ def test_ready_can_wait_for_an_answer_and_says_what_never_came(lab):
     assert answers(lab.run())
     run = lab.run("--set", "loading=1000", check=False)
 
-    assert (run.result.returncode, run.status()["cause"]) == (124, "not_ready")
-    assert "is not ready after 8 s: /health answers with 503" in run.status()["failure"]["output"]
+    assert (run.result.returncode, recorded(run)["cause"]) == (124, "not_ready")
+    assert "is not ready after 8 s: /health answers with 503" in recorded(run)["failure"]["output"]
     assert "server got TERM" in server_log(run) and not answers(run)
 
 
-def test_a_server_that_ignores_term_is_killed_and_the_run_completes(lab):
-    build(lab, "--stubborn")
+def test_a_server_that_ignores_term_is_killed_and_one_below_a_shell_gets_term_though_it_is_no_python_program(lab):
+    server = 'trap "echo server got TERM; exit" TERM; echo listening; while :; do sleep 0.1; done'
+    text = """
+    steps:
+      - {name: stubborn, command: "serve.py ${{ port }} --stubborn", background: true, ready: {port: "${{ port }}"}}
+      - {name: wrapped, command: bash wrapper.sh, background: true, ready: {log: listening}}
+      - {name: train, command: echo trained}
+    """
+    lab.project(text, **FILES, **{"wrapper.sh": "bash server.sh\necho ended\n", "server.sh": server})
 
-    run = lab.run()
+    run = run_project(lab)
 
-    assert "server got TERM" in server_log(run) and not processes_of(run.folder)
+    assert "server got TERM" in server_log(run, "stubborn") and not processes_of(run.folder)
+    assert "server got TERM" in server_log(run, "wrapped")
 
 
 def test_resume_and_step_start_the_server_again_for_the_steps_after_it(slurm_lab):
@@ -164,7 +180,7 @@ def test_resume_and_step_start_the_server_again_for_the_steps_after_it(slurm_lab
     build(slurm_lab, more=f"  - {{name: score, command: 'python ask.py {ADDRESS}'}}")
 
     run = slurm_lab.run("--env", "THEN=fail-score", check=False)
-    assert (run.result.returncode, run.status()["failure"]["step"]) == (5, "score")
+    assert (run.result.returncode, recorded(run)["failure"]["step"]) == (5, "score")
     assert "server got TERM" in server_log(run)
 
     user.write(run.folder / "output/mended", "")
@@ -184,9 +200,9 @@ def test_the_temporary_files_of_a_server_are_not_taken_for_those_of_a_finished_s
       - {{name: score, command: ask.py {ADDRESS}}}
     """
     script = 'echo weights >"$2/model"; while sleep 0.1; do date +%N >"$TMPDIR/state"; done & python serve.py "$1"'
-    lab.project(text, **FILES, **{"serve.sh": script}).build()
+    lab.project(text, **FILES, **{"serve.sh": script})
 
-    run = lab.run("--env", "THEN=fail-score", check=False)
+    run = run_project(lab, "--env", "THEN=fail-score", check=False)
 
     reports = {report.name for report in (run.folder / ".runpack/staged").iterdir()}
     assert "train.node0.empty" in reports and not {"train.node0.private", "train.node0.cleared"} & reports
@@ -195,9 +211,9 @@ def test_the_temporary_files_of_a_server_are_not_taken_for_those_of_a_finished_s
 @pytest.mark.parametrize("place", ["slurm_lab", "lab"])
 def test_cancel_stops_the_server_and_is_no_failure_of_it(place, request):
     lab = request.getfixturevalue(place)
-    build(lab, more="requeue: true\nresources: {time: 10}")
+    project(lab, more="requeue: true\nresources: {time: 10}")
     folder = lab.next_folder()
-    lab.user.start("runpack", "run", lab.bundle, "--run-dir", folder, "--env", "THEN=wait")
+    lab.user.start("runpack", "run", "--run-dir", folder, "--env", "THEN=wait", cwd=lab.root)
     run = Run(lab.user, folder)
     run.await_log("asked")
 
@@ -210,26 +226,26 @@ def test_cancel_stops_the_server_and_is_no_failure_of_it(place, request):
 
 @pytest.mark.parametrize("cause", ["time limit", "requeue"])
 def test_the_server_serves_the_trainers_while_they_save_and_starts_again_after_a_requeue(slurm_lab, cause):
-    build(slurm_lab, more="requeue: true\nresources: {time: 10}")
-    run = slurm_lab.submit("--env", "THEN=wait")
+    project(slurm_lab, more="requeue: true\nresources: {time: 10}")
+    run = submit_project(slurm_lab, "--env", "THEN=wait")
     run.await_log("asked")
 
-    job = run.status()["job_id"]
+    job = job_of(run)
     warning = ["scancel", "--batch", "--signal=USR1", job]
     slurm_lab.user.run(*(warning if cause == "time limit" else ["scontrol", "requeue", job]))
 
-    status = run.await_end()
+    status = await_record(run)
     assert (status["state"], len(status["attempts"])) == ("completed", 2)
     assert (run.folder / "output/checkpoint").read_text().endswith("node2")
     assert server_log(run).count("listening") == 2 and "has failed" not in run.log
 
 
 def test_a_talkative_server_does_not_hide_a_stall(lab):
-    build(lab, "--talkative", more="stall_limit: 5s")
+    project(lab, "--talkative", more="stall_limit: 5s")
 
-    run = lab.run("--env", "THEN=wait", check=False)
+    run = run_project(lab, "--env", "THEN=wait", check=False)
 
-    assert run.status()["cause"] == "stalled" and not processes_of(run.folder)
+    assert recorded(run)["cause"] == "stalled" and not processes_of(run.folder)
 
 
 def test_two_runs_on_one_node_each_reach_their_own_server(slurm_lab):
@@ -240,7 +256,7 @@ def test_two_runs_on_one_node_each_reach_their_own_server(slurm_lab):
     second = slurm_lab.run("--sbatch=--nodelist=node1")
     slurm_lab.user.write(first.folder / "output/checkpoint", "")
 
-    assert first.await_end()["state"] == "completed"
+    assert await_record(first)["state"] == "completed"
     assert all(s["run"] == s["RUNPACK_RUN_ID"] for s in (answers(first)[0], answers(second)[0]))
 
 
@@ -252,14 +268,14 @@ def test_a_fixed_port_that_another_run_holds_fails_the_run(slurm_lab):
     second = slurm_lab.run("--sbatch=--nodelist=node1", check=False)
 
     assert answers(first)[0]["arguments"][0].endswith(":18123")
-    assert "port 18123 is already in use" in second.status()["failure"]["output"] and not answers(second)
+    assert "port 18123 is already in use" in recorded(second)["failure"]["output"] and not answers(second)
 
 
 def test_steps_run_apart_inside_an_allocation(slurm_lab):
-    build(slurm_lab)
+    project(slurm_lab)
     run = Run(slurm_lab.user, slurm_lab.next_folder())
 
-    slurm_lab.user.run("salloc", "-N2", "--gres=gpu:1", "runpack", "run", slurm_lab.bundle, "--run-dir", run.folder)
+    slurm_lab.user.run("salloc", "-N2", "--gres=gpu:1", "runpack", "run", "--run-dir", run.folder, cwd=slurm_lab.root)
 
     assert [(s["node"], s["server"]) for s in answers(run)] == [("node1", "node2")]
 
@@ -280,7 +296,7 @@ def test_a_config_and_a_shared_variable_can_hold_the_address(lab):
     run = lab.run()
 
     port = answers(run)[2]["arguments"][0].partition(":")[2]
-    assert "before has ." in run.log and run.status()["shape"]["nodes"] == 4
+    assert "before has ." in run.log and recorded(run)["shape"]["nodes"] == 4
     assert all(text in run.log for text in (f'"port": "{port}"', '"steps": 3', '"world": 3'))
     assert lab.user.runpack("shell", lab.bundle, "--", "echo", "in").stdout == "in\n"
 
@@ -299,30 +315,18 @@ def test_neither_the_log_nor_the_port_of_a_server_counts_in_a_reproduction(lab):
     lab.user.runpack("export", run.folder, "-o", archive)
 
     with socket.socket(type=socket.SOCK_DGRAM) as claim:  # as another run would hold it
-        claim.bind(("127.0.0.1", run.status()["ports"][0]))
+        claim.bind(("127.0.0.1", recorded(run)["ports"][0]))
         for original in (run.folder, archive):
             assert "identical" in lab.user.runpack("reproduce", original).stdout
 
 
-def test_a_server_below_a_shell_gets_term_though_it_is_no_python_program(lab):
-    server = 'trap "echo server got TERM; exit" TERM; echo listening; while :; do sleep 0.1; done'
-    text = """
-    steps:
-      - {name: reward, command: bash wrapper.sh, background: true, ready: {log: listening}}
-      - {name: train, command: echo trained}
-    """
-    lab.project(text, **{"wrapper.sh": "bash server.sh\necho ended\n", "server.sh": server}).build()
-
-    assert "server got TERM" in server_log(lab.run())
-
-
 def test_a_server_that_slurm_kills_fails_the_run_by_its_name(slurm_lab):
-    build(slurm_lab)
-    run = slurm_lab.submit("--env", "THEN=wait")
+    project(slurm_lab)
+    run = submit_project(slurm_lab, "--env", "THEN=wait")
     run.await_log("asked")
 
-    slurm_lab.user.run("scancel", "--signal=KILL", f"{run.status()['job_id']}.0")
+    slurm_lab.user.run("scancel", "--signal=KILL", f"{job_of(run)}.0")
 
-    status = run.await_end()
+    status = await_record(run)
     assert (status["state"], status["exit_code"]) == ("failed", 137)
     assert "the background step reward has failed" in run.log
