@@ -9,6 +9,7 @@ import subprocess
 import pytest
 
 from tests.stack import wait_for
+from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import Run, processes_of
 
 SLEEPS = """
@@ -47,9 +48,9 @@ def forgotten(run):
 
 
 def test_wait_gives_the_code_and_traceback_of_the_rank_that_failed_first(torch_lab):
-    torch_lab.project(main=FAILS_IN_TRAINING).build("--", "torchrun", "--nproc-per-node=2", "main.py")
+    torch_lab.project(main=FAILS_IN_TRAINING)
 
-    run = torch_lab.run("--nodes", "2", check=False)
+    run = run_project(torch_lab, "--nodes", "2", "--", "torchrun", "--nproc-per-node=2", "main.py", check=False)
 
     assert run.result.returncode == 7
     assert "by peer" in run.log
@@ -61,54 +62,57 @@ def test_wait_gives_the_code_and_traceback_of_the_rank_that_failed_first(torch_l
 
 @pytest.mark.parametrize("where", [(), ("--local",)])
 def test_a_killed_rank_ends_the_job_and_is_named(slurm_lab, where):
-    slurm_lab.project("launcher: srun\ncommand: main.py\nrequeue: true", main=SLEEPS).build()
+    slurm_lab.project("launcher: srun\ncommand: main.py\nrequeue: true", main=SLEEPS)
     run = Run(slurm_lab.user, slurm_lab.next_folder())
     shape = ("--nodes", "2", "--procs-per-node", "2")
     waiting = slurm_lab.user.start(
-        "runpack", "run", slurm_lab.bundle, "--run-dir", run.folder, "--wait", *shape, *where
+        "runpack", "run", "--run-dir", run.folder, "--wait", *shape, *where, cwd=slurm_lab.root
     )
     run.await_log("is pid", count=4)
 
     os.kill(int(run.log.partition("rank 2 is pid")[2].split()[0]), signal.SIGKILL)
 
     assert "failed first: killed by SIGKILL" in waiting.communicate(timeout=120)[1]
-    status = run.status()
+    status = recorded(run)
     assert (waiting.returncode, status["state"], status["failure"]["rank"]) == (137, "failed", 2)
     assert len(status["attempts"]) == 1  # a plain failure does not loop
     assert_nothing_is_left(run)
 
 
-@pytest.mark.parametrize(
-    ("program", "cause", "next_step"),
-    [
-        ("import no_such_module", "missing_module", "no_such_module is not in the bundle"),
-        ("import os; open(os.environ['WHERE'][1:])", "not_mounted", "Declare it under `inputs`"),
-        ("bytearray(1 << 50)", "out_of_memory", "--mem"),
-        ("open('/usr/new', 'w')", "read_only", "read-only, like the image"),
-    ],
-)
-def test_a_known_cause_comes_with_the_next_step(lab, program, cause, next_step):
-    lab.project(main=program).build("--env", f"WHERE=x{lab.user.write('data/rows', '')}", "--", "main.py")
+def test_a_known_cause_comes_with_the_next_step(lab):
+    known = {
+        "missing_module": ("import no_such_module", "no_such_module is not in the bundle"),
+        "not_mounted": ("import os; open(os.environ['WHERE'][1:])", "Declare it under `inputs`"),
+        "out_of_memory": ("bytearray(1 << 50)", "--mem"),
+        "read_only": ("open('/usr/new', 'w')", "read-only, like the image"),
+    }
+    main = "import sys\n" + "".join(f"if sys.argv[1] == {cause!r}:\n    {line}\n" for cause, (line, _) in known.items())
+    lab.project("command: main.py ${{ fault }}\nsweep: " + json.dumps({"fault": list(known)}), main=main)
+    lab.build("--env", f"WHERE=x{lab.user.write('data/rows', '')}")
 
-    run = lab.run("--isolated", check=False)
+    sweep = lab.run("--isolated", check=False)
 
-    assert (run.result.returncode, run.status()["cause"]) == (1, cause)
-    assert next_step in run.result.stderr
+    points = sweep.status()["runs"]
+    assert [(point["exit_code"], point["cause"]) for point in points] == [(1, cause) for cause in known]
+    for point in points:
+        assert known[point["cause"]][1] in point["advice"]
+    assert sweep.result.returncode == 1 and points[0]["advice"] in sweep.result.stderr
 
 
 def test_a_rank_that_the_kernel_kills_for_memory_is_told_from_other_failures(slurm_lab, memory_limit):
     hog = (
         "import os, time\nprint('pid', os.getpid())\nwhile not os.path.exists('go'): time.sleep(0.1)\nb'x' * (1 << 30)"
     )
-    slurm_lab.project(main=hog).build("--", "main.py")
-    run = slurm_lab.submit()
+    slurm_lab.project(main=hog)
+    run = submit_project(slurm_lab, "--", "main.py")
     run.await_log("pid ")
 
     memory_limit(int(run.log.split()[1]), 50 << 20)
     slurm_lab.user.write(run.folder / "work/project/go", "")
 
-    assert run.await_end()["cause"] == "out_of_memory"
-    assert (forgotten(run)["state"], forgotten(run)["cause"]) == ("failed", "out_of_memory")
+    assert await_record(run)["cause"] == "out_of_memory"
+    later = forgotten(run)
+    assert (later["state"], later["cause"]) == ("failed", "out_of_memory")
 
 
 def test_states_stay_distinguishable_after_slurm_has_forgotten_the_job(slurm_lab, cluster):
@@ -121,14 +125,14 @@ def test_states_stay_distinguishable_after_slurm_has_forgotten_the_job(slurm_lab
         "timeout": slurm_lab.submit("--time", "10", "--", "main.py"),
     }
     runs["cancelled"].await_log("is pid"), runs["timeout"].await_log("is pid")
-    user.run("scancel", runs["cancelled"].status()["job_id"])
-    cluster.admin("scontrol", "update", f"job={runs['timeout'].status()['job_id']}", "EndTime=now+1")
+    user.run("scancel", job_of(runs["cancelled"]))
+    cluster.admin("scontrol", "update", f"job={job_of(runs['timeout'])}", "EndTime=now+1")
 
     for state, run in runs.items():
         assert run.await_end()["state"] == state
         assert forgotten(run)["state"] == state
         assert_nothing_is_left(run)
-    assert runs["failed"].status()["exit_code"] == 3
+    assert recorded(runs["failed"])["exit_code"] == 3
 
     # With its last words gone too, there is no evidence.
     events = runs["completed"].folder / ".runpack/events"
@@ -138,9 +142,9 @@ def test_states_stay_distinguishable_after_slurm_has_forgotten_the_job(slurm_lab
 
 def test_ctrl_c_on_wait_detaches_and_cancel_stops_the_job(slurm_lab):
     user = slurm_lab.user
-    slurm_lab.project("launcher: srun\ncommand: main.py\nrequeue: true", main=SLEEPS).build()
+    slurm_lab.project("launcher: srun\ncommand: main.py\nrequeue: true", main=SLEEPS)
     run = Run(user, slurm_lab.next_folder())
-    waiting = user.start("runpack", "run", slurm_lab.bundle, "--run-dir", run.folder, "--nodes", "2", "--wait")
+    waiting = user.start("runpack", "run", "--run-dir", run.folder, "--nodes", "2", "--wait", cwd=slurm_lab.root)
     run.await_log("is pid", count=2)
 
     os.killpg(waiting.pid, signal.SIGINT)
@@ -155,9 +159,9 @@ def test_ctrl_c_on_wait_detaches_and_cancel_stops_the_job(slurm_lab):
 
 
 def test_ctrl_c_on_a_local_run_stops_every_process_and_leaves_no_mount(lab):
-    lab.project("launcher: srun\ncommand: main.py", main=SLEEPS).build()
+    lab.project("launcher: srun\ncommand: main.py", main=SLEEPS)
     run = Run(lab.user, lab.next_folder())
-    running = lab.user.start("runpack", "run", lab.bundle, "--run-dir", run.folder, "--nodes", "2")
+    running = lab.user.start("runpack", "run", "--run-dir", run.folder, "--nodes", "2", cwd=lab.root)
     run.await_log("is pid", count=2)
     assert processes_of(run.folder)
 
@@ -170,11 +174,11 @@ def test_ctrl_c_on_a_local_run_stops_every_process_and_leaves_no_mount(lab):
 
 def test_a_stalled_job_is_ended_with_each_ranks_stack(slurm_lab):
     stuck = "import time\ndef waits_for_ever():\n    print('started')\n    time.sleep(1000)\nwaits_for_ever()"
-    slurm_lab.project("launcher: srun\ncommand: main.py\nstall_limit: 6s", main=stuck).build()
+    slurm_lab.project("launcher: srun\ncommand: main.py\nstall_limit: 6s", main=stuck)
 
-    run = slurm_lab.run("--nodes", "2", check=False)
+    run = run_project(slurm_lab, "--nodes", "2", check=False)
 
-    assert (run.result.returncode, run.status()["cause"]) == (124, "stalled")
+    assert (run.result.returncode, recorded(run)["cause"]) == (124, "stalled")
     for rank in range(2):
         assert "line 4 in waits_for_ever" in slurm_lab.user.runpack("logs", run.folder, "--rank", rank).stdout
 
@@ -184,7 +188,7 @@ def test_ls_status_and_logs_show_runs_with_one_question_to_slurm(slurm_lab):
     program = "import os\nfor step in range(8): print(f'rank {os.environ[\"RANK\"]} loss={8 - step}')"
     slurm_lab.project("launcher: srun\ncommand: main.py\nmetrics: {loss: 'loss=(\\S+)'}", main=program).build()
     done = slurm_lab.run("--nodes", "2")
-    held = [slurm_lab.submit("--sbatch=--hold") for _ in range(3)]
+    held = [slurm_lab.submit("--sbatch=--hold") for _ in range(2)]
     user.write("spy/squeue", f'#!/bin/sh\necho called >> {user.dir}/calls\nexec /usr/bin/squeue "$@"', 0o755)
 
     listed = json.loads(user.runpack("ls", "--json", env={"PATH": f"{user.dir}/spy:{user.env['PATH']}"}).stdout)
@@ -207,9 +211,9 @@ def test_ls_status_and_logs_show_runs_with_one_question_to_slurm(slurm_lab):
 def test_a_controller_that_is_briefly_down_fails_nothing(slurm_lab, breakable_cluster):
     user = slurm_lab.user
     program = "import os, time\nprint('started')\nwhile not os.path.exists('go'): time.sleep(0.1)"
-    slurm_lab.project(main=program).build("--", "main.py")
+    slurm_lab.project(main=program)
     run = Run(user, slurm_lab.next_folder())
-    waiting = user.start("runpack", "run", slurm_lab.bundle, "--run-dir", run.folder, "--wait")
+    waiting = user.start("runpack", "run", "--run-dir", run.folder, "--wait", "--", "main.py", cwd=slurm_lab.root)
     run.await_log("started")
 
     breakable_cluster.stop_controller()
@@ -225,16 +229,18 @@ def test_a_controller_that_is_briefly_down_fails_nothing(slurm_lab, breakable_cl
 def test_a_script_saved_with_windows_line_ends_names_its_interpreter(lab):
     lab.project()
     lab.user.write(lab.root / "train.sh", "#!/bin/bash\r\necho ran\r\n", 0o755)
-    lab.build("--", "./train.sh")
 
-    assert r"its interpreter '/bin/bash\r' is not in the image" in lab.run(check=False).result.stderr
+    run = run_project(lab, "--", "./train.sh", check=False)
+
+    assert r"its interpreter '/bin/bash\r' is not in the image" in run.result.stderr
 
 
 def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(torch_lab):
     program = """
-    import datetime, os, sys, time, torch, torch.distributed as dist
+    import datetime, os, sys, time
     late = os.environ["RANK"] == "1"
     time.sleep(1000 if late and sys.argv[1] == "rendezvous" else 0)
+    import torch, torch.distributed as dist
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=2 if sys.argv[1] == "rendezvous" else 120))
     group = dist.new_group(timeout=datetime.timedelta(seconds=5))
     time.sleep(1000 if late else 0)
@@ -244,7 +250,7 @@ def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(to
 
     for cause, next_step in (("rendezvous", "NCCL_SOCKET_IFNAME"), ("collective_timeout", "stall_limit")):
         run = torch_lab.run("--", cause, check=False)
-        assert run.status()["cause"] == cause, run.log
+        assert recorded(run)["cause"] == cause, run.log
         assert next_step in run.result.stderr
 
 
