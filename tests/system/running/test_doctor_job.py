@@ -9,6 +9,8 @@ from tests.stack import wait_for
 
 # As `nvidia-smi --query-gpu=name,driver_version,memory.total,compute_cap --format=csv,noheader` prints two GPUs.
 NVIDIA_SMI = "#!/bin/sh\nfor gpu in 0 1; do echo 'NVIDIA A100-SXM4-80GB, 535.104.05, 81920 MiB, 8.0'; done\n"
+# With its share of the nodes, a job with GPUs would wait for the jobs of all other tests.
+MODEST = ("--sbatch=--cpus-per-task=1", "--sbatch=--mem=2G")
 
 
 def doctor(user, *arguments, **options):
@@ -38,7 +40,7 @@ def test_a_sound_cluster_passes_and_run_then_trusts_the_site_file(slurm_user, tr
     )
     file = user.write(user.home / ".config/runpack/sites/default.yaml", own)
 
-    done, checks, site = doctor(user, "--account", account, "--yes", timeout=600)
+    done, checks, site = doctor(user, "--account", account, *MODEST, "--yes", timeout=600)
 
     assert (done.returncode, failed(checks)) == (0, set()), done.stdout
     assert "node1, node2, partition main" in checks["job"]["detail"]
@@ -80,7 +82,9 @@ def test_with_no_folder_in_common_and_a_failing_setup_the_report_comes_and_has_n
     env = {"HOME": local, "RUNPACK_HOME": f"{local}/runpack", "VIRTUAL_ENV": f"{local}/gone"}
     env["PATH"] = f"{user.write('bin/nvidia-smi', NVIDIA_SMI, 0o755).parent}:{user.env['PATH']}"
 
-    done = user.runpack("doctor", "--job", "--site", site, "--gpus-per-node", "1", env=env, input="", check=False)
+    done = user.runpack(
+        "doctor", "--job", "--site", site, "--gpus-per-node", "1", *MODEST, env=env, input="", check=False
+    )
 
     rows = {row[6:].split("  ")[0]: row for row in done.stdout.splitlines() if row.startswith("FAIL")}
     assert rows.keys() == {"site", "store on nodes", "runs on nodes", "container"}, done.stdout
