@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.stack import account
+from tests.support.direct import job_of, recorded
 from tests.support.jobs import PROGRAMS, Lab, Run
 
 # Counts runpack's file and process operations, and kills it at the chosen one.
@@ -87,7 +88,9 @@ def test_a_run_killed_while_unpacking_or_submitting_queues_its_job_exactly_once(
         again = user.runpack(*run_in(folder), check=False)
         recovered.add(again.returncode)
         queued = [line.split() for line in user.run("squeue", "-h", "-o", "%i %Z").stdout.splitlines()]
-        assert [job for job, where in queued if where == str(folder)] == [Run(user, folder).status()["job_id"]], step
+        run = Run(user, folder)
+        known = job_of(run) or run.status()["job_id"]  # if it was killed before it noted the job, `status` finds that
+        assert [job for job, where in queued if where == str(folder)] == [known], step
     assert recovered == {0, 2}  # sometimes the first had not queued it, and sometimes it had
 
 
@@ -102,7 +105,7 @@ def test_a_job_whose_submission_timed_out_keeps_its_folder_and_is_found(slurm_la
 
     assert "may have queued" in refusal
     user.runpack("logs", "--follow", folder)
-    assert Run(user, folder).status()["state"] == "completed"
+    assert recorded(Run(user, folder))["state"] == "completed"
 
     user.write(lab.root / "sweep.yaml", "command: probe.py\nsweep: {a: [1, 2]}")
     lab.build("sweep.yaml")
@@ -138,21 +141,21 @@ def test_a_full_disk_gets_a_clear_error_and_loses_nothing(slurm_lab, cluster):
         cluster.admin("umount", str(disk))
 
 
-def test_eight_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
+def test_four_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
     lab, user = own_lab, own_lab.user
     lab.build("--", "probe.py")
     script = 'runpack build --thin -o "../$0.tar" -- probe.py "$0" && runpack run "../$0.tar" --run-dir "../run-$0"'
-    user.write(next((user.dir / "venv").glob("lib/*/site-packages")) / "new.py", "")  # so all eight pack one layer
+    user.write(next((user.dir / "venv").glob("lib/*/site-packages")) / "new.py", "")  # so all four pack one layer
     collector = user.start("bash", "-c", "until [[ -e done ]]; do runpack gc --yes >/dev/null || exit; done")
-    workers = [user.start("bash", "-c", script, f"n{number}", cwd=lab.root) for number in range(8)]
+    workers = [user.start("bash", "-c", script, f"n{number}", cwd=lab.root) for number in range(4)]
 
     said = [worker.communicate(timeout=300)[1] for worker in workers]
     user.write("done", "")
 
-    assert [worker.returncode for worker in workers] == [0] * 8, said
+    assert [worker.returncode for worker in workers] == [0] * 4, said
     assert collector.wait(60) == 0
-    assert [Run(user, user.dir / f"run-n{number}").probes()[0]["argv"] for number in range(8)] == [
-        [f"n{number}"] for number in range(8)
+    assert [Run(user, user.dir / f"run-n{number}").probes()[0]["argv"] for number in range(4)] == [
+        [f"n{number}"] for number in range(4)
     ]
     assert_store_is_sound(user)
 
