@@ -3,6 +3,7 @@
 import json
 
 from tests.stack import wait_for
+from tests.support.direct import await_record, job_of, run_project
 from tests.support.jobs import MODEST, Lab
 
 VERSIONS = """
@@ -27,9 +28,9 @@ def test_edit_while_queued_does_not_reach_the_job(slurm_user):
     slurm_user.write(lab.root / "helper.py", "VERSION = 'edited'")
     slurm_user.write(packages / "package.py", "VERSION = 'edited'")
     slurm_user.write(config, "edited")
-    slurm_user.run("scontrol", "release", run.status()["job_id"])
+    slurm_user.run("scontrol", "release", job_of(run))
 
-    assert run.await_end()["state"] == "completed"
+    assert await_record(run)["state"] == "completed"
     assert "seen: frozen frozen frozen" in run.log
 
 
@@ -58,16 +59,6 @@ def test_a_venv_inside_the_checkout_and_source_in_other_folders_are_frozen(user)
     user.run("rm", "-rf", "project", "library", "tools")
 
     assert "seen: frozen frozen" in lab.run().log
-
-
-def test_a_script_outside_the_checkout_is_frozen_with_its_neighbours(lab):
-    lab.project()
-    lab.user.write("other/main.py", "import helper; print('seen:', helper.VERSION)")
-    lab.user.write("other/helper.py", "VERSION = 'frozen'")
-    lab.build("--", "python", "../other/main.py")
-    lab.user.write("other/helper.py", "VERSION = 'edited'")
-
-    assert "seen: frozen" in lab.run().log
 
 
 def test_nothing_of_the_submitting_shell_reaches_the_job_but_each_task_keeps_what_slurm_set(slurm_lab):
@@ -110,10 +101,10 @@ def test_an_isolated_run_has_a_home_of_its_own_and_not_the_shells_pythonpath(lab
 
 
 def test_a_mount_that_hides_the_frozen_code_stops_the_job(lab):
-    lab.project(main="print('ran')").build("--", "main.py")
+    lab.project(main="print('ran')")
     site = lab.site(f"setup: ['export SINGULARITY_BIND={lab.root} APPTAINER_BIND={lab.root}']")
 
-    run = lab.run("--site", site, check=False)
+    run = run_project(lab, "--site", site, "--", "main.py", check=False)
 
     assert run.result.returncode == 127
     assert f"{lab.root} is not the frozen one" in run.log
@@ -132,10 +123,10 @@ def test_jit_caches_and_tmp_are_private_to_a_node_and_removed(slurm_lab):
         time.sleep(0.2)
         print("seen:", *{name for _, _, names in os.walk(sys.argv[1]) for name in names})
         """,
-    ).build()
+    )
     shared = slurm_lab.user.dir / "not-really-local"
 
-    run = slurm_lab.run("--nodes", "2", "--site", slurm_lab.site(f"tmp: {shared}"))
+    run = run_project(slurm_lab, "--nodes", "2", "--site", slurm_lab.site(f"tmp: {shared}"))
 
     assert sorted(line for line in run.log.splitlines() if "seen" in line) == ["seen: node1.mark", "seen: node2.mark"]
     wait_for(lambda: not list(shared.iterdir()), 10, "the job's folder to be removed")
@@ -152,36 +143,35 @@ def test_an_unchanged_project_gets_the_same_id_and_an_edit_another(lab):
     assert built_id() != first
 
 
-def test_shell_opens_the_frozen_environment_with_the_bundles_paths(lab):
+def test_shell_opens_the_frozen_environment_with_the_bundles_paths_and_asking_for_a_birth_time_does_not_hang(lab):
     data = lab.user.write("data/rows.txt", "rows")
     lab.project("command: probe.py\ninputs: {data: ../data}\nenv: {DATA: '${{ data }}'}", **{"note.txt": "frozen"})
     lab.build()
     lab.user.write(lab.root / "note.txt", "edited")
 
-    typed = lab.user.runpack("shell", lab.bundle, input='cat note.txt "$DATA/rows.txt"; exit 7', check=False)
+    line = 'cat note.txt "$DATA/rows.txt"; echo; stat /usr/bin/env; exit 7'
+    typed = lab.user.runpack("shell", lab.bundle, input=line, check=False, timeout=120)
     lab.user.run("rm", "-r", data.parent)
     given = lab.user.runpack("shell", lab.bundle, "--", "python", "-c", "import sys; print(sys.prefix, '${{ x }}')")
 
-    assert (typed.stdout, typed.returncode) == ("frozenrows", 7)
+    assert (typed.stdout.splitlines()[0], typed.returncode) == ("frozenrows", 7) and "Birth:" in typed.stdout
     assert given.stdout == f"{lab.user.env['VIRTUAL_ENV']} ${{{{ x }}}}\n"
     assert "is not on this machine" in given.stderr
 
 
-def test_code_behind_a_symlink_is_frozen_with_its_neighbours(lab):
+def test_a_script_outside_the_checkout_and_code_behind_a_symlink_are_frozen_with_their_neighbours(lab):
     user = lab.user
-    user.write(
-        "tools/main.py", "import sys; sys.path.append('.')\nimport helper, shared.u; print(helper.A, shared.u.B)"
-    )
+    user.write("other/main.py", "import helper; print('outside:', helper.VERSION)")
+    user.write("other/helper.py", "VERSION = 'frozen'")
+    linked = "import sys; sys.path.append('.')\nimport helper, shared.u; print('linked:', helper.A, shared.u.B)"
+    user.write("tools/main.py", linked)
     user.write("tools/helper.py", "A = 'frozen'"), user.write("shared/u.py", "B = 'frozen'")
-    lab.project()
+    lab.project("steps: [{name: outside, command: python ../other/main.py}, {name: linked, command: main.py}]")
     user.run("ln", "-s", "../tools/main.py", "../shared", ".", cwd=lab.root)
-    lab.build("--", "main.py")
+    lab.build()
+    user.write("other/helper.py", "VERSION = 'edited'")
     user.write("tools/helper.py", "A = 'edited'"), user.write("shared/u.py", "B = 'edited'")
 
-    assert "frozen frozen" in lab.run().log
+    log = lab.run().log
 
-
-def test_a_program_that_asks_for_a_birth_time_does_not_hang_even_unwatched(lab):
-    lab.project().build("--", "probe.py")
-
-    assert "Birth:" in lab.user.runpack("shell", lab.bundle, "--", "stat", "/usr/bin/env", timeout=120).stdout
+    assert "outside: frozen" in log and "linked: frozen frozen" in log
