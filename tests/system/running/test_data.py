@@ -3,6 +3,7 @@
 import json
 
 from tests.stack import account
+from tests.support.direct import job_of, run_project
 
 COUNT = "import glob, sys; print('read', sum(len(open(name).read()) for name in glob.glob(sys.argv[1] + '/*/*')))"
 
@@ -31,7 +32,7 @@ def test_data_that_changes_while_the_job_is_queued_shows_in_status_before_and_af
     user.run("sh", "-c", "mv data old && mv new data")
 
     assert "changed: all/a" in user.runpack("status", run.folder).stdout
-    user.run("scontrol", "release", run.status()["job_id"])
+    user.run("scontrol", "release", job_of(run))
     assert run.await_end()["inputs"]["data"]["since_submission"]["first"] == {"all/a": "changed", "all/b": "removed"}
     assert "differs in 2 files since the submission" in user.runpack("status", run.folder).stdout
 
@@ -42,8 +43,7 @@ def test_resume_names_data_that_has_changed_and_not_what_the_run_wrote_itself(la
     lab.project(
         main="import sys; open(sys.argv[2] + '/ckpt', 'a').write('x'); sys.exit(open(sys.argv[1]).read() == 'old')"
     )
-    lab.build("--input", "data=../data", "--", "main.py", "${{ data }}/rows", "../out")
-    run = lab.run(check=False)
+    run = run_project(lab, "--input", "data=../data", "--", "main.py", "${{ data }}/rows", "../out", check=False)
     user.write("data/rows", "new")
 
     told = user.runpack("resume", run.folder).stderr
@@ -65,23 +65,20 @@ def test_a_run_says_that_it_uses_the_frozen_config_and_mounts_what_that_one_name
     assert "as frozen" in run.log
 
 
-def test_private_files_are_read_in_place_and_not_even_their_hashes_are_in_the_bundle(lab):
-    lab.project(main="print(open('token.json').read(), open('.env').read())", **{".gitignore": "token.json\n.env\n"})
+def test_ignored_files_are_read_in_place_beside_a_frozen_one_and_private_ones_are_not_even_hashed(lab):
+    program = """
+    import os
+    print(open('token.json').read(), open('.env').read())
+    print(open('data/labels.csv').read(), len(os.listdir('data')))
+    """
+    lab.project(main=program, **{".gitignore": "token.json\n.env\n*.png\n", "data/labels.csv": "frozen"})
     lab.user.write(lab.root / "token.json", "mine", 0o600), lab.user.write(lab.root / ".env", "BATCH=64")
-    lab.build("--", "main.py")
-
-    paths = json.loads(lab.user.runpack("inspect", "--json", lab.bundle).stdout)["paths"]
-
-    assert [(path["private"], path["fingerprint"]) for path in paths] == [(True, None)] * 2
-    assert "mine BATCH=64" in lab.run().log
-
-
-def test_a_frozen_file_among_many_ignored_ones_stays_frozen_and_all_of_those_are_seen(lab):
-    program = "import os; print(open('data/labels.csv').read(), len(os.listdir('data')))"
-    lab.project(main=program, **{".gitignore": "*.png\n", "data/labels.csv": "frozen"})
     for number in range(150):
         lab.user.write(lab.root / f"data/{number}.png", "")
     lab.build("--", "main.py")
     lab.user.write(lab.root / "data/labels.csv", "edited")
 
-    assert "frozen 151" in lab.run().log
+    paths = json.loads(lab.user.runpack("inspect", "--json", lab.bundle).stdout)["paths"]
+
+    assert [path["fingerprint"] for path in paths if path["private"]] == [None] * 2
+    assert "mine BATCH=64\nfrozen 151" in lab.run().log
