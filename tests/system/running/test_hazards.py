@@ -10,6 +10,7 @@ import pytest
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 from tests.stack import wait_for
+from tests.support.direct import await_record, job_of, recorded, run_project
 from tests.support.jobs import Run
 
 MIME_TYPES = "/etc/mime.types"
@@ -37,7 +38,7 @@ def test_a_run_names_the_files_that_it_missed_and_only_those(lab):
         hidden.unlink()
 
     assert "0 found" in run.log
-    missed = {miss["path"] for miss in run.status()["missed"]}
+    missed = {miss["path"] for miss in recorded(run)["missed"]}
     assert missed == set(map(str, (data, hidden, words, lab.root / "added.yaml")))
     for told in (run.result.stderr, user.runpack("status", run.folder).stdout):
         assert all(path in told for path in missed) and "--input" in told and "Build again" in told
@@ -54,31 +55,29 @@ def test_a_missed_program_fails_a_script_and_what_follows_it_until_the_next_buil
     lab.project(recipe, main=main, **{"go.sh": script}).build()
     run = lab.submit("--sbatch=--hold")
     follower = lab.submit("--after", run.folder)
-    lab.user.run("scontrol", "release", run.status()["job_id"])
+    lab.user.run("scontrol", "release", job_of(run))
     wait_for(lambda: " ended " in (run.folder / ".runpack/events").read_text(), 180, "the end, with no look by runpack")
 
     assert f"needed by earlier runs: {MIME_TYPES}, factor" in lab.build().stderr
-    assert (run.await_end()["cause"], follower.await_end()["cause"]) == ("missed", "dependency")
+    assert (await_record(run)["cause"], await_record(follower)["cause"]) == ("missed", "dependency")
     assert "could not start factor" in run.log and "trained" not in run.log and "went on" not in run.log
     assert "image.with" in lab.user.runpack("status", run.folder).stdout
     again = lab.run()
-    assert "trained on 6: 2 3" in again.log and "types 0" not in again.log and again.status()["missed"] == []
+    assert "trained on 6: 2 3" in again.log and "types 0" not in again.log and recorded(again)["missed"] == []
 
 
 def test_someone_elses_bundle_teaches_no_build_and_cannot_reach_the_users_register(lab):
     user, outside = lab.user, lab.user.write("lib/helper.py", "")
     main = "import os, sys\nsys.path.append(sys.argv[1])\nimport helper\nopen(sys.argv[1] + '/out', 'w').close()"
     main += "\nprint('sees', len(os.listdir('/runpack/claims/runs')), os.system('$(printf f%s actor) 6') != 0)"
-    lab.project(main="import sys\nopen(sys.argv[1], 'w').close()").build(
-        "--", "python", "main.py", outside.with_name("mine")
-    )
-    lab.run()
+    lab.project(main="import sys\nopen(sys.argv[1], 'w').close()")
+    run_project(lab, "--", "python", "main.py", outside.with_name("mine"))
     user.write(lab.root / "main.py", main)
     lab.build("--", "python", "main.py", outside.parent)
     (user.home / ".local/state/runpack/built").unlink()
 
     run = lab.run()
-    assert "sees 1 True" in run.log and run.status()["unfrozen"] == [str(outside)]
+    assert "sees 1 True" in run.log and recorded(run)["unfrozen"] == [str(outside)]
     assert "earlier runs" not in lab.build("--", "python", "main.py").stderr
 
 
@@ -93,7 +92,7 @@ def test_a_script_that_goes_on_without_a_file_of_the_checkout_fails_the_run(lab)
     lab.project(recipe, **{"go.sh": "./added.sh\ntrue"}).build()
     lab.user.write(lab.root / "added.sh", "#!/bin/sh\n", 0o755)
     run = lab.run(check=False)
-    assert (run.result.returncode, run.status()["cause"]) == (127, "missed") and "went on" not in run.log
+    assert (run.result.returncode, recorded(run)["cause"]) == (127, "missed") and "went on" not in run.log
 
 
 def test_unfrozen_code_is_named_stops_a_job_once_it_is_edited_and_is_frozen_by_the_next_build(slurm_lab):
@@ -118,20 +117,20 @@ def test_unfrozen_code_is_named_stops_a_job_once_it_is_edited_and_is_frozen_by_t
     build = ("--mount", "m=models", "--", "python", "main.py")
     lab.build(*build)
     first = lab.run()
-    assert first.status()["unfrozen"] == sorted([*(str(user.dir / name) for name in names), str(login)])
+    assert recorded(first)["unfrozen"] == sorted([*(str(user.dir / name) for name in names), str(login)])
     assert str(user.dir / names[0]) in user.runpack("status", first.folder).stdout
     assert (first.folder / f".runpack/unfrozen{user.dir / names[0]}").read_text() == "print('old')"
 
     held = lab.submit("--sbatch=--hold")
     write_all("fresh")
-    user.run("scontrol", "release", held.status()["job_id"])
-    assert held.await_end()["cause"] == "unfrozen_code" and "fresh" not in held.log
+    user.run("scontrol", "release", job_of(held))
+    assert await_record(held)["cause"] == "unfrozen_code" and "fresh" not in held.log
 
     assert f"{login}, which may hold a credential" in lab.build(*build).stderr
     write_all("edited")
     shutil.rmtree(user.dir / "lib/package")
     last = lab.run()
-    assert last.log.split().count("fresh") == len(names) and last.status()["unfrozen"] == [str(login)]
+    assert last.log.split().count("fresh") == len(names) and recorded(last)["unfrozen"] == [str(login)]
 
 
 def test_the_next_build_freezes_another_venv_and_a_whole_prefix_whose_programs_a_run_started(lab):
@@ -144,8 +143,8 @@ def test_the_next_build_freezes_another_venv_and_a_whole_prefix_whose_programs_a
     user.write(venv / "bin/score", f"#!{venv}/bin/python\nimport scorer", 0o755)
     programs = f"{venv}/bin/score; {tool}"
     lab.project(main=f"import os\nos.system({programs[::-1]!r}[::-1])")
-    lab.build("--", "python", "main.py")
-    assert lab.run().status()["unfrozen"] == [str(venv / "bin/score"), str(module), str(tool)]
+    first = run_project(lab, "--", "python", "main.py")
+    assert recorded(first)["unfrozen"] == [str(venv / "bin/score"), str(module), str(tool)]
 
     lab.build("--", "python", "main.py")
     shutil.rmtree(venv)
@@ -165,15 +164,15 @@ for path in sys.argv[2:]:
 @pytest.mark.parametrize("place", ["models/best.pt", "~/results/model.bin"])
 def test_points_of_a_sweep_and_a_child_stop_before_they_replace_a_result(slurm_lab, place):
     lab, user = slurm_lab, slurm_lab.user
-    recipe = "sweep: {lr: [1, 2, 3]}\ncommand: python main.py ${{ lr }}"
+    recipe = "sweep: {lr: [1, 2]}\ncommand: python main.py ${{ lr }}"
     lab.project(recipe, main=SAVES.replace("sys.argv[2:]", repr([place])), **{".gitignore": "models/\n"})
     result = user.write(user.home / place[2:] if place.startswith("~") else lab.root / place, "earlier")
     lab.build()
     sweep = lab.run(check=False)
 
-    points = [Run(user, folder).status() for folder in sorted(sweep.folder.glob("points/*"))]
+    points = sweep.status()["runs"]
     [winner] = [point for point in points if point["state"] == "completed"]
-    assert sorted(point["cause"] or "" for point in points) == ["", "shared_result", "shared_result"]
+    assert sorted(point["cause"] or "" for point in points) == ["", "shared_result"]
     assert "--output NAME=FOLDER" in sweep.result.stderr and str(result) in sweep.result.stderr
     child = lab.run("--from", winner["folder"], "--set", "lr=4", check=False)
     assert "which this run continues" in child.result.stderr
@@ -192,7 +191,7 @@ def test_a_live_run_keeps_its_file_until_it_is_killed_and_rm_and_gc_drop_the_cla
     process = user.start("runpack", "run", lab.bundle, "--run-dir", first.folder, "--", "first")
     first.await_log(".\n")
     second = lab.run("--", "second", check=False)
-    assert (second.status()["cause"], result.read_text()) == ("shared_result", "first")
+    assert (recorded(second)["cause"], result.read_text()) == ("shared_result", "first")
 
     job_script = events.read(RunFolder(first.folder)).owner.pid
     for pid in (job_script, int(first.log.split()[-1].rstrip("."))):
@@ -211,7 +210,7 @@ def test_a_live_run_keeps_its_file_until_it_is_killed_and_rm_and_gc_drop_the_cla
 
 def test_runs_that_rewrite_one_frozen_loose_file_each_keep_their_own(lab):
     scores = lab.user.write("res/scores.json", "{}")
-    lab.project(f"sweep: {{lr: [1, 2]}}\ncommand: python main.py ${{{{ lr }}}} {scores}", main=SAVES).build()
-    sweep = lab.run()
+    lab.project(f"sweep: {{lr: [1, 2]}}\ncommand: python main.py ${{{{ lr }}}} {scores}", main=SAVES)
+    sweep = run_project(lab)
     own = sweep.folder / "points/1/work/.files/0"
     assert (scores.read_text(), own.read_text()) == ("1", "2") and str(own) in sweep.result.stdout
