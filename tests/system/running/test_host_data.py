@@ -8,6 +8,7 @@ import pytest
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 from tests.stack import wait_for
+from tests.support.direct import recorded, run_project
 from tests.support.jobs import Lab, Run, processes_of
 
 LOOK = """
@@ -46,6 +47,11 @@ def lab_at_home(user, **files):
     lab = Lab(user, user.home / "envs/venv")
     lab.root = user.project({"helper.py": "VERSION = 'frozen'"} | files, name="home/code/project")
     return lab
+
+
+def checkout_at_home(lab, **files):
+    """With the venv that tests share, which is packed already."""
+    lab.root = lab.user.project({"helper.py": "VERSION = 'frozen'"} | files, name="home/code/project")
 
 
 def tree(folder):
@@ -95,9 +101,9 @@ def test_an_isolated_run_and_someone_elses_bundle_see_neither_home_nor_data(user
     assert "isolated, as you did not build this bundle here" in by_origin.result.stderr
 
 
-def test_a_checkout_is_frozen_under_the_links_that_lead_to_it_now(user, scratch):
-    lab = lab_at_home(
-        user, **{"main.py": "import sys\nfor top in sys.argv[1:]: print(open(top[1:] + '/helper.py').read())"}
+def test_a_checkout_is_frozen_under_the_links_that_lead_to_it_now(lab, user, scratch):
+    checkout_at_home(
+        lab, **{"main.py": "import sys\nfor top in sys.argv[1:]: print(open(top[1:] + '/helper.py').read())"}
     )
     lab.build("--", "python", "main.py")
     user.run("mv", "home/code", f"{scratch}/code")
@@ -165,7 +171,7 @@ def test_a_run_reads_the_checkouts_old_results_and_new_data_but_not_its_edits(la
 
     assert "seen: weights A=1 data/0.bin data/1.bin data/index.txt\nalso: linked\n" in run.log
     assert "lent by the checkout: checkpoints;" in run.result.stderr
-    assert list(run.status()["outputs"]) == ["work/project/checkpoints/new.ckpt"]
+    assert list(recorded(run)["outputs"]) == ["work/project/checkpoints/new.ckpt"]
     assert (run.folder / "work/project/checkpoints/9/last.ckpt").read_text() == "weights"
     assert not (lab.root / "checkpoints/new.ckpt").exists()
 
@@ -174,9 +180,10 @@ def test_with_several_checkouts_a_run_says_which_one_lends_its_results(lab):
     library = lab.user.project({"helper.py": ""}, name="library")
     lab.user.write(library / "outputs/old.ckpt", "weights")
     lab.project(main="import helper")
-    lab.build("--", "main.py", env={"PYTHONPATH": library})
 
-    assert "lent by the checkout: library/outputs;" in lab.run().result.stderr
+    run = run_project(lab, "--", "main.py", env={"PYTHONPATH": library})
+
+    assert "lent by the checkout: library/outputs;" in run.result.stderr
 
 
 def test_the_shell_that_submits_says_where_the_caches_are_but_jit_caches_stay_private(lab):
@@ -215,15 +222,14 @@ def test_a_checkout_on_a_disk_that_the_nodes_lack_runs_there(slurm_user, tiny_ve
 
 def test_a_job_whose_venv_is_deleted_under_it_stops_and_can_be_resumed(user):
     lab = lab_at_home(user, **{"main.py": "#frozen\n" + WAIT})
-    lab.build("--", "python", "main.py", "on")
     run = Run(user, lab.next_folder())
-    job = user.start("runpack", "run", lab.bundle, "--run-dir", run.folder)
+    job = user.start("runpack", "run", "--run-dir", run.folder, "--", "python", "main.py", "on", cwd=lab.root)
     run.await_log("started")
 
     user.run("rm", "-r", "home/envs")
 
     assert "was deleted or moved while it ran" in job.communicate(timeout=120)[1]
-    assert run.status()["cause"] == "unmounted"
+    assert recorded(run)["cause"] == "unmounted"
     user.write("home/go-on", "")
     assert "seen: #frozen" in user.runpack("resume", run.folder).stdout
 
@@ -269,19 +275,18 @@ print(len(os.listdir("results")), os.stat("results/4/deep/0").st_mode, os.path.g
 """
 
 
-def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_checkouts_results_alone(user):
-    lab = lab_at_home(user, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\nresults/\noutputs/\n"})
+def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_checkouts_results_alone(lab, user):
+    checkout_at_home(lab, **{"main.py": EDGES, ".gitignore": "*.bin\ncheckpoints/\nresults/\noutputs/\n"})
     for name in ("replaced", "appended", "moved", *(f"many/{number}" for number in range(600))):
         user.write(lab.root / "checkpoints" / name, "old")
     for name in (*(f"{run}/deep/{file}" for run in range(5) for file in range(2)), *map(str, range(5, 505))):
         user.write(lab.root / "results" / name, "old")  # so many that the folder is lent as one link
     user.run("cp", "-r", "results", "outputs", cwd=lab.root)
     user.write(lab.root / "ignored.bin", "old")
-    lab.build("--output", "exp=exp", "--", "python", "main.py", "checkpoints/replaced")
 
-    run = lab.run()
+    run = run_project(lab, "--output", "exp=exp", "--", "python", "main.py", "checkpoints/replaced")
 
-    assert [name for name in run.status()["outputs"] if "/results/" in name] == [
+    assert [name for name in recorded(run)["outputs"] if "/results/" in name] == [
         f"work/project/results/{name}" for name in ("2/deep/new", "4/deep/0", "4/deep/1")
     ]
     assert {file.read_text() for file in lab.root.glob("checkpoints/**/*") if file.is_file()} == {"old"}
@@ -298,30 +303,21 @@ def test_renames_and_removals_across_mounts_work_as_on_the_host_and_leave_the_ch
     ("name", "later", "cause"),
     [("tool.sh", "sh", "unmounted"), ("tool.yaml", "cat", "unmounted"), ("tool.yaml", ":", None)],
 )
-def test_a_frozen_file_that_an_editor_replaces_under_the_job_is_not_read(user, name, later, cause):
+def test_a_frozen_file_that_an_editor_replaces_under_the_job_is_not_read(lab, user, name, later, cause):
     program = f"import os, sys\nos.system('cat ' + sys.argv[2]){WAIT}os.system('{later} ' + sys.argv[2])"
-    lab, tool = lab_at_home(user, **{"main.py": program}), user.write(f"home/tools/{name}", "echo as frozen")
-    lab.build("--", "python", "main.py", "on", tool)
+    checkout_at_home(lab, **{"main.py": program})
+    tool = user.write(f"home/tools/{name}", "echo as frozen")
     run = Run(user, lab.next_folder())
-    job = user.start("runpack", "run", lab.bundle, "--run-dir", run.folder)
+    job = user.start("runpack", "run", "--run-dir", run.folder, "--", "python", "main.py", "on", tool, cwd=lab.root)
     run.await_log("started")
 
     user.run("sed", "-i", "s/frozen/edited/", tool), user.write("home/go-on", "")
 
     job.communicate(timeout=120)
-    assert ("as frozen" in run.log, "as edited" in run.log, run.status()["cause"]) == (True, False, cause)
+    assert ("as frozen" in run.log, "as edited" in run.log, recorded(run)["cause"]) == (True, False, cause)
 
 
-def test_renaming_the_checkouts_ignored_data_does_not_move_it_into_the_run(user):
-    lab = lab_at_home(user, **{"main.py": "import os\nos.rename('data', 'old')", ".gitignore": "data/\n"})
-    rows = user.write(lab.root / "data/rows.npy", "rows")
-    lab.build("--", "python", "main.py")
-
-    assert "Device or resource busy" in lab.run(check=False).log
-    assert rows.read_text() == "rows"
-
-
-def test_ranks_that_walk_a_lent_folder_together_see_only_its_own_entries(user):
+def test_ranks_that_walk_a_lent_folder_see_only_its_entries_and_a_rename_moves_no_ignored_data_into_the_run(lab, user):
     program = """if True:
         import os, subprocess
         walker = subprocess.Popen(["du", "-s", "results"], stdout=subprocess.DEVNULL)
@@ -329,9 +325,13 @@ def test_ranks_that_walk_a_lent_folder_together_see_only_its_own_entries(user):
         while walker.poll() is None:
             seen.add(len(os.listdir("results")))
         print("seen:", *seen, "entries")
+        os.rename("data", "old")
     """
-    lab = lab_at_home(user, **{"main.py": program, ".gitignore": "results/\n"})
+    checkout_at_home(lab, **{"main.py": program, ".gitignore": "results/\ndata/\n"})
     user.run("bash", "-c", "mkdir -p results/{1..600}", cwd=lab.root)
-    lab.build("--", "python", "main.py")
+    rows = user.write(lab.root / "data/rows.npy", "rows")
 
-    assert "seen: 600 entries" in lab.run().log
+    log = run_project(lab, "--", "python", "main.py", check=False).log
+
+    assert "seen: 600 entries" in log
+    assert "Device or resource busy" in log and rows.read_text() == "rows"
