@@ -25,18 +25,17 @@ def test_runs_are_ranked_marked_written_and_drawn(lab):
     def ranked(*words):
         return [(row["lr"], row["best"]) for row in csv.DictReader(io.StringIO(compare(*words, "--csv").stdout))]
 
-    assert ranked("grid") == [("2", "true"), ("1", "false"), ("9", "false"), ("0.1", "false")]
+    png, pdf, svg = (user.dir / f"plot.{kind}" for kind in ("png", "pdf", "svg"))
+    assert ranked("grid", "--plot", pdf) == [("2", "true"), ("1", "false"), ("9", "false"), ("0.1", "false")]
     assert ranked("grid", "--sort", "loss") == [("1", "true"), ("2", "false"), ("0.1", "false"), ("9", "false")]
-    assert ranked("grid", "--sort", "loss:max")[0] == ("2", "true")
-    assert ",'=1+$x$," in compare("grid", "--tag", "extra", "--csv").stdout
+    assert ",'=1+$x$," in compare("grid", "--tag", "extra", "--csv", "--plot", png).stdout
 
     text = compare("grid", "--sort", "loss").stdout
     assert text.splitlines()[1].split()[1:] == ["completed", "1", "1.200", "*", "0.9000"]
     assert "(ends in nan or inf)" in text and "step" in text.partition("└")[2]
 
-    for kind, start in (("png", b"\x89PNG"), ("pdf", b"%PDF"), ("svg", b"<?xml")):
-        compare("grid", "last", "--plot", user.dir / f"plot.{kind}")
-        assert (user.dir / f"plot.{kind}").read_bytes().startswith(start)
-    assert ElementTree.parse(user.dir / "plot.svg").getroot().tag.endswith("svg")
-    assert "val_accuracy" in compare("grid", "--sort", "val_acuracy", check=False).stderr
+    compare("grid", "last", "--plot", svg)
+    for file, start in ((png, b"\x89PNG"), (pdf, b"%PDF"), (svg, b"<?xml")):
+        assert file.read_bytes().startswith(start)
+    assert ElementTree.parse(svg).getroot().tag.endswith("svg")
     assert "unknown kind of picture" in compare("grid", "--plot", "plot.jpg", check=False).stderr

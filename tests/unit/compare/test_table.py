@@ -36,6 +36,16 @@ def test_nothing_is_the_best_until_a_name_or_the_user_tells_which_way_is_better(
         ranking(runs, "enrgy")
 
 
+def test_the_user_can_turn_a_ranking_round_and_is_told_the_metric_that_a_typo_meant():
+    runs = [run("low", loss=1.0, val_accuracy=0.9), run("high", loss=2.0, val_accuracy=0.8)]
+    runs += [run("nan", loss=math.nan), run("failed", "failed", loss=3.0)]
+
+    assert ranking(runs, "loss:max") == "high* low failed nan"
+    with pytest.raises(RunpackError) as refusal:
+        ranking(runs, "val_acuracy")
+    assert "val_accuracy" in refusal.value.hint
+
+
 def test_a_column_is_for_what_differs_and_is_not_told_by_another():
     def settings(lr, commit, code):
         return {"param lr": lr, "param seed": "0", "code commit": commit, "code code": code, "image image": commit}
