@@ -5,6 +5,7 @@ import re
 
 from tests.stack import tools, wait_for
 from tests.stack.system import CHECKOUT
+from tests.support.direct import await_record, recorded, submit_project
 from tests.support.jobs import MODEST
 from tests.support.keyboard import on_terminal
 
@@ -53,7 +54,7 @@ def test_breakpoint_stops_a_rank_of_a_local_run_and_without_a_keyboard_says_how_
 
     with on_terminal(lab.user, "runpack", "run", lab.bundle) as terminal:
         debug(terminal)
-    assert lab.run(check=False).status()["cause"] == "breakpoint"
+    assert recorded(lab.run(check=False))["cause"] == "breakpoint"
 
 
 def test_breakpoint_stops_a_rank_on_another_node_of_an_allocation(slurm_lab):
@@ -87,17 +88,20 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
     assert user.runpack("attach", run.folder, "--node", "node2", "--", "cat", "/tmp/private").stdout == "node2"
     assert user.runpack("attach", run.folder, "--", "no-such-program", check=False).returncode == 127
 
-    def memory():
-        return [node["memory"]["now"] for node in run.status()["usage"]]
+    memory = []
 
-    wait_for(lambda: sum(size > 200e6 for size in memory()) == 2, 60, "the memory of both nodes")
-    assert max(memory()) < 300e6
+    def both_hold_it():
+        memory[:] = [node["memory"]["now"] for node in run.status()["usage"]]
+        return sum(size > 200e6 for size in memory) == 2
+
+    wait_for(both_hold_it, 60, "the memory of both nodes")
+    assert max(memory) < 300e6
     assert user.runpack("status", run.folder).stdout.count("87% (peak 87%)") == 2
     with on_terminal(user, "runpack", "attach", run.folder) as terminal:
         terminal.type('echo "$(cat /tmp/private):${WORLD_SIZE:-alone}"\n')
         terminal.expect("node1:alone")
         terminal.type("touch go\n")
-        assert run.await_end()["state"] == "completed"
+        assert await_record(run)["state"] == "completed"
     assert "PEAK GPU MEMORY" in user.runpack("status", run.folder).stdout
     assert "is not running" in user.runpack("attach", run.folder, check=False).stderr
 
@@ -105,8 +109,8 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
 def test_a_rank_that_hangs_shows_its_stack_as_the_manual_says(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
     hangs = "import time\ndef stuck():\n    print('ready'), time.sleep(600)\nstuck()\n"
-    lab.project("command: train.py\nlauncher: srun", train=in_the_manual("python") + hangs).build()
-    run = lab.submit("--nodes", "2")
+    lab.project("command: train.py\nlauncher: srun", train=in_the_manual("python") + hangs)
+    run = submit_project(lab, "--nodes", "2")
     run.await_log("ready", 2)
 
     listed = user.runpack("attach", run.folder, "--node", "1", "--", "pgrep", "-af", "train.py").stdout

@@ -2,6 +2,8 @@
 
 import shutil
 
+from tests.support.direct import recorded, run_project
+
 ASK = """
 git rev-parse HEAD --abbrev-ref HEAD --show-toplevel
 git diff-index --quiet HEAD -- main.py && echo "main.py is clean"
@@ -27,14 +29,12 @@ def test_git_answers_as_on_the_host_once_the_checkout_is_gone(lab):
     run = lab.run()
 
     assert run.log == on_host and "main.py is clean" in on_host and "+new" in on_host
-    assert list(run.status()["outputs"]) == ["output/result"]
+    assert list(recorded(run)["outputs"]) == ["output/result"]
     assert user.runpack("shell", lab.bundle, "--", "bash", "ask.sh").stdout == on_host
 
 
 def test_a_run_that_continues_another_has_its_own_commit(lab):
-    lab.project(main="").build("--", "git", "status", "--short")
-    first = lab.run()
+    first = run_project(lab.project(main=""), "--", "git", "status", "--short")
     lab.user.run("git", "commit", "--allow-empty", "-m", "second", cwd=lab.root)
-    lab.build("--", "git", "log", "-1", "--format=%s")
 
-    assert lab.run("--from", first.folder).log == "second\n"
+    assert run_project(lab, "--from", first.folder, "--", "git", "log", "-1", "--format=%s").log == "second\n"

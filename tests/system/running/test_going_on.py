@@ -2,6 +2,7 @@
 
 import json
 
+from tests.support.direct import await_record, job_of, recorded
 from tests.support.jobs import Run
 
 TRAIN = """
@@ -37,15 +38,15 @@ def test_exec_gets_a_runs_code_and_results_wherever_they_lie_and_changes_none(la
 
     second = execute(lab, "tuned", "--", "python", "evaluate.py", "checkpoints/best", scratch, "${{ ckpt }}")
 
-    record = second.status()
+    record = recorded(second)
     assert "seen 7 7 7 7" in second.log
-    assert (record["name"], record["parent"]) == ("tuned-evaluate", first.status()["id"])
+    assert (record["name"], record["parent"]) == ("tuned-evaluate", recorded(first)["id"])
     assert record["metrics"]["accuracy"] == 0.5 and "loss" not in record["metrics"]
     assert (second.folder / "work/project/checkpoints/best/w").read_text() == "evaluated"
     results = [first.folder / "work/project/checkpoints/best/w", first.folder / "output/ckpt/w", scratch / "w"]
     for change in (f"echo more >>{scratch}/w", f"echo new >{results[0]}", f"mv {scratch} {scratch}.old"):
         stopped = execute(lab, "tuned", "--", "sh", "-c", change, check=False)
-        assert stopped.status()["cause"] == "kept_result"
+        assert recorded(stopped)["cause"] == "kept_result"
     assert [file.read_text() for file in results] == ["7"] * 3
     assert json.loads(user.runpack("reproduce", second.folder, "--json").stdout)["verdict"] == "identical"
     user.runpack("export", second.folder, "-o", "evaluation.tar")
@@ -59,7 +60,7 @@ def test_a_path_flag_finds_a_runs_results_or_says_that_there_are_none(lab):
     lab.project("command: sh -c 'cat $(find ${{ model }}/ -name w); eval \"$THEN\"'\ninputs: {model: ../given}").build()
 
     def writing(script):
-        return lab.run("--env", f"THEN={script}").status()["id"]
+        return recorded(lab.run("--env", f"THEN={script}"))["id"]
 
     one = writing("mkdir -p saved/best; printf one >saved/best/w; echo >train.log")
     two = writing(f"mkdir saved {user.dir}/far; printf near >saved/w; printf far >{user.dir}/far/w")
@@ -84,11 +85,11 @@ def test_exec_waits_for_a_queued_run_and_a_job_does_not_start_on_an_empty_result
     assert "has not started" in lab.refusal("--path", f"model={first.folder}")
     empty = lab.submit("--path", f"model={first.folder}", "--after", first.folder)
 
-    user.run("scontrol", "release", first.status()["job_id"])
+    user.run("scontrol", "release", job_of(first))
 
-    assert (evaluation.await_end()["state"], evaluation.log) == ("completed", "trained\n")
+    assert (await_record(evaluation)["state"], evaluation.log) == ("completed", "trained\n")
     assert "--mem=300M" in (evaluation.folder / "job.sh").read_text()
-    assert empty.await_end()["cause"] == "no_results"
+    assert await_record(empty)["cause"] == "no_results"
 
 
 def test_a_later_runs_checkpoint_never_passes_for_an_earlier_ones(lab):
@@ -99,7 +100,8 @@ def test_a_later_runs_checkpoint_never_passes_for_an_earlier_ones(lab):
     lab.build()
     first, second = lab.run("--env", "LR=1"), lab.run("--env", "LR=2")
 
-    assert execute(lab, first.folder, "--", "cat", scratch / "w", check=False).status()["cause"] == "replaced_result"
+    stopped = execute(lab, first.folder, "--", "cat", scratch / "w", check=False)
+    assert recorded(stopped)["cause"] == "replaced_result"
     assert execute(lab, first.folder, "--", "cat", "own").log == "1\n"
     assert execute(lab, second.folder, "--", "cat", scratch / "w").log == "2\n"
     assert "was rewritten after run" in lab.refusal("--path", f"model={first.folder}/scratch")
@@ -115,7 +117,7 @@ def test_a_runs_secrets_are_neither_shown_nor_dropped(lab):
     for words in (["ls"], ["ls", "--json"], ["status", run.folder], ["diff", plain.folder, run.folder]):
         shown = user.runpack(*words, cwd=lab.root, check=False).stdout
         assert "api_key" in shown and key not in shown and token not in shown, words
-    assert "with __withheld__" in user.runpack("status", run.folder).stdout
+        assert words[0] != "status" or "with __withheld__" in shown
     assert "MY_TOKEN is not set" in execute(lab, run.folder, "--", "true", check=False).result.stderr
     export = ("export", run.folder, "-o", "paper.tar", "--with-results")
     assert "cannot be searched for the secret MY_TOKEN" in user.runpack(*export, check=False).stderr

@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.stack import account, wait_for
+from tests.support.direct import job_of, recorded, submit_project
 from tests.support.jobs import Run
 
 VALUE = "s3cr3t-" + "v4lu3/0f-7h3-k3y"
@@ -41,20 +42,20 @@ def test_a_run_whose_disk_filled_is_not_completed_and_says_so_once_there_is_room
 
         user.run("rm", "-f", run.folder / "work/project/filler")
         assert done.returncode == 1 and "disk full" in done.stderr
-        assert (run.status()["state"], run.status()["cause"]) == ("failed", "disk_full")
-        assert run.status()["attempts"][0]["outcome"] == "disk_full"
+        status = run.status()
+        assert (status["state"], status["cause"]) == ("failed", "disk_full")
+        assert status["attempts"][0]["outcome"] == "disk_full"
         user.runpack("resume", run.folder, "--site", lab.site("name: plain", "plain"))
         assert "logs of attempt 1 is missing" in user.runpack("status", run.folder).stdout
 
 
 def test_a_job_log_that_alone_could_not_be_written_fails_the_run(slurm_lab):
-    slurm_lab.project().build("--", "echo", "hello")
-    run = slurm_lab.submit("--sbatch=--hold")
+    run = submit_project(slurm_lab.project(), "--sbatch=--hold", "--", "echo", "hello")
     slurm_lab.user.run("ln", "-s", "/dev/full", run.folder / "logs/job.log")
 
-    slurm_lab.user.run("scontrol", "release", run.status()["job_id"])
+    slurm_lab.user.run("scontrol", "release", job_of(run))
 
-    wait_for(lambda: run.status()["state"] not in ("pending", "running"), 60, "the end of the job")
+    wait_for(lambda: not slurm_lab.user.run("squeue", "-h", "-j", job_of(run)).stdout, 300, "the end of the job")
     assert run.status()["cause"] == "disk_full"
 
 
@@ -74,11 +75,11 @@ def test_no_log_or_report_holds_a_secret_that_the_program_or_the_site_prints(lab
     run = lab.run("--site", lab.site("setup: [env]"), env={"MY_KEY": VALUE}, check=False)
 
     assert "whole *** *** step 1\n" in run.log and "parts ***\n" in run.log
-    assert "ValueError: ***" in run.status()["failure"]["output"] and run.status()["masks_secrets"]
+    assert "ValueError: ***" in recorded(run)["failure"]["output"] and recorded(run)["masks_secrets"]
     assert not [path for path in run.folder.rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
 
     record = json.loads((run.folder / "run.json").read_text())
     del record["masks_secrets"]  # as before there was masking
     (run.folder / "run.json").write_text(json.dumps(record))
     lab.user.runpack("resume", run.folder, env={"MY_KEY": VALUE}, check=False)
-    assert not run.status()["masks_secrets"]
+    assert not recorded(run)["masks_secrets"]
