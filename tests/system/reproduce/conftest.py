@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.experiments import Lab
+from tests.system.reproduce.lab import Lab
 
 
 @pytest.fixture
