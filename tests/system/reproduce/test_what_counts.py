@@ -19,40 +19,51 @@ def write(path, content):
     open(path, "w").write(content if isinstance(content, str) else json.dumps(content))
 write(out + "/args.json", {"lr": 0.1})
 """
-PROGRAMS_WITH_A_CHANCE = {
-    "printed": "print('final accuracy', x)",
-    "on stderr": "print({'loss': x}, file=sys.stderr)",
-    "in a log file": "write('logs/train.log', f'{time.time()} loss={x}')",
-    "in a mount": "write(sys.argv[1] + '/model.bin', repr(x))",
-    "at home": "write(os.path.expanduser('~/results/model.bin'), repr(x))",
-    "as text beside a clock": "write(out + '/metrics.json', {'train_runtime': random.random(), 'best': f'is {x}'})",
-    "named like a clock": "write(out + '/metrics.json', {'mae_trip_duration': x})",
-    "over an old file": "write(sys.argv[2], {'score': x})",
-    "over a frozen file, with its time": "s = os.stat('job.py'); write('./job.py', repr(x)[:9].ljust(s.st_size)); "
-    "os.utime('job.py', ns=(s.st_atime_ns, s.st_mtime_ns))",
-}
+OVER_AN_OLD_FILE = "write(sys.argv[2], {'score': x})"
+EVERYWHERE = r"""
+sys.stdout.write(f"final accuracy {x}\n")
+sys.stderr.write(f"{dict(loss=x)}\n")
+write("logs/train.log", f"{time.time()} loss={x}")
+write(sys.argv[1] + "/mounted.bin", repr(x))
+write(os.path.expanduser("~/results/at-home.bin"), repr(x))
+write(out + "/metrics.json", {"train_runtime": random.random(), "best": f"is {x}", "mae_trip_duration": 0.5})
+write(out + "/named-like-a-clock.json", {"mae_trip_duration": x})
+frozen = os.stat("job.py")
+write("./job.py", repr(x)[:9].ljust(frozen.st_size))
+os.utime("job.py", ns=(frozen.st_atime_ns, frozen.st_mtime_ns))
+"""
+LEFT_TO_CHANCE = "train.log mounted.bin at-home.bin metrics.json named-like-a-clock.json scores.json job.py".split()
 RECIPE = "command: python job.py ${{ shared }} ../res/scores.json\nmounts: {shared: ../shared}\n"
 
 
-def build(lab, program, more=""):
+def files(lab, program, more=""):
     lab.user.write("res/scores.json", '{"score": "old"}')
-    lab.build({"job.py": START + program, "runpack.yaml": RECIPE + more}, "--thin")
+    return {"job.py": START + program, "runpack.yaml": RECIPE + more}
 
 
-@pytest.mark.parametrize("where", PROGRAMS_WITH_A_CHANCE)
-def test_a_result_that_is_left_to_chance_is_different_and_a_fixed_one_identical(lab, where):
-    build(lab, PROGRAMS_WITH_A_CHANCE[where])
+def build(lab, program, more=""):
+    lab.build(files(lab, program, more), "--thin")
 
-    for options, code, verdict in (((), 1, "different"), (("--env", "X=0.25"), 0, "identical")):
-        original = lab.run(*options)
+
+def test_each_result_that_is_left_to_chance_is_different_and_fixed_ones_are_identical(lab):
+    def reproduced(original, code):
         before = snapshot(lab.dir / "shared") | snapshot(lab.dir / "res")
         result = lab.ask("reproduce", original["id"], code=code)
-        assert (result["verdict"], result["drift"]) == (verdict, [])
         assert snapshot(lab.dir / "shared") | snapshot(lab.dir / "res") == before
+        return result
+
+    by_chance = reproduced(lab.run_project(files(lab, EVERYWHERE + OVER_AN_OLD_FILE)), code=1)
+    fixed = reproduced(lab.run("--env", "X=0.25"), code=0)
+
+    assert (by_chance["verdict"], by_chance["drift"]) == ("different", [])
+    assert {Path(name).name for name, how in by_chance["files"].items() if how == "changed"} == set(LEFT_TO_CHANCE)
+    assert [by_chance["metrics"][name]["verdict"] for name in ("final accuracy", "loss")] == ["different"] * 2
+    assert (fixed["verdict"], fixed["drift"]) == ("identical", [])
+    assert fixed["metrics"]["mae_trip_duration"]["compared"] == 1
 
 
 def test_a_result_written_over_an_old_file_reaches_it_and_what_it_replaces_is_kept(lab):
-    build(lab, PROGRAMS_WITH_A_CHANCE["over an old file"])
+    build(lab, OVER_AN_OLD_FILE)
     lab.user.write("res/scores.json", "edited since")
 
     folder = Path(lab.run("--env", "X=0.25")["folder"])
@@ -63,15 +74,14 @@ def test_a_result_written_over_an_old_file_reaches_it_and_what_it_replaces_is_ke
 
 def test_text_that_differs_is_never_identical_and_a_seed_is_blamed_only_for_metrics_and_weights(lab):
     program = "print('says', *random.choices('abcdefghijklmnopqrstuvwxyz', k=30))\n"
-    build(lab, program + "x > 1 and write(out + '/id', os.urandom(8).hex())")
-    original = lab.run()
+    original = lab.run_project(files(lab, program + "write(out + '/id', os.urandom(8).hex())"))
 
     result = lab.ask("reproduce", original["id"], code=1)
-    assert result["verdict"] == "inconclusive" and any("has: says " in note for note in result["notes"])
-    assert lab.ask("reproduce", original["id"], "--ignore", "log-text")["verdict"] == "identical"
-
-    result = lab.ask("reproduce", lab.run("--env", "X=2")["id"], code=1)
     assert result["verdict"] == "different" and "seed" not in result["cause"]
+
+    result = lab.ask("reproduce", original["id"], "--ignore", "id", code=1)
+    assert result["verdict"] == "inconclusive" and any("has: says " in note for note in result["notes"])
+    assert lab.ask("reproduce", original["id"], "--ignore", "id", "--ignore", "log-text")["verdict"] == "identical"
 
 
 def test_a_declared_metric_with_no_values_is_named_and_never_identical(lab):
@@ -85,9 +95,10 @@ def test_a_declared_metric_with_no_values_is_named_and_never_identical(lab):
 
 
 def test_a_tolerance_on_one_metric_forgives_the_other_printed_numbers(lab):
-    build(lab, "print(f'loss={1 + x / 1e6} grad_norm={x}')", "metrics: {loss: {rtol: 1e-3}}")
+    program = "print(f'loss={1 + x / 1e6} grad_norm={x}')"
+    original = lab.run_project(files(lab, program, "metrics: {loss: {rtol: 1e-3}}"))
 
-    assert lab.ask("reproduce", lab.run()["id"])["verdict"] == "within_tolerance"
+    assert lab.ask("reproduce", original["id"])["verdict"] == "within_tolerance"
 
 
 def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
@@ -96,6 +107,7 @@ def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
         lab, "f = open(out + '/model.bin', 'wb'); f.truncate(2_100_000_000); f.seek(10**8); f.write(repr(x).encode())"
     )
     original = lab.ask("run", lab.bundle)
+    wait_for(lambda: " ended " in Path(original["folder"], ".runpack/events").read_text(), 120, "the program to end")
     wait_for(lambda: lab.ask("ls")[0]["state"] == "completed", 120, "the job to end")
     assert json.loads(Path(original["folder"], "run.json").read_text())["results_due"]
 
@@ -105,30 +117,25 @@ def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
     with Path(original["folder"], "output/model.bin").open("rb") as model:
         digest = hashlib.file_digest(model, "sha256").hexdigest()
     assert json.loads(status.stdout)["outputs"]["output/model.bin"] == digest
-    assert lab.ask("reproduce", original["id"], code=1)["files"]["output/model.bin"] == "changed"
+    assert lab.ask("diff", original["id"], original["id"])["verdict"] == "identical"  # so the digest counts as whole
 
 
 def test_each_of_many_outputs_is_compared_by_name_also_from_an_archive(lab):
-    build(lab, "for n in range(12_000): write(f'{out}/{n:05}.txt', repr(x * (n == 11_000)))")
-    lab.user.runpack("export", lab.run()["id"], "-o", "paper.tar")
+    """More than a record holds, and more than are hashed in passing."""
+    program = "for n in range(10_100): write(f'{out}/{n:05}.txt', repr(x * (n == 10_050)))"
+    lab.user.runpack("export", lab.run_project(files(lab, program))["id"], "-o", "paper.tar")
 
     result = lab.ask("reproduce", "paper.tar", code=1)
 
-    assert [name for name, how in result["files"].items() if how != "same"] == ["output/11000.txt"]
-    assert lab.ask("reproduce", "paper.tar", "--ignore", "11000.txt")["verdict"] == "identical"
-
-
-def test_a_large_metrics_file_keeps_its_metrics(lab):
-    build(lab, "write(out + '/metrics.json', {'accuracy': x, 'texts': ['a' * 1000] * 19_000})")
-
-    assert lab.run("--env", "X=0.25")["metrics"] == {"accuracy": 0.25}
+    assert {name: how for name, how in result["files"].items() if how != "same"} == {"output/10050.txt": "changed"}
+    assert len(result["files"]) > 10_100
 
 
 def test_a_long_log_is_streamed_by_every_command(lab):
-    """A fifth of the size that `make bench` measures, in half of the memory that is allowed there."""
+    """It has 47 MB, and a command starts with over 30 MB, so none can hold all of it within the limit."""
     build(
         lab,
-        "for n in range(200): print(''.join(f'step={n * 5000 + k} loss={k / 7} {\"-\" * 60}\\n' for k in range(5000)))",
+        "for n in range(100): print(''.join(f'step={n * 5000 + k} loss={k / 7} {\"-\" * 60}\\n' for k in range(5000)))",
     )
     peak = "import resource, sys; from runpack.cli import main\ntry: main()\nfinally: "
     peak += "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
@@ -136,7 +143,7 @@ def test_a_long_log_is_streamed_by_every_command(lab):
 
     for command in (f"run {lab.bundle} --run-dir run", "status run", "reproduce run", "export run -o paper.tar"):
         last = lab.user.run("bash", "-c", f'set -o pipefail; "$0" -c "$1" {command} 2>&1 | tail -n 1', python, peak)
-        assert int(last.stdout) < 100_000, command
+        assert int(last.stdout) < 75_000, command
     assert lab.ask("diff", "run", "paper.tar")["verdict"] == "identical"
 
 

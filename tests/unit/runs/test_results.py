@@ -13,7 +13,7 @@ import pytest
 from runpack.bundle.archive import Member
 from runpack.runs.results.clocks import Occasion, is_clock
 from runpack.runs.results.log_text import other_lines
-from runpack.runs.results.metrics import OTHER_NAMES, Log, LogReader, from_logs
+from runpack.runs.results.metrics import OTHER_NAMES, Log, LogReader, from_file, from_logs
 from runpack.runs.results.values import logged_digest, value_digest
 from tests.unit.reproduction.test_verdict import recipe
 
@@ -179,3 +179,9 @@ def test_a_result_is_compared_by_what_it_says_and_not_by_its_clocks(name, tmp_pa
         return (logged_digest if "log" in name or "events" in name else value_digest)(tmp_path / name, OCCASION)
 
     assert digest(0, 1) == digest(0, 2) != digest(1, 1)
+
+
+def test_a_large_metrics_file_keeps_its_metrics(tmp_path):
+    file = tmp_path / "metrics.json"
+    file.write_text(json.dumps({"accuracy": 0.25, "texts": ["a" * 1000] * 19_000}))
+    assert {name: list(curve) for name, curve in from_file(file).items()} == {"accuracy": [0.25]}
