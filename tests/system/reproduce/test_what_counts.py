@@ -4,8 +4,6 @@ import hashlib
 import json
 from pathlib import Path
 
-import pytest
-
 from tests.stack import wait_for
 from tests.support.experiments import snapshot
 from tests.support.jobs import PROGRAMS
@@ -147,16 +145,21 @@ def test_a_long_log_is_streamed_by_every_command(lab):
     assert lab.ask("diff", "run", "paper.tar")["verdict"] == "identical"
 
 
-@pytest.mark.parametrize("program", ["stock_trainer.py", "stock_lightning.py"])
-def test_a_stock_training_is_identical_if_it_is_seeded_and_different_if_not(slurm_lab, train_venv, program):
+def test_stock_trainings_are_identical_if_they_are_seeded_and_each_is_different_if_not(slurm_lab, train_venv):
     lab = slurm_lab
     lab.user.activate(train_venv)
-    lab.build({"job.py": (PROGRAMS / program).read_text()}, "--thin", "--", "python", "job.py")
+    programs = {name: (PROGRAMS / name).read_text() for name in ("stock_lightning.py", "stock_trainer.py")}
+    job = "import stock_lightning, stock_trainer"  # in this order, since a Trainer seeds whatever follows it
+    lab.build(programs | {"job.py": job}, "--thin", "--", "python", "job.py")
     original = lab.run("--gpus-per-node", "0", "--env", "SEED=1")
 
     seeded = lab.ask("reproduce", original["id"])
     unseeded = lab.ask("reproduce", original["id"], "--env", "SEED=", code=1)
 
     assert (seeded["verdict"], unseeded["verdict"]) == ("identical", "different")
-    assert any("loss" in name and found["verdict"] == "different" for name, found in unseeded["metrics"].items())
-    assert any(name.endswith((".safetensors", ".ckpt")) for name in seeded["files"])
+    parted = " ".join(name for name, found in unseeded["metrics"].items() if found["verdict"] == "different")
+    assert "eval_loss" in parted  # the Trainer's
+    assert "val_loss" in parted or "test_loss" in parted  # Lightning's
+    for weights in (".safetensors", ".ckpt"):
+        assert any(name.endswith(weights) for name in seeded["files"])
+        assert any(name.endswith(weights) and how != "same" for name, how in unseeded["files"].items())
