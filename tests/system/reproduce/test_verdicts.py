@@ -2,12 +2,27 @@ import hashlib
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.stack import wait_for
 from tests.stack.system import CHECKOUT
 from tests.stack.workspace import delete_tree
 from tests.support.experiments import drift, forge, snapshot
+from tests.system.reproduce.lab import Lab
 
 QUICKSTART = CHECKOUT / "recipes/quickstart"
+
+
+@pytest.fixture(scope="module")
+def finished(_workstation, _new_user, tiny_venv):
+    """A lab and a local run in it, which its tests leave as it is. Both its site and a flag moved its data."""
+    with _new_user(*_workstation) as user:
+        lab = Lab(user, tiny_venv)
+        lab.build_training("--thin")
+        user.write("by-site/a.txt", "1")
+        user.write("by-flag/a.txt", "2")
+        site = user.write("site.yaml", "paths: {data: by-site}")
+        yield lab, lab.run("--local", "--site", site, "--path", "data=by-flag")
 
 
 def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_venv):
@@ -34,7 +49,7 @@ def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_
 
 
 def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
-    lab.build_training()
+    lab.build_training("--thin")
     original = lab.run("--set", "rate=0.25")
     model = Path(original["folder"], "output/model.bin").read_bytes()
     assert original["outputs"]["output/model.bin"] == hashlib.sha256(model).hexdigest()
@@ -63,9 +78,8 @@ def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
     assert snapshot(original["folder"]) == untouched
 
 
-def test_an_unseeded_program_differs_from_the_step_where_chance_enters(lab):
-    lab.build_training()
-    original = lab.run("--set", "seed=none")
+def test_an_unseeded_program_differs_from_the_step_where_chance_enters_and_first_stops_it_there(lab):
+    original = lab.run_training("--set", "seed=none")
 
     result = lab.ask("reproduce", original["id"], code=1)
 
@@ -74,12 +88,15 @@ def test_an_unseeded_program_differs_from_the_step_where_chance_enters(lab):
     parting = result["metrics"]["loss"]["first_difference"]
     assert (parting["index"], parting["step"]) == (3, 30) and parting["line"].startswith("step=30 ")
     assert lab.ask("reproduce", original["id"], "--rtol", "1e-3")["verdict"] == "within_tolerance"
+    early = lab.ask("reproduce", original["id"], "--first", "3", "--env", "PAUSE=600", code=1, timeout=100)
+    assert (early["verdict"], early["state"]) == ("different", "cancelled")
 
 
 def test_other_weights_with_the_same_metrics_point_to_ranks_that_save_to_one_file(lab):
     program = "import os; print('loss=0.5'); open('model.pt', 'wb').write(os.urandom(8))"
-    lab.build({"train.py": program}, "--thin", "--launcher", "srun", "--", "python", "train.py")
-    original = lab.run("--procs-per-node", "2")
+    original = lab.run_project(
+        {"train.py": program}, "--launcher", "srun", "--procs-per-node", "2", "--", "python", "train.py"
+    )
 
     result = lab.ask("reproduce", original["id"], code=1)
 
@@ -87,8 +104,7 @@ def test_other_weights_with_the_same_metrics_point_to_ranks_that_save_to_one_fil
 
 
 def test_first_gives_a_verdict_early_and_stops_the_queued_job(slurm_lab):
-    slurm_lab.build_training()
-    original = slurm_lab.run("--set", "seed=none")
+    original = slurm_lab.run_training("--set", "seed=none")
 
     result = slurm_lab.ask("reproduce", original["id"], "--first", "2", "--env", "PAUSE=600", timeout=100)
 
@@ -97,16 +113,9 @@ def test_first_gives_a_verdict_early_and_stops_the_queued_job(slurm_lab):
     assert not Path(result["folder"], "output/model.bin").exists()
 
 
-def test_first_stops_a_local_run_too(lab):
-    lab.build_training()
-    original = lab.run("--set", "seed=none")
-    result = lab.ask("reproduce", original["id"], "--first", "3", "--env", "PAUSE=600", code=1, timeout=100)
-    assert (result["verdict"], result["state"]) == ("different", "cancelled")
-
-
 def test_a_run_that_leaves_only_logs_is_inconclusive_and_a_new_world_size_is_called_out(lab):
-    lab.build({"job.py": "open('job.log', 'w').write('done')"}, "--launcher", "srun", "--", "python", "job.py")
-    original = lab.run("--procs-per-node", "2")
+    files = {"job.py": "open('job.log', 'w').write('done')"}
+    original = lab.run_project(files, "--launcher", "srun", "--procs-per-node", "2", "--", "python", "job.py")
 
     result = lab.ask("reproduce", original["id"], "--procs-per-node", "1", code=1)
 
@@ -115,23 +124,28 @@ def test_a_run_that_leaves_only_logs_is_inconclusive_and_a_new_world_size_is_cal
     assert "needs a metric from the logs" in lab.refusal("reproduce", original["id"], "--first", "1")
 
 
-def test_a_sweep_point_is_repeated_with_its_own_values_and_globs(lab):
-    lab.user.write("data/a.txt", "")
+def test_a_sweep_point_is_repeated_with_its_own_values_and_globs_and_keeps_its_other_axes_when_one_is_set(lab):
+    data = lab.user.write("data/a.txt", "")
     recipe = """
-    command: python job.py ${{ rate }} ${{ glob(data ~ '/*') }}
+    command: python job.py ${{ model }} ${{ rate }} ${{ glob(data ~ '/*') }}
     inputs: {data: ../data}
-    sweep: {rate: [1e-3, 1e-4]}
+    sweep: {model: [a, b], rate: [1e-3, 1e-4]}
     """
-    lab.build({"job.py": "import sys; open('seen', 'w').write(' '.join(sys.argv[1:]))", "runpack.yaml": recipe})
-    sweep = lab.run()
+    job = "import sys; open('seen', 'w').write(' '.join(sys.argv[1:]))"
+    sweep = lab.run_project({"job.py": job, "runpack.yaml": recipe})["id"]
     lab.user.write("data/b.txt", "")
 
-    result = lab.ask("reproduce", f"{sweep['id']}.1")
+    result = lab.ask("reproduce", f"{sweep}.1")
 
     assert result["files"] == {"work/project/seen": "same"}
-    assert Path(result["folder"], "work/project/seen").read_text() == f"1e-4 {lab.dir}/data/a.txt"
+    assert Path(result["folder"], "work/project/seen").read_text() == f"a 1e-4 {data}"
     assert list(drift(result)) == ["data"] and "added: b.txt" in drift(result)["data"]
-    assert "is a sweep" in lab.refusal("reproduce", sweep["id"])
+    for point, change, seen in ((1, "rate=3", "a 3"), (3, "rate=3", "b 3"), (1, "model=c", "c 1e-4")):
+        result = lab.ask("reproduce", f"{sweep}.{point}", "--set", change, code=1)
+        assert Path(result["folder"], "work/project/seen").read_text() == f"{seen} {data}"
+    assert "takes one value" in lab.refusal("reproduce", f"{sweep}.0", "--set", "rate=[3, 4]")
+    assert "is a sweep" in lab.refusal("reproduce", sweep)
+    assert "is a sweep" in lab.refusal("diff", sweep, sweep)
 
 
 def test_a_run_that_continued_another_is_repeated_from_the_same_checkpoint(slurm_lab):
@@ -141,7 +155,7 @@ import os, pathlib
 file = pathlib.Path(os.environ["RUNPACK_OUTPUT"], "steps")
 file.write_text((file.read_text() if file.exists() else "") + "x")
 """
-    lab.build({"job.py": job}, "--", "python", "job.py")
+    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
     first = lab.ask("run", lab.bundle, "--sbatch=--hold")
     second = lab.ask("run", lab.bundle, "--from", first["id"], "--after", first["id"])
     lab.user.run("scontrol", "release", first["job_id"])
@@ -157,9 +171,8 @@ file.write_text((file.read_text() if file.exists() else "") + "x")
     assert lab.ask("reproduce", "second.tar", "--from", first["id"])["verdict"] == "identical"
 
 
-def test_other_hardware_is_listed_as_drift(lab):
-    lab.build_training()
-    original = lab.run()
+def test_other_hardware_is_listed_as_drift(finished):
+    lab, original = finished
     lab.user.runpack("export", original["id"], "-o", "here.tar")
     elsewhere = forge(
         lab.dir / "here.tar",
@@ -174,7 +187,7 @@ def test_other_hardware_is_listed_as_drift(lab):
 
 def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_lab):
     lab = slurm_lab
-    lab.build_training()
+    lab.build_training("--thin")
     original = lab.ask("run", lab.bundle)
     folder = Path(original["folder"])
     wait_for(lambda: " ended " in (folder / ".runpack/events").read_text(), 60, "the job to end")
@@ -188,12 +201,11 @@ def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_la
     assert "after run" in result["notes"][0]
 
 
-def test_python_can_reproduce(lab):
-    lab.build_training()
-    original = lab.run()
+def test_python_can_reproduce_and_the_originals_path_flag_beats_the_site_again(finished):
+    lab, original = finished
     python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
-    call = f"import runpack; print(runpack.reproduce({original['id']!r}).verdict)"
-    assert lab.user.run(python, "-c", call).stdout == "identical\n"
+    call = f"import runpack; result = runpack.reproduce({original['id']!r}); print(result.verdict, list(result.drift))"
+    assert lab.user.run(python, "-c", call).stdout == "identical []\n"
 
 
 def _copy_venv(user, original):
@@ -214,49 +226,18 @@ def _touched(path):
     return _time(path)
 
 
-def test_a_point_keeps_its_other_axes_when_one_is_set(lab):
-    recipe = "command: python job.py ${{ model }} ${{ rate }}\nsweep: {model: [a, b], rate: [1, 2]}"
-    lab.build({"job.py": "import sys; open('seen', 'w').write(' '.join(sys.argv[1:]))", "runpack.yaml": recipe})
-    sweep = lab.run()["id"]
-
-    for point, change, seen in ((1, "rate=3", "a 3"), (3, "rate=3", "b 3"), (1, "model=c", "c 2")):
-        result = lab.ask("reproduce", f"{sweep}.{point}", "--set", change, code=1)
-        assert Path(result["folder"], "work/project/seen").read_text() == seen
-    assert "takes one value" in lab.refusal("reproduce", f"{sweep}.0", "--set", "rate=[3, 4]")
-    assert "is a sweep" in lab.refusal("diff", sweep, sweep)
-
-
-def test_the_originals_path_flag_beats_the_site_again(lab):
-    lab.build_training()
-    lab.user.write("by-site/a.txt", "1")
-    lab.user.write("by-flag/a.txt", "2")
-    site = lab.user.write("site.yaml", "paths: {data: by-site}")
-    original = lab.run("--site", site, "--path", "data=by-flag")
-
-    result = lab.ask("reproduce", original["id"])
-
-    assert (result["verdict"], result["drift"]) == ("identical", [])
-
-
-def test_results_that_could_not_be_taken_at_first_are_taken_later(slurm_lab):
+def test_results_are_taken_later_if_need_be_and_outlast_a_refused_resume_and_a_hold_is_not_repeated(slurm_lab):
     lab = slurm_lab
-    lab.build_training()
-    run = lab.ask("run", lab.bundle)
+    lab.build_training("--thin")
+    run = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    lab.user.run("scontrol", "release", run["job_id"])
     wait_for(lambda: " ended " in Path(run["folder"], ".runpack/events").read_text(), 120, "the end of the job")
     lab.user.run("mv", lab.store, "away")
     assert lab.ask("status", run["id"])["results_error"]
     lab.user.run("mv", "away", lab.store)
-
-    assert lab.ask("reproduce", run["id"])["verdict"] == "identical"
-
-
-def test_a_refused_resume_leaves_the_results_as_they_were_and_a_hold_is_not_repeated(slurm_lab):
-    lab = slurm_lab
-    lab.build_training()
-    run = lab.ask("run", lab.bundle, "--sbatch=--hold")
-    lab.user.run("scontrol", "release", run["job_id"])
     lab.user.runpack("logs", "-f", run["id"])
     outputs = lab.ask("status", run["id"])["outputs"]
+    assert "output/model.bin" in outputs
     lab.user.write(Path(run["folder"], "output/model.bin"), "edited")
 
     lab.refusal("resume", run["id"], "--force", "--sbatch=--partition=none")
@@ -268,6 +249,7 @@ def test_a_refused_resume_leaves_the_results_as_they_were_and_a_hold_is_not_repe
 def test_diff_tells_a_run_that_failed_from_one_that_completed(lab):
     lab.build(
         {"job.py": "import os, sys; sys.exit(os.path.exists(sys.argv[1] + '/x'))"},
+        "--thin",
         "--mount",
         "m=.m",
         "--",
@@ -283,10 +265,10 @@ def test_diff_tells_a_run_that_failed_from_one_that_completed(lab):
 
 def test_gc_keeps_the_listing_of_an_input_that_a_sweep_waited_for(slurm_lab):
     lab = slurm_lab
-    lab.build_training()
+    lab.build_training("--thin")
     first = lab.ask("run", lab.bundle, "--sbatch=--hold")
     lab.user.write(lab.project / "sweep.yaml", "command: ls ${{ data }}\ninputs: {data: ../data}\nsweep: {a: [1]}")
-    lab.rebuild("sweep.yaml")
+    lab.rebuild("sweep.yaml", "--thin")
     lab.user.run("ln", "-s", lab.dir / "runpack-home", "linked")
     env = {"RUNPACK_HOME": lab.dir / "linked"}
     sweep = lab.ask("run", lab.bundle, "--after", first["id"], "--path", f"data={first['id']}", env=env)
@@ -299,9 +281,8 @@ def test_gc_keeps_the_listing_of_an_input_that_a_sweep_waited_for(slurm_lab):
     lab.user.runpack("export", f"{sweep['id']}.0", "-o", "point.tar")
 
 
-def test_submit_beats_the_originals_local_and_the_two_together_are_refused(lab):
-    lab.build({"a.py": ""}, "--", "a.py")
-    original = lab.run("--local")
+def test_submit_beats_the_originals_local_and_the_two_together_are_refused(finished):
+    lab, original = finished
 
     assert "#SBATCH" in lab.user.runpack("reproduce", original["id"], "--submit", "--dry-run").stdout
     assert "Leave out one" in lab.user.runpack("run", lab.bundle, "--local", "--submit", check=False).stderr
