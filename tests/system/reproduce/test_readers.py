@@ -21,25 +21,23 @@ def can_read(uid, path):
     return "yes" in call(*become, "sh", "-c", 'test -r "$0" && echo yes; true', path)
 
 
-@pytest.mark.parametrize(("above", "of_file"), [(0o700, 0o600), (0o750, 0o640), (0o711, 0o644)])
-def test_bundle_store_run_and_archive_are_as_readable_as_the_project(lab, above, of_file):
+def test_bundle_store_run_and_archive_are_as_readable_as_the_project_while_it_opens_up(lab):
     lab.user.use_own_store()
-    project = lab.user.project({"a.py": ""}, "mine/project")
-    project.parent.chmod(above)
-    lab.user.runpack("build", "--thin", "-o", lab.bundle, "--", "a.py", cwd=project)
-    run = lab.run()
-    lab.user.runpack("export", run["id"], "-o", "paper.tar")
-    lab.user.runpack("export", run["bundle"], "-o", "full.tar")
+    project, bundles = lab.user.project({"a.py": ""}, "mine/project"), set()
+    for above, of_file in ((0o700, 0o600), (0o750, 0o640), (0o711, 0o644)):
+        project.parent.chmod(above)
+        lab.user.runpack("build", "--thin", "-o", lab.bundle, "--", "a.py", cwd=project)
+        run = lab.run()
+        lab.user.runpack("export", run["id"], "-o", paper := lab.dir / f"paper-{above:o}.tar")
+        lab.user.runpack("export", run["bundle"], "-o", full := lab.dir / f"full-{above:o}.tar")
 
-    assert {mode(lab.dir / name) for name in ("bundle.tar", "paper.tar", "full.tar")} == {of_file}
-    assert {mode(file) for file in (*lab.store.glob("blobs/*/*"), *lab.store.glob("bundles/*"))} == {of_file & 0o444}
-    assert mode(run["folder"]) & 0o444 == of_file & 0o444
-    assert {mode(folder) for folder in lab.store.glob("cache/*")} == {0o700}
-
-    project.parent.chmod(0o755)
-    lab.user.runpack("build", "--thin", "-o", lab.bundle, "--", "a.py", cwd=project)
-    assert (lab.ask("inspect", lab.bundle)["id"], mode(lab.bundle)) == (run["bundle"], 0o644)
-    assert {mode(file) for file in lab.store.glob("blobs/*/*")} == {0o444}
+        stored = (*lab.store.glob("blobs/*/*"), *lab.store.glob("bundles/*"))
+        assert {mode(file) for file in (lab.bundle, paper, full)} == {of_file}
+        assert {mode(file) for file in stored} == {of_file & 0o444}
+        assert mode(run["folder"]) & 0o444 == of_file & 0o444
+        assert {mode(folder) for folder in lab.store.glob("cache/*")} == {0o700}
+        bundles.add(run["bundle"])
+    assert len(bundles) == 1
 
 
 def test_a_private_loose_file_or_bundle_passes_that_on(lab):
@@ -89,7 +87,7 @@ def test_two_users_with_private_projects_share_one_store(lab):
 def test_the_names_in_a_private_input_make_a_bundle_and_its_checkout_private(lab):
     data = lab.user.write("data/patient-17.bin", "").parent
     data.chmod(0o700)
-    lab.build({"a.py": ""}, "--input", f"data={data}", "--", "a.py")
+    lab.build({"a.py": ""}, "--thin", "--input", f"data={data}", "--", "a.py")
 
     lab.user.runpack("checkout", lab.bundle, "restored")
 
