@@ -31,6 +31,6 @@ def test_nothing_that_a_build_or_a_run_writes_or_reuses_looks_old(lab):
         use()
         assert not old_files(lab.store)
 
-    base = lab.store / "blobs/sha256" / lab.ask("inspect", lab.bundle)["image"]["base"]["sha256"]
+    base = lab.store / "blobs/sha256" / lab.manifest()["image"]["base"]["sha256"]
     write_unseen(base)
     assert base.name in lab.refusal("run", lab.bundle)

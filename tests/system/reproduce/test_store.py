@@ -15,7 +15,7 @@ def in_own_store(lab):
     lab.build_training()
     lab.user.use_own_store()
     lab.user.runpack("verify", lab.bundle, "--restore")
-    return lab.ask("inspect", lab.bundle)
+    return lab.manifest()
 
 
 def blobs(lab):
@@ -80,9 +80,17 @@ def test_a_queued_run_survives_rm_of_its_bundle_and_gc(slurm_lab):
     assert lab.ask("status", queued["id"])["state"] == "completed"
 
 
-def test_gc_removes_no_blob_while_a_record_is_unreadable_or_the_store_is_in_use(lab):
-    facts = in_own_store(lab)
-    record, everything = Path(lab.run()["folder"], "run.json"), blobs(lab)
+def test_a_command_waits_for_gc_which_removes_no_blob_while_a_record_is_unreadable_or_the_store_is_in_use(lab):
+    facts, runs = in_own_store(lab), lab.dir / "runpack-home/runs"
+    with leases.collecting(Store(lab.store)) as is_free:
+        waiting = lab.user.start("runpack", "run", lab.bundle)
+        assert is_free and "Waiting for `runpack gc`" in waiting.stderr.readline()
+        assert not runs.exists()
+    assert waiting.wait(60) == 0
+    with leases.using(Store(lab.store), Reporter()), leases.collecting(Store(lab.store)) as is_free:
+        assert not is_free
+
+    (record,), everything = runs.glob("[0-9a-f]*/run.json"), blobs(lab)
     lab.user.runpack("rm", "--yes", facts["id"])
     record.write_text('{"format": 2}')
     assert "format 2" in lab.ask("gc", "--yes")["obstacle"]
@@ -95,24 +103,13 @@ def test_gc_removes_no_blob_while_a_record_is_unreadable_or_the_store_is_in_use(
     assert lab.ask("gc", "--yes")["obstacle"] is None and not blobs(lab)
 
 
-def test_a_command_waits_for_gc(lab):
-    in_own_store(lab)
-    with leases.collecting(Store(lab.store)) as is_free:
-        waiting = lab.user.start("runpack", "run", lab.bundle)
-        assert is_free and "Waiting for `runpack gc`" in waiting.stderr.readline()
-        assert not (lab.dir / "runpack-home/runs").exists()
-    assert waiting.wait(60) == 0
-    with leases.using(Store(lab.store), Reporter()), leases.collecting(Store(lab.store)) as is_free:
-        assert not is_free
-
-
 def test_builds_and_runs_beside_gc_lose_nothing(lab):
     in_own_store(lab)
     # Each round makes its own blobs garbage, so the next one reuses blobs that gc is after.
     rounds = """set -e; for round in 1 2; do
         runpack build --thin --env N=$0 -o ../$0.tar; runpack run ../$0.tar --run-dir ../run-$0
         runpack verify ../$0.tar; runpack rm --yes ../run-$0 ../$0.tar; done"""
-    lab.rebuild()
+    lab.rebuild("--thin")
     workers = [lab.user.start("bash", "-c", rounds, name, cwd=lab.project) for name in "ab"]
     freed = 0
     while any(worker.poll() is None for worker in workers):
