@@ -18,8 +18,9 @@ def test_an_absolute_output_folder_beside_the_data_gets_a_private_stand_in(lab):
     lab.user.write("scratch/corpus.bin", "big" * 100_000)
     lab.user.write("scratch/corpus.idx", "idx")
     scratch = lab.dir / "scratch"
-    lab.build({"job.py": RESUMING}, "--isolated", "--", "python", "job.py", scratch / "corpus", scratch / "runs/one")
-    original = lab.run()
+    original = lab.run_project(
+        {"job.py": RESUMING}, "--isolated", "--", "python", "job.py", scratch / "corpus", scratch / "runs/one"
+    )
     assert original["written"] == {"one": {"added": 1, "replaced": []}}
     assert (scratch / "runs/one/model.bin").read_text() == "corpus.bin:big corpus.idx:idx"
     before = snapshot(scratch)
@@ -37,8 +38,7 @@ def test_results_written_into_the_data_folder_are_hidden_from_the_reproduction(l
     job = RESUMING.replace(
         "map(pathlib.Path, sys.argv[1:])", "(pathlib.Path(sys.argv[1], n) for n in ('corpus', 'out'))"
     )
-    lab.build({"job.py": job}, "--", "python", "job.py", data)
-    original = lab.run()
+    original = lab.run_project({"job.py": job}, "--", "python", "job.py", data)
     before = snapshot(data)
 
     assert lab.ask("reproduce", original["id"])["files"] == {"paths/data/out/model.bin": "same"}
@@ -51,7 +51,7 @@ def test_results_written_into_the_data_folder_are_hidden_from_the_reproduction(l
 
 def test_a_file_that_the_original_overwrote_is_absent_unless_its_old_content_is_named(lab):
     out = lab.user.write("out/model.bin", "old").parent
-    lab.build({"job.py": OVERWRITING}, "--isolated", "--", "python", "job.py", out)
+    lab.build({"job.py": OVERWRITING}, "--thin", "--isolated", "--", "python", "job.py", out)
     first, second = lab.run(), lab.run()
     before = snapshot(out)
 
@@ -72,7 +72,7 @@ def test_paths_that_flags_named_are_private_too(lab):
     outputs: {ckpt: ../ckpt}
     """
     job = RESUMING.replace("sys.argv[1:]", "sys.argv[1:3]") + OVERWRITING.replace("argv[1]", "argv[3]")
-    lab.build({"job.py": job, "runpack.yaml": recipe})
+    lab.build({"job.py": job, "runpack.yaml": recipe}, "--thin")
     original = lab.run("--set", f"out={lab.dir}/scratch/out", "--path", "ckpt=scratch/kept")
     before = snapshot(lab.dir / "scratch")
 
@@ -87,7 +87,7 @@ def test_a_folder_too_large_to_fingerprint_is_still_protected_and_its_changes_ar
     for number in range(10_001):
         (huge / str(number)).touch()
     job = "import os, sys; os.environ.get('WRITE') and open(sys.argv[1] + '/new', 'w'); open('done', 'w')"
-    built = lab.build({"job.py": job}, "--isolated", "--", "python", "job.py", huge)
+    built = lab.build({"job.py": job}, "--thin", "--isolated", "--", "python", "job.py", huge)
     assert "not fingerprinted" in built.stderr and "--input huge=" in built.stderr
     reading = lab.run()
 
@@ -107,8 +107,9 @@ def test_a_mount_is_never_changed_and_a_file_that_the_original_appended_to_start
     shared = lab.user.write("shared/all.txt", "earlier\n").parent
     lab.user.write("shared/table.bin", "t" * 100_000)
     job = "import sys; open(sys.argv[1] + '/all.txt', 'a').write(open(sys.argv[1] + '/table.bin').read(3))"
-    lab.build({"job.py": job}, "--mount", f"shared={shared}", "--", "python", "job.py", "${{ shared }}")
-    original = lab.run()
+    original = lab.run_project(
+        {"job.py": job}, "--mount", f"shared={shared}", "--", "python", "job.py", "${{ shared }}"
+    )
     before = snapshot(shared)
 
     result = lab.ask("reproduce", original["id"])
@@ -128,7 +129,9 @@ cache = os.environ["TORCH_HOME"]
 open(cache + "/last-used", "w").write(str(time.time()))
 open(os.environ["OUT"] + "/result", "w").write(open(cache + "/model").read() + str(len(os.listdir(cache + "/many"))))
 """
-    lab.build({"job.py": job}, "--mount", f"torch={cache}", "--env", "TORCH_HOME=${{ torch }}", "--", "job.py")
+    lab.build(
+        {"job.py": job}, "--thin", "--mount", f"torch={cache}", "--env", "TORCH_HOME=${{ torch }}", "--", "job.py"
+    )
     original = lab.run("--site", lab.user.write("site.yaml", f"env: {{OUT: {out}}}"))
     before = snapshot(cache) | snapshot(out)
 
@@ -146,8 +149,7 @@ os.symlink(name, "next")
 os.replace("next", "latest")
 """
     shared = lab.user.write("shared/notes.bin", "").parent
-    lab.build({"job.py": job}, "--", "python", "job.py", shared)
-    lab.run()
+    lab.run_project({"job.py": job}, "--", "python", "job.py", shared)
     second, before = lab.run(), snapshot(shared)
 
     assert lab.ask("reproduce", second["id"])["verdict"] == "identical"

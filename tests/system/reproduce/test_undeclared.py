@@ -168,8 +168,7 @@ def test_results_and_inputs_that_nobody_declared_count_in_the_verdict(lab):
 def test_a_file_that_the_original_read_and_then_rewrote_can_be_named_again(lab):
     state = lab.user.write("scratch/state.bin", "1")
     job = "import pathlib, sys; f = pathlib.Path(sys.argv[1], 'state.bin'); f.write_text(f.read_text() * 2)"
-    lab.build({"job.py": job}, "--thin", "--", "python", "job.py", state.parent)
-    original = lab.run()
+    original = lab.run_project({"job.py": job}, "--", "python", "job.py", state.parent)
     earlier = lab.user.write("backup/state.bin", "1")
 
     result = lab.ask("reproduce", original["id"], code=1)
@@ -181,8 +180,7 @@ def test_a_file_that_the_original_read_and_then_rewrote_can_be_named_again(lab):
 
 
 def test_files_shows_this_projects_run_and_not_a_later_one_that_only_imports_it(lab):
-    lab.build({"train.py": ""}, "--thin", "--", "python", "train.py")
-    own = lab.run()
+    own = lab.run_project({"train.py": ""}, "--", "python", "train.py")
     other = lab.user.project({"main.py": "import train"}, name="other")
     lab.user.runpack("build", "--thin", "--", "python", "main.py", cwd=other, env={"PYTHONPATH": lab.project})
     later = lab.ask("run", "bundle.tar", "--wait", cwd=other)
@@ -200,10 +198,11 @@ def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slu
     """
     lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
     run = lab.ask("run", lab.bundle)
+    wait_for(lambda: notes.count(RunFolder(Path(run["folder"]))), 120, "the job's first notes")
     wait_for(lambda: str(labels) in lab.user.runpack("files", run["id"]).stdout, 90, "the notes of a running job")
     lab.user.write(labels, "dog")
     lab.user.write(go, "")
-    wait_for(lambda: lab.ask("status", run["id"])["state"] == "completed", 60, "the end of the job")
+    lab.user.runpack("logs", "-f", run["id"])
 
     assert [found["digest"] for found in lab.ask("files", run["id"])["read"] if found["path"] == str(labels)] == [""]
     assert f"changed: {labels}" in lab.user.runpack("status", run["id"]).stdout
@@ -307,14 +306,13 @@ def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical
     assert f"unwatched  {lab.project}/static" in lab.user.runpack("files", original["id"]).stdout
     assert lab.ask("reproduce", original["id"], "--ignore", "static")["verdict"] == "identical"
     lab.user.write(lab.project / "job.sh", "/sbin/ldconfig --version >version.bin")  # as ctypes.util does
-    lab.rebuild("--thin", "--", "bash", "job.sh")
-    assert lab.ask("reproduce", lab.run()["id"])["verdict"] == "identical"
+    original = lab.ask("run", "--", "bash", "job.sh", cwd=lab.project)
+    assert lab.ask("reproduce", original["id"])["verdict"] == "identical"
 
 
 def test_a_run_whose_output_another_read_by_its_path_is_not_removed_unasked(lab):
     job = "import os, shutil; shutil.copy(os.environ.get('A', 'job.py').replace('|', '/'), '/runpack/output/a')"
-    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
-    first = lab.run()
+    first = lab.run_project({"job.py": job}, "--", "python", "job.py")
     second = lab.run("--env", f"A={first['folder']}/output/a".replace("/", "|"))
 
     assert second["id"] in lab.refusal("rm", "--yes", first["id"])
@@ -329,9 +327,9 @@ def test_results_count_in_a_scratch_folder_at_which_cache_variables_point(lab):
         for folder in (os.environ["XDG_CACHE_HOME"], os.environ["TORCH_HOME"], hub):
             open(folder + "/model.bin", "wb").write(os.urandom(8))
     """
-    lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
+    original = lab.run_project({"job.py": job}, "--", "python", "job.py")
 
-    result = lab.ask("reproduce", lab.run()["id"], code=1)
+    result = lab.ask("reproduce", original["id"], code=1)
 
     assert result["files"] == {f"files{folder}/model.bin": "changed" for folder in (own, shared)}
 
@@ -343,8 +341,7 @@ def test_a_closed_file_and_a_linked_dot_file_leave_no_hash_and_sourced_code_no_o
     lab.user.run("ln", "-s", "dotfiles/toolrc", "home/.toolrc")
     lab.user.write("home/tool.sh", "echo used", 0o755)
     job = "cd; ln labels second; cat pw .toolrc labels >/dev/null; chmod +x tool.sh; ./tool.sh"
-    lab.build({"job.sh": job}, "--thin", "--", "bash", "job.sh")
-    run = lab.run()
+    run = lab.run_project({"job.sh": job}, "--", "bash", "job.sh")
     lab.user.runpack("export", run["id"], "-o", "run.tar")
 
     digests = {Path(found["path"]).name: found["digest"] for found in lab.ask("files", "run.tar")["read"]}
@@ -358,9 +355,9 @@ def test_a_run_that_sets_old_results_aside_is_identical(lab):
         lab.user.write(f"home/{name}", name)
     job = """cd; mv exp exp.old; mkdir exp; cat read/last.pt >exp/model.bin
     for folder in read unread; do mv $folder/last.pt $folder/previous.pt; echo new >$folder/last.pt; done"""
-    lab.build({"job.sh": job}, "--thin", "--", "bash", "-e", "job.sh")
+    original = lab.run_project({"job.sh": job}, "--", "bash", "-e", "job.sh")
 
-    result = lab.ask("reproduce", lab.run()["id"])
+    result = lab.ask("reproduce", original["id"])
 
     rotated = [f"{folder}/{name}.pt" for folder in ("read", "unread") for name in ("last", "previous")]
     assert result["files"] == {f"home/{name}": "same" for name in ("exp/model.bin", *rotated)}
