@@ -56,8 +56,7 @@ def test_the_readme_runs_a_bundle_with_tar_and_singularity_alone(lab):
 
 def test_diff_sums_up_first_and_ends_with_a_patch_that_applies(lab):
     config = "configs: {ds.json: {stage: 2}}\nenv: {MODE: a}\n"
-    lab.build_training("--thin", more=config)
-    old = lab.run()
+    old = lab.run_training(more=config)
     assert lab.user.runpack("diff", lab.bundle, old["bundle"][:8]).stdout == "No differences.\n"
     lab.user.run("cp", "-R", "project", "before")
     lab.user.write("project/train.py", TRAIN.replace("1 - rate", "1 - rate / 2"))
@@ -66,8 +65,7 @@ def test_diff_sums_up_first_and_ends_with_a_patch_that_applies(lab):
         "project/runpack.yaml", RECIPE.replace("0.5", "0.4") + config.replace("2", "3").replace(": a", ": b")
     )
     lab.user.write("data/a.txt", "4")
-    lab.rebuild("--thin")
-    new = lab.run()
+    new = lab.ask("run", "--thin", "-o", lab.bundle, cwd=lab.project)
 
     found = drift(lab.ask("diff", old["id"], new["id"], code=1))
     text = lab.user.runpack("diff", old["bundle"][:8], lab.bundle, check=False)
@@ -85,7 +83,7 @@ def test_diff_names_a_changed_package(lab):
     lab.user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "venv")
     lab.user.activate(lab.dir / "venv")
     lab.build({}, "--thin", "--", "true")
-    old = lab.ask("inspect", lab.bundle)["id"]
+    old = lab.manifest()["id"]
     packages = next((lab.dir / "venv").glob("lib/*/site-packages"))
     lab.user.write(packages / "extra-1.2.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1.2\n")
     lab.rebuild("--thin", "--", "true")

@@ -46,7 +46,8 @@ def test_nothing_of_a_bundle_runs_outside_the_container(slurm_lab):
     forged = lab.dir / "forged.tar"
     for option in (f"--output={lab.dir}/ran", "--wrap=true", f"--bbf={hook}", "--export=ALL,A=b", f"--new={hook}"):
         forge(lab.bundle, forged, recipe=lambda recipe, option=option: recipe["resources"].update(sbatch=[option]))
-        assert "sbatch" in lab.refusal("run", forged) or "host files" in lab.refusal("run", forged)
+        refusal = lab.refusal("run", forged)
+        assert "sbatch" in refusal or "host files" in refusal
 
     env = {"BASH_ENV": str(hook), "APPTAINER_BIND": str(lab.dir), "TEXT": f"$({hook})", "LD_PRELOAD": "/none.so"}
     forge(lab.bundle, forged, recipe=lambda recipe: recipe.update(env=env, name=f"$({hook})"))
@@ -60,7 +61,7 @@ def test_an_archive_gets_secrets_only_when_allowed_changes_no_mount_and_its_site
     cache = lab.user.write("cache/entry", "").parent
     job = f"import os; open('{cache}/seen', 'w').write(os.environ['TOKEN']); open('result', 'w')"
     lab.user.env["TOKEN"] = TOKEN
-    lab.build({"job.py": job}, "--secret", "TOKEN", "--mount", f"cache={cache}", "--", "python", "job.py")
+    lab.build({"job.py": job}, "--thin", "--secret", "TOKEN", "--mount", f"cache={cache}", "--", "python", "job.py")
     shown = lab.user.runpack("run", lab.bundle, "--run-dir", "run").stderr
     assert f"may write: {cache}" in shown and "secrets: TOKEN" in shown
     lab.user.runpack("export", "run", "-o", "paper.tar")

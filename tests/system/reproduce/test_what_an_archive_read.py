@@ -35,7 +35,7 @@ def test_an_archive_names_its_inputs_and_says_how_to_get_or_move_each(lab):
     lab.user.run("mv", author / ".cache/huggingface", "hf")
     lab.user.write(author / "data/labels.csv", "cat")
     lab.user.write(author / ".netrc", NETRC, 0o600)
-    lab.build({"job.py": JOB}, "--", "python", "job.py")
+    lab.build({"job.py": JOB}, "--thin", "--", "python", "job.py")
     run = lab.run(env={"HF_HOME": str(lab.dir / "hf")})
     assert run["hub_revisions"] == {"tests/tiny": [revision]} and list(run["outputs"]) == ["home/model.bin"]
 
@@ -99,8 +99,7 @@ def test_a_reproduction_runs_the_unfrozen_code_that_the_original_did(lab):
     module = lab.user.write("lib/scorer.py", "SCORE = 'first'")
     job = f"import sys; sys.path.append({str(module.parent)[::-1]!r}[::-1])\n"
     job += "import scorer; open('a', 'w').write(scorer.SCORE)"
-    lab.build({"job.py": job}, "--", "python", "job.py")
-    run = lab.run()
+    run = lab.run_project({"job.py": job}, "--", "python", "job.py")
     lab.user.runpack("export", run["id"], "-o", "paper.tar")
     token = "hf_" + "aB3dE5fG7hJ9kL1mN2pQ4rS6tU8vW0xYz1"
     lab.user.write(module, f"SCORE = 'second'; client = dict(t='{token}')")
