@@ -1,25 +1,79 @@
 """The reference images in images/."""
 
 import functools
+import inspect
+import io
 import json
 import re
+import tarfile
 import threading
+import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.stack import tools
-from tests.stack.system import CHECKOUT
+from tests.stack.system import CHECKOUT, call
 from tests.system.image import teams
 
 IMAGES = CHECKOUT / "images"
+# torch's optimizers and DistributedDataParallel import its compiler, which takes long in an image with no bytecode.
+TRAIN = """
+import socket, torch, torch.distributed as dist
+dist.init_process_group("gloo")
+rank, size = dist.get_rank(), dist.get_world_size()
+target, weight = torch.tensor(rank + 1), torch.zeros(1, requires_grad=True)
+for step in range(20):
+    (gradient,) = torch.autograd.grad((weight - target).square().sum(), weight)
+    dist.all_reduce(gradient)
+    weight.data -= 0.25 * gradient / size
+print(f"host={socket.gethostname()} world_size={size} weight={weight.detach().numpy()[0]:.3f}\\n", end="", flush=True)
+dist.barrier()
+dist.destroy_process_group()
+"""
+
+
+def slim_torch(source, folder):
+    """Writes the wheel less its C++ tests, headers and symbol tables, which are a third of what is to be converted."""
+    (file,) = source.iterdir()
+    folder.mkdir()
+    with zipfile.ZipFile(file) as whole, zipfile.ZipFile(folder / file.name, "w") as slim:
+        for member in whole.infolist():
+            if re.match(r"torch/(test/|include/|bin/(?!torch_shm_manager))", member.filename):
+                continue
+            content = whole.read(member)
+            if member.filename in ("torch/lib/libtorch_cpu.so", "torch/lib/libtorch_python.so"):
+                (library := folder / "library").write_bytes(content)
+                call("strip", library)
+                content = library.read_bytes()
+                library.unlink()
+            slim.writestr(member, content, zipfile.ZIP_STORED)
+
+
+def slim_debian(source, folder):
+    """Writes a root.tar with only the Perl that dpkg needs, in which gcc comes without its optional parts."""
+    unused = "lto1 *lto-dump* lib*san.a lib*san.so* libpython3*.a libc.a libm-*.a".split()
+    rules = "".join(f"path-exclude=/usr/*/{name}\n" for name in unused).encode()
+    folder.mkdir()
+    with tarfile.open(source) as whole, tarfile.open(folder / "root.tar", "w") as slim:
+        for member in whole:
+            if not re.search(r"/usr/(share|lib/[^/]+)/perl/", member.name):
+                slim.addfile(member, whole.extractfile(member) if member.isfile() else None)
+        settings = tarfile.TarInfo("./etc/dpkg/dpkg.cfg.d/slim")
+        settings.size = len(rules)
+        slim.addfile(settings, io.BytesIO(rules))
+
+
+def cached(make, source):
+    return tools.cached(make.__name__, f"{source} {inspect.getsource(make)}", functools.partial(make, source))
 
 
 @pytest.fixture
 def torch_index():
     """Offers the torch that this machine's pip would take, which may be a CPU build that only it knows of."""
     version = re.search(r"ARG TORCH=(\S+)", (IMAGES / "cpu.Dockerfile").read_text())[1]
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=tools.wheel_folder(f"torch=={version}"))
+    wheels = cached(slim_torch, tools.wheel_folder(f"torch=={version}"))
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=wheels)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"
@@ -30,23 +84,20 @@ def test_the_cpu_dockerfile_trains_on_two_nodes(slurm_user, docker_engine, torch
     user = slurm_user
     user.use_own_store()
     user.env["DOCKER_HOST"] = docker_engine.address
-    base = teams.import_image(docker_engine, "debian-made-here", tools.debian_root(), changes=None)
+    root = cached(slim_debian, tools.debian_root()) / "root.tar"
+    base = teams.import_image(docker_engine, "debian-made-here", root, changes=None)
     for file in IMAGES.iterdir():
         user.write(f"images/{file.name}", file.read_bytes())
     args = {
         "BASE": base,
         "PIP_OPTIONS": f"--no-compile --find-links {torch_index} --cert /etc/ssl/certs/ca-certificates.crt",
     }
-    recipe = {"image": {"from": "../images/cpu.Dockerfile", "args": args}, "command": "torchrun train.py --steps 40"}
-    train = (CHECKOUT / "recipes/quickstart/train.py").read_text()
-    project = user.project({"runpack.yaml": json.dumps(recipe), "train.py": train})
+    recipe = {"image": {"from": "../images/cpu.Dockerfile", "args": args}, "command": "torchrun train.py"}
+    project = user.project({"runpack.yaml": json.dumps(recipe), "train.py": TRAIN})
     user.runpack("build", "--thin", cwd=project, timeout=1200)
 
     log = user.runpack("run", "bundle.tar", "--nodes", "2", "--gpus-per-node", "0", "--wait", cwd=project).stdout
-    assert sorted(re.findall(r"host=(\w+) rank=\d world_size=2 all_reduce=3", log)) == ["node1", "node2"]
-    first, second = re.findall(r"weights=(\w+)", log)
-    losses = list(map(float, re.findall(r"loss=(\S+)", log)))
-    assert first == second
-    assert losses[-1] < losses[0]
+    # Alone, each rank would have come to its own target of 1 or 2.
+    assert sorted(re.findall(r"host=(\w+) world_size=2 weight=1\.500", log)) == ["node1", "node2"]
     frozen = user.run("tar", "-xOf", project / "bundle.tar", "requirements.txt").stdout.split()
     assert set(re.findall(r"\S+==\S+", (IMAGES / "requirements.txt").read_text())) <= set(frozen)
