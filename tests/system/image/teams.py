@@ -18,19 +18,25 @@ REPORTED = f"{GREETING} /opt/team/bin"
 _NOT_NEEDED = """
     ./var/*/* ./usr/sbin/* ./usr/share/[a-oq-z]* ./usr/share/python-wheels ./usr/lib/apt ./usr/lib/locale */gconv
     */perl* *libapt* *dpkg* *libdb-* *gnutls* *libstdc++* *systemd* *unistring* *p11-kit*
+    */usr/bin/apt* */usr/bin/openssl */usr/bin/gpgv */usr/bin/localedef */usr/bin/ls[b-z]* */usr/lib/*/security
+    *sqlite3* *libgcrypt* *libmvec* *krb5* *libsepol* *libsemanage* *libnettle* *libhogweed* */pydoc_data */lib2to3
+    */python3.*/test ./dev/*
+"""
+# Their metadata stays, so the image has packages to list.
+_ONLY_FOR_PIP = """
+    */dist-packages/pip */dist-packages/setuptools */dist-packages/pkg_resources */dist-packages/wheel
+    */distutils */asyncio */unittest */xml */xmlrpc */wsgiref */_codecs_*
 """
 
 
 @contextmanager
-def small_root():
-    """Debian less its package manager, so that each of the many builds takes half as long."""
+def small_root(*, with_pip):
+    """A folder with little more of Debian than Python, since each of the many builds costs by the byte."""
     with tempfile.TemporaryDirectory() as folder:
-        root, archive = Path(folder, "root"), Path(folder, "root.tar")
-        root.mkdir()
-        excluded = [f"--exclude={pattern}" for pattern in _NOT_NEEDED.split()]
-        call("tar", "-xf", tools.debian_root(), "-C", root, *excluded)
-        call("tar", "-cf", archive, "-C", root, ".")
-        yield archive
+        (root := Path(folder, "root")).mkdir()
+        patterns = _NOT_NEEDED if with_pip else _NOT_NEEDED + _ONLY_FOR_PIP
+        call("tar", "-xf", tools.debian_root(), "-C", root, *(f"--exclude={pattern}" for pattern in patterns.split()))
+        yield root
 
 
 def import_image(docker_engine, name, archive, changes=IMAGE_ENV):

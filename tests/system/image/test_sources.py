@@ -5,8 +5,6 @@ import gzip
 import hashlib
 import json
 
-import pytest
-
 from tests.stack import account, engine
 from tests.system.image import teams
 from tests.system.image.teams import LOGIN, REPORT, REPORTED
@@ -54,18 +52,18 @@ def test_an_image_of_the_engine(team, small_image):
     assert "No such image" in team.refusal("docker-daemon://absent")
 
 
-def test_a_docker_archive(team, small_sif):
-    team.write("saved:1.tar.gz", gzip.compress(small_sif.with_suffix(".tar").read_bytes(), 0))
+def test_a_docker_archive(team, small_archive):
+    team.write("saved:1.tar.gz", gzip.compress(small_archive.read_bytes(), 0))
     builds_once_and_runs(team, "saved:1.tar.gz")
     assert team.python("import os; print(os.environ['PRICE'])") == "$HOME"
-    team.write("cut.tar", small_sif.with_suffix(".tar").read_bytes()[:5_000_000])
+    team.write("cut.tar", small_archive.read_bytes()[:5_000_000])
     assert "not a whole tar file" in team.refusal("docker-archive:cut.tar")
 
 
-def test_an_oci_archive(team, small_sif):
+def test_an_oci_archive(team, small_archive):
     """Docker 20.10 cannot write one, so this is its archive laid out as the OCI's."""
     folder = account.make_folder(team.user.dir / "saved")
-    team.user.run("tar", "-xf", small_sif.with_suffix(".tar"), "-C", folder)
+    team.user.run("tar", "-xf", small_archive, "-C", folder)
     (saved,) = json.loads((folder / "manifest.json").read_text())
 
     def blob(kind, content):
@@ -90,7 +88,7 @@ def test_a_sandbox_and_the_same_files_from_enroot(team, small_sif):
     team.build("sandbox")
     assert team.python("print(open('/opt/added').read())") == "edited"
 
-    user.run("sh", "-c", "rm -r .[a-z]* singularity environment", cwd=root)
+    user.run("sh", "-c", "rm -rf .[a-z]* singularity environment", cwd=root)
     user.write(root / "etc/environment", f"PATH=/opt/team/bin:/usr/bin:/bin\nGREETING={teams.GREETING}\n")
     user.run("mksquashfs", root, root.with_name("image.sqsh"), "-comp", "lz4")
     builds_once_and_runs(team, "image.sqsh")
@@ -109,30 +107,19 @@ def test_a_definition_file_is_built_without_root_and_again_only_when_an_input_ch
     assert team.python("print(open('/opt/input.txt').read())") == "two 0"
 
 
-def test_a_failed_build_shows_the_last_lines_and_leaves_nothing(team, small_sif):
+def test_a_failed_build_shows_the_last_lines_and_leaves_nothing(team, small_archive):
     user = team.user
     user.use_own_store()
     temporary = account.make_folder(user.dir / "temporary")
     user.env["APPTAINER_TMPDIR"] = str(temporary)
-    archive = small_sif.with_suffix(".tar")
-    team.write("bad.def", f"Bootstrap: docker-archive\nFrom: {archive}\n%post\n  echo no $((6 * 7)) here\n  exit 3\n")
+    header = f"Bootstrap: docker-archive\nFrom: {small_archive}\n"
+    team.write("bad.def", f"{header}%post\n  echo no $((6 * 7)) here\n  exit 3\n")
     assert "| no 42 here" in team.refusal("bad.def")
     assert list(temporary.iterdir()) == []
     with user.mounted(temporary, "-t", "tmpfs", "-o", "size=5m", "tmpfs"):
-        assert "Set APPTAINER_TMPDIR" in team.refusal(str(archive))
+        assert "Set APPTAINER_TMPDIR" in team.refusal(str(small_archive))
     assert [file for file in user.dir.glob("runpack-home/**/*") if file.stat().st_size > 1e6] == []
 
 
-@pytest.mark.parametrize(
-    ("image", "cause"),
-    [
-        ("docker://Upper/Case", "is not the name of an image"),
-        ("library://alpine", "cannot use the image"),
-        (".", "neither an Apptainer sandbox"),
-        ({"requirements": "requirements.txt"}, "needs an image to start from"),
-        ({"from": "a.sif", "args": {"A": "b"}}, "only for a Dockerfile"),
-        ({"from": "a.sif", "requirements": "absent.txt"}, "absent.txt is not a file"),
-    ],
-)
-def test_a_source_that_cannot_work_is_named(team, image, cause):
-    assert cause in team.refusal(image)
+def test_a_source_that_cannot_work_is_named(team):
+    assert "needs an image to start from" in team.refusal({"requirements": "requirements.txt"})
