@@ -116,14 +116,15 @@ def test_a_modules_libraries_are_frozen_but_not_the_gpu_driver(builder, user):
     assert builder.run(image, "find", module, site, "/usr", "-type", "f", *drivers) == ""
 
 
-@pytest.mark.parametrize("project", ["code/src", "code/third_party/apex"])
-def test_libraries_that_the_codes_extensions_link_are_frozen(builder, user, project):
+def test_libraries_that_the_codes_extensions_link_are_frozen(builder, user):
     user.write(builder.venv() / "editable.pth", f"{user.dir}/code/third_party/apex\n")
-    spack = builder.library("spack/lib/libdeep.so", "int deep() { return 42; }").parent
-    package = user.write(f"{project}/package/__init__.py", "").parent
-    link = [f"-L{spack}", "-ldeep", f"-Wl,-rpath,{spack}"]
-    extension = builder.library(package / "ext.so", "int deep(); int f() { return deep(); }", *link)
+    extensions = []
+    for number, project in enumerate(["code/src", "code/third_party/apex"]):
+        spack = builder.library(f"spack/{number}/lib/libdeep{number}.so", "int deep() { return 42; }").parent
+        package = user.write(f"{project}/package/__init__.py", "").parent
+        link = [f"-L{spack}", f"-ldeep{number}", f"-Wl,-rpath,{spack}"]
+        extensions.append(str(builder.library(package / "ext.so", "int deep(); int f() { return deep(); }", *link)))
     image = builder.freeze("host", user.dir / "code").image
-    shutil.rmtree(spack)
-    code = f"import ctypes; print(ctypes.CDLL('{extension}').f())"
-    assert builder.python(image, code, binds=[(user.dir / "code",) * 2]) == "42"
+    shutil.rmtree(user.dir / "spack")
+    code = f"import ctypes; print(*(ctypes.CDLL(file).f() for file in {extensions}))"
+    assert builder.python(image, code, binds=[(user.dir / "code",) * 2]) == "42 42"

@@ -3,6 +3,7 @@
 import json
 import shutil
 import stat
+import tarfile
 
 import pytest
 
@@ -42,7 +43,8 @@ def lab(user, tiny_venv):
 
 
 def image_of(lab):
-    return json.loads(lab.user.runpack("inspect", "--json", lab.bundle).stdout)["image"]
+    with tarfile.open(lab.bundle) as tar:
+        return json.load(tar.extractfile("manifest.json"))["image"]
 
 
 def layers_of(lab):
