@@ -59,9 +59,13 @@ def test_a_shell_reads_its_input_from_a_pipe_or_a_terminal(docker_user, build):
     assert "/dev/pts/" in at_terminal.stdout
 
 
-def test_gpus_are_asked_of_the_engine(docker_user, docker_engine, build, monkeypatch):
-    """This engine has none, so its refusal is what shows that they were."""
-    done = run(docker_user, build(docker_user), "run", "--runtime", "docker", "--gpus-per-node", "1", check=False)
+def test_gpus_are_asked_of_the_engine_and_a_missing_engine_is_named(docker_user, docker_engine, build, monkeypatch):
+    """This engine has no GPUs, so its refusal is what shows that they were asked for."""
+    bundle, nowhere = build(docker_user), {"DOCKER_HOST": f"unix://{docker_user.dir}/none"}
+    refusal = run(docker_user, bundle, "other", "--runtime", "docker", env=nowhere, check=False)
+    assert (refusal.returncode, "no Docker engine answers" in refusal.stderr) == (2, True)
+
+    done = run(docker_user, bundle, "run", "--runtime", "docker", "--gpus-per-node", "1", check=False)
     assert "with capabilities: [[gpu]]" in done.stdout
     assert "NVIDIA Container Toolkit" in done.stdout
     assert docker_engine.containers() == []
@@ -69,8 +73,3 @@ def test_gpus_are_asked_of_the_engine(docker_user, docker_engine, build, monkeyp
     monkeypatch.setenv("RUNPACK_TASK", "")
     for_amd = docker_task.settings(docker_task.parse(["--rocm", "--", "image"]), docker_engine.client.api)
     assert [device["PathOnHost"] for device in for_amd["host_config"]["Devices"]] == ["/dev/kfd", "/dev/dri"]
-
-
-def test_a_missing_engine_is_named(user, build):
-    refusal = run(user, build(user), "run", "--runtime", "docker", check=False)
-    assert (refusal.returncode, "no Docker engine answers" in refusal.stderr) == (2, True)

@@ -91,7 +91,8 @@ def test_each_kind_of_image_that_a_site_forbids_gives_way_to_another(user, build
 
 def test_limits_on_where_images_lie_and_whose_they_are(user, build, configure):
     user.use_own_store()
-    bundle, store = build(user), Path(user.env["RUNPACK_HOME"], "store")
+    bundle = build(user, "import os; print('from', os.environ['SINGULARITY_CONTAINER'])")
+    store = Path(user.env["RUNPACK_HOME"], "store")
     allowed = account.make_folder(user.dir / "allowed")
 
     def refusal():
@@ -110,7 +111,7 @@ def test_limits_on_where_images_lie_and_whose_they_are(user, build, configure):
     assert doctor.returncode and "`limit container paths" in " ".join(doctor.stdout.split())
 
     site = user.write("site.yaml", f'install_image: cp "$image" {allowed}/x.sif && echo {allowed}/x.sif')
-    assert "rank 0 is done" in run(user, bundle, "installed", "--site", site).stdout
+    assert f"from {allowed}/x.sif" in run(user, bundle, "installed", "--site", site).stdout
 
     configure(
         f"limit container paths = {store}", "limit container owners = researcher", "limit container groups = researcher"

@@ -80,25 +80,18 @@ def test_a_runtime_that_mounts_only_gzip_gets_gzip_images(user, build, old_singu
 
 
 @pytest.mark.skipif(not IS_ROOT, reason="only root can take /dev/fuse away")
-def test_without_fuse_the_image_is_unpacked_once_and_not_at_each_start(user, build):
-    bundle = build(user)
-    with user.without("/dev/fuse"):
-        run(user, bundle, "run")
-        advice = user.runpack("doctor").stdout
-    assert "Access to /dev/fuse" in advice
-    assert "runpack setup" not in advice, "a newer runtime would not help"
-    assert seen(user, "run")["code"] == "frozen\n"
-    script = (user.dir / "run/job.sh").read_text()
-    assert "image-src" not in script
-    assert "$store/converted/" in script
-
-
-@pytest.mark.skipif(not IS_ROOT, reason="only root can take /dev/fuse away")
-def test_an_unpacked_image_that_a_purge_has_thinned_out_is_made_again(user, build):
+def test_without_fuse_the_image_is_unpacked_once_and_again_when_a_purge_has_thinned_it_out(user, build):
     user.use_own_store()
     bundle, converted = build(user), Path(user.env["RUNPACK_HOME"], "store/converted")
     with user.without("/dev/fuse"):
         run(user, bundle, "first")
+        assert seen(user, "first")["code"] == "frozen\n"
+        script = (user.dir / "first/job.sh").read_text()
+        assert "image-src" not in script and "$store/converted/" in script
+        advice = user.runpack("doctor").stdout
+        assert "Access to /dev/fuse" in advice
+        assert "runpack setup" not in advice, "a newer runtime would not help"
+
         files = [file for file in converted.rglob("*.py") if not file.is_symlink()]
         assert min(file.stat().st_atime for file in files) >= time.time() - 600
         assert "Converting" not in run(user, bundle, "second").stderr
@@ -132,14 +125,6 @@ def test_a_damaged_copy_is_made_again_and_a_job_runs_even_where_none_can_be_made
     output = run(user, bundle, "third", "--site", site).stdout
     assert "reads it from the store" in output
     assert "rank 0 is done" in output
-
-
-def test_a_site_that_runs_images_only_from_its_own_folder_gets_them_there(user, build):
-    bundle = build(user, "import os; print('from', os.environ['SINGULARITY_CONTAINER'])")
-    site = user.write(
-        "site.yaml", f'install_image: cp "$image" {user.dir}/allowed.sif && echo {user.dir}/allowed.sif\n'
-    )
-    assert f"from {user.dir}/allowed.sif" in run(user, bundle, "run", "--site", site).stdout
 
 
 def test_a_bundle_for_another_cpu_is_refused_before_the_queue(slurm_user, build):
