@@ -23,7 +23,7 @@ def both_ways(user, project, *arguments):
     user.run("sbatch", "--wait", f"--output={user.dir}/direct-%j.log", "job.slurm", *arguments, cwd=project)
     direct = "".join(log.read_text() for log in user.dir.glob("direct-*.log"))
     user.runpack("import", "job.slurm", "--", *arguments, cwd=project)
-    user.runpack("build", "-o", user.dir / "bundle.tar", cwd=project)
+    user.runpack("build", "--thin", "-o", user.dir / "bundle.tar", cwd=project)
     user.runpack("run", "bundle.tar", "--wait", "--run-dir", "run")
     imported = "".join(log.read_text() for log in user.dir.glob("run/**/logs/job.log"))
     return dumps(direct), dumps(imported)
