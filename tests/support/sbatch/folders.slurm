@@ -1,5 +1,4 @@
 #!/bin/bash
-#SBATCH --nodes=2
 export PYTHONPATH=$PWD
 srun --chdir=conf python ../dump.py chdir
 pushd conf >/dev/null || exit

@@ -7,18 +7,15 @@ import pytest
 from tests.support.submitting import SCRIPTS
 
 PROCESSES = {
-    "activation": 1,
     "arguments": 1,
-    "array_from_1": 3,
+    "array_from_1": 2,
     "array_with_gaps": 3,
     "background_server": 1,
     "cancelled_step": 1,
     "exit_statuses": 1,
-    "export_lists": 2,
     "exported_function": 3,
     "files_of_tasks": 1,
-    "folders": 6,
-    "heredoc_config": 4,
+    "folders": 3,
     "input_of_a_step": 4,
     "loop_of_steps": 6,
     "multi_prog": 3,
@@ -26,13 +23,12 @@ PROCESSES = {
     "one_srun_a_node": 2,
     "own_path": 3,
     "questions": 3,
-    "sed_in_place": 2,
     "signal_to_tasks": 3,
-    "sourced_file": 1,
-    "temporary_folder": 2,
+    "sourced_files_and_export_lists": 2,
     "traps": 3,
     "two_stage_quoting": 4,
-    "value_from_a_step": 1,
+    "values_and_temporary_files": 1,
+    "written_configs": 4,
 }
 # Slurm gives these to whichever of two steps is first.
 BY_CHANCE = ("SLURM_STEP_ID", "SLURM_STEPID")

@@ -7,4 +7,6 @@ STAGE=$((1 + 1))
 cat <<EOT >ds_config.json
 {"stage": $STAGE, "world": $SLURM_NTASKS, "literal": "\$HOME"}
 EOT
-srun python dump.py --deepspeed ds_config.json
+cd "$SLURM_SUBMIT_DIR" || exit
+sed -i "s/nodes: .*/nodes: $SLURM_NNODES/" conf/train.yaml
+srun python dump.py --deepspeed ds_config.json conf/train.yaml
