@@ -51,10 +51,12 @@ class Bench:
         return self.submit("--hold", "--parsable", *(words or ["job.slurm"]), **options)
 
     def release(self, run):
+        """Lets a held job run to its end, and returns how each attempt says that it ended."""
         job = run.result.stdout.strip()
         self.user.run("scontrol", "release", job)
         wait_for(lambda: not self.user.run("squeue", "-h", "-j", job).stdout, 300, f"the end of job {job}")
-        return run.status()
+        events = "".join(file.read_text() for file in run.folder.glob("**/.runpack/events"))
+        return re.findall(r"^\S+ ended (\w+)", events, re.MULTILINE)
 
     def dumps(self):
         """Takes what the processes have left since the last call."""
@@ -75,5 +77,5 @@ class Bench:
         self.frozen = self.held(*words)
         self.user.run("sed", "-i", "s/frozen/edited/; s/python/false/; s/=3/=4/", *FILES, "job.slurm", cwd=self.root)
         meanwhile()
-        assert self.release(self.frozen)["state"] == "completed", self.frozen.log
+        assert set(self.release(self.frozen)) == {"completed"}, self.frozen.log
         return direct, self.dumps()

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.training import record_of
+
 FAIL = "import os\nif os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('bad batch')"
 
 
@@ -11,8 +13,7 @@ FAIL = "import os\nif os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('
     "script",
     [
         "srun python fail.py 2>&1 | tee log; echo $?",
-        "srun python fail.py\necho done",
-        "srun python fail.py &\nwait",
+        "srun python fail.py &\nwait\necho done",
         "set -e\nsrun python fail.py",
     ],
 )
@@ -20,7 +21,7 @@ def test_a_failed_step_fails_the_run_whatever_hides_it(bench, script):
     run = bench.project(f"#SBATCH -N 2\n{script}", **{"fail.py": FAIL}).run()
 
     shown = bench.user.runpack("status", run.folder).stdout
-    assert (run.result.returncode, run.status()["state"]) == (1, "failed")
+    assert (run.result.returncode, record_of(run.folder)["state"]) == (1, "failed")
     assert "rank 1 of srun0 (python fail.py) on node2 failed first" in shown and "ValueError: bad batch" in shown
 
 
@@ -31,7 +32,7 @@ def test_a_failure_that_the_script_deals_with_is_told_and_one_that_it_makes_good
     """).run()
 
     shown = bench.user.runpack("status", run.folder).stdout
-    assert run.status()["state"] == "completed"
+    assert record_of(run.folder)["state"] == "completed"
     assert "srun0 (false) failed with exit code 1" in shown and "srun1" not in shown
 
 
@@ -39,7 +40,7 @@ def test_the_scripts_own_failure_is_named(bench):
     run = bench.project("srun true\npython -c 'import missing_thing'\nexit 7").run()
     assert run.result.returncode == 7
     assert "the script on node" in bench.user.runpack("status", run.folder).stdout
-    assert run.status()["cause"] == "missing_module"
+    assert record_of(run.folder)["cause"] == "missing_module"
 
 
 def test_the_signal_of_the_header_reaches_a_trap_that_requeues(bench):
@@ -105,18 +106,25 @@ srun python train.py "$1" "$HOME/runs/$SLURM_JOB_ID" 2>&1 | tee "$HOME/train.log
 """
 
 
-@pytest.mark.parametrize(("seed", "verdict"), [("1", "identical"), ("", "different")])
-def test_a_script_is_reproduced(bench, seed, verdict):
-    run = bench.project(TRAINING, **{"train.py": TRAIN}).run("job.slurm", seed)
+def test_a_script_is_reproduced(bench):
+    run = bench.project(TRAINING, **{"train.py": TRAIN}).run("job.slurm", "1")
     before = {file: file.read_bytes() for file in (*bench.root.glob("slurm-*"), bench.user.home / "train.log")}
 
     done = bench.user.runpack("reproduce", run.folder, "--json", check=False)
 
-    assert json.loads(done.stdout)["verdict"] == verdict, done.stdout
+    assert json.loads(done.stdout)["verdict"] == "identical", done.stdout
     assert "loss" in run.status()["metrics"]
     assert "model-3" in bench.user.runpack("files", run.folder).stdout
     assert bench.user.runpack("logs", run.folder, "--rank", "3").stdout.count("loss=") == 5
     assert {file: file.read_bytes() for file in (*bench.root.glob("slurm-*"), bench.user.home / "train.log")} == before
+
+
+def test_a_script_with_no_seed_is_found_to_differ(bench):
+    run = bench.project(TRAINING, **{"train.py": TRAIN}).run("--nodes=1", "--ntasks-per-node=1", "job.slurm", "")
+
+    done = bench.user.runpack("reproduce", run.folder, "--json", check=False)
+
+    assert json.loads(done.stdout)["verdict"] == "different", done.stdout
 
 
 def test_a_colleague_reproduces_one_task_of_an_array_from_its_archive(bench):

@@ -10,6 +10,7 @@ from tests.stack import tools
 from tests.stack.system import call
 from tests.support import modules
 from tests.support.submitting import Bench
+from tests.support.training import record_of
 from tests.system.image.builder import Builder
 
 
@@ -27,7 +28,7 @@ def test_the_environment_that_the_script_activates_is_frozen_and_not_the_shells(
     run = bench.project("NAME=train\nsource ~/envs/$NAME/bin/activate\nsrun python dump.py").held()
     bench.user.run("rm", "-rf", own)
 
-    assert bench.release(run)["state"] == "completed", run.log
+    assert bench.release(run) == ["completed"], run.log
     assert [dump["prefix"] for dump in bench.dumps()] == [str(own)]
 
 
@@ -45,7 +46,7 @@ def test_a_job_that_asks_for_another_environment_stops(bench, venv, place, line)
 
     run = bench.run()
 
-    assert (run.status()["cause"], bench.dumps()) == ("other_environment", [])
+    assert (record_of(run.folder)["cause"], bench.dumps()) == ("other_environment", [])
     assert f"asks for the environment {bench.user.dir / place}" in run.log and "activate it before" in run.log
 
 
@@ -74,7 +75,7 @@ def test_each_way_to_activate_a_conda_environment_leads_to_the_frozen_one(bench,
         conda run -n train python dump.py 6
     """)
 
-    assert bench.run().status()["state"] == "completed"
+    assert record_of(bench.run().folder)["state"] == "completed"
     beside_conda = bench.dumps()
     direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: bench.user.run("rm", "-rf", conda))
 
@@ -117,10 +118,10 @@ def test_a_module_that_could_not_be_read_stops_the_job_unless_it_was_loaded(benc
     modules.load(bench.user, "first")
     bench.project("module purge\nmodule load $(python -c \"print('$1')\")\npython dump.py $(first)")
 
-    assert bench.run("job.slurm", "first").status()["state"] == "completed"
+    assert record_of(bench.run("job.slurm", "first").folder)["state"] == "completed"
     assert [dump["arguments"] for dump in bench.dumps()] == [["first"]]
     stopped = bench.run("job.slurm", "second")
-    assert (stopped.status()["cause"], bench.dumps()) == ("other_environment", [])
+    assert (record_of(stopped.folder)["cause"], bench.dumps()) == ("other_environment", [])
     assert "module load second" in stopped.log
 
 

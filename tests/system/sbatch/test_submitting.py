@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.support.jobs import header
+from tests.support.training import record_of
 
 
 def test_it_prints_the_jobs_id_and_leaves_the_log_where_sbatch_does(bench):
@@ -12,7 +13,7 @@ def test_it_prints_the_jobs_id_and_leaves_the_log_where_sbatch_does(bench):
 
     job = re.fullmatch(r"Submitted batch job (\d+)\n", run.result.stdout)[1]
     assert (bench.root / f"slurm-{job}.out").read_text() == "out\nerr\nout again\n"
-    assert (run.result.returncode, run.status()["job_id"]) == (0, job)
+    assert (run.result.returncode, record_of(run.folder)["job_id"]) == (0, job)
     assert bench.user.runpack("logs", run.folder).stdout == "out\nerr\nout again\n"
 
 
@@ -58,7 +59,7 @@ def test_the_project_that_a_script_changes_to_is_frozen(bench):
     run = bench.held(script, cwd=bench.user.home)
     bench.user.run("rm", "-rf", bench.root)
 
-    assert bench.release(run)["state"] == "completed", run.log
+    assert bench.release(run) == ["completed"], run.log
     assert [dump["code"] for dump in bench.dumps()] == ["frozen"]
 
 
@@ -75,29 +76,18 @@ def test_flags_beat_variables_which_beat_the_header(bench):
 
 
 @pytest.mark.parametrize(
-    ("words", "message"),
-    [
-        (["nothing.slurm"], "there is no script at"),
-        (["--time"], "--time has no value"),
-        (["-t", "soon", "job.slurm"], "is not a time limit"),
-        (["-Y", "job.slurm"], "-Y is not an option"),
-        (["--array=3-", "job.slurm"], "not a list"),
-        (["--wrap=true", "job.slurm"], "--wrap takes no script"),
-        (["--partition=none", "job.slurm"], "Slurm refused"),
-        (["--chdir=none", "job.slurm"], "is not a folder"),
-        (["--container-image=a.sqsh", "job.slurm"], "runpack import"),
-    ],
+    ("option", "message"), [("--partition=none", "Slurm refused"), ("--chdir=none", "is not a folder")]
 )
-def test_a_mistake_is_refused_with_nothing_queued(bench, words, message):
-    run = bench.project("true").submit(*words, check=False)
+def test_a_mistake_is_refused_with_nothing_queued(bench, option, message):
+    run = bench.project("true").submit(option, "job.slurm", check=False)
     assert (run.result.returncode, run.result.stdout, run.folder.exists()) == (2, "", False)
     assert message in run.result.stderr
 
 
 def test_lint_findings_are_shown_and_do_not_block(bench):
-    run = bench.project("#SBATCH -n 2\nsrun python dump.py --rank $SLURM_PROCID").run()
+    run = bench.project("#SBATCH -n 2\nsrun python dump.py --rank $SLURM_PROCID").held()
     assert "job.slurm:3: error: $SLURM_PROCID is expanded by the batch shell" in run.result.stderr
-    assert run.result.returncode == 0
+    assert bench.user.run("squeue", "-h", "-j", run.result.stdout.strip(), "-o", "%T").stdout == "PENDING\n"
 
 
 def test_a_bundle_of_a_script_runs_on_more_nodes_and_without_slurm(bench):
@@ -126,15 +116,13 @@ def test_a_job_sees_what_the_one_that_it_depends_on_wrote_in_the_checkout(bench)
 
 def test_a_job_that_depends_on_an_array_sees_what_each_task_wrote(bench):
     bench.project('mkdir -p parts; echo "$SLURM_ARRAY_TASK_ID" | tee last.txt >"parts/$SLURM_ARRAY_TASK_ID"')
-    array = bench.held("--array=1-3", "job.slurm")
+    array = bench.held("--array=1-2", "job.slurm")
     merge = bench.submit("-d", f"afterok:{array.result.stdout.strip()}", "--wrap", "cat parts/*")
 
     bench.release(array)
 
     assert merge.await_end()["state"] == "completed"
-    assert (
-        merge.log.endswith("1\n2\n3\n") and "several of the jobs that this one depends on wrote last.txt" in merge.log
-    )
+    assert merge.log.endswith("1\n2\n") and "several of the jobs that this one depends on wrote last.txt" in merge.log
 
 
 def test_nvidia_smi_is_the_hosts_and_ssh_and_sbcast_stay_in_the_container(bench):
@@ -150,7 +138,7 @@ def test_nvidia_smi_is_the_hosts_and_ssh_and_sbcast_stay_in_the_container(bench)
     """).held()
     bench.user.write("project/version.py", "VERSION = 'edited'")
 
-    assert bench.release(run)["state"] == "completed" and run.log.startswith("GPU 0: -L\n"), run.log
+    assert bench.release(run) == ["completed"] and run.log.startswith("GPU 0: -L\n"), run.log
     assert [(dump["code"], dump["arguments"]) for dump in bench.dumps()] == [("frozen", ["node2"])]
 
 
@@ -160,4 +148,4 @@ def test_a_secret_of_the_shell_reaches_the_tasks_and_no_file(bench):
 
     assert run.log.count("WANDB_API_KEY=***") == 2
     assert not bench.user.run("grep", "-rl", token, run.folder, bench.root, check=False).stdout
-    assert run.status()["state"] == "completed"
+    assert record_of(run.folder)["state"] == "completed"

@@ -1,6 +1,7 @@
 """The parts of a launch script's stand-ins that need no job."""
 
 import os
+import sys
 
 import pytest
 
@@ -44,6 +45,15 @@ def test_sruns_options_end_at_the_program():
 @pytest.mark.parametrize("name", ["SLURM_PROLOG", "SLURM_TASK_EPILOG", "SLURM_CONF", "SLURM_JOB_ID", "SLURM_BCAST"])
 def test_the_hosts_srun_gets_no_variable_that_names_a_file_or_another_job(name):
     assert not srun_options.is_read_by_srun(name)
+
+
+@pytest.mark.parametrize("option", ["--task-prolog=/hook.sh", "--epilog /hook.sh", "--bcast=/ran"])
+def test_an_option_that_names_a_host_command_stops_the_script(monkeypatch, option):
+    monkeypatch.setattr(Container, "find", lambda: Container("main", "main.", os.getpid(), {}))
+    monkeypatch.setattr(Container, "stop", lambda _self, message, cause: sys.exit(f"{cause}: {message}"))
+
+    with pytest.raises(SystemExit, match=r"refused: srun: --\S+ would reach outside"):
+        srun.main([*option.split(), "true"], {})
 
 
 def test_undoing_a_module_keeps_what_else_is_on_a_search_path():
