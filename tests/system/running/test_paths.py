@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from tests.support.direct import recorded, run_project
+
 COPY = """
 import os, sys
 *sources, target = sys.argv[1:]
@@ -13,15 +15,16 @@ with open(target, "a") as file:
 """
 
 
-def test_each_run_has_its_own_output_behind_the_path_that_the_program_sees(lab):
+def test_each_run_has_its_own_output_behind_the_path_that_the_program_sees_and_all_share_a_mount(lab):
     user = lab.user
     user.write("data/rows", "rows")
     user.write("moved/rows", "moved")
+    user.write("home/mark", "x")
     lab.project(
-        f"command: main.py {user.dir}/data/rows {user.dir}/exp/result\n"
-        "inputs: {data: ../data}\noutputs: {exp: ../exp}",
-        main=COPY,
-    ).build()
+        f"command: main.py {user.dir}/data/rows {user.dir}/exp/result ${{{{ mark }}}} ${{{{ cache }}}}/all\n"
+        "inputs: {data: ../data, mark: ~/mark}\noutputs: {exp: ../exp}\nmounts: {cache: $SCRATCH/cache}",
+        main="import sys\nfor a, b in (sys.argv[1:3], sys.argv[3:]):\n    open(b, 'a').write(open(a).read())",
+    ).build(env={"SCRATCH": user.dir})
 
     first, second = lab.run(), lab.run("--path", "data=moved")
     lab.run("--path", "exp=in-place")
@@ -30,27 +33,18 @@ def test_each_run_has_its_own_output_behind_the_path_that_the_program_sees(lab):
     assert (second.folder / "output/exp/result").read_text() == "moved"
     assert (user.dir / "in-place/result").read_text() == "rows"
     assert not (user.dir / "exp").exists()
+    assert (user.dir / "cache/all").read_text() == "xxx"
 
 
 def test_an_input_is_read_only_and_the_failure_says_so(lab):
     lab.user.write("data/rows", "rows")
-    lab.project("command: main.py ${{ data }}/cache\ninputs: {data: ../data}", main=COPY).build()
+    lab.project("command: main.py ${{ data }}/cache\ninputs: {data: ../data}", main=COPY)
 
-    run = lab.run(check=False)
+    run = run_project(lab, check=False)
 
-    assert run.status()["cause"] == "write_to_input"
+    assert recorded(run)["cause"] == "write_to_input"
     assert "for writing, and data that a run only reads is read-only" in run.result.stderr
     assert not (lab.user.dir / "data/cache").exists()
-
-
-def test_a_mount_is_shared_by_runs_and_expands_home_and_variables(lab):
-    recipe = "command: main.py ${{ data }} ${{ cache }}/all\ninputs: {data: ~/rows}\nmounts: {cache: $SCRATCH/cache}"
-    lab.user.write("home/rows", "x")
-    lab.project(recipe, main=COPY).build(env={"SCRATCH": lab.user.dir})
-
-    lab.run(), lab.run()
-
-    assert (lab.user.dir / "cache/all").read_text() == "xx"
 
 
 @pytest.mark.parametrize("view", [(), ("--isolated",)])
@@ -92,20 +86,17 @@ def test_undeclared_paths_behave_as_with_no_container(lab, view):
     assert f"(missing; reached through {user.dir}/results" in built.stderr
 
 
-def test_a_symlink_in_the_checkout_leads_to_its_data(lab):
-    lab.user.write("scratch/rows", "rows")
-    lab.project(main=COPY)
+def test_a_symlinks_data_and_paths_that_only_the_runs_flags_name_are_mounted(lab):
+    lab.user.write("scratch/rows", "linked ")
+    later = lab.user.write("later/rows", "outside ")
+    lab.project(main=COPY, **{".gitignore": "outputs/\n"})
     lab.user.run("ln", "-s", lab.user.dir / "scratch", lab.root / "data")
-    lab.build("--", "main.py", "data/rows", "${{ output }}/copy")
+    lab.build("--", "main.py", "data/rows")
+    lab.user.write(lab.root / "outputs/best.pt", "in the checkout")
 
-    assert (lab.run("--isolated").folder / "output/copy").read_text() == "rows"
+    run = lab.run("--isolated", "--", later, "outputs/best.pt", "/runpack/output/copy")
 
-
-def test_a_path_that_only_the_runs_flags_name_is_mounted(lab):
-    rows = lab.user.write("later/rows", "rows")
-    lab.project(main=COPY).build("--", "main.py")
-
-    assert (lab.run("--isolated", "--", rows, "/runpack/output/copy").folder / "output/copy").read_text() == "rows"
+    assert (run.folder / "output/copy").read_text() == "linked outside in the checkout"
 
 
 def test_a_named_path_that_is_gone_stops_the_run_but_an_unnamed_ignored_one_only_warns(lab):
@@ -129,7 +120,7 @@ def test_two_live_runs_cannot_write_into_one_folder(slurm_lab):
     slurm_lab.project("command: probe.py\noutputs: {exp: exp}").build()
     first = slurm_lab.submit("--path", "exp=shared", "--sbatch=--hold")
 
-    assert f"run {first.status()['id']} is writing to" in slurm_lab.refusal("--path", "exp=shared")
+    assert f"run {recorded(first)['id']} is writing to" in slurm_lab.refusal("--path", "exp=shared")
     slurm_lab.user.runpack("cancel", first.folder)
     first.await_end()
     assert slurm_lab.run("--path", "exp=shared").probes()
@@ -147,13 +138,13 @@ def test_from_continues_another_runs_outputs_with_new_code_and_leaves_them_uncha
     lab.user.write(lab.root / "main.py", program.format("new").replace("\n    ", "\n"))
     lab.build()
 
-    second = lab.run("--from", first.status()["id"][:6])
+    second = lab.run("--from", recorded(first)["id"][:6])
 
     for path in ("output/log", "output/exp/log", "work/project/beside-the-code"):
         assert (first.folder / path).read_text() == "old "
         assert (second.folder / path).read_text() == "old new"
     assert "found a link" in second.log
-    assert second.status()["parent"] == first.status()["id"]
+    assert recorded(second)["parent"] == recorded(first)["id"]
 
 
 def test_a_step_cannot_swap_its_output_for_a_host_folder(lab):
@@ -165,11 +156,11 @@ def test_a_step_cannot_swap_its_output_for_a_host_folder(lab):
           - {name: swap, command: [bash, -c, 'cd $RUNPACK_OUTPUT && mv exp old && ln -s ../../private exp']}
           - {name: read, command: cat exp/notes}
         """
-    ).build()
+    )
 
-    run = lab.run(check=False)
+    run = run_project(lab, check=False)
 
-    assert run.result.returncode != 0
+    assert run.result.returncode != 0 and recorded(run)["attempts"]
     assert "private" not in run.log.split()
 
 
@@ -182,19 +173,10 @@ def test_moving_a_folder_moves_the_files_that_are_named_inside_it(lab):
     assert "read new" in lab.run("--path", "old=new").log
 
 
-def test_a_checkpoint_in_the_checkout_that_only_the_runs_flags_name_is_mounted(lab):
-    lab.project(main=COPY, **{".gitignore": "outputs/\n"}).build("--", "main.py")
-    lab.user.write(lab.root / "outputs/best.pt", "weights")
-
-    assert (
-        lab.run("--isolated", "--", "outputs/best.pt", "/runpack/output/copy").folder / "output/copy"
-    ).read_text() == "weights"
-
-
 def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
-    lab.project().build("--", "bash", "-c", "cd /; echo weights > tmp/model.pt; sleep 100 >/dev/null 2>&1 &")
+    program = "cd /; echo weights > tmp/model.pt; sleep 100 >/dev/null 2>&1 &"
 
-    log = lab.run().log
+    log = run_project(lab.project(), "--", "bash", "-c", program).log
 
     assert "removed with files such as model.pt" in log and "left sleep running" in log
 
@@ -207,9 +189,10 @@ def test_what_is_named_behind_a_linked_output_folder_is_read(lab):
     lab.project(main=read)
     for link, target in {"checkpoints": "", "outputs": "", "last.ckpt": "last.pt"}.items():
         user.run("ln", "-s", user.dir / "scratch" / target, lab.root / link)
-    lab.build("--", "main.py", "checkpoints/best.pt", "last.ckpt", "outputs/corpus")
 
-    assert "best.pt last.pt corpus.bin" in lab.run("--isolated").log
+    run = run_project(lab, "--isolated", "--", "main.py", "checkpoints/best.pt", "last.ckpt", "outputs/corpus")
+
+    assert "best.pt last.pt corpus.bin" in run.log
 
 
 def test_only_an_index_makes_a_prefix_of_a_name_in_an_output_folder(lab):
