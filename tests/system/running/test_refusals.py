@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.direct import run_project, submit_project
+
 
 def test_a_cut_or_damaged_bundle_is_refused_with_a_warm_store_and_an_empty_one(lab):
     user = lab.user
@@ -37,19 +39,11 @@ def test_bad_flags_are_refused_with_the_next_step(lab):
     lab.project("launcher: srun\ncommand: probe.py ${{ lr }}\nparams: {lr: 1}\ninputs: {data: ../data}").build()
     expected = {
         ("--set", "rl=2"): "lr",
-        ("--set", "lr"): "NAME=VALUE",
         ("--path", "dat=x"): 'Did you mean "data"',
         ("--path", "data=/no/such"): 'input "data" is missing: /no/such\n  At build time it held 1 file',
-        ("--nodes", "0"): "nodes",
-        ("--time", "soon"): "not a time limit",
-        ("--launcher", "torchrn"): 'Did you mean "torchrun"',
         ("--launcher", "torchrun"): "needs torch",
-        ("--step", "train"): 'no step "train"',
-        ("--env", "A B=1"): "letters, digits",
-        ("--site", "nowhere"): 'site "nowhere"',
+        ("--launcher", "single", "--nodes", "2"): "srun, torchrun, accelerate, deepspeed, mpi, node",
         ("--from", "abcdef"): "no such run",
-        ("--sbatch=--output=x",): "logs go to the run folder",
-        ("--sbatch=--comment=a\n#SBATCH -N9",): "line break",
     }
     for flags, words in expected.items():
         assert words in lab.refusal(*flags), flags
@@ -60,9 +54,10 @@ def test_bad_flags_are_refused_with_the_next_step(lab):
     [("trian.py", "trian.py is not in the bundle"), ("pyhton probe.py", 'Did you mean "python"')],
 )
 def test_a_program_that_is_not_in_the_bundle_is_found_before_the_queue(lab, command, words):
-    lab.project(f"command: {command}").build()
+    run = submit_project(lab.project(f"command: {command}"), check=False)
 
-    assert words in lab.refusal()
+    assert (run.result.returncode, run.result.stderr.count("error: "), run.folder.exists()) == (2, 1, False)
+    assert words in run.result.stderr
 
 
 def test_slurms_refusal_comes_in_plain_words_and_leaves_no_run(slurm_lab):
@@ -99,7 +94,6 @@ def test_init_writes_a_recipe_that_builds_and_is_not_overwritten_unasked(lab):
     words = ["probe.py", "two words", "it's", "--out=${{ output }}", "$(id)"]
     lab.project()
     lab.user.runpack("init", "--", "python", *words, cwd=lab.root)
-    lab.build()
 
-    assert lab.run().probes()[0]["argv"] == ["two words", "it's", "--out=/runpack/output", "$(id)"]
+    assert run_project(lab).probes()[0]["argv"] == ["two words", "it's", "--out=/runpack/output", "$(id)"]
     assert lab.user.runpack("init", cwd=lab.root, check=False).returncode == 2

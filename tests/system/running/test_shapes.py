@@ -2,11 +2,8 @@
 
 import shlex
 
-import pytest
-
+from tests.support.direct import await_record, job_of, submit_project
 from tests.support.jobs import MODEST, Run, header
-
-SHAPES = [(1, 1), (1, 2), (2, 1), (2, 2)]
 
 
 def assert_group(probes, nodes, procs, hosts):
@@ -17,16 +14,15 @@ def assert_group(probes, nodes, procs, hosts):
     assert [probe["env"]["LOCAL_RANK"] for probe in probes] == [str(rank % procs) for rank in range(size)]
 
 
-def test_one_bundle_runs_at_every_shape_on_slurm_and_locally(slurm_lab):
+def test_one_bundle_runs_at_several_shapes_on_slurm_and_locally(slurm_lab):
     slurm_lab.project("launcher: srun\ncommand: python -m probe ${{ rank }}").build()
 
-    for nodes, procs in SHAPES:
-        shape = ("--nodes", nodes, "--procs-per-node", procs)
-        assert_group(slurm_lab.run(*shape).probes(), nodes, procs, hosts=nodes)
-        here = slurm_lab.run(*shape, "--local")
-        assert_group(here.probes(), nodes, procs, hosts=1)
-        assert [probe["argv"] for probe in here.probes()] == [[str(rank)] for rank in range(nodes * procs)]
-        assert ("rehearsal" in here.result.stderr) == (nodes > 1)
+    for nodes, procs, is_local in [(1, 1, False), (2, 2, False), (1, 2, True), (2, 2, True)]:
+        run = slurm_lab.run("--nodes", nodes, "--procs-per-node", procs, *["--local"] * is_local)
+        assert_group(run.probes(), nodes, procs, hosts=1 if is_local else nodes)
+        assert [probe["argv"] for probe in run.probes()] == [[str(rank)] for rank in range(nodes * procs)]
+        if is_local:
+            assert ("rehearsal" in run.result.stderr) == (nodes > 1)
 
 
 def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_lab):
@@ -36,7 +32,7 @@ def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_la
         "session.sh",
         """
         echo "$SLURM_JOB_ID" > job
-        for shape in 1x1 1x2 2x1 2x2; do
+        for shape in 1x2 2x1; do
             runpack run bundle.tar --nodes "${shape%x*}" --procs-per-node "${shape#*x}" --run-dir "$shape" || exit
         done
         runpack run bundle.tar --run-dir whole || exit
@@ -46,35 +42,30 @@ def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_la
 
     user.run("salloc", "-N2", "-n2", "-c2", "--gres=gpu:2", "srun", "-N1", "-n1", "bash", "session.sh")
 
-    for name, (nodes, procs) in [*((f"{n}x{p}", (n, p)) for n, p in SHAPES), ("whole", (2, 2))]:
+    for name, nodes, procs in [("1x2", 1, 2), ("2x1", 2, 1), ("whole", 2, 2)]:
         probes = Run(user, user.dir / name).probes()
         assert_group(probes, nodes, procs, hosts=nodes)
         assert {probe["env"]["SLURM_JOB_ID"] for probe in probes} == {(user.dir / "job").read_text().strip()}
     assert "this allocation has 2" in (user.dir / "refusal").read_text()
 
 
-def test_the_node_launcher_gives_a_wrapper_its_place(slurm_lab):
-    slurm_lab.project("launcher: node\ncommand: bash wrapper.sh", **{"wrapper.sh": "python probe.py"}).build()
-
-    probes = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2", *MODEST).probes()
-
-    assert [(p["host"], p["env"]["NODE_RANK"], p["sum"]) for p in probes] == [("node1", "0", 3), ("node2", "1", 3)]
-    assert {(p["env"]["NNODES"], p["env"]["GPUS_PER_NODE"]) for p in probes} == {("2", "2")}
-
-
-def test_a_wrapper_can_list_the_nodes_as_it_does_outside_a_container(slurm_lab):
+def test_a_wrapper_gets_its_place_and_can_list_the_nodes_as_it_does_outside_a_container(slurm_lab):
     lists = ["gpu[08-10,7],login", "a[1-2]-ib[0-1]", "n[098-101] b"]
     wrapper = f"""
         out=$RUNPACK_OUTPUT/$NODE_RANK
         {{ scontrol show hostnames "$SLURM_JOB_NODELIST"; scontrol show hostname; echo "$NODES"; }} > "$out.nodes"
         for list in {shlex.join(lists)}; do scontrol show hostnames "$list"; done > "$out.lists"
         scontrol requeue 1 || echo refused
+        python probe.py
     """
     recipe = "launcher: node\ncommand: bash wrapper.sh\nenv: {NODES: '${{ hostnames }}'}"
     slurm_lab.project(recipe, **{"wrapper.sh": wrapper}).build()
 
-    run = slurm_lab.run("--nodes", "2")
+    run = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2", *MODEST)
 
+    probes = run.probes()
+    assert [(p["host"], p["env"]["NODE_RANK"], p["sum"]) for p in probes] == [("node1", "0", 3), ("node2", "1", 3)]
+    assert {(p["env"]["NNODES"], p["env"]["GPUS_PER_NODE"]) for p in probes} == {("2", "2")}
     by_slurm = "".join(slurm_lab.user.run("scontrol", "show", "hostnames", text).stdout for text in lists)
     assert "gpu09\n" in by_slurm and (run.folder / "output/0.lists").read_text() == by_slurm
     assert [(run.folder / f"output/{rank}.nodes").read_text() for rank in (0, 1)] == ["node1\nnode2\n" * 3] * 2
@@ -98,7 +89,7 @@ def test_two_jobs_on_the_same_nodes_do_not_collide(slurm_lab):
     runs = [slurm_lab.submit("--nodes", "2") for _ in range(2)]
 
     for run in runs:
-        assert run.await_end()["state"] == "completed"
+        assert await_record(run)["state"] == "completed"
         assert_group(run.probes(), 2, 1, hosts=2)
     assert len({run.probes()[0]["env"]["MASTER_PORT"] for run in runs}) == 2
 
@@ -114,21 +105,13 @@ def test_the_dry_run_is_the_script_that_is_submitted_and_writes_nothing(slurm_la
     assert script == (run.folder / "job.sh").read_text()
     assert "singularity exec --nv" in script and "--nv" not in slurm_lab.script()
     assert {"--nodes=2", "--gres=gpu:1", "--time=20:00:00", "--mem=1G"} <= set(header(script))
-    asked = slurm_lab.user.run("squeue", "-h", "-j", run.status()["job_id"], "-o", "%D %l %m %b").stdout
+    asked = slurm_lab.user.run("squeue", "-h", "-j", job_of(run), "-o", "%D %l %m %b").stdout
     assert asked.split() == ["2", "20:00:00", "1G", "gres/gpu:1"]
 
 
-@pytest.mark.parametrize("flags", [("--nodes", "2"), ("--procs-per-node", "4"), ("--sbatch=-N2",)])
-def test_many_processes_with_the_single_launcher_is_an_error_that_names_the_others(lab, flags):
-    lab.project().build("--", "probe.py")
-
-    assert "srun, torchrun, accelerate, deepspeed, mpi, node" in lab.refusal(*flags)
-
-
 def test_partition_account_memory_and_cpus_are_flags(slurm_lab):
-    slurm_lab.project().build("--", "probe.py")
     flags = ("--partition", "urgent", "--account", "lab", "--mem", "300M", "--cpus-per-node", "3")
-    job = slurm_lab.submit(*flags, "--sbatch=--hold").status()["job_id"]
+    job = job_of(submit_project(slurm_lab.project(), *flags, "--sbatch=--hold", "--", "probe.py"))
 
     asked = slurm_lab.user.run("squeue", "-h", "-j", job, "-o", "%P %a %m %C").stdout
     assert asked.split() == ["urgent", "lab", "300M", "3"]

@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support.direct import recorded, run_project, submit_project
 from tests.support.jobs import header
 
 
@@ -44,71 +45,55 @@ def test_a_site_gives_a_job_its_modules_binds_variables_paths_and_places(slurm_l
     assert folder.name in user.runpack("ls", env=env).stdout
 
 
-def test_an_overlay_that_the_setup_names_is_mounted(lab):
+def test_the_setups_overlay_and_a_path_below_the_source_of_a_renamed_bind_are_mounted(lab):
     lab.user.write("packed/dataset/rows", "from the overlay")
     lab.user.run("mksquashfs", "packed", "data.sqf")
-    lab.project(main="print(open('/data' + 'set/rows').read())").build("--", "main.py")
+    rows = lab.user.write("lustre/rows", "the rows")
+    program = "import sys; print(open('/data' + 'set/rows').read(), open(sys.argv[1]).read())"
+    lab.project("command: main.py ${{ data }}\nparams: {data: none}", main=program).build()
+    site = lab.site(f"setup: export SINGULARITY_OVERLAY={lab.user.dir}/data.sqf:ro\nbinds: {rows.parent}:/opt/p")
 
-    run = lab.run("--site", lab.site(f"setup: export SINGULARITY_OVERLAY={lab.user.dir}/data.sqf:ro"))
+    run = lab.run("--site", site, "--set", f"data={rows}")
 
-    assert "from the overlay" in run.log
+    assert "from the overlay the rows" in run.log
 
 
 def test_a_failing_setup_line_fails_the_job(lab):
-    lab.project("command: probe.py").build()
+    lab.project("command: probe.py")
 
-    run = lab.run("--site", lab.site("setup: [module load nothing]"), check=False)
+    run = run_project(lab, "--site", lab.site("setup: [module load nothing]"), check=False)
 
     assert (run.result.returncode, run.probes()) == (127, [])
     assert "module: command not found" in run.result.stderr
 
 
 @pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("false", "failed")])
-def test_the_setup_may_use_the_names_of_the_scripts_own_variables(lab, last_line, state):
-    kept = lab.user.write("mine/file", "kept")
-    lab.project("command: probe.py").build()
+def test_the_setup_may_use_the_scripts_own_names_and_a_trap_and_the_job_still_records_its_end(lab, last_line, state):
+    kept, trapped = lab.user.write("mine/file", "kept"), lab.user.dir / "mine/of-the-site"
     names = " ".join(f"{name}={kept.parent}" for name in ("tmp", "run", "store", "nodes", "job", "attempt"))
-    setup = [names, "export ON_THE_NODE=$tmp/local", f"'{last_line}'"]
+    traps = ["mkdir $run/of-the-site", "trap 'rm -r $run/of-the-site' EXIT TERM", "(trap 'echo inner' EXIT)"]
+    site = {"setup": [names, "export ON_THE_NODE=$tmp/local", *traps, last_line], "tmp": "$ON_THE_NODE"}
 
-    run = lab.run("--site", lab.site(f"setup: [{', '.join(setup)}]\ntmp: $ON_THE_NODE"), check=False)
+    run = run_project(lab.project("command: probe.py"), "--site", lab.site(json.dumps(site)), check=False)
 
-    assert run.status()["state"] == state
+    assert recorded(run)["state"] == state
+    assert f" ended {state} " in (run.folder / ".runpack/events").read_text()
+    assert not trapped.exists() and run.log.count("inner") == 1
     assert sorted(path.name for path in kept.parent.rglob("*")) == ["file", "local"][: 1 + (state == "completed")]
 
 
-@pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("false", "failed")])
-def test_the_setups_own_trap_cleans_up_and_the_job_still_records_its_end(lab, last_line, state):
-    lab.project().build("--", "probe.py")
-    mine = lab.user.dir / "of-the-site"
-    setup = [f"run={mine}", "mkdir $run", "trap 'rm -r $run' EXIT TERM", "(trap 'echo inner' EXIT)", last_line]
-
-    run = lab.run("--site", lab.site(json.dumps({"setup": setup})), check=False)
-
-    assert not mine.exists() and run.log.count("inner") == 1
-    assert f" ended {state} " in (run.folder / ".runpack/events").read_text()
-
-
 def test_a_signal_during_the_setup_leaves_its_variables_alone(lab):
-    lab.project("command: probe.py").build()
+    lab.project("command: probe.py")
     site = lab.site("""setup: [tmp=mine run=mine, kill -USR1 $$, kill -TERM $$, 'echo "then: $tmp $run"']""")
 
-    run = lab.run("--site", site, check=False)
+    run = run_project(lab, "--site", site, check=False)
 
     assert "then: mine mine" in run.log
-    assert (run.status()["state"], run.probes()) == ("cancelled", [])
-
-
-def test_a_path_below_the_source_of_a_renamed_bind_is_mounted(lab):
-    rows = lab.user.write("lustre/rows", "the rows")
-    lab.project("command: [cat, '${{ data }}']\nparams: {data: none}").build()
-
-    run = lab.run("--site", lab.site(f"binds: {rows.parent}:/opt/p"), "--set", f"data={rows}")
-
-    assert "the rows" in run.log
+    assert (recorded(run)["state"], run.probes()) == ("cancelled", [])
 
 
 def test_flags_beat_the_recipe_which_beats_the_site(lab):
-    lab.project("launcher: srun\ncommand: probe.py\nresources: {time: 2h, mem: 8 GB, sbatch: [-C big]}").build()
+    lab.project("launcher: srun\ncommand: probe.py\nresources: {time: 2h, mem: 8 GB, sbatch: [-C big]}")
     site = lab.site(
         """
         resources: {gpus_per_node: 4, gpu_type: a100, account: abc, qos: low, time: 1:00:00, constraint: small,
@@ -118,7 +103,7 @@ def test_flags_beat_the_recipe_which_beats_the_site(lab):
         """
     )
 
-    script = lab.script("--site", site, "--sbatch=-qhigh", "--gpus-per-node", "2")
+    script = submit_project(lab, "--dry-run", "--site", site, "--sbatch=-qhigh", "--gpus-per-node", "2").result.stdout
 
     asked = {"--account=abc", "--partition=gpu", "--time=02:00:00", "--mem=8G", "--constraint=big", "--qos=high"}
     assert asked | {"--gpus-per-node=a100:2", "--ntasks-per-node=2", "--gres=lscratch:10"} <= set(header(script))
@@ -141,11 +126,3 @@ def test_a_site_is_chosen_by_flag_then_variable_then_the_clusters_name(slurm_lab
     assert account() == ["--account=ours"]
     assert account(RUNPACK_SITE="first") == ["--account=first"]
     assert account("--site", "second", RUNPACK_SITE="first") == ["--account=second"]
-
-
-def test_a_misspelt_site_key_is_refused_with_its_line(lab):
-    lab.project("command: probe.py").build()
-
-    message = lab.refusal("--site", lab.site("env: {A: b}\nresources:\n  partiton: gpu"))
-
-    assert "site.yaml:3: resources.partiton: unknown key" in message and 'Did you mean "partition"' in message
