@@ -4,6 +4,7 @@ import pytest
 
 from runpack.schedulers.slurm_queue import QUEUE
 from tests.stack import wait_for
+from tests.support.direct import await_record
 from tests.support.jobs import Run
 
 POINT = """
@@ -27,8 +28,8 @@ def point(sweep, index):
     return Run(sweep.user, sweep.folder / f"points/{index}")
 
 
-def states(sweep):
-    return [(each["state"], each["cause"]) for each in sweep.status()["runs"]]
+def states(status):
+    return [(each["state"], each["cause"]) for each in status["runs"]]
 
 
 @pytest.mark.cluster(
@@ -46,16 +47,18 @@ def test_over_max_array_tasks_each_point_runs_once_and_a_later_run_waits_for_all
 
     assert "take turns in 2 jobs" in sweep.result.stderr
     assert not user.run("squeue", "--noheader", "--me", "--format=%P").stdout.count("unlisted")
-    assert states(sweep) == [("pending", None)] * 4
+    queued = sweep.status()
+    assert states(queued) == [("pending", None)] * 4
     assert "cannot wait for it" in slurm_lab.refusal("--after", point(sweep, 3).folder)
-    job = sweep.status()["job_id"]
+    job = queued["job_id"]
     one_task = user.runpack("sbatch", f"--dependency=afterok:{job}_3", "--wrap=true", cwd=slurm_lab.root, check=False)
     assert f"Wait for all of them: --dependency=afterok:{job}" in one_task.stderr
     user.run("scontrol", "release", job)
-    follower = point(later, 0).await_end()
+    follower = await_record(point(later, 0))
 
-    assert (follower["state"], states(sweep)) == ("completed", [("completed", None)] * 4)
-    assert follower["attempts"][0]["started"] >= max(each["attempts"][0]["ended"] for each in sweep.status()["runs"])
+    ended = sweep.status()
+    assert (follower["state"], states(ended)) == ("completed", [("completed", None)] * 4)
+    assert follower["attempts"][0]["started"] >= max(each["attempts"][0]["ended"] for each in ended["runs"])
     notes = [(point(sweep, index).folder / "output/notes").read_text().split() for index in range(4)]
     assert [words[:-1] for words in notes] == [[str(index), "None", "only-in-this-shell"] for index in range(4)]
     assert len({words[-1] for words in notes}) == 4
@@ -72,12 +75,13 @@ def test_with_room_for_one_job_a_cancelled_point_gives_way_and_scancel_ends_all(
     user.runpack("cancel", point(sweep, 1).folder, point(sweep, 0).folder)
     point(sweep, 2).await_log("started")
 
-    assert states(sweep) == [("cancelled", None), ("cancelled", None), ("running", None), ("pending", None)]
+    midway = sweep.status()
+    assert states(midway) == [("cancelled", None), ("cancelled", None), ("running", None), ("pending", None)]
     assert "Stop it first" in user.runpack("rm", "--yes", sweep.folder, check=False).stderr
-    job = sweep.status()["job_id"]
+    job = midway["job_id"]
     user.run("scancel", job)
     wait_for(lambda: cluster.job_state(job) == "CANCELLED", 60, "the end of the array")
-    assert states(sweep) == [("cancelled", None)] * 3 + [("cancelled", "not_started")]
+    assert states(sweep.status()) == [("cancelled", None)] * 3 + [("cancelled", "not_started")]
     assert "before the turn of 1 of them" in user.runpack("status", sweep.folder).stdout
     assert not point(sweep, 1).log
 

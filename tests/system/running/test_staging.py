@@ -1,5 +1,7 @@
 """A finished step runs again when, and only when, a later one may need what it left in a temporary folder."""
 
+from tests.support.direct import run_project
+
 STEP = """
 import os, pathlib, sys
 name, tmp = sys.argv[1], os.environ["TMPDIR"]
@@ -28,8 +30,8 @@ if name == "use":
 
 def resumed_output(lab, *steps, more=""):
     listed = ", ".join(f"{{name: {name}, command: step.py {name}{more}}}" for name in steps)
-    lab.project(f"steps: [{listed}]", step=STEP).build()
-    run = lab.run(*(["--nodes=2", "--procs-per-node=2"] if more else []), check=False)
+    lab.project(f"steps: [{listed}]", step=STEP)
+    run = run_project(lab, *(["--nodes=2", "--procs-per-node=2"] if more else []), check=False)
     assert run.result.returncode == 1
     lab.user.write(run.folder / "work/project/mended", "")
     lines = lab.user.runpack("resume", run.folder, "--wait").stdout.splitlines()
@@ -60,8 +62,7 @@ def test_a_step_whose_results_were_purged_runs_again_unless_a_later_one_used_the
         "d": "false",
     }
     steps = [{"name": name, "command": ["bash", "-c", f"echo ran {name}; {text}"]} for name, text in commands.items()]
-    lab.project(f"steps: {steps}").build()
-    run = lab.run(check=False)
+    run = run_project(lab.project(f"steps: {steps}"), check=False)
     (run.folder / "output/a").unlink()
 
     said = lab.user.runpack("resume", run.folder, check=False).stdout

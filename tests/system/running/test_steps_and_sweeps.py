@@ -1,5 +1,6 @@
 import json
 
+from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import Run, header
 
 NOTE = """
@@ -42,18 +43,18 @@ def test_steps_run_in_order_in_one_allocation_each_with_its_launcher_and_log(slu
 
     assert notes(run.folder) == ["prepare", "evaluate"]
     assert [(p["host"], p["sum"]) for p in run.probes("train")] == [("node1", 10)] * 2 + [("node2", 10)] * 2
-    assert len(run.status()["attempts"]) == 1
+    assert len(recorded(run)["attempts"]) == 1
     assert slurm_lab.user.runpack("logs", run.folder, "--step", "evaluate").stdout == "noted evaluate\n"
-    assert notes(slurm_lab.run("--set", "evaluate=no").folder) == ["prepare"]
+    assert notes(slurm_lab.run("--set", "evaluate=no", "--nodes", "1", "--procs-per-node", "1").folder) == ["prepare"]
     alone = slurm_lab.run("--step", "never")
-    assert (notes(alone.folder), alone.status()["shape"]["nodes"]) == (["never"], 1)
+    assert (notes(alone.folder), recorded(alone)["shape"]["nodes"]) == (["never"], 1)
 
 
 def test_a_failed_step_stops_the_rest_and_resume_skips_what_has_finished(slurm_lab):
     user = slurm_lab.user
     slurm_lab.project(PIPELINE.replace("never, when: nodes > 100", "last"), note=NOTE).build()
 
-    run = slurm_lab.run("--env", "FAIL=evaluate", check=False)
+    run = slurm_lab.run("--procs-per-node", "1", "--env", "FAIL=evaluate", check=False)
     assert (run.result.returncode, notes(run.folder)) == (5, ["prepare", "evaluate"])
     assert 'of step "evaluate" on node1 failed first' in run.result.stderr
 
@@ -80,13 +81,13 @@ def test_a_checkpoint_is_evaluated_by_a_run_queued_behind_its_training(slurm_lab
         """
     ).build()
     training = slurm_lab.submit("--step", "train", "--sbatch=--hold")
-    first = training.status()
+    first = recorded(training)
 
     evaluation = slurm_lab.submit("--step", "evaluate", "--path", f"ckpt={first['id']}", "--after", first["id"])
     assert evaluation.status()["state"] == "pending"
-    slurm_lab.user.run("scontrol", "release", first["job_id"])
+    slurm_lab.user.run("scontrol", "release", job_of(training))
 
-    assert evaluation.await_end()["state"] == "completed"
+    assert await_record(evaluation)["state"] == "completed"
     assert "score of weights" in evaluation.log
 
 
@@ -94,9 +95,9 @@ def test_a_run_behind_one_that_fails_is_cancelled_and_says_why(slurm_lab):
     slurm_lab.project("command: note.py x", note=NOTE).build()
     first = slurm_lab.submit("--env", "FAIL=x", "--sbatch=--hold")
     second = slurm_lab.submit("--after", first.folder)
-    slurm_lab.user.run("scontrol", "release", first.status()["job_id"])
+    slurm_lab.user.run("scontrol", "release", job_of(first))
 
-    ended = second.await_end()
+    ended = await_record(second)
 
     assert (ended["state"], ended["cause"]) == ("cancelled", "dependency")
     assert "will never succeed" in slurm_lab.refusal("--after", first.folder)
@@ -120,13 +121,11 @@ def test_a_sweep_is_one_job_array_whose_points_are_full_runs(slurm_lab):
     user.write(run.folder / "points/2/work/project/mended", "")
     user.runpack("resume", run.folder, "--wait")
     assert [len(lines) for lines in points(run)] == [1, 1, 2, 1]
-    assert run.status()["state"] == "completed"
+    assert recorded(run)["state"] == "completed"
 
 
 def test_locally_points_run_one_after_another_and_set_narrows_an_axis(lab):
-    lab.project(GRID, note=NOTE).build()
-
-    run = lab.run("--set", "model=llama")
+    run = run_project(lab.project(GRID, note=NOTE), "--set", "model=llama")
 
     assert run.result.stdout == "noted llama-1k 4\nnoted llama-10k 4\n"
     assert points(run) == [["llama-1k 4"], ["llama-10k 4"]]
@@ -150,14 +149,15 @@ def test_a_thousand_points_cost_one_submission_and_no_copy_and_too_many_are_refu
     assert "limit is 10,000" in slurm_lab.refusal("--set", f"a={list(range(101))}")
 
 
-def test_glob_is_sorted_kept_in_the_record_and_an_error_without_a_match(lab):
+def test_glob_is_sorted_recorded_only_folders_after_a_slash_and_an_error_without_a_match(lab):
     user = lab.user
-    for name in ("b/1.bin", "a/2.bin", "a/1.bin"):
+    for name in ("b/1.bin", "a/2.bin", "a/1.bin", "notes.txt"):
         user.write(f"shards/{name}", "")
     lab.project(
-        "command: probe.py ${{ glob(data ~ pattern) }} ${{ glob('conf/*.txt') }}\n"
+        "command: probe.py ${{ glob(data ~ pattern) }} ${{ glob('conf/*.txt') }} "
+        "${{ glob(data ~ '/*/') | map('basename') }} ${{ glob('conf/*/') }}\n"
         "params: {pattern: /*/*.bin}\ninputs: {data: ../shards}",
-        **{"conf/x.txt": ""},
+        **{"conf/x.txt": "", "conf/model/y.txt": ""},
     ).build()
     user.run("mv", "shards", "moved")
     user.write(lab.root / "conf/added-later.txt", "")
@@ -165,25 +165,13 @@ def test_glob_is_sorted_kept_in_the_record_and_an_error_without_a_match(lab):
     run = lab.run("--path", "data=moved")
 
     shards = [f"{user.dir}/shards/{name}" for name in ("a/1.bin", "a/2.bin", "b/1.bin")]
-    assert run.probes()[0]["argv"] == [*shards, "conf/x.txt"]
-    assert run.status()["globs"][f"{user.dir}/shards/*/*.bin"] == shards
+    assert run.probes()[0]["argv"] == [*shards, "conf/x.txt", "a", "b", "conf/model/"]
+    assert recorded(run)["globs"][f"{user.dir}/shards/*/*.bin"] == shards
     assert "nothing matches" in lab.refusal("--path", "data=moved", "--set", "pattern=/*.arrow")
 
 
-def test_a_glob_that_ends_in_a_slash_finds_only_folders(lab):
-    for name in ("a/1.bin", "notes.txt"):
-        lab.user.write(f"shards/{name}", "")
-    lab.project(
-        "command: probe.py ${{ glob(data ~ '/*/') | map('basename') }} ${{ glob('conf/*/') }}\n"
-        "inputs: {data: ../shards}",
-        **{"conf/x.txt": "", "conf/model/y.txt": ""},
-    ).build()
-
-    assert lab.run().probes()[0]["argv"] == ["a", "conf/model/"]
-
-
 def test_following_the_first_step_prints_it_once(slurm_lab):
-    slurm_lab.project("steps: [{name: a, command: sh -c 'echo first; sleep 3'}, {name: b, command: sleep 1}]").build()
-    run = slurm_lab.submit()
+    slurm_lab.project("steps: [{name: a, command: sh -c 'echo first; sleep 3'}, {name: b, command: sleep 1}]")
+    run = submit_project(slurm_lab)
 
     assert slurm_lab.user.runpack("logs", "-f", "--step", "a", run.folder).stdout.split().count("first") == 1
