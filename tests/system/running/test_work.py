@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.stack import tools
+from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import Lab, Run
 
 LONG = "deep/" + "é \\n" * 40 + ".txt"
@@ -43,14 +44,14 @@ for link, target in [("/runpack/output/last", "/runpack/output/a"), ("exp/last",
 
 
 def counting(lab):
-    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "todo.txt": "", "gone.py": ""})
-    lab.build("--", "main.py")
+    files = {"state.json": '{"step": 0}', "todo.txt": "", "gone.py": ""}
+    return lab.project("command: main.py", main=COUNTS.format("old"), **files)
 
 
-def rebuild(lab, **files):
+def edited(lab, **files):
     for name, text in files.items():
         lab.user.write(lab.root / name, text)
-    lab.build("--", "main.py")
+    return lab
 
 
 def test_frozen_files_have_their_times_in_a_run_a_sweep_a_shell_and_by_the_readme(lab):
@@ -71,8 +72,7 @@ def test_frozen_files_have_their_times_in_a_run_a_sweep_a_shell_and_by_the_readm
     assert user.runpack("shell", lab.bundle, "--", "python", "main.py").stdout == expected
     by_hand = "mkdir unpacked && tar -xf bundle.tar -C unpacked && cd unpacked && bash README.txt"
     assert user.run("bash", "-c", by_hand).stdout == expected
-    lab.build("sweep.yaml")
-    assert lab.run().result.stdout == expected * 2
+    assert run_project(lab, "sweep.yaml").result.stdout == expected * 2
 
 
 def test_make_and_a_hand_written_check_remake_a_shared_cache_only_after_an_edit(lab):
@@ -88,8 +88,7 @@ def test_make_and_a_hand_written_check_remake_a_shared_cache_only_after_an_edit(
     lab.user.write("Makefile", "cache/by-make: $(WORK)/train.txt\n\t@cp $< $@ && echo remade\n")
 
     def outputs():
-        lab.build()
-        run = lab.run()
+        run = run_project(lab)
         made = lab.user.run("make", "--quiet", f"WORK={run.folder}/work/project").stdout
         return run.log.split(), made.split()
 
@@ -106,31 +105,35 @@ def test_datasets_reads_the_new_rows_after_an_edit(user):
     print("rows", list(load_dataset("json", data_files="train.jsonl")["train"]["x"]))
     """
     recipe = "command: main.py\nmounts: {cache: ../cache}\nenv: {HF_HOME: '${{ cache }}', HF_HUB_OFFLINE: 1}"
-    lab.project(recipe, main=program, **{"train.jsonl": '{"x": 1}\n'}).build()
-    assert "rows [1]" in lab.run().log
+    lab.project(recipe, main=program, **{"train.jsonl": '{"x": 1}\n'})
+    assert "rows [1]" in run_project(lab).log
     assert list((user.dir / "cache/datasets").rglob("*.arrow"))
 
     user.write(lab.root / "train.jsonl", '{"x": 2}\n')
-    lab.build()
 
-    assert "rows [2]" in lab.run().log
+    assert "rows [2]" in run_project(lab).log
 
 
-def test_from_takes_what_the_parent_changed_and_never_its_old_code_even_from_a_copy(lab):
-    counting(lab)
-    first = lab.run()
+def test_from_takes_what_the_parent_changed_never_its_old_code_and_refuses_a_file_that_both_changed(lab):
+    first = run_project(counting(lab))
     lab.user.run("cp", "-R", first.folder, "copy")
     os.utime(lab.user.dir / "copy/work/project/state.json", (1, 1))
     (lab.root / "gone.py").unlink()
-    rebuild(lab, **{"main.py": COUNTS.format("new")})
 
-    second = lab.run("--from", "copy")
+    second = run_project(edited(lab, **{"main.py": COUNTS.format("new")}), "--from", lab.user.dir / "copy")
 
     work = second.folder / "work/project"
     assert second.log == "new at step 1\n"
     assert (work / "done.txt").exists() and not (work / "gone.py").exists()
     assert (work / "probe.py").stat().st_mtime_ns == (lab.root / "probe.py").stat().st_mtime_ns
-    assert second.status()["code_changes"]["count"] == 0
+    assert recorded(second)["code_changes"]["count"] == 0
+
+    edited(lab, **{"state.json": '{"step": 50}'}).build()
+    refusal = lab.refusal("--from", first.folder)
+
+    assert f"{first.folder}/work/project/state.json" in refusal and "move that run's out" in refusal
+    (first.folder / "work/project/state.json").unlink()
+    assert lab.run("--from", first.folder).log == "new at step 50\n"
 
 
 def test_from_gives_its_copies_a_new_access_time(lab):
@@ -143,43 +146,28 @@ def test_from_gives_its_copies_a_new_access_time(lab):
         assert status.st_mtime < time.time() - 10**8 < status.st_atime
 
 
-def test_a_file_that_both_changed_is_refused_until_one_is_chosen(lab):
-    counting(lab)
-    first = lab.run()
-    rebuild(lab, **{"state.json": '{"step": 50}'})
-
-    refusal = lab.refusal("--from", first.folder)
-
-    assert f"{first.folder}/work/project/state.json" in refusal and "move that run's out" in refusal
-    (first.folder / "work/project/state.json").unlink()
-    assert lab.run("--from", first.folder).log == "old at step 50\n"
-
-
 def test_from_with_after_continues_or_stops_at_a_conflict_once_the_parent_has_ended(slurm_lab):
-    lab = slurm_lab
-    counting(lab)
-    first = lab.submit("--sbatch=--hold")
-    rebuild(lab, **{"main.py": COUNTS.format("new")})
-    second = lab.submit("--from", first.folder, "--after", first.folder)
-    rebuild(lab, **{"state.json": '{"step": 50}'})
-    third = lab.submit("--from", first.folder, "--after", first.folder)
+    lab = counting(slurm_lab)
+    first = submit_project(lab, "--sbatch=--hold")
+    behind = ("--from", first.folder, "--after", first.folder)
+    second = submit_project(edited(lab, **{"main.py": COUNTS.format("new")}), *behind)
+    third = submit_project(edited(lab, **{"state.json": '{"step": 50}'}), *behind)
 
-    lab.user.run("scontrol", "release", first.status()["job_id"])
+    lab.user.run("scontrol", "release", job_of(first))
 
-    assert (second.await_end()["state"], second.log) == ("completed", "new at step 1\n")
-    assert third.await_end()["cause"] == "conflict" and "state.json" in third.log
+    assert (await_record(second)["state"], second.log) == ("completed", "new at step 1\n")
+    assert await_record(third)["cause"] == "conflict" and "state.json" in third.log
 
 
 def test_from_copies_nothing_through_a_link_that_took_a_folders_place(lab):
     user = lab.user
-    lab.project(main="open('sub/new', 'w').write('x')", **{"sub/kept.txt": ""}).build("--", "main.py")
-    first = lab.run()
+    lab.project(main="open('sub/new', 'w').write('x')", **{"sub/kept.txt": ""})
+    first = run_project(lab, "--", "main.py")
     user.run("sh", "-c", "git rm -qr sub && mkdir ../elsewhere && ln -s $PWD/../elsewhere sub", cwd=lab.root)
-    rebuild(lab, **{"main.py": ""})
 
-    second = lab.run("--from", first.folder, check=False)
+    second = run_project(edited(lab, **{"main.py": ""}), "--from", first.folder, "--", "main.py", check=False)
 
-    assert second.status()["cause"] == "conflict"
+    assert recorded(second)["cause"] == "conflict"
     assert not list((user.dir / "elsewhere").iterdir())
 
 
@@ -202,17 +190,15 @@ def test_absolute_links_resolve_on_the_host_and_in_the_runs_that_come_after(lab)
 
     user.write(lab.root / "read.yaml", "command: cat ${{ given }}/last ${{ given }}/to-work\ninputs: {given: ../in}")
     user.write("in/empty", "")
-    lab.build("read.yaml")
-    assert lab.run("--path", f"given={moved.folder}").log == "ac"
-    lab.build("--", "cat", "/runpack/output/last", "/runpack/output/to-work")
-    assert lab.run("--path", f"output={moved.folder}").log == "ac"
+    assert run_project(lab, "read.yaml", "--path", f"given={moved.folder}").log == "ac"
+    reader = ("cat", "/runpack/output/last", "/runpack/output/to-work")
+    assert run_project(lab, "--path", f"output={moved.folder}", "--", *reader).log == "ac"
 
 
 def test_resume_records_an_edit_but_not_the_programs_own_writes_and_puts_back_what_was_purged(lab):
     user = lab.user
     lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "todo.txt": "", "conf/a.yaml": "a: 1"})
-    lab.build("--", "main.py")
-    run = lab.run("--env", "CODE=1", check=False)
+    run = run_project(lab, "--env", "CODE=1", "--", "main.py", check=False)
     work = run.folder / "work/project"
     (work / "main.py").unlink()
     shutil.rmtree(work / "conf")
@@ -221,29 +207,29 @@ def test_resume_records_an_edit_but_not_the_programs_own_writes_and_puts_back_wh
 
     assert said.stdout == "old at step 1\n" and "Put back 2 frozen files" in said.stderr
     assert (work / "main.py").stat().st_mtime_ns == (lab.root / "main.py").stat().st_mtime_ns
-    assert run.status()["code_changes"]["count"] == 0
+    assert recorded(run)["code_changes"]["count"] == 0
 
     user.write(work / "conf/a.yaml", "a: 2")
     assert "changed: work/project/conf/a.yaml" in user.runpack("resume", run.folder, check=False).stderr
-    assert run.status()["code_changes"] == {"count": 1, "first": {"work/project/conf/a.yaml": "changed"}}
+    assert recorded(run)["code_changes"] == {"count": 1, "first": {"work/project/conf/a.yaml": "changed"}}
     assert "work/project/conf/a.yaml" in user.runpack("status", run.folder).stdout
 
 
 def test_a_purge_or_an_edit_while_the_next_attempt_is_queued_is_noticed(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
-    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "a.yaml": "a: 1"}).build("--", "main.py")
-    run = lab.run("--env", "CODE=1", check=False)
+    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "a.yaml": "a: 1"})
+    run = run_project(lab, "--env", "CODE=1", "--", "main.py", check=False)
     work = run.folder / "work/project"
 
     def resumed_after(change):
         user.runpack("resume", run.folder, "--sbatch=--hold")
         change()
-        user.run("scontrol", "release", run.status()["job_id"])
-        return run.await_end()
+        user.run("scontrol", "release", job_of(run))
+        return await_record(run)
 
     assert resumed_after((work / "a.yaml").unlink)["cause"] == "purged"
-    edited = resumed_after(lambda: user.write(work / "a.yaml", "a: 2"))
-    assert edited["code_changes"]["first"] == {"work/project/a.yaml": "changed"}
+    ended = resumed_after(lambda: user.write(work / "a.yaml", "a: 2"))
+    assert ended["code_changes"]["first"] == {"work/project/a.yaml": "changed"}
 
 
 @pytest.mark.parametrize("run_dir", [[], ["--run-dir", "apart"]])
@@ -280,8 +266,7 @@ def test_runs_that_append_to_one_frozen_file_keep_each_others_lines(lab):
 
 def test_source_that_was_purged_during_an_attempt_is_put_back(lab):
     lab.project(main="import os, sys, helper; print('ran'); os.remove(helper.__file__); sys.exit(1)", helper="")
-    lab.build("--", "main.py")
-    run = lab.run(check=False)
+    run = run_project(lab, "--", "main.py", check=False)
 
     assert lab.user.runpack("resume", run.folder, check=False).stdout == "ran\n"
 
