@@ -4,6 +4,7 @@ import json
 
 from tests.stack import tools
 from tests.support import fabrics, modules
+from tests.support.direct import recorded
 from tests.support.jobs import MODEST, Run
 
 MAIN = f"""
@@ -51,7 +52,7 @@ def test_each_run_has_the_network_of_its_own_shell_and_site_and_tells_what_nccl_
     assert seen(first) == [expected | {"NCCL_NET_PLUGIN": "/runpack/tmp/network/libnccl-net-ofi.so"}] * 4
     assert first.log.count("runpack: NCCL's network: old\n") == 1 and "NCCL INFO" not in first.log
     assert "NCCL chose old" in first.result.stderr
-    assert first.status()["network"]["variables"]["FI_MODULE"] == "old"
+    assert recorded(first)["network"]["variables"]["FI_MODULE"] == "old"
     assert "FI_API_KEY" not in (first.folder / "run.json").read_text()
 
     user.env = bare_shell
@@ -61,7 +62,7 @@ def test_each_run_has_the_network_of_its_own_shell_and_site_and_tells_what_nccl_
         "reproduce", first.folder, "--ignore", "seen-*", "--site", elsewhere, "--run-dir", again.folder, "--json"
     )
 
-    verdict, network = json.loads(done.stdout), again.status()["network"]
+    verdict, network = json.loads(done.stdout), recorded(again)["network"]
     assert verdict["verdict"] == "identical" and "network" in [change["topic"] for change in verdict["drift"]]
     assert [(env["FI_MODULE"], "FI_OLD" in env) for env in seen(again)] == [("new", False)] * 4
     assert [choice["network"] for choice in network["nccl"]] == ["new"]
@@ -76,13 +77,13 @@ def test_plain_tcp_on_nodes_that_have_better_is_said_in_the_log_at_the_end_and_i
     user.write("home/.nccl.conf", "NCCL_DEBUG=WARN\n")
     user.write("class/cxi/cxi0/dev", "")
 
-    run = lab.run(*TWO_NODES, "--site", lab.site("binds: [class:/sys/class:ro]"))
+    run = lab.run("--nodes", "2", "--gpus-per-node", "1", *MODEST, "--site", lab.site("binds: [class:/sys/class:ro]"))
 
     warning = "warning: NCCL chose plain TCP between the nodes, though they have Slingshot"
     status = user.runpack("status", run.folder).stdout
     assert (run.log.count(warning), run.result.stderr.count(warning), status.count(warning)) == (1, 1, 1)
     assert "NCCL chose Socket (eth0, hsn0), which is plain TCP" in status
-    assert run.log.count("NCCL WARN a link is slow") == 4 and "NCCL INFO" not in run.log
+    assert run.log.count("NCCL WARN a link is slow") == 2 and "NCCL INFO" not in run.log
     assert ".nccl.conf" not in user.runpack("files", run.folder).stdout  # or an archive would take it elsewhere
 
 
@@ -98,7 +99,7 @@ def test_a_launch_script_gets_the_plugin_and_keeps_its_own_nccl_log(slurm_lab):
     user.runpack("sbatch", "--wait", "--run-dir", run.folder, "job.sh", cwd=lab.root)
 
     assert run.log.count("NCCL INFO Using network old") == 2 and run.log.count("runpack: NCCL's network: old") == 1
-    assert not run.status()["unfrozen"]
+    assert not recorded(run)["unfrozen"]
 
     user.env, again = bare_shell, Run(user, lab.next_folder())
     user.runpack("reproduce", run.folder, "--run-dir", again.folder, check=False)

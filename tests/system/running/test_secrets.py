@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from tests.support.direct import await_record
+
 VALUE = "s3cr3t-" + "v4lu3-0f-7h3-k3y"
 WAITS = """
 import hashlib, os, time
@@ -24,7 +26,7 @@ def test_no_value_is_in_the_bundle_script_record_dry_run_or_process_list(slurm_l
     run.await_log("got ")
     commands = [line for path in Path("/proc").glob("[0-9]*/cmdline") if (line := _read(path))]
     user.write(run.folder / "work/project/go", "")
-    run.await_end()
+    await_record(run)
 
     assert len(set(run.log.split()[1:4])) == 1
     assert "left out" in built.stderr and ".env" in built.stderr

@@ -5,6 +5,7 @@ import os
 import time
 
 from tests.stack import wait_for
+from tests.support.direct import job_of, run_project
 from tests.support.jobs import Run
 
 WAIT = "import time; print('started', flush=True); time.sleep(600)"
@@ -18,8 +19,8 @@ def test_a_job_of_another_cluster_is_not_taken_for_gone_or_for_a_job_here(slurm_
     user = slurm_lab.user
     slurm_lab.project().build("--", "probe.py")
     theirs, ours = (slurm_lab.submit("--sbatch=--hold") for _ in range(2))
-    job = ours.status()["job_id"]
-    user.run("scancel", theirs.status()["job_id"])
+    job = job_of(ours)
+    user.run("scancel", job_of(theirs))
     with (theirs.folder / ".runpack/events").open("a") as events:  # both clusters have a job of this number
         events.write(f"0 submitted {job}\n")
     record = json.loads((theirs.folder / "run.json").read_text())
@@ -62,8 +63,8 @@ def test_a_run_in_an_allocation_ends_with_it_though_it_could_not_say_so(slurm_la
 
 def test_rm_refuses_a_run_that_was_resumed_since_the_last_look(slurm_lab):
     user = slurm_lab.user
-    slurm_lab.project("command: 'false'\nsweep: {a: [1, 2]}").build()
-    sweep = slurm_lab.run(check=False)
+    slurm_lab.project("command: 'false'\nsweep: {a: [1, 2]}")
+    sweep = run_project(slurm_lab, check=False)
 
     user.runpack("resume", sweep.folder / "points/1", "--sbatch=--hold")
 

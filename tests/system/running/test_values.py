@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.direct import job_of, run_project, submit_project
 from tests.support.jobs import header
 
 AWKWARD = [
@@ -67,9 +68,9 @@ def test_torchrun_cannot_take_or_expand_an_argument(torch_lab):
 def test_a_name_and_options_with_awkward_characters_reach_slurm_whole(slurm_lab):
     name, comment = "my run #1 \"a\" 'b' $(id) \\", "two words # not a comment"
     recipe = {"name": name, "command": "probe.py", "resources": {"sbatch": [f"--comment={comment}", "-H"]}}
-    slurm_lab.project(**{"runpack.yaml": json.dumps(recipe)}).build()
+    slurm_lab.project(**{"runpack.yaml": json.dumps(recipe)})
 
-    job = slurm_lab.submit().status()["job_id"]
+    job = job_of(submit_project(slurm_lab))
 
     assert slurm_lab.user.run("squeue", "-h", "-j", job, "-o", "%j|%k").stdout == f"{name}|{comment}\n"
 
@@ -107,9 +108,9 @@ def test_configs_are_rendered_for_the_run_and_late_values_for_each_node(slurm_la
         print("seen:", {name: open(f"{sys.argv[1]}/{name}").read() for name in sorted(os.listdir(sys.argv[1]))})
         """,
         **{"template.txt": "nodes=${{ nodes }}"},
-    ).build()
+    )
 
-    run = slurm_lab.run("--nodes", "2", "--set", "lr=3e-4")
+    run = run_project(slurm_lab, "--nodes", "2", "--set", "lr=3e-4")
 
     for rank, probe in enumerate(run.probes()):
         env = probe["env"]
