@@ -8,6 +8,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -41,16 +42,17 @@ def build_libraries() -> None:
         stamp.seek(0)
         if stamp.read() == digest and all(library.exists() for library in libraries):
             return
-        with tempfile.TemporaryDirectory() as scratch:
-            for library, (machine, files) in libraries.items():
+        with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(len(MACHINES)) as pool:
+            compiled = pool.map(lambda job: _compile(*job, scratch), libraries.values())
+            for library, content in zip(libraries, compiled, strict=True):
                 library.parent.mkdir(exist_ok=True)
-                library.write_bytes(_compile(machine, files, scratch))
+                library.write_bytes(content)
         stamp.truncate(0)
         stamp.write(digest)
 
 
 def _compile(machine: str, files: list[Path], scratch: str) -> bytes:
-    library = Path(scratch, "library.so")
+    library = Path(tempfile.mkdtemp(dir=scratch), "library.so")
     # Bound at once, since binding at the first call needs more stack than a signal handler may have.
     options = ["-target", f"{machine}-linux-gnu.{GLIBC}", "-s", "-Wl,-z,now", "-o", library]
     caches = dict.fromkeys(("ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), scratch)

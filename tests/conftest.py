@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import threading
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -25,6 +26,8 @@ def pytest_configure(config):
     hatch_build.build_libraries()
     is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
     if IS_ROOT and config.getoption("numprocesses", None) and not is_unit_only:  # the workers share one cluster
+        if config.args == config.getini("testpaths"):  # the first tests need it, and Slurm's set-up leaves a core idle
+            threading.Thread(target=tools.train_venv, daemon=True).start()
         stack = ExitStack()
         config.add_cleanup(stack.close)
         os.environ[VARIABLE] = str(stack.enter_context(attached_or_started()).state)
@@ -33,6 +36,7 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     """The files that use torch take longest. If they came last, one worker would be left alone with them."""
     slow = {item.path for item in items if {"train_venv", "docker_engine"} & set(item.fixturenames)}
+    slow.add(CHECKOUT / "tests/system/test_tutorial.py")
     items.sort(key=lambda item: item.path not in slow)
 
 
