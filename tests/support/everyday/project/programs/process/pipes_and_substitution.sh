@@ -1,4 +1,3 @@
 #!/bin/bash
 paste <(cut -d, -f1 train.csv) <(cut -d, -f2 train.csv) >/dev/stdout
-yes | head -n 1
-echo "ended by signal ${PIPESTATUS[0]}" >&2
+yes | head -n 1 || echo "ended by signal ${PIPESTATUS[0]}" >&2
