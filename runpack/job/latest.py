@@ -8,21 +8,24 @@ from pathlib import Path
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import Reporter
+from runpack.bundle.store import Store
+from runpack.job.observe import retake_results
 from runpack.runs import catalog
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES, Record
 
 
 def with_current_facts(run: Run, reporter: Reporter) -> Run:
+    store = Store(Path(run.record.store))
+    if run.record.results_error and run.record.state not in LIVE_STATES and store.ids_that_start(run.record.bundle):
+        run = retake_results(run, store)
     record = run.record
     if record.results_due is None and not (record.state in LIVE_STATES and record.inputs):
         return run
     from runpack.bundle.bundle import open_bundle  # these are slow to load, and most looks do without
-    from runpack.bundle.store import Store
     from runpack.job import results, used_inputs
     from runpack.runs.results.span import Span
 
-    store = Store(Path(record.store))
     try:
         if record.state not in LIVE_STATES:
             return results.complete(run, store, reporter)
