@@ -66,6 +66,14 @@ def output_of(words: Sequence[str]) -> tuple[int, bytes]:
     return Call(words).finish(parts.append, lambda data: write_all(2, data)), b"".join(parts)
 
 
+def close() -> None:
+    """Send the host's side away. Slurm waits a second longer for a step whose task has left any process behind."""
+    with contextlib.suppress(OSError):
+        requests = os.open(f"{DESK}/requests", os.O_WRONLY | os.O_NONBLOCK)
+        os.write(requests, b"closed\n")
+        os.close(requests)
+
+
 def _open_place() -> str:
     name, deadline = os.urandom(8).hex(), time.monotonic() + _PATIENCE
     with contextlib.suppress(OSError):

@@ -19,7 +19,7 @@ from ..output import Stream
 from ..starting import CANNOT_START, enter_folder
 from ..task_group import JobSpec, TaskGroup, TaskId
 from ..watcher.watch import Watch
-from . import patterns, steps, variables
+from . import desk, patterns, steps, variables
 from .container import Container
 from .live_environments import LiveEnvironments
 from .logs import ScriptLog, TaskStream
@@ -108,6 +108,9 @@ def main(role: str, job: JobSpec, name: str) -> int:
         if role != "guest":
             failure.claim(name, None, code, str(error))
         return code
+    finally:
+        if role == "step":
+            desk.close()
 
 
 def _enter(job: JobSpec, folder: str, task: TaskId | None) -> None:

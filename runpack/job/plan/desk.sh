@@ -35,26 +35,28 @@ open_desk() {
     for name in sacct sbatch salloc sbcast scancel sinfo squeue sstat nvidia-smi ssh; do
         ! command -v "$name" >/dev/null || links+=("$name")
     done
-    mkdir -p "$1/bin" && mkfifo "$1/requests" && ln -s "$python" "$1/python" || exit 1
+    mkdir -p "$1/bin" && mkfifo "$1/requests" "$1.idle" && ln -s "$python" "$1/python" || exit 1
     for name in "${links[@]}"; do ln -sf /runpack/agent/batch/stand-in "$1/bin/$name"; done
     exec {requests}<>"$1/requests"
     desk_owner=$BASHPID
 }
 
-# It outlasts the signals that are meant for the container, and ends with it.
+# It outlasts the signals that are meant for the container, and ends when the agent says so or the container is gone.
 serve_desk() {
-    local name
+    local name guard
     set +e
     trap - EXIT
     trap : TERM INT HUP QUIT USR1 USR2
     {
         trap '' TERM INT HUP QUIT USR1 USR2
-        while kill -0 "$desk_owner"; do sleep 1; done
+        while kill -0 "$desk_owner"; do read -r -t 1; done <>"$1.idle" # a `sleep` would outlive this shell
         echo closed >&"$requests" # a `read` with a time limit could tear a name in two
     } &
+    guard=$!
     while read -r -n 100 -u "$requests" name; [[ $name != closed ]]; do
         [[ ! $name =~ ^[0-9a-f]{16}$ || -e $1/$name ]] || answer_call "$1/$name" {requests}<&- &
     done
+    kill -KILL "$guard"
 }
 
 answer_call() {
