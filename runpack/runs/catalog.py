@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 import os
 import re
 import secrets
@@ -18,6 +19,8 @@ from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
 
 OnUnreadable = Callable[[RunFolder, Exception], None]
+
+_OFTEN_THE_SAME = ("site", "flags", "shape", "origin", "code_changes", "hardware", "network")
 
 
 @dataclass(frozen=True)
@@ -89,8 +92,15 @@ def folders(runs: Path, start: str = "[0-9a-f]") -> list[RunFolder]:
 
 def listed(runs: Path, on_unreadable: OnUnreadable | None = None) -> list[Run]:
     """Every run and sweep, in the order of their submission. One bad folder does not hide the others."""
-    found = _readable(dict.fromkeys(folders(runs)), on_unreadable)
+    found = itertools.accumulate(_readable(dict.fromkeys(folders(runs)), on_unreadable), _sharing_with)
     return sorted(found, key=lambda run: (run.record.moment, run.record.id))
+
+
+def _sharing_with(other: Run, run: Run) -> Run:
+    """The same run, with one copy of the settings that both have. Those are half of a record's memory."""
+    parts = {name: getattr(other.record, name) for name in _OFTEN_THE_SAME}
+    same = {name: part for name, part in parts.items() if part == getattr(run.record, name)}
+    return Run(run.folder, run.record.model_copy(update=same))
 
 
 def labelled_points(sweep: Run) -> list[Run]:
