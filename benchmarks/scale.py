@@ -86,7 +86,8 @@ def long_log(bench: Bench) -> None:
     """500 MB, with 5 million values."""
     program = "for n in range(5_000_000): print(f'step={n:07} loss={n % 9973 / 9973:.9f} {\"-\" * 69}')"
     project = bench.user.project({"main.py": program}, name="long-log")
-    bench.user.runpack("build", "--thin", "--env", "PYTHONUNBUFFERED=", "--", "main.py", cwd=project)
+    build = ("build", "--thin", "--env", "PYTHONUNBUFFERED=", "--", "main.py")
+    bench.user.runpack(*build, cwd=project, env={"RUNPACK_SYSTEM": "minimal"})
     for command in (
         "run bundle.tar --local --run-dir ../log",
         "status ../log",
