@@ -17,7 +17,8 @@ from runpack.runs.record import LIVE_STATES, Record
 
 def with_current_facts(run: Run, reporter: Reporter) -> Run:
     store = Store(Path(run.record.store))
-    if run.record.results_error and run.record.state not in LIVE_STATES and store.ids_that_start(run.record.bundle):
+    lacks_results = run.record.results_error and run.record.state not in LIVE_STATES
+    if lacks_results and store.manifest_path(run.record.bundle).exists():
         run = retake_results(run, store)
     record = run.record
     if record.results_due is None and not (record.state in LIVE_STATES and record.inputs):
