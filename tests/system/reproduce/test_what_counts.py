@@ -116,6 +116,7 @@ def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
         digest = hashlib.file_digest(model, "sha256").hexdigest()
     assert json.loads(status.stdout)["outputs"]["output/model.bin"] == digest
     assert lab.ask("diff", original["id"], original["id"])["verdict"] == "identical"  # so the digest counts as whole
+    assert lab.ask("reproduce", original["id"], code=1)["files"]["output/model.bin"] == "changed"
 
 
 def test_each_of_many_outputs_is_compared_by_name_also_from_an_archive(lab):
