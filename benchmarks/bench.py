@@ -59,8 +59,8 @@ class Bench:
     def blobs(self) -> Path:
         return self.home / "store/blobs/sha256"
 
-    def image(self, bundle: str = "bundle.tar") -> Any:
-        return json.loads(self.user.runpack("inspect", "--json", self.project / bundle).stdout)["image"]
+    def image(self) -> Any:
+        return json.loads(self.user.runpack("inspect", "--json", self.project / "bundle.tar").stdout)["image"]
 
     def by_hand(self) -> list[object]:
         """The command that starts a container with the bundle's image, as someone would without runpack."""
@@ -106,15 +106,15 @@ def opened(repeats: int, slow_baselines: bool) -> Iterator[Bench]:
         path = f"{runpack}:{tools.apptainer().program.parent}:{SYSTEM_PATH}"
         user = User(folder / "user", host=running.head, path=path, env=running.env)
         del user.env["RUNPACK_SYSTEM"]
-        venv = own_copy(user, shared, "venv")
+        venv = _own_copy(user, shared)
         user.activate(venv)
         project = user.project({file.name: file.read_text() for file in FILES.iterdir() if file.is_file()})
         yield Bench(user, running, folder / "cli/venv/bin/python", venv, helpers, project, repeats, slow_baselines)
 
 
-def own_copy(user: Any, shared: Path, name: str) -> Path:
+def _own_copy(user: Any, shared: Path) -> Path:
     """One that the user can install into."""
-    venv: Path = user.dir / name
+    venv: Path = user.dir / "venv"
     user.run("cp", "-r", "--preserve=timestamps,mode", shared, venv)
     for script in (venv / "bin").iterdir():
         if not script.is_symlink() and script.is_file() and script.read_bytes().startswith(b"#!"):

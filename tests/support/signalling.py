@@ -1,11 +1,6 @@
 """Signals for a run's job, at less cost than asking `runpack status` for its number."""
 
-from runpack.runs import events
-from runpack.runs.folder import RunFolder
-
-
-def job_of(run):
-    return events.read(RunFolder(run.folder)).job_id
+from tests.support.direct import job_of
 
 
 def warn_of_the_time_limit(run):

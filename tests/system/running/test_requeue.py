@@ -5,8 +5,9 @@ import re
 import pytest
 
 from tests.stack import wait_for
+from tests.support.direct import job_of
 from tests.support.jobs import PROGRAMS, processes_of
-from tests.support.signalling import job_of, warn_of_the_time_limit
+from tests.support.signalling import warn_of_the_time_limit
 
 RESUMABLE = (PROGRAMS / "resumable.py").read_text()
 SAVES_ON_A_SIGNAL = """

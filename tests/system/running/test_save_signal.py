@@ -1,8 +1,9 @@
 """After the save signal, a program that finished completes, one that saved is requeued, and none loops."""
 
 from tests.stack import wait_for
+from tests.support.direct import job_of
 from tests.support.jobs import Run
-from tests.support.signalling import job_of, warn_of_the_time_limit
+from tests.support.signalling import warn_of_the_time_limit
 
 PROGRAM = """
 import os, signal, sys, threading, time
