@@ -174,7 +174,8 @@ def test_moving_a_folder_moves_the_files_that_are_named_inside_it(lab):
 
 
 def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
-    program = "cd /; echo weights > tmp/model.pt; sleep 100 >/dev/null 2>&1 &"
+    await_exec = "until grep -q sleep /proc/$!/comm; do :; done"  # before that, the child has the shell's name
+    program = f"cd /; echo weights > tmp/model.pt; sleep 100 >/dev/null 2>&1 & {await_exec}"
 
     log = run_project(lab.project(), "--", "bash", "-c", program).log
 
