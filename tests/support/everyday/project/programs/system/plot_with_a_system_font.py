@@ -1,6 +1,10 @@
 import hashlib
+import logging
 
-from matplotlib import font_manager, pyplot
+# It tells of its font cache only if building that takes five seconds.
+logging.getLogger("matplotlib.font_manager").addFilter(lambda said: "take a moment" not in said.getMessage())
+
+from matplotlib import font_manager, pyplot  # noqa: E402
 
 file = min(name for name in font_manager.findSystemFonts() if name.endswith("DejaVuSerif.ttf"))
 figure, axes = pyplot.subplots(figsize=(2, 2))
