@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -137,17 +138,28 @@ def test_a_killed_export_leaves_the_old_file_whole_and_no_litter(lab):
     assert not list(lab.dir.glob(".full.tar.*")) and not os.listdir(lab.store / "tmp")
 
 
+DIES_AT_A_RENAME = """
+import os, signal, sys
+from runpack.cli import main
+last = sys.argv.pop()
+def die(event, arguments):
+    if event == "os.rename" and last in str(arguments):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(die)
+main()
+"""
+
+
 def test_a_killed_gc_blocks_nothing_and_the_next_one_finishes(lab):
     in_own_store(lab)
     needed = blobs(lab)
-    for number in range(3000):
-        (lab.store / f"blobs/sha256/{number:064x}").touch()
+    garbage = [f"{number:064x}" for number in range(10)]
+    for name in garbage:
+        (lab.store / "blobs/sha256" / name).touch()
     partial = lab.user.write(lab.store / "bundles/.x.json.0.partial", "half")
-    gc = lab.user.start("runpack", "gc", "--yes")
-    while gc.poll() is None and (lab.store / f"blobs/sha256/{0:064x}").exists():
-        pass
-    gc.send_signal(signal.SIGKILL)
-    assert gc.wait() == -signal.SIGKILL
+    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
+    gc = lab.user.run(python, "-c", DIES_AT_A_RENAME, "gc", "--yes", garbage[5], check=False)
+    assert (gc.returncode, blobs(lab) - needed) == (-signal.SIGKILL, set(garbage[5:])), gc.stderr
 
     assert lab.run()["state"] == "completed"
     os.utime(partial, (1, 1))
