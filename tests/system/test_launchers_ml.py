@@ -141,9 +141,11 @@ def test_one_deepspeed_bundle_runs_on_this_machine_and_on_two_nodes(slurm_user, 
 
 def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
     project = built("deepspeed show.py")
-    hold = "echo $CUDA_VISIBLE_DEVICES; exec sleep 900"
-    holder = slurm_user.start("srun", "--nodelist=node2", "--gres=gpu:1", "sh", "-c", hold)
-    taken = holder.stdout.readline().strip()
+    hold = ("srun", "--nodelist=node2", "--gres=gpu:1", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 900")
+    holder = slurm_user.start(*hold)
+    if (taken := holder.stdout.readline().strip()) == "1":  # another test's job has the first
+        taken = slurm_user.start(*hold).stdout.readline().strip()
+        holder.terminate()
     folder = run_at(slurm_user, project, 1, 1, "--gpus-per-node", 1, *MODEST, "--sbatch=--nodelist=node2")
 
     assert (taken, column(folder, "cuda_visible_devices")) == ("0", ["1"])
