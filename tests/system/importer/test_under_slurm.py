@@ -7,6 +7,7 @@ import pytest
 
 from runpack.importer import header
 from tests.support.importing import SCRIPTS
+from tests.support.jobs import MODEST
 from tests.system.image.builder import Builder
 
 
@@ -24,7 +25,8 @@ def both_ways(user, project, *arguments):
     direct = "".join(log.read_text() for log in user.dir.glob("direct-*.log"))
     user.runpack("import", "job.slurm", "--", *arguments, cwd=project)
     user.runpack("build", "--thin", "-o", user.dir / "bundle.tar", cwd=project)
-    user.runpack("run", "bundle.tar", "--wait", "--run-dir", "run")
+    flags = MODEST if "gpu" in (project / "job.slurm").read_text() else ()
+    user.runpack("run", "bundle.tar", "--wait", "--run-dir", "run", *flags)
     imported = "".join(log.read_text() for log in user.dir.glob("run/**/logs/job.log"))
     return dumps(direct), dumps(imported)
 
