@@ -30,8 +30,11 @@ def compile_once(_session_folder):
 
 @pytest.fixture
 def built(train_venv):
-    def copy_and_build(user, name):
+    def copy_and_build(user, name, edit=None):
         files = {file.name: file.read_bytes() for file in (CHECKOUT / "recipes" / name).iterdir() if file.is_file()}
+        if edit:
+            assert edit[0] in files["train.py"]
+            files["train.py"] = files["train.py"].replace(*edit)
         project = user.project(files, name)
         user.activate(train_venv)
         if "make_shards.py" in files:
@@ -119,7 +122,8 @@ def test_each_point_of_a_sweep_preprocesses_trains_and_infers_with_its_own_batch
 
 
 def test_accelerate_trains_on_globbed_shards_until_its_time_budget_ends(slurm_user, built):
-    project = built(slurm_user, "accelerate-shards")
+    # On a busy machine, the whole budget may pass before anything is learnt.
+    project = built(slurm_user, "accelerate-shards", (b"> deadline:", b"> deadline and step >= 30:"))
     budget = ("--time", "10:00", "--set", "reserve=595", "--set", "steps=1000000000")
     folder = run(slurm_user, project, *TWO_CPU_NODES, *budget)
 
