@@ -194,11 +194,13 @@ def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slu
     job = f"""if True:
         import os, time
         open("result.bin", "w").write(open({str(labels.parent)!r} + "/labels" + ".csv").read())
+        print("has read them", flush=True)
         while not os.path.exists({str(go)!r}): time.sleep(0.1)
     """
     lab.build({"job.py": job}, "--thin", "--", "python", "job.py")
     run = lab.ask("run", lab.bundle)
-    wait_for(lambda: notes.count(RunFolder(Path(run["folder"]))), 120, "the job's first notes")
+    folder = RunFolder(Path(run["folder"]))
+    wait_for(lambda: notes.count(folder) and "has read them" in folder.log.read_text(), 300, "the job's first notes")
     wait_for(lambda: str(labels) in lab.user.runpack("files", run["id"]).stdout, 90, "the notes of a running job")
     lab.user.write(labels, "dog")
     lab.user.write(go, "")
