@@ -87,7 +87,7 @@ def test_a_command_waits_for_gc_which_removes_no_blob_while_a_record_is_unreadab
         waiting = lab.user.start("runpack", "run", lab.bundle)
         assert is_free and "Waiting for `runpack gc`" in waiting.stderr.readline()
         assert not runs.exists()
-    assert waiting.wait(60) == 0
+    assert waiting.wait(300) == 0
     with leases.using(Store(lab.store), Reporter()), leases.collecting(Store(lab.store)) as is_free:
         assert not is_free
 

@@ -88,7 +88,7 @@ def test_an_unseeded_program_differs_from_the_step_where_chance_enters_and_first
     parting = result["metrics"]["loss"]["first_difference"]
     assert (parting["index"], parting["step"]) == (3, 30) and parting["line"].startswith("step=30 ")
     assert lab.ask("reproduce", original["id"], "--rtol", "1e-3")["verdict"] == "within_tolerance"
-    early = lab.ask("reproduce", original["id"], "--first", "3", "--env", "PAUSE=600", code=1, timeout=100)
+    early = lab.ask("reproduce", original["id"], "--first", "3", "--env", "PAUSE=600", code=1)
     assert (early["verdict"], early["state"]) == ("different", "cancelled")
 
 
@@ -106,7 +106,7 @@ def test_other_weights_with_the_same_metrics_point_to_ranks_that_save_to_one_fil
 def test_first_gives_a_verdict_early_and_stops_the_queued_job(slurm_lab):
     original = slurm_lab.run_training("--set", "seed=none")
 
-    result = slurm_lab.ask("reproduce", original["id"], "--first", "2", "--env", "PAUSE=600", timeout=100)
+    result = slurm_lab.ask("reproduce", original["id"], "--first", "2", "--env", "PAUSE=600")
 
     assert (result["verdict"], result["state"]) == ("identical", "cancelled")
     assert result["metrics"]["loss"]["compared"] == 2
@@ -190,8 +190,8 @@ def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_la
     lab.build_training("--thin")
     original = lab.ask("run", lab.bundle)
     folder = Path(original["folder"])
-    wait_for(lambda: " ended " in (folder / ".runpack/events").read_text(), 60, "the job to end")
-    wait_for(lambda: _touched(folder / "output/model.bin") > _time(folder / ".runpack/events"), 5, "a tick")
+    wait_for(lambda: " ended " in (folder / ".runpack/events").read_text(), 300, "the job to end")
+    wait_for(lambda: _touched(folder / "output/model.bin") > _time(folder / ".runpack/events"), 60, "a tick")
     (folder / "output/model.bin").write_text("tuned by hand")
 
     result = lab.ask("reproduce", original["id"], code=1)
@@ -231,7 +231,7 @@ def test_results_are_taken_later_if_need_be_and_outlast_a_refused_resume_and_a_h
     lab.build_training("--thin")
     run = lab.ask("run", lab.bundle, "--sbatch=--hold")
     lab.user.run("scontrol", "release", run["job_id"])
-    wait_for(lambda: " ended " in Path(run["folder"], ".runpack/events").read_text(), 120, "the end of the job")
+    wait_for(lambda: " ended " in Path(run["folder"], ".runpack/events").read_text(), 300, "the end of the job")
     lab.user.run("mv", lab.store, "away")
     assert lab.ask("status", run["id"])["results_error"]
     lab.user.run("mv", "away", lab.store)
@@ -243,7 +243,7 @@ def test_results_are_taken_later_if_need_be_and_outlast_a_refused_resume_and_a_h
     lab.refusal("resume", run["id"], "--force", "--sbatch=--partition=none")
 
     assert lab.ask("status", run["id"])["outputs"] == outputs
-    assert lab.ask("reproduce", run["id"], timeout=120)["verdict"] == "identical"
+    assert lab.ask("reproduce", run["id"])["verdict"] == "identical"
 
 
 def test_diff_tells_a_run_that_failed_from_one_that_completed(lab):

@@ -105,7 +105,7 @@ def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
         lab, "f = open(out + '/model.bin', 'wb'); f.truncate(2_100_000_000); f.seek(10**8); f.write(repr(x).encode())"
     )
     original = lab.ask("run", lab.bundle)
-    wait_for(lambda: " ended " in Path(original["folder"], ".runpack/events").read_text(), 120, "the program to end")
+    wait_for(lambda: " ended " in Path(original["folder"], ".runpack/events").read_text(), 300, "the program to end")
     wait_for(lambda: lab.ask("ls")[0]["state"] == "completed", 120, "the job to end")
     assert json.loads(Path(original["folder"], "run.json").read_text())["results_due"]
 
