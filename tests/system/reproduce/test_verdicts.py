@@ -93,7 +93,7 @@ def test_an_unseeded_program_differs_from_the_step_where_chance_enters_and_first
 
 
 def test_other_weights_with_the_same_metrics_point_to_ranks_that_save_to_one_file(lab):
-    program = "import os; print('loss=0.5'); open('model.pt', 'wb').write(os.urandom(8))"
+    program = "import os; os.write(1, b'loss=0.5\\n'); open('model.pt', 'wb').write(os.urandom(8))"
     original = lab.run_project(
         {"train.py": program}, "--launcher", "srun", "--procs-per-node", "2", "--", "python", "train.py"
     )
