@@ -40,7 +40,8 @@ def test_each_process_gets_the_same(bench, tiny_venv, script):
     bench.user.env |= {"SITE": str(start.parent), "VENV": str(tiny_venv), "NAMED_NOWHERE": "a b"}
     bench.project(script.read_text())
     arguments = ["a b", "--size", "13", "", "${{ x }}", "--", "-N"] if script.stem == "arguments" else []
-    place = [] if re.search("--nodes=2|-N 2", script.read_text()) else ["--nodelist=node1"]
+    # With the list alone, Slurm may put tasks on the other node when this one is busy.
+    place = [] if re.search("--nodes=2|-N 2", script.read_text()) else ["--nodes=1", "--nodelist=node1"]
 
     direct, frozen = bench.both_ways(*place, "job.slurm", *arguments, meanwhile=lambda: start.write_text("exit 1"))
 
