@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from tests.support.direct import job_of
 from tests.support.training import record_of
 
 FAIL = "import os\nif os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('bad batch')"
@@ -43,16 +44,18 @@ def test_the_scripts_own_failure_is_named(bench):
     assert record_of(run.folder)["cause"] == "missing_module"
 
 
-def test_the_signal_of_the_header_reaches_a_trap_that_requeues(bench):
+def test_the_signal_of_the_header_reaches_a_trap_that_requeues(bench, cluster):
     run = bench.project("""
-        #SBATCH --signal=B:USR1@55 --time=1 --requeue --open-mode=append -o log
+        #SBATCH --signal=B:USR1@100 --time=60 --requeue --open-mode=append -o log
         trap 'echo saved >checkpoint; scontrol requeue "$SLURM_JOB_ID"; exit 0' USR1
         [[ ! -e checkpoint ]] || { trap '' USR1; echo "restart $SLURM_RESTART_COUNT: $(<checkpoint)"; exit; }
-        echo first
-        srun sleep 300 &
+        srun sh -c 'echo first; exec sleep 300' &
         wait
     """).submit("job.slurm")
+    run.await_log("first\n")
 
+    # Only now, since a signal that is due from the start can come before the trap is set.
+    cluster.admin("scontrol", "update", f"job={job_of(run)}", "EndTime=now+100")
     status = run.await_end()
 
     assert [attempt["outcome"] for attempt in status["attempts"]] == ["requeued", "completed"]
