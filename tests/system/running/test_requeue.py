@@ -19,8 +19,9 @@ def save(number, _frame):
     sys.exit(0)
 for number in (signal.SIGUSR1, signal.SIGUSR2, signal.SIGTERM):
     signal.signal(number, save)
+has_work = not os.path.exists("saved") or os.environ.get("ENDLESS")  # asked before the other rank can save
 print(f"attempt {os.environ.get('SLURM_RESTART_COUNT', 0)} is running")
-if not os.path.exists("saved") or os.environ.get("ENDLESS"):
+if has_work:
     time.sleep(1000)
 """
 
@@ -90,7 +91,7 @@ def test_slurms_own_warning_reaches_a_program_behind_a_wrapper_and_the_limit_end
 
 
 def test_a_program_that_saves_but_goes_on_is_requeued_when_its_time_is_over(slurm_lab):
-    goes_on = SAVES_ON_A_SIGNAL.replace("    sys.exit(0)", "    signal.signal(signal.SIGTERM, signal.SIG_DFL)")
+    goes_on = SAVES_ON_A_SIGNAL.replace("    sys.exit(0)\n", "").replace(", signal.SIGTERM)", ")")
     slurm_lab.project(recipe("srun", "{before: 8}"), main=goes_on).build()
     run = slurm_lab.submit()
     run.await_log("attempt 0 is running", count=2)

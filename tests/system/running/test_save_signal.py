@@ -1,7 +1,7 @@
 """After the save signal, a program that finished completes, one that saved is requeued, and none loops."""
 
 from tests.stack import wait_for
-from tests.support.direct import job_of
+from tests.support.direct import job_of, submit_project
 from tests.support.jobs import Run
 from tests.support.signalling import warn_of_the_time_limit
 
@@ -56,6 +56,8 @@ ENDINGS = {
     "dies": ("failed", "not_saved"),
     "fails": ("failed", None),
 }
+# A program with no handler gets the signal after a third of `before`. These wait for that, and others must beat it.
+KILLED = ("checkpoints", "elsewhere", "dies")
 
 
 def warn_when_running(run, count=1):
@@ -68,16 +70,21 @@ def await_leaving_the_queue(user, job):
 
 
 def test_each_way_to_meet_the_signal_gets_its_own_ending(slurm_lab):
-    recipe = "command: main.py ${{ kind }}\nrequeue: {before: 12, limit: 0}\nresources: {time: 1h, mem: 1G}\n"
-    slurm_lab.project(recipe + f"sweep: {{kind: [{', '.join(ENDINGS)}]}}", main=PROGRAM).build()
-    sweep = slurm_lab.submit()
-    points = [Run(sweep.user, sweep.folder / f"points/{index}") for index in range(len(ENDINGS))]
+    common = "command: main.py ${{ kind }}\nresources: {time: 1h, mem: 1G}\n"
+    recipes = {
+        f"{before}s.yaml": f"{common}requeue: {{before: {before}, limit: 0}}\nsweep: {{kind: [{', '.join(kinds)}]}}"
+        for before, kinds in {12: KILLED, 60: [kind for kind in ENDINGS if kind not in KILLED]}.items()
+    }
+    user = slurm_lab.project(main=PROGRAM, **recipes).user
+    sweeps = [submit_project(slurm_lab, name) for name in recipes]
+    points = [Run(user, folder) for sweep in sweeps for folder in sorted(sweep.folder.glob("points/*"))]
 
     for point in points:
         warn_when_running(point)
 
-    await_leaving_the_queue(sweep.user, job_of(points[0]).partition("_")[0])
-    ended = {run["point"]["kind"]: run for run in sweep.status()["runs"]}
+    for point in (points[0], points[-1]):
+        await_leaving_the_queue(user, job_of(point).partition("_")[0])
+    ended = {run["point"]["kind"]: run for sweep in sweeps for run in sweep.status()["runs"]}
     assert {kind: (run["state"], run["cause"]) for kind, run in ended.items()} == ENDINGS
     assert "--time MORE" in ended["dies"]["advice"] and ended["fails"]["exit_code"] == 3
 
@@ -89,14 +96,15 @@ def test_a_program_that_writes_checkpoints_but_starts_over_is_requeued_only_once
     print(*(f"step {step}" for step in range(9)), "is running", sep="\\n")
     time.sleep(1000)
     """
-    recipe = "command: sh -c 'python main.py; true'\nrequeue: {before: 12, limit: 2}\nresources: {time: 1h}"
+    # At the limit the job waits for a late signal. An attempt that it would requeue then ends as `timeout`.
+    recipe = "command: sh -c 'python main.py; true'\nrequeue: {before: 12, limit: 1}\nresources: {time: 1h}"
     slurm_lab.project(recipe, main=program).build()
     run = slurm_lab.submit()
 
     warn_when_running(run)
     warn_when_running(run, count=2)
 
-    assert [attempt["outcome"] for attempt in run.await_end(timeout=60)["attempts"]] == ["requeued", "not_saved"]
+    assert [attempt["outcome"] for attempt in run.await_end()["attempts"]] == ["requeued", "not_saved"]
 
 
 def test_a_program_that_saves_and_then_finishes_every_time_ends_completed(slurm_lab):
