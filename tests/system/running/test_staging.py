@@ -1,5 +1,7 @@
 """A finished step runs again when, and only when, a later one may need what it left in a temporary folder."""
 
+import re
+
 from tests.support.direct import run_project
 
 STEP = """
@@ -26,6 +28,8 @@ if name == "use":
     pathlib.Path(shared).unlink(missing_ok=True)
     sys.exit(not os.path.exists("mended"))
 """
+# What srun says if Slurm has not yet freed the step before.
+SRUN_WAITS = r"srun: (Job \d+ step creation|Step created)"
 
 
 def resumed_output(lab, *steps, more=""):
@@ -35,7 +39,7 @@ def resumed_output(lab, *steps, more=""):
     assert run.result.returncode == 1
     lab.user.write(run.folder / "work/project/mended", "")
     lines = lab.user.runpack("resume", run.folder, "--wait").stdout.splitlines()
-    return list(dict.fromkeys(line for line in lines if not line.startswith("runpack:")))
+    return list(dict.fromkeys(line for line in lines if not re.match(f"runpack:|{SRUN_WAITS}", line)))
 
 
 def test_resume_stages_again_and_does_not_train_again(lab):

@@ -274,7 +274,8 @@ def test_source_that_was_purged_during_an_attempt_is_put_back(lab):
 def purge(user):
     """By modification time alone, in all that runpack has written. Returns the names that it took."""
     places = [user.env["RUNPACK_HOME"], *user.dir.glob("run-*"), user.dir / "bundle.tar"]
-    return user.run("find", *places, "-mtime", "+30", "-delete", "-printf", "%f ").stdout.split()
+    find = ("find", *places, "-ignore_readdir_race")  # a live run's temporary files come and go
+    return user.run(*find, "-mtime", "+30", "-delete", "-printf", "%f ").stdout.split()
 
 
 def test_a_purge_by_modification_time_never_lets_a_run_complete_without_a_file(lab):
