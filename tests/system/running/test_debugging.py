@@ -109,12 +109,13 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
 def test_a_rank_that_hangs_shows_its_stack_as_the_manual_says(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
     hangs = "import time\ndef stuck():\n    print('ready'), time.sleep(600)\nstuck()\n"
-    lab.project("command: train.py\nlauncher: srun", train=in_the_manual("python") + hangs)
+    mark = user.dir.name  # these nodes share their processes, with each other and with other tests
+    lab.project(f"command: train.py {mark}\nlauncher: srun", train=in_the_manual("python") + hangs)
     run = submit_project(lab, "--nodes", "2")
     run.await_log("ready", 2)
 
     listed = user.runpack("attach", run.folder, "--node", "1", "--", "pgrep", "-af", "train.py").stdout
-    rank, *_ = re.findall(r"^(\d+) \S*python\S* train.py$", listed, re.MULTILINE)  # these nodes share their processes
+    rank, *_ = re.findall(rf"^(\d+) \S*python\S* train.py {mark}$", listed, re.MULTILINE)
     user.runpack("attach", run.folder, "--node", "1", "--", "kill", "-USR2", rank)
 
     run.await_log("in stuck")
