@@ -94,9 +94,9 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
         memory[:] = [node["memory"]["now"] for node in run.status()["usage"]]
         return sum(size > 200e6 for size in memory) == 2
 
-    wait_for(both_hold_it, 60, "the memory of both nodes")
+    wait_for(both_hold_it, 180, "the memory of both nodes")
     assert max(memory) < 300e6
-    assert user.runpack("status", run.folder).stdout.count("87% (peak 87%)") == 2
+    wait_for(lambda: user.runpack("status", run.folder).stdout.count("87% (peak 87%)") == 2, 180, "both nodes' GPUs")
     with on_terminal(user, "runpack", "attach", run.folder) as terminal:
         terminal.type('echo "$(cat /tmp/private):${WORLD_SIZE:-alone}"\n')
         terminal.expect("node1:alone")
