@@ -87,10 +87,10 @@ def test_a_run_killed_while_unpacking_or_submitting_queues_its_job_exactly_once(
 
         again = user.runpack(*run_in(folder), check=False)
         recovered.add(again.returncode)
-        queued = [line.split() for line in user.run("squeue", "-h", "-o", "%i %Z").stdout.splitlines()]
+        queued = [line.partition(" ") for line in user.run("squeue", "-h", "-o", "%i %Z").stdout.splitlines()]
         run = Run(user, folder)
         known = job_of(run) or run.status()["job_id"]  # if it was killed before it noted the job, `status` finds that
-        assert [job for job, where in queued if where == str(folder)] == [known], step
+        assert [job for job, _, where in queued if where == str(folder)] == [known], step
     assert recovered == {0, 2}  # sometimes the first had not queued it, and sometimes it had
 
 
