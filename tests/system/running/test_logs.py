@@ -65,7 +65,8 @@ def test_no_log_or_report_holds_a_secret_that_the_program_or_the_site_prints(lab
     key = os.environ["MY_KEY"]
     print("whole", key, urllib.parse.quote(key, safe=""), "step 1")
     sys.stdout.write("parts " + key[:9])
-    while "parts" not in open("/runpack/logs/main.0.log").read():
+    log = "/runpack/logs/main.0.log"  # which is made once the program has started
+    while not os.path.exists(log) or "parts" not in open(log).read():
         time.sleep(0.05)
     print(key[9:])
     raise ValueError(key)
