@@ -11,7 +11,7 @@ from runpack.runs import events
 from runpack.runs.folder import RunFolder
 from tests.stack import wait_for
 from tests.support.direct import await_record, job_of, recorded, run_project
-from tests.support.jobs import Run
+from tests.support.jobs import Run, processes_of
 
 MIME_TYPES = "/etc/mime.types"
 
@@ -200,6 +200,7 @@ def test_a_live_run_keeps_its_file_until_it_is_killed_and_rm_and_gc_drop_the_cla
     third = lab.run("--", "third")
     assert result.read_text() == "third"
 
+    wait_for(lambda: not processes_of(first.folder), 60, "the killed run's agent to write its last report")
     user.runpack("rm", "--yes", first.folder, second.folder)
     shutil.rmtree(third.folder)
     register = Path(user.env["RUNPACK_HOME"], "writers/own")
