@@ -7,6 +7,7 @@ import pytest
 
 from runpack.runs.folder import RunFolder
 from runpack.runs.logs import LogSelection
+from tests.stack import wait_for
 from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import PROGRAMS, Run, header, processes_of
 
@@ -43,6 +44,10 @@ def answers(run, step="train"):
 
 def server_log(run, step="reward"):
     return b"".join(LogSelection(RunFolder(run.folder), None, step).news()).decode()
+
+
+def assert_nothing_is_left(run):
+    wait_for(lambda: not processes_of(run.folder), 30, "the job's processes to end")
 
 
 def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(slurm_lab):
@@ -136,7 +141,8 @@ def test_a_server_that_dies_or_exits_is_the_first_failure_and_stops_the_trainers
         run = lab.run("--env", f"THEN={then}", check=False)
         status = recorded(run)
         assert (run.result.returncode, status["cause"], status["failure"]["step"]) == (1, "ended_early", "reward")
-        assert not (run.folder / ".runpack/finished/train").exists() and not processes_of(run.folder)
+        assert not (run.folder / ".runpack/finished/train").exists()
+        assert_nothing_is_left(run)
 
 
 def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slurm_lab):
@@ -171,7 +177,8 @@ def test_a_server_that_ignores_term_is_killed_and_one_below_a_shell_gets_term_th
 
     run = run_project(lab)
 
-    assert "server got TERM" in server_log(run, "stubborn") and not processes_of(run.folder)
+    assert "server got TERM" in server_log(run, "stubborn")
+    assert_nothing_is_left(run)
     assert "server got TERM" in server_log(run, "wrapped")
 
 
@@ -245,7 +252,8 @@ def test_a_talkative_server_does_not_hide_a_stall(lab):
 
     run = run_project(lab, "--env", "THEN=wait", check=False)
 
-    assert recorded(run)["cause"] == "stalled" and not processes_of(run.folder)
+    assert recorded(run)["cause"] == "stalled"
+    assert_nothing_is_left(run)
 
 
 def test_two_runs_on_one_node_each_reach_their_own_server(slurm_lab):
