@@ -155,10 +155,10 @@ def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slur
 
 
 def test_ready_can_wait_for_an_answer_and_says_what_never_came(lab):
-    build(lab, "--loading ${{ loading }}", "{http: /health, timeout: 8}", more="params: {loading: 2}")
+    assert answers(run_project(project(lab, "--loading 2", "{http: /health}")))
 
-    assert answers(lab.run())
-    run = lab.run("--set", "loading=1000", check=False)
+    lab.user.write(lab.root / "runpack.yaml", recipe("--loading 1000", "{http: /health, timeout: 8}"))
+    run = run_project(lab, check=False)
 
     assert (run.result.returncode, recorded(run)["cause"]) == (124, "not_ready")
     assert "is not ready after 8 s: /health answers with 503" in recorded(run)["failure"]["output"]
