@@ -97,12 +97,12 @@ def test_a_server_on_several_nodes_has_one_port_and_finds_what_was_staged_on_eac
     steps:
       - {name: stage, launcher: node, command: 'bash -c "hostname >${{ tmp }}/staged"'}
       - name: reward
-        command: bash -c 'cat ${{ tmp }}/staged; exec python serve.py ${{ port }}'
+        command: bash -c 'cat ${{ tmp }}/staged; touch ${{ tmp }}/found; exec python serve.py ${{ port }}'
         launcher: node
         background: true
         ready: {log: listening (port}
-      - name: other
-        command: bash -c 'cat ${{ tmp }}/staged; exec sleep 1000'
+      - name: other  # `ready` looks only at reward's first node, so this waits for its second
+        command: bash -c 'until test -e ${{ tmp }}/found; do sleep 0.1; done; cat ${{ tmp }}/staged; exec sleep 1000'
         background: true
         nodes: 1
         ready: {log: 'node\\d'}
