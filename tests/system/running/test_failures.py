@@ -19,17 +19,20 @@ print(f"rank {os.environ.get('RANK', 0)} is pid {os.getpid()}")
 time.sleep(1000)
 """
 FAILS_IN_TRAINING = """
-import os, sys, time, traceback, torch, torch.distributed as dist
+import os, time, traceback, torch, torch.distributed as dist
 dist.init_process_group("gloo")
-dist.all_reduce(torch.ones(1))
+pids = torch.zeros(4, dtype=torch.long)
+pids[dist.get_rank()] = os.getpid()
+dist.all_reduce(pids)
 if dist.get_rank() == 3:
     try:
         raise ValueError("the true cause")
     except ValueError:
         traceback.print_exc()
     dist.destroy_process_group()
-    time.sleep(1)  # its peers fail, and would exit, before it does
-    sys.exit(7)
+    while all(os.path.exists(f"/proc/{pid}") for pid in pids.tolist()):  # a peer fails and exits before it does
+        time.sleep(0.05)
+    os._exit(7)  # without torch's slow clean-up, as the peer's report waits only 5 s
 dist.all_reduce(torch.ones(1))
 """
 
