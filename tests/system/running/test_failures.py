@@ -41,6 +41,11 @@ def assert_nothing_is_left(run):
     wait_for(lambda: not processes_of(run.folder), 30, "the job's processes to end")
 
 
+def await_relay(process):
+    """The job can be well ahead of the runpack that started it."""
+    assert any("is pid" in line for line in process.stdout)
+
+
 def forgotten(run):
     """Its status once the controller has forgotten the job, with no accounting and nothing noted before."""
     user = run.user
@@ -149,6 +154,7 @@ def test_ctrl_c_on_wait_detaches_and_cancel_stops_the_job(slurm_lab):
     run = Run(user, slurm_lab.next_folder())
     waiting = user.start("runpack", "run", "--run-dir", run.folder, "--nodes", "2", "--wait", cwd=slurm_lab.root)
     run.await_log("is pid", count=2)
+    await_relay(waiting)
 
     os.killpg(waiting.pid, signal.SIGINT)
 
@@ -166,6 +172,7 @@ def test_ctrl_c_on_a_local_run_stops_every_process_and_leaves_no_mount(lab):
     run = Run(lab.user, lab.next_folder())
     running = lab.user.start("runpack", "run", "--run-dir", run.folder, "--nodes", "2", cwd=lab.root)
     run.await_log("is pid", count=2)
+    await_relay(running)
     assert processes_of(run.folder)
 
     os.killpg(running.pid, signal.SIGINT)
