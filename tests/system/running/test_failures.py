@@ -185,8 +185,10 @@ def test_ctrl_c_on_a_local_run_stops_every_process_and_leaves_no_mount(lab):
 def test_a_stalled_job_is_ended_with_each_ranks_stack(slurm_lab):
     stuck = "import time\ndef waits_for_ever():\n    print('started')\n    time.sleep(1000)\nwaits_for_ever()"
     slurm_lab.project("launcher: srun\ncommand: main.py\nstall_limit: 6s", main=stuck)
+    # The silence counts from the step's start, so the log is kept growing until both ranks run.
+    talk = "until (($(grep -c ^started logs/job.log) == 2)); do echo starting; sleep 0.5; done &"
 
-    run = run_project(slurm_lab, "--nodes", "2", check=False)
+    run = run_project(slurm_lab, "--nodes", "2", "--site", slurm_lab.site(f"setup: ['{talk}']"), check=False)
 
     assert (run.result.returncode, recorded(run)["cause"]) == (124, "stalled")
     for rank in range(2):
