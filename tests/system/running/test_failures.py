@@ -134,7 +134,8 @@ def test_states_stay_distinguishable_after_slurm_has_forgotten_the_job(slurm_lab
     }
     runs["cancelled"].await_log("is pid"), runs["timeout"].await_log("is pid")
     user.run("scancel", job_of(runs["cancelled"]))
-    cluster.admin("scontrol", "update", f"job={job_of(runs['timeout'])}", "EndTime=now+1")
+    end = f"scontrol update job={job_of(runs['timeout'])} EndTime=now+"
+    cluster.admin("sh", "-c", f"{end}1 || {end}5 || {end}30")  # Slurm refuses a time that has passed on the way
 
     for state, run in runs.items():
         assert run.await_end()["state"] == state
