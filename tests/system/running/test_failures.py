@@ -255,9 +255,10 @@ def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(to
     time.sleep(1000 if late and sys.argv[1] == "rendezvous" else 0)
     import torch, torch.distributed as dist
     dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=2 if sys.argv[1] == "rendezvous" else 120))
-    group = dist.new_group(timeout=datetime.timedelta(seconds=5))
+    dist.barrier()
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=5))  # only now, as the ranks may be slow to meet
     time.sleep(1000 if late else 0)
-    dist.all_reduce(torch.ones(1), group=group)
+    dist.all_reduce(torch.ones(1))
     """
     torch_lab.project("launcher: srun\ncommand: main.py\nresources: {nodes: 2}", main=program).build()
 
