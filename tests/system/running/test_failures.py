@@ -1,5 +1,6 @@
 """A failed run names what failed first, and each way of ending stays distinguishable."""
 
+import contextlib
 import json
 import os
 import pty
@@ -15,7 +16,7 @@ from tests.support.jobs import Run, processes_of
 SLEEPS = """
 import os, subprocess, time
 subprocess.Popen(["sleep", "1000"], start_new_session=True)
-print(f"rank {os.environ.get('RANK', 0)} is pid {os.getpid()}")
+print(f"rank {os.environ.get('RANK', 0)} is pid {os.getpid()}\\n", end="")  # in one write
 time.sleep(1000)
 """
 FAILS_IN_TRAINING = """
@@ -217,7 +218,11 @@ def test_ls_status_and_logs_show_runs_with_one_question_to_slurm(slurm_lab):
 
     screen, terminal = pty.openpty()
     subprocess.run(user.command_line(["runpack", "logs", done.folder]), env=user.env, stdout=terminal, check=True)
-    shown = os.read(screen, 65536).decode()
+    os.close(terminal)
+    shown = ""
+    with contextlib.suppress(OSError):  # a terminal hands its text over in pieces, and ends with an error
+        while piece := os.read(screen, 65536):
+            shown += piece.decode()
     assert shown.count("\x1b[36mrank 0 loss") == shown.count("\x1b[33mrank 1 loss") == 8
 
 
