@@ -2,16 +2,15 @@
 
 import os
 
-import pytest
-
 from runpack.agent.task_group import LauncherTraits
+from tests.stack import wait_for
 
 SAVES = """
-    import os, signal
+    import os, signal, time
     signal.signal(signal.SIGUSR1, lambda *_: (os.write(1, b"saved\\n"), os._exit(3)))
     os.write(1, b"ready\\n")
     while True:
-        signal.pause()
+        time.sleep(0.05)  # pause() would never return to a signal that came just before it
 """
 
 
@@ -33,8 +32,8 @@ def test_what_the_program_left_running_is_stopped_and_named(node):
     code, output = node.finish(node.start())
 
     assert code == 0 and "the program left sleep running; stopped" in output
-    with pytest.raises((FileNotFoundError, ProcessLookupError)):  # a zombie has no program either
-        os.readlink(f"/proc/{node.log(0).strip()}/exe")
+    program = f"/proc/{int(node.log(0))}/exe"  # a zombie has none either
+    wait_for(lambda: not os.path.exists(program), 60, "the killed process to die")
 
 
 def test_a_program_that_the_host_stops_has_not_failed(node):
