@@ -76,7 +76,8 @@ assert subprocess.run(["/bin/bash", "-c", "trap 'exit 7' TERM; kill $$"]).return
 def test_the_bystander_tells_a_signal_for_all_from_one_for_the_agent():
     before = set(ProcessTree("").descendants(os.getpid()))
     bystander = Bystander()
-    (idle,) = {p.pid for p in ProcessTree("").descendants(os.getpid())} - {p.pid for p in before}
+    children = {p.pid for p in ProcessTree("").descendants(os.getpid()) if p.parent == os.getpid()}
+    (idle,) = children - {p.pid for p in before}
 
     os.kill(idle, signal.SIGUSR1)
 
