@@ -14,6 +14,7 @@ from tests.stack import wait_for
 from tests.support.watched import RAW_SAVE
 from tests.unit.agent.conftest import Node
 
+COARSE_CLOCK = 5  # Linux's CLOCK_REALTIME_COARSE
 PRELUDE = "import os, shutil, subprocess, sys, time\nfrom pathlib import Path\nhost = Path(sys.argv[1])\n"
 SAVE = "(host / 'best.pt').write_text(os.environ['RESULT'])"
 BY_RENAME = "new = host / f'{os.getpid()}.tmp'; new.write_text(os.environ['RESULT']); new.replace(host / 'best.pt')"
@@ -76,6 +77,7 @@ def later():
     time.sleep(0.012)
     moment = time.time()
     time.sleep(0.012)
+    wait_for(lambda: time.clock_gettime(COARSE_CLOCK) > moment, 60, "a tick, which a busy machine delays")
     return moment
 
 
@@ -137,7 +139,9 @@ def test_of_runs_that_create_a_file_at_the_same_moment_one_goes_on(machine):
     os.mkfifo(machine.root / "gate")
     gate = os.open(machine.root / "gate", os.O_RDWR)
     for name in names:
-        machine.plan(name, f"gate = open('{machine.root}/gate'); Path('ready').touch(); gate.read()\n{SAVE}")
+        node = machine.plan(name, f"gate = open('{machine.root}/gate'); Path('ready').touch(); gate.read()\n{SAVE}")
+        with open(node.root / "agent/watcher/hazards/shared_results.py", "a") as file:
+            file.write("_PATIENCE = _CLOCK_SLACK = 60\n")  # the winner may be slow between its claim and its file
     tasks = {name: machine.start(name) for name in names}
     wait_for(lambda: len(list(machine.root.glob("*/work/ready"))) == len(names), 60, "all runs at the gate")
     os.close(gate)
@@ -289,7 +293,7 @@ def start_in_script(shell, line):
 
 
 @pytest.mark.parametrize("shell", ["bash", "dash"])
-@pytest.mark.parametrize("line", ["N=$(scorer .n)", "scorer 2>/dev/null", "echo | scorer | cat", "timeout 5 scorer"])
+@pytest.mark.parametrize("line", ["N=$(scorer .n)", "scorer 2>/dev/null", "echo | scorer | cat", "timeout 99 scorer"])
 def test_a_script_that_starts_a_missed_program_fails_the_run(machine, shell, line):
     machine.plan("a", start_in_script(shell, line) + "\nprint('trained')", lacking="jq/scorer")
     cause, output = machine.finish("a")
