@@ -24,7 +24,7 @@ from runpack.credentials import secret_values
 from runpack.freeze import runners
 from runpack.freeze.readme import readme
 from runpack.freeze.resolve import resolve
-from runpack.job import follow, input_check, secrets, sequel, start, subject
+from runpack.job import follow, input_check, run_files, secrets, sequel, start, subject
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
@@ -78,7 +78,7 @@ def preview(
 ) -> str:
     """The script that `execute` would start."""
     with ExitStack() as lease:
-        return start.script_of(_prepare(original, command, make_flags(**options), run_dir, lease, reporter, True))
+        return run_files.script_of(_prepare(original, command, make_flags(**options), run_dir, lease, reporter, True))
 
 
 def _prepare(

@@ -18,7 +18,7 @@ from runpack.freeze.options import BuildOptions
 from runpack.freeze.script import options as sbatch_options
 from runpack.freeze.script.submission import Submission
 from runpack.freeze.variables import is_secret
-from runpack.job import input_check, predecessors, start
+from runpack.job import input_check, predecessors, run_files, start
 from runpack.job.flags import absolute, make_flags
 from runpack.job.observe import Observer
 from runpack.job.prepare import prepare
@@ -96,7 +96,7 @@ def sbatch(words: Sequence[str], make_reporter: Callable[[bool], Reporter]) -> S
             bundle, home, flags, run_dir=absolute(own.get("run-dir")), dry_run=is_preview, reporter=reporter
         )
         if is_preview:
-            script = start.script_of(prepared)
+            script = run_files.script_of(prepared)
             return Submitted(options, preview=script if "dry-run" in own else _try_out(script))
         prepared = replace(prepared, shell=_shell(passed) if prepared.layout.host else None)
         run = start.start(input_check.checked(prepared, reporter), lease, None, reporter)

@@ -57,6 +57,11 @@ class Prepared:
     shell: SubmittingShell | None = None  # whose variables a launch script gets
     job_ids: str = ""  # by which a launch script knows its job, if that repeats another
 
+    @property
+    def all_secret_values(self) -> dict[str, str]:
+        """With those among the submitting shell's variables."""
+        return {**(self.shell.secret_values() if self.shell else {}), **self.secret_values}
+
 
 def prepare(
     bundle: Bundle,

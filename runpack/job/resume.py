@@ -12,7 +12,7 @@ from runpack.base.report import Reporter, counted
 from runpack.bundle import pins
 from runpack.bundle.bundle import Bundle, open_bundle
 from runpack.bundle.store import Store
-from runpack.job import secrets, start, used_inputs
+from runpack.job import here, run_files, secrets, start, used_inputs
 from runpack.job.flags import repeated_resources
 from runpack.job.follow import Echo
 from runpack.job.latest import drift_warnings
@@ -72,14 +72,14 @@ def resume(
         )
     prepared = _continuing(prepared, whole, parts)
     pins.add(home.store, whole.folder.path)
-    start.write(prepared, only=list(parts))
+    run_files.write(prepared, only=list(parts))
     for part in parts.values():
         if step or (force and part.record.state == "completed"):
             for name in names[names.index(step) if step else 0 :]:
                 (part.folder.finished_steps / name).unlink(missing_ok=True)
         events.append(part.folder, "resumed")
     if not prepared.request.scheduler.is_batch:
-        start.run_here(prepared, list(parts), echo, reporter)
+        here.run_points(prepared, list(parts), echo, reporter)
     else:
         try:
             start.submit(prepared, list(parts), reporter)

@@ -9,7 +9,7 @@ from runpack.base.files import PathLike
 from runpack.base.report import Reporter
 from runpack.bundle import leases
 from runpack.bundle.bundle import Bundle
-from runpack.job import follow, input_check, outdated, start, subject
+from runpack.job import follow, input_check, outdated, run_files, start, subject
 from runpack.job.flags import absolute, make_flags
 from runpack.job.follow import Echo
 from runpack.job.latest import with_current_facts
@@ -89,10 +89,10 @@ def preview(
 def preview_opened(bundle: Bundle, home: Home, flags: Flags, *, run_dir: PathLike | None, reporter: Reporter) -> str:
     prepared = prepare(bundle, home, flags, run_dir=absolute(run_dir), dry_run=True, reporter=reporter)
     if not (count := prepared.run.record.points):
-        return start.script_of(prepared)
+        return run_files.script_of(prepared)
     first = prepared.plans[0][1]
     if not prepared.request.scheduler.is_batch:
         reporter.note(f"This is the first of {count:,} points, which run one after another.")
         return job_script(first)
     commented = "".join(f"# | {row}".rstrip() + "\n" for row in own_lines(first))
-    return f"{start.script_of(prepared)}\n# Each of the {count:,} points has a script like this one:\n{commented}"
+    return f"{run_files.script_of(prepared)}\n# Each of the {count:,} points has a script like this one:\n{commented}"

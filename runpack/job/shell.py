@@ -12,10 +12,12 @@ from runpack.base.report import Reporter, counted
 from runpack.bundle.bundle import Bundle
 from runpack.job import (
     agent_copy,
+    briefing,
     dated_code,
     left_files,
     parent_code,
     predecessors,
+    run_files,
     secrets,
     sequel,
     start,
@@ -73,7 +75,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
     sweep = Sweep.of(recipe, flags)
     fixed = sweep.overrides | sweep.points[0]
     agent_copy.install(home.store)
-    start.show_access(bundle, layout, tuple(values), reporter)
+    briefing.show_access(bundle, layout, tuple(values), reporter)
     if not command:
         reporter.note("Changes to the code and to its outputs are dropped when you leave.")
     with home.store.scratch() as scratch:
@@ -82,7 +84,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
             visibility.check_places(folder, home, scheduler, reporter)
         point = Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, parent))
         plan = make_plan(_on_its_node(request), point)
-        start.write_files(plan, job_script(plan, interactive=True))
+        run_files.write_files(plan, job_script(plan, interactive=True))
         dated_code.write(bundle, folder.code)
         work_git.write(bundle, folder.code)
         lending.write(layout.lent, folder.lent)

@@ -16,7 +16,7 @@ from runpack.base.report import Reporter, counted
 from runpack.bundle import leases
 from runpack.bundle.path_kinds import kind_of
 from runpack.credentials.names import may_be_secret
-from runpack.job import follow, input_check, secrets, start
+from runpack.job import follow, input_check, run_files, secrets, start
 from runpack.job.cancel import cancel
 from runpack.job.flags import absolute, make_flags, repeated_resources
 from runpack.job.follow import Echo
@@ -122,7 +122,7 @@ def preview(reference: PathLike, *, run_dir: PathLike | None, reporter: Reporter
     """The script that `reproduce` would start."""
     original, home, asked = _open(reference, make_flags(**options), reporter)
     with leases.using(home.store, reporter):
-        return start.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
+        return run_files.script_of(_prepare(original, home, asked, run_dir, reporter, dry_run=True)[0])
 
 
 def points_of_archive(reference: str, site: PathLike | None, reporter: Reporter) -> list[str]:

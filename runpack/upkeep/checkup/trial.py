@@ -19,7 +19,7 @@ from runpack.base.report import Advance, Reporter
 from runpack.freeze.build import freeze
 from runpack.freeze.image import environment
 from runpack.freeze.options import BuildOptions
-from runpack.job import start, visibility
+from runpack.job import run_files, start, visibility
 from runpack.job.lessons import Lessons
 from runpack.job.observe import Observer
 from runpack.job.prepare import Prepared, prepare
@@ -97,7 +97,7 @@ def make(draft: Draft, site: Site, flags: Flags, store: Path, runs: Path, token:
         start.admit(bundle, quiet)
         prepared = prepare(bundle, home, flags, reporter=quiet)
         prepared.run.folder.private.mkdir(parents=True)
-        start.write(prepared)
+        run_files.write(prepared)
         trial.prepared = prepared
     except RunpackError as error:
         trial.error = error
