@@ -22,3 +22,11 @@ def reap(child: int) -> int | None:
             if pid == child:
                 status = -os.WTERMSIG(raw) if os.WIFSIGNALED(raw) else os.WEXITSTATUS(raw)
     return status
+
+
+def has_exited(child: int) -> bool:
+    """Whether it has ended by this very moment. It is left for `reap`."""
+    try:
+        return os.waitid(os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
+    except ChildProcessError:
+        return True

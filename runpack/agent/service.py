@@ -13,7 +13,7 @@ import time
 import urllib.parse
 from typing import Callable, Mapping, Pattern
 
-from . import addresses, failure, layout, listeners
+from . import addresses, children, failure, layout, listeners
 from .job import AgentError, fill, mark
 from .processes import Process, ProcessTree
 from .rendezvous import LOOPBACK
@@ -132,7 +132,8 @@ class ServiceSupervisor(Supervisor):
 
     def _on_host_signal(self, name: str) -> None:
         if name == f"{self._step}.end":
-            self._handle("stop")
+            if not children.has_exited(self._child):  # it may have died while this process stalled
+                self._handle("stop")
         elif name == "stall":
             self._handle(name)
         elif name == "stop" and not self._is_stop_due:

@@ -1,8 +1,11 @@
 """The agent runs a program to its end, passes signals on, and leaves nothing behind."""
 
 import os
+import signal
+import time
+from pathlib import Path
 
-from runpack.agent.task_group import LauncherTraits
+from runpack.agent.task_group import LauncherTraits, Service
 from tests.stack import wait_for
 
 SAVES = """
@@ -75,3 +78,36 @@ def test_the_save_signal_passes_a_launcher_by_and_reaches_its_rank(node):
 
     assert node.finish(task) == (0, "saved\nlauncher lived\n")
     assert node.log(0) == "ready\nsaved\n"
+
+
+def await_state(pid, state):
+    wait_for(lambda: f"State:\t{state}" in Path(f"/proc/{pid}/status").read_text(), 60, f"the state {state}")
+
+
+def start_server(node):
+    service = Service(1, "", False, False, None, None, None, 600)
+    node.plan("import os, time; print(os.getpid(), flush=True); time.sleep(600)", service=service)
+    task = node.start()
+    return task, int(task.stdout.readline())
+
+
+def test_a_server_that_is_told_to_end_has_not_failed(node):
+    task, _ = start_server(node)
+
+    node.signal("main.end")
+
+    assert node.finish(task)[0] == 0
+
+
+def test_a_server_that_died_while_its_agent_stalled_has_failed_though_it_is_told_to_end(node):
+    task, server = start_server(node)
+    task.send_signal(signal.SIGSTOP)
+    await_state(task.pid, "T")
+    os.kill(server, signal.SIGKILL)
+    await_state(server, "Z")
+    node.signal("main.end")
+    time.sleep(0.1)  # the agent's next look at the signals is due
+
+    task.send_signal(signal.SIGCONT)
+
+    assert (node.finish(task)[0], node.report("main.failure")["signal"]) == (137, 9)
