@@ -139,9 +139,7 @@ def test_of_runs_that_create_a_file_at_the_same_moment_one_goes_on(machine):
     os.mkfifo(machine.root / "gate")
     gate = os.open(machine.root / "gate", os.O_RDWR)
     for name in names:
-        node = machine.plan(name, f"gate = open('{machine.root}/gate'); Path('ready').touch(); gate.read()\n{SAVE}")
-        with open(node.root / "agent/watcher/hazards/shared_results.py", "a") as file:
-            file.write("_PATIENCE = _CLOCK_SLACK = 60\n")  # the winner may be slow between its claim and its file
+        machine.plan(name, f"gate = open('{machine.root}/gate'); Path('ready').touch(); gate.read()\n{SAVE}")
     tasks = {name: machine.start(name) for name in names}
     wait_for(lambda: len(list(machine.root.glob("*/work/ready"))) == len(names), 60, "all runs at the gate")
     os.close(gate)

@@ -18,7 +18,7 @@ from .claims import Claim, Claims
 
 _CAUSE = "shared_result"
 _SET_ASIDE = "not-replaced"  # below output/
-_PATIENCE = 2.0  # seconds for the holder of a claim to make its file
+_PATIENCE = 30.0  # from a claim to its file. After that, the file is taken to have been moved away
 _CLOCK_SLACK = 5.0  # between a file server and a node
 _MOST_NEIGHBOURS = 2000
 _MOST_DERIVED_BYTES = 1 << 30
@@ -117,15 +117,23 @@ class SharedResults:
         end = self._claims.end_of(holder.run)
         if end is None and holder.machine != self._claims.machine and is_on_node_disk(path):
             return False  # each node has a file of that name
-        deadline = time.monotonic() + (_PATIENCE if end is None and time.time() - holder.made < _CLOCK_SLACK else 0)
-        status = fresh_status(path)
-        while not status and time.monotonic() < deadline:
-            time.sleep(0.02)
-            status = fresh_status(path)
+        status = fresh_status(path) or self._await_file(holder, path)
         if not status or not stat.S_ISREG(status.st_mode):
             return False
         # While its writer lives, an empty file may be waiting for a buffer.
         return end is None or (status.st_size > 0 and status.st_mtime <= end + _CLOCK_SLACK)
+
+    def _await_file(self, holder: Claim, path: str) -> os.stat_result | None:
+        """A claim comes before its file, and the holder may stall in between."""
+        deadline = time.monotonic() + _PATIENCE - max(time.time() - holder.made, 0)
+        while time.monotonic() < deadline and self._may_still_make(holder.run, path) and not fresh_status(path):
+            time.sleep(0.05)
+        return fresh_status(path)
+
+    def _may_still_make(self, run: str, path: str) -> bool:
+        claim = self._claims.on(self._spec.on_host(path))
+        is_claimed = claim is not None and claim.run == run
+        return is_claimed and self._claims.end_of(run) is None and os.path.isdir(os.path.dirname(path))
 
     def _judge(self, path: str, question: Question, whose: str) -> None:
         """Stop the run, unless the other's work is safe."""
