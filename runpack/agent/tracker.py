@@ -13,6 +13,7 @@ from . import layout, preload
 
 _SHIELD = f"{layout.AGENT}/lib/shield-{os.uname().machine}.so"
 _ONE_ROUND = 0.25  # Slurm signals the processes one after the other
+_STALLED_ROUND = 10.0
 _ECHO = 2.0  # the runtime passes its own copy of the signal on to the agent
 
 
@@ -36,8 +37,13 @@ class Bystander:
         began = time.monotonic()
         if number in self._seen and began < self._seen[number] + _ECHO:
             return True
-        while number not in _pending_in(self._process.pid):
-            if time.monotonic() > began + _ONE_ROUND:
+        while True:
+            waited = time.monotonic() - began
+            # Asked before the look, so that a signal which comes in between is seen.
+            is_round_over = waited > _ONE_ROUND and (waited > _STALLED_ROUND or _is_slurmstepd_idle())
+            if number in _pending_in(self._process.pid):
+                break
+            if is_round_over:
                 return False
             time.sleep(0.01)
         used, self._process = self._process, _start_idle()
@@ -56,6 +62,17 @@ def is_in_own_group(pid: int) -> bool:
     return False
 
 
+def _is_slurmstepd_idle() -> bool:
+    """Whether all its threads sleep. One that stalls amid its signals waits for a core or a page instead."""
+    pid = str(os.getppid())
+    while pid and _status(pid, "Name") != "slurmstepd":
+        pid = _status(pid, "PPid")
+    with contextlib.suppress(OSError):
+        threads = os.listdir(f"/proc/{pid}/task") if pid else []
+        return not any(_status(f"{pid}/task/{thread}", "State") in ("R", "D", "T") for thread in threads)
+    return True
+
+
 def _start_idle() -> subprocess.Popen[bytes]:
     before = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
     try:
@@ -71,5 +88,5 @@ def _pending_in(pid: int) -> list[int]:
 
 def _status(pid: int | str, field: str) -> str:
     with contextlib.suppress(OSError), open(f"/proc/{pid}/status", errors="replace") as file:
-        return next((line.split()[1] for line in file if line.startswith(f"{field}:")), "")
+        return next(("".join(line.split()[1:2]) for line in file if line.startswith(f"{field}:")), "")
     return ""

@@ -5,6 +5,7 @@ import platform
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -83,6 +84,34 @@ def test_the_bystander_tells_a_signal_for_all_from_one_for_the_agent():
 
     assert (bystander.has_got(signal.SIGUSR1), bystander.has_got(signal.SIGTERM)) == (True, False)
     bystander.dismiss()
+
+
+def test_the_bystander_waits_for_a_slurmstepd_that_stalls_amid_its_signals():
+    program = """
+import os, signal, sys
+from runpack.agent import tracker
+tracker._STALLED_ROUND = 600
+with open("/proc/self/comm", "w") as name:
+    name.write("slurmstepd")
+if os.fork():
+    sys.exit(os.wait()[1])
+bystander = tracker.Bystander()
+print(bystander._process.pid, flush=True)
+input()
+print(bystander.has_got(signal.SIGUSR1), bystander.has_got(signal.SIGTERM))
+"""
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program], cwd=AGENT.parents[1], text=True, **pipes) as slurmstepd:
+        idle = int(slurmstepd.stdout.readline())
+        slurmstepd.send_signal(signal.SIGSTOP)
+        print(file=slurmstepd.stdin, flush=True)
+        time.sleep(1)
+        try:
+            os.kill(idle, signal.SIGUSR1)
+        finally:
+            slurmstepd.send_signal(signal.SIGCONT)
+
+        assert slurmstepd.communicate(timeout=60)[0] == "True False\n"
 
 
 @pytest.mark.parametrize(
