@@ -29,11 +29,9 @@ class TaskStream(Stream):
         super().__init__(source, os.open(os.devnull, os.O_WRONLY), log, secrets)
         self._target = target
 
-    def pump(self) -> bool:
-        data = os.read(self.source, 65536)
-        self._take(self._masker.feed(data))
+    def _move(self, data: bytes) -> None:
+        super()._move(data)
         write_all(self._target, data)
-        return bool(data)
 
 
 class Echo:

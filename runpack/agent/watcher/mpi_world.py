@@ -8,12 +8,14 @@ import time
 from typing import Callable, NamedTuple
 
 from .. import failure, layout, mpi
+from ..output import await_logs
 from ..task_group import JobSpec
 from .answerer import Answerer, Stop
 from .notes import Answer, Note, Question, Topic
 
 _TAIL_BYTES = 32768
-_LOG_DELAY = 0.5  # for the supervisor to pass on what the program has printed
+_RELAY_DELAY = 0.5  # for a launcher or a `tee` to pass on what the program has printed
+_LOG_PATIENCE = 30.0  # another process may print without end
 
 
 class Call(NamedTuple):
@@ -81,7 +83,8 @@ class MpiWorld(Answerer):
         is_stopping = os.path.exists(f"{layout.REPORTS}/warned") or os.listdir(layout.SIGNALS)
         if is_stopping or not mpi.interface(self._env):
             return
-        time.sleep(_LOG_DELAY)
+        time.sleep(_RELAY_DELAY)
+        await_logs(_LOG_PATIENCE)
         output = b""
         with contextlib.suppress(OSError), open(self._log, "rb") as log:
             log.seek(max(self._log_start, os.path.getsize(self._log) - _TAIL_BYTES))

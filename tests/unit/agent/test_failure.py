@@ -1,8 +1,19 @@
 """The agent reports the first failure: in full for runpack, and as single facts for the job script."""
 
+import json
+import os
+import threading
+from types import SimpleNamespace
+
 import pytest
 
+from runpack.agent import layout
+from runpack.agent.output import Stream
+from runpack.agent.task_group import TaskGroup
+from runpack.agent.watcher.mpi_world import MpiWorld
+from runpack.agent.watcher.notes import Question, Topic
 from runpack.runs.record import Failure
+from tests.unit.agent.conftest import RANKS
 
 
 def test_a_crash_is_reported_with_its_rank_and_only_its_traceback(node):
@@ -63,3 +74,25 @@ def test_a_task_that_cannot_start_says_why_with_no_traceback(node, changes, said
 
     assert code == 127 and output.startswith(f"runpack: {said}")
     assert node.report("main.failure")["output"].startswith(said)
+
+
+def test_an_abort_is_reported_with_its_traceback_though_the_supervisor_stalls(tmp_path, monkeypatch):
+    for name in ("LOGS", "REPORTS", "SIGNALS"):
+        (tmp_path / name).mkdir()
+        monkeypatch.setattr(layout, name, str(tmp_path / name))
+    world = MpiWorld(SimpleNamespace(group=lambda name: TaskGroup(name, 1, 1, 1, 0, RANKS, [], [], {})), "main", list)
+    world.begin({"RANK": "0", "PMI_FD": "9"})
+    source, printed = os.pipe()
+    os.write(printed, b"AssertionError: no mesh\n")
+    asking = threading.Thread(target=world.answer, args=[Question(Topic.USES_MPI, "abort 0 1 1 libmpi.so")])
+
+    with open(tmp_path / "LOGS/main.0.log", "ab", buffering=0) as log:
+        stream = Stream(source, 2, log, ())
+        asking.start()
+        asking.join(1)
+        stream.pump()
+        asking.join()
+        stream.finish()
+
+    os.close(source), os.close(printed)
+    assert json.loads((tmp_path / "REPORTS/main.failure").read_text())["output"] == "AssertionError: no mesh"
