@@ -112,20 +112,25 @@ def _make_mount_points(binds: Sequence[DockerBind]) -> None:
 def _removed_afterwards(name: str) -> Iterator[None]:
     """A container outlives its client. So a child removes it once this process lets go of a pipe, even by dying."""
     watched, held = os.pipe()
+    awaited, unready = os.pipe()
     if not (child := os.fork()):
         try:
             os.setsid()
             os.close(held)
             for number in _RELAYED:
                 signal.signal(number, signal.SIG_IGN)
+            os.close(unready)
             os.read(watched, 1)
             engine.connect().remove_container(name, force=True)
         finally:
             os._exit(0)
     try:
+        os.close(unready)
+        os.read(awaited, 1)  # until then, a kill of this process's group would take the child along
         yield
     finally:
-        os.close(held)
+        for end in (held, watched, awaited):
+            os.close(end)
         os.waitpid(child, 0)
 
 
