@@ -21,5 +21,17 @@ def handling(handler: Callable[[int, Any], Any], *numbers: signal.Signals) -> It
             signal.signal(number, earlier)
 
 
+@contextmanager
+def postponed(*numbers: signal.Signals) -> Iterator[None]:
+    """They take effect at the end of the block. Unlike a blocked signal, this is not handed down to child processes."""
+    received: list[int] = []
+    try:
+        with handling(lambda number, _frame: received.append(number), *numbers):
+            yield
+    finally:
+        for number in received:
+            signal.raise_signal(number)
+
+
 def do_nothing(_number: int, _frame: Any) -> None:
     """Unlike SIG_IGN, this is not handed down to child processes."""

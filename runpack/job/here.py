@@ -48,18 +48,21 @@ def run_points(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, re
 def _run_one(run: Run, env: dict[str, str], keys: Keyboard, echo: Echo | None, reporter: Reporter) -> None:
     tail = follow.new_output(run)
     prompts = {"SLURM_UNBUFFEREDIO": "1"} if keys.is_connected and scheduler_of(run).queue else {}  # or srun holds them
-    child = foreground.start(run.folder, env | prompts, keys.for_job)
-    foreground.announce([run.folder], child.pid)
+    child = None
     try:
+        with signals.postponed(signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # until there is a child to stop
+            child = foreground.start(run.folder, env | prompts, keys.for_job)
+            foreground.announce([run.folder], child.pid)
         while child.poll() is None:
             time.sleep(0.05)
             keys.pass_on()
             follow.relay(tail, echo)
         follow.relay(tail, echo)
     except BaseException:
-        reporter.note(f"Stopping run {run.record.id}.")
-        events.append(run.folder, "cancelled")
-        child.terminate()
-        with signals.handling(signals.do_nothing, signal.SIGINT):  # the agents kill whatever lingers, within seconds
-            child.wait()
+        if child:
+            with signals.handling(signals.do_nothing, signal.SIGINT):  # the agents kill what lingers, within seconds
+                reporter.note(f"Stopping run {run.record.id}.")
+                events.append(run.folder, "cancelled")
+                child.terminate()
+                child.wait()
         raise
