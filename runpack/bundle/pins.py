@@ -36,5 +36,14 @@ def listed(store: Store) -> list[Path]:
     return sorted(folder.iterdir()) if folder.is_dir() else []
 
 
+def targets(store: Store) -> dict[Path, Path]:
+    """Each pin's run folder. A pin that another command removes meanwhile is left out."""
+    found = {}
+    for pin in listed(store):
+        with contextlib.suppress(FileNotFoundError):
+            found[pin] = pin.readlink()
+    return found
+
+
 def _pin(store: Store, run_folder: Path) -> Path:
     return store.root / "pins" / hashlib.sha256(os.fsencode(os.path.realpath(run_folder))).hexdigest()[:32]

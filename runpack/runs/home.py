@@ -42,6 +42,6 @@ class Home:
 
     def run_folders(self) -> list[RunFolder]:
         """Those that are listed here, and those of other sites that use this store, as far as they are in reach."""
-        pinned = (RunFolder(pin.readlink()) for pin in pins.listed(self.store))
+        pinned = map(RunFolder, pins.targets(self.store).values())
         whole = {*catalog.folders(self.runs), *(folder for folder in pinned if os.path.isfile(folder.record))}
         return sorted(whole, key=lambda folder: folder.path)
