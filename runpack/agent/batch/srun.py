@@ -27,6 +27,7 @@ from .steps import Ending, StepRequest
 
 Options = Dict[str, Optional[str]]
 _STREAMS = ("input", "output", "error")
+_OWN_MESSAGE = re.compile(rb"^srun: .*\n", re.MULTILINE)  # written in one piece, and so read in one
 
 
 def main(words: list[str], env: dict[str, str]) -> int:
@@ -65,7 +66,23 @@ def _run(
         return local.run_step(name, dict(listed), env, out, err, source)
     shaping = [f"{key}={value}" for key, value in env.items() if srun_options.is_read_by_srun(key)]
     call = Call(["srun", name, *_for_the_host(listed, env), *shaping], merges_errors=out is err)
-    return call.finish(out, err, source), call.signals
+    errors = _without_own_messages(err) if isinstance(err, _File) else err
+    return call.finish(errors if out is err else out, errors, source), call.signals
+
+
+def _without_own_messages(file: Sink) -> Sink:
+    """The host's srun mixes its own messages with the tasks' errors. They belong in the script's, and in no file."""
+    own = _sink(2)
+
+    def sort(data: bytes) -> None:
+        for message in _OWN_MESSAGE.findall(data):
+            with contextlib.suppress(OSError):  # the file takes the tasks' output all the same
+                own(message)
+        rest = _OWN_MESSAGE.sub(b"", data)
+        if rest:
+            file(rest)
+
+    return sort
 
 
 def _check(options: Options, words: list[str], env: dict[str, str], container: Container) -> None:

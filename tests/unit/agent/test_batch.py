@@ -2,6 +2,7 @@
 
 import os
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -93,3 +94,24 @@ def test_a_step_gets_the_users_preloaded_libraries_and_not_the_scripts_watcher(t
 
     assert program(list(words), {"SLURM_JOB_NODELIST": "node[1-2]", "HOME": "/", "LD_PRELOAD": preloaded}) == 0
     assert requests[0].variables["LD_PRELOAD"] == "/lib/own.so"
+
+
+@pytest.mark.parametrize("option", ["output", "error"])
+def test_sruns_own_messages_go_to_the_scripts_errors_and_not_into_a_steps_file(tmp_path, monkeypatch, capfd, option):
+    waits, fails = "srun: Job 7 step creation temporarily disabled, retrying\n", "srun: error: node1: task 0\n"
+
+    def call(_words, merges_errors):
+        def finish(out, err, _source):
+            for text in (waits, f"0: ran srun: twice\n{fails}1: half a line"):
+                (out if merges_errors else err)(text.encode())
+
+        return SimpleNamespace(finish=finish, signals=set())
+
+    monkeypatch.setattr(srun, "Call", call)
+    monkeypatch.setattr(srun.ScriptSpec, "read", lambda: SimpleNamespace(has_slurm=True))
+    monkeypatch.setattr(steps.StepRequest, "save", lambda *_: None)
+
+    srun._run("srun0", [(option, "file")], steps.StepRequest([], {}, str(tmp_path), {}, {}, False, False, True), {})
+
+    assert (tmp_path / "file").read_text() == "0: ran srun: twice\n1: half a line"
+    assert capfd.readouterr().err == waits + fails
