@@ -4,6 +4,9 @@ import hashlib
 import json
 import re
 import secrets
+from pathlib import Path
+
+COLLECT_SELDOM = Path(__file__).with_name("collect_seldom.pth")
 
 
 def build(user, folder, *arguments):

@@ -5,6 +5,7 @@ import shutil
 
 from tests.stack import account, tools
 from tests.stack.system import CHECKOUT, call
+from tests.support.training import COLLECT_SELDOM
 
 PAGE = (CHECKOUT / "docs/tutorial.md").read_text()
 PROJECT = CHECKOUT / "recipes/lora"
@@ -37,6 +38,8 @@ def test_the_tutorial_works_as_written(slurm_user):
     del user.env["RUNPACK_SYSTEM"]
     user.env["PATH"] += f":{tools.runners()}"
     script = "".join(f"echo {_NEXT}\n{command}\n" for command, *_ in session())
+    hook = user.write(COLLECT_SELDOM.name, COLLECT_SELDOM.read_text())
+    script = script.replace("\ngit init", f"\ncp {hook} .venv/lib/python3*/site-packages\ngit init")  # only for speed
 
     printed = user.run("bash", "-e", user.write("session.sh", f"exec 2>&1\n{script}"), timeout=1800).stdout
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.stack.system import CHECKOUT
 from tests.support.compiling import with_zigs_cache
 from tests.support.jobs import Run
+from tests.support.training import COLLECT_SELDOM
 
 REPOSITORY = CHECKOUT
 READS_ITS_DATA = "import sys\nprint('data:', open(sys.argv.pop() + '/rows').read())\nsys.argv.pop()\n"
@@ -28,6 +29,7 @@ def own_python_with_torch(user, train_venv):
         path for path in (library / "site-packages").iterdir() if re.match(rf"({'|'.join(wanted)})(gen)?\b", path.name)
     ]
     user.run("cp", "-r", "--preserve=timestamps", *packages, f"venv/lib/{library.name}/site-packages")
+    user.write(f"venv/lib/{library.name}/site-packages/{COLLECT_SELDOM.name}", COLLECT_SELDOM.read_text())
     return user.dir / "venv"
 
 
