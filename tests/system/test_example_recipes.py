@@ -15,14 +15,25 @@ from tests.support.training import assert_no_warning, build, cache_revision, pri
 
 # One thread, as the nodes claim more CPUs than there are.
 TWO_CPU_NODES = ("--nodes", 2, "--gpus-per-node", 0, "--env", "OMP_NUM_THREADS=1")
+# What DeepSpeed's op uses of torch/extension.h. The rest, torch's C++ front end, would double the time to compile it.
+LEAN_HEADER = """
+#include <ATen/ATen.h>
+#include <torch/csrc/utils/pybind.h>
+#include <torch/library.h>
+namespace torch { using namespace at; }
+"""
 
 
 @pytest.fixture(scope="module")
 def compile_once(_session_folder):
     """DeepSpeed would compile the same op on each node of each job, and spend long on making it fast."""
     folder = account.make_folder(_session_folder / "torch-extensions")
+    headers = account.make_folder(folder / "include")
+    header = account.make_folder(headers / "torch") / "extension.h"
+    header.write_text(LEAN_HEADER)
+    account.give(header)
     compiler = folder / "g++"  # a program in a cache does not count as unfrozen code
-    compiler.write_text('#!/bin/sh\nexec g++ "$@" -O0 -g0\n')
+    compiler.write_text(f'#!/bin/sh\nexec g++ -I {headers} "$@" -O0 -g0\n')
     compiler.chmod(0o755)
     account.give(compiler)
     return ("--env", f"TORCH_EXTENSIONS_DIR={folder}", "--env", f"CXX={compiler}")
