@@ -32,7 +32,7 @@ def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_
     user.activate(user.dir / "venv")
     files = {name: (QUICKSTART / name).read_text() for name in ("train.py", "runpack.yaml")}
     lab.build(files, "--thin")
-    original = lab.run("--nodes", "2", "--set", "steps=40")
+    original = lab.run("--nodes", "2", "--set", "steps=40", "--env", "OMP_WAIT_POLICY=passive")  # or idle threads spin
     user.runpack("export", original["id"], "-o", "paper.tar")
     for name in ("project", "venv", "runpack-home", "bundle.tar"):
         delete_tree(user.dir / name)

@@ -152,7 +152,7 @@ def test_stock_trainings_are_identical_if_they_are_seeded_and_each_is_different_
     programs = {name: (PROGRAMS / name).read_text() for name in ("stock_lightning.py", "stock_trainer.py")}
     job = "import stock_lightning, stock_trainer"  # in this order, since a Trainer seeds whatever follows it
     lab.build(programs | {"job.py": job}, "--thin", "--", "python", "job.py")
-    original = lab.run("--gpus-per-node", "0", "--env", "SEED=1")
+    original = lab.run("--gpus-per-node", "0", "--env", "SEED=1", "--env", "OMP_WAIT_POLICY=passive")
 
     seeded = lab.ask("reproduce", original["id"])
     unseeded = lab.ask("reproduce", original["id"], "--env", "SEED=", code=1)
