@@ -14,6 +14,7 @@ from tests.stack.user import User
 from tests.stack.workstation import SYSTEM_PATH
 
 FILES = Path(__file__).parent / "files"
+NO_CACHE = ("env", "RUNPACK_SITE=no_cache.yaml")  # before a command
 _REQUIREMENTS = ("torch", "deepspeed", "accelerate", "lightning", "transformers", "numpy")
 # Inside the user's own shell, so that entering the cluster is not counted.
 _STOPWATCH = 'start=$EPOCHREALTIME; "$@" >&2 || exit; echo "$start $EPOCHREALTIME"'
@@ -76,6 +77,15 @@ class Bench:
         for listed in json.loads(self.user.runpack("ls", "--json").stdout):
             if listed["state"] == "pending":
                 self.user.runpack("cancel", listed["id"])
+
+    def empty_node_cache(self) -> None:
+        self.user.run("rm", "-rf", *self.home.glob("store/runpack-unpacked-*"))
+
+    def fill_node_cache(self) -> list[float]:
+        """Gives the times of three runs of an empty program, of which the second unpacks the layers."""
+        self.empty_node_cache()
+        self.user.runpack("build", "--thin", "-o", "empty.tar", "--", "python", "model.py", cwd=self.project)
+        return [self.timed("runpack", "run", "empty.tar", "--local")() for _ in range(3)]
 
     def empty_store(self) -> None:
         self.user.run("rm", "-rf", self.home, self.project / "bundle.tar")

@@ -5,7 +5,7 @@ import random
 import shutil
 import time
 
-from benchmarks.bench import Bench, within
+from benchmarks.bench import NO_CACHE, Bench, within
 from benchmarks.building import BUILD
 
 
@@ -14,8 +14,10 @@ def measure(bench: Bench) -> None:
     user.run(*BUILD, cwd=bench.project)
     run = ("runpack", "run", "bundle.tar", "--nodes", "2")
     torchrun = bench.venv / "bin/torchrun"
-    ours, by_hand, plain, submitit = bench.medians(
+    bench.fill_node_cache()
+    ours, mounted, by_hand, plain, submitit = bench.medians(
         bench.timed(*run, "--wait", before=_out_of_step),
+        bench.timed(*NO_CACHE, *run, "--wait", before=_out_of_step),
         bench.timed("bash", "submit_and_wait.sh", *bench.by_hand(), torchrun, before=_out_of_step),
         bench.timed("bash", "submit_and_wait.sh", torchrun, before=_out_of_step),
         bench.timed("python", "with_submitit.py", before=_out_of_step),
@@ -24,8 +26,8 @@ def measure(bench: Bench) -> None:
     within("`run --wait`, a two-node all-reduce", ours, "sbatch with `singularity exec`", by_hand)
     within("the same", ours, "sbatch with no container", plain)
     within("the same", ours, "submitit, no container or torchrun", submitit)
+    within("the same, with no unpacked layers", mounted, "sbatch with `singularity exec`", by_hand)
 
-    user.runpack("build", "--thin", "-o", "empty.tar", "--", "python", "model.py", cwd=bench.project)
     torch, local, queued = bench.medians(
         bench.timed("python", "-c", "import torch"),
         bench.timed("runpack", "run", "empty.tar", "--local"),
@@ -59,9 +61,11 @@ def measure(bench: Bench) -> None:
     for cache in list(bench.venv.rglob("__pycache__")):
         shutil.rmtree(cache)
     user.runpack("build", "--thin", "-o", "uv.tar", *BUILD[2:], cwd=bench.project, timeout=1800)
-    starts = (
+    starts = [
         bench.timed("runpack", "shell", tar, "--", "python", "-c", "import torch") for tar in ("pip.tar", "uv.tar")
-    )
+    ]
+    for start in starts * 2:  # until both are unpacked
+        start()
     compiled, bare = bench.medians(*starts)
     within("`import torch` from a venv with no .pyc, as uv makes", bare, "pip's", compiled)
 

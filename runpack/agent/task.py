@@ -15,12 +15,14 @@ from .staging import Staging
 from .starting import become, enter_folder
 from .supervisor import Supervisor
 from .task_group import JobSpec, TaskGroup, TaskId
+from .watcher.purge_guard import PurgeGuard
 from .watcher.watch import Watch
 
 
 def run(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     own = take_task_variables()
     task = TaskId(int(own.pop("RUNPACK_NODE")), int(own.pop("RUNPACK_LOCAL_TASK")))
+    purge_guard = PurgeGuard.of(own)
     machine.check_mounts(job)
     enter_folder(job.workdir)
     master, beside = _meet(job, group, task)
@@ -39,7 +41,7 @@ def run(job: JobSpec, group: TaskGroup, interactive: bool) -> int:
     rank = group.task_number(task) if group.traits.tasks_are_ranks else None
     staging = Staging(group, task, late["tmp"], env)
     staging.restore_empty()
-    watch = Watch(job, group, task, env)
+    watch = Watch(job, group, task, env, [purge_guard])
     spans_gpus = group.nodes > 1 and bool(group.gpus_per_node) and not job.one_host
     nccl_log = nccl.observed(env, f"{group.name}.{task.local_task}", spans_gpus)
     if group.service:

@@ -12,7 +12,7 @@ import platformdirs
 
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError, suggest
-from runpack.recipe.resources import Count, Line, OneOrMore, Resources
+from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
 from runpack.recipe.schema import Filled, Identifier, Variables
 from runpack.recipe.section import Section
 from runpack.recipe.values import Text
@@ -56,6 +56,8 @@ class Site(Section):
     runtime: Line | None = None
     install_image: Text | None = None
     stage_image: Line | None = None  # a node-local folder that keeps copies of images; expanded in the job
+    node_cache: Line | None = None  # a node-local folder for unpacked layers, in place of the store; expanded there
+    node_cache_gb: Natural = 20
     binds: OneOrMore[Text] = ()
     env: Variables = {}
     paths: dict[Text, Filled[Text]] = {}
@@ -124,6 +126,7 @@ def read(file: Path) -> Site:
             "runs": site.runs and expand(site.runs, "runs"),
             "tmp": site.tmp and for_the_job(site.tmp, "tmp"),
             "stage_image": site.stage_image and for_the_job(site.stage_image, "stage_image"),
+            "node_cache": site.node_cache and for_the_job(site.node_cache, "node_cache"),
             "binds": tuple(bind for index, texts in enumerate(site.binds) for bind in expand_binds(index, texts)),
             "paths": {name: expand(path, "paths", name) for name, path in site.paths.items()},
             "secrets": {name: expand(path, "secrets", name) for name, path in site.secrets.items()},

@@ -55,7 +55,7 @@ _ADVICE = {
     "not_saved": "The program has no handler for the save signal, and no checkpoint that it goes on from, so the job "
     "was not requeued. Let it save on the signal and load that when it starts, or give it the time that it needs: "
     "runpack resume {run} --time MORE",
-    "purged": "Frozen files vanished from work/, as in a purge. This puts them back: runpack resume {run}",
+    "purged": "Frozen files vanished, as in a purge. This puts them back: runpack resume {run}",
     "conflict": "The run that --from names changed a file that this bundle has changed too; the log names it. "
     + HOW_TO_CHOOSE,
     "unmounted": "A file or folder that the job had mounted over was deleted or moved while it ran, or an editor "

@@ -43,8 +43,8 @@ def find_garbage(home: Home) -> Garbage:
         whole = list(map(catalog.load, home.run_folders()))
         # Only a point that had to wait for its input has listings that its sweep does not know of.
         runs = [part.record for run in whole for part in (run, *(run.points() if run.record.flags.after else ()))]
-        unseen = [pin for pin in pins.listed(store) if _is_out_of_reach(pin.readlink())]
-        held = {digest for pin in unseen for digest in _held_by_run(store, pin)}
+        unseen = {pin: folder for pin, folder in pins.targets(store).items() if _is_out_of_reach(folder)}
+        held = {digest for pin, folder in unseen.items() for digest in _held_by_run(store, pin, folder)}
         stored = store.bundle_ids()
         used = {record.bundle for record in runs} | held
         kept = {found for found in stored if found in used or not store.forgotten_mark(found).exists()}
@@ -57,7 +57,8 @@ def find_garbage(home: Home) -> Garbage:
     unneeded += [store.forgotten_mark(found) for found in dropped]
     # What was replaced may still be mounted by a job.
     is_quiet = not unseen and not any(run.record.state in LIVE_STATES for run in whole)
-    for path in sorted([*store.root.glob("blobs/sha256/*"), *store.root.glob("converted/*")]):
+    by_hash = ("blobs/sha256/*", "converted/*", f"runpack-unpacked-{os.getuid()}/*.*")
+    for path in sorted(path for pattern in by_hash for path in store.root.glob(pattern)):
         if path.name.partition(".")[0] not in needed or (is_quiet and path.suffix == STALE):
             unneeded.append(path)
     unneeded += store.root.glob(f"agents/*{STALE}") if is_quiet else ()
@@ -97,11 +98,11 @@ def _held_by_bundle(store: Store, bundle_id: str) -> list[str]:
     return [blob.sha256 for blob in open_bundle(bundle_id, store).manifest.members.values()]
 
 
-def _held_by_run(store: Store, pin: Path) -> list[str]:
+def _held_by_run(store: Store, pin: Path, folder: Path) -> list[str]:
     try:
         return store.hold_path(pin.name).read_text().split()
     except OSError:
-        raise RunpackError(f"the run in {pin.readlink()} is out of reach", f"If it is gone, delete {pin}") from None
+        raise RunpackError(f"the run in {folder} is out of reach", f"If it is gone, delete {pin}") from None
 
 
 def _drop_notes_on(removed: Path, store: Store) -> None:
@@ -128,7 +129,7 @@ def _leftovers(store: Store) -> Iterator[Path]:
                 if time.time() - path.stat().st_mtime > seconds:
                     yield path
     # A run's folder may only be out of reach, as on a file system that this node has not mounted.
-    yield from (pin for pin in pins.listed(store) if _is_deleted(pin.readlink()))
+    yield from (pin for pin, folder in pins.targets(store).items() if _is_deleted(folder))
 
 
 def _is_out_of_reach(folder: Path) -> bool:

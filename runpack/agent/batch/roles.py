@@ -18,6 +18,7 @@ from ..network.settings import NodeNetwork
 from ..output import Stream
 from ..starting import CANNOT_START, enter_folder
 from ..task_group import JobSpec, TaskGroup, TaskId
+from ..watcher.purge_guard import PurgeGuard
 from ..watcher.watch import Watch
 from . import desk, patterns, steps, variables
 from .container import Container
@@ -48,7 +49,7 @@ def run_script(job: JobSpec, _name: str) -> int:
     file = _log(STEP, 0)
     log = cast(BinaryIO, ScriptLog(file)) if file else None
     relay = Relay(lambda source, target: Stream(source, target, log, secrets), heeds_stop=not spec.has_slurm)
-    watch = Watch(job, group, task, env, [LiveEnvironments])
+    watch = Watch(job, group, task, env, [LiveEnvironments, PurgeGuard.of(own)])
     mark("running")
     status = _watched(watch, relay, argv, env)
     return _conclude(status, relay, text)
@@ -72,7 +73,8 @@ def run_task(job: JobSpec, name: str) -> int:
     job, group = _with_group(job, name, nodes, -(-tasks // nodes))
     log, secrets, oom_kills = _log(name, rank), variables.secret_values(job, env, own), failure.oom_kills()
     relay = Relay(lambda source, target: TaskStream(source, target, log, secrets))
-    status = _watched(Watch(job, group, task, env, [LiveEnvironments]), relay, argv, env, mpi.descriptors(env))
+    watch = Watch(job, group, task, env, [LiveEnvironments, PurgeGuard.of(own)])
+    status = _watched(watch, relay, argv, env, mpi.descriptors(env))
     if status and not relay.signals & ENDING:
         failure.claim(name, rank, status, relay.last_output, failure.is_out_of_memory(status, oom_kills))
     return failure.exit_code(status)
@@ -81,7 +83,7 @@ def run_task(job: JobSpec, name: str) -> int:
 def run_guest(job: JobSpec, name: str) -> int:
     from . import guests
 
-    take_task_variables()
+    answerers = [LiveEnvironments, PurgeGuard.of(take_task_variables())]
     request = guests.receive(name)
     guest = ScriptSpec.read().guests[request.guest]
     job, group = _with_group(job._replace(watch=job.watch._replace(lacking=None)), request.step, 1, 1)
@@ -90,9 +92,7 @@ def run_guest(job: JobSpec, name: str) -> int:
     env = guests.variables(request, guest)
     env = {**mpi.defaults(env), **env}
     relay = Relay(lambda source, target: TaskStream(source, target, None, ()))
-    watch = Watch(
-        job, group, TaskId(0, 0), env, [LiveEnvironments], name, lambda p: guests.as_named_outside(p, request)
-    )
+    watch = Watch(job, group, TaskId(0, 0), env, answerers, name, lambda path: guests.as_named_outside(path, request))
     return failure.exit_code(_watched(watch, relay, request.argv, env, mpi.descriptors(env)))
 
 

@@ -34,7 +34,7 @@ begin_job() {
 
     for name in $(compgen -e); do
         case $name in
-        APPTAINERENV_* | SINGULARITYENV_* | APPTAINER_BIND* | SINGULARITY_BIND* | RUNPACK_HELPERS) unset "$name" ;;
+        APPTAINERENV_* | SINGULARITYENV_* | APPTAINER_BIND* | SINGULARITY_BIND* | RUNPACK_PRELUDE) unset "$name" ;;
         esac
     done
     RUNPACK_JOB_ID=$(job_number)
@@ -48,8 +48,8 @@ begin_job() {
 set_traps() {
     builtin trap 'end_job $?' EXIT
     builtin trap on_terminate TERM INT HUP
-    builtin trap on_time_warning USR1
-    builtin trap : USR2 # from watch_job, to interrupt a wait
+    builtin trap 'runpack_early_signal=USR1; on_time_warning' USR1 # a launch script gets it once it has started
+    builtin trap runpack_early_signal=USR2 USR2 # also from watch_job, to interrupt a wait
 }
 
 # Last, so that a runtime which the site's set-up has loaded wins.
@@ -74,9 +74,19 @@ need_results() {
     exit 1
 }
 
+# Has each task make the call after `--`, with the functions before it. That may change `command`, the task's own.
+before_each_task() {
+    export RUNPACK_PRELUDE=$run/.runpack/prelude-${attempt##*-}.sh
+    while [[ $1 != -- ]]; do declare -f "$1" && shift; done >>"$RUNPACK_PRELUDE"
+    { printf '%q ' "${@:2}" && echo; } >>"$RUNPACK_PRELUDE"
+}
+
 # Packs a task's variables for the agent, then becomes the task's command.
 start_task() {
-    local name
+    local name command=("$@")
+    unset RUNPACK_COPIES
+    # shellcheck disable=SC1090
+    [[ ! -f ${RUNPACK_PRELUDE:-} ]] || source "$RUNPACK_PRELUDE"
     RUNPACK_TASK=$(
         {
             printf '%s\0' "RUNPACK_NODE=${RUNPACK_NODE:-$SLURM_NODEID}" "RUNPACK_JOB_ID=$RUNPACK_JOB_ID" \
@@ -85,9 +95,11 @@ start_task() {
                 case $name in
                 SLURM_JWT | SLURM_CONF) ;;
                 RUNPACK_SECRET_*) printf '%s\0' "${name#RUNPACK_SECRET_}=${!name}" ;;
-                RUNPACK_SECRETS | RUNPACK_STD* | RUNPACK_TMPDIR | RUNPACK_FIRST_IDS | RUNPACK_ATTEMPT | SRUN_* | \
-                    SLURM_* | SLURMD_* | PMI_* | PMIX_* | SLINGSHOT_* | CUDA_VISIBLE_DEVICES | ROCR_VISIBLE_DEVICES | \
-                    HIP_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK) printf '%s\0' "$name=${!name}" ;;
+                RUNPACK_SECRETS | RUNPACK_STD* | RUNPACK_TMPDIR | RUNPACK_FIRST_IDS | RUNPACK_ATTEMPT | RUNPACK_COPIES | \
+                    SRUN_* | SLURM_* | SLURMD_* | PMI_* | PMIX_* | SLINGSHOT_* | CUDA_VISIBLE_DEVICES | \
+                    ROCR_VISIBLE_DEVICES | HIP_VISIBLE_DEVICES | GPU_DEVICE_ORDINAL | ZE_AFFINITY_MASK)
+                    printf '%s\0' "$name=${!name}"
+                    ;;
                 esac
             done
         } | base64 -w 0
@@ -95,21 +107,19 @@ start_task() {
     export RUNPACK_TASK APPTAINERENV_RUNPACK_TASK=$RUNPACK_TASK SINGULARITYENV_RUNPACK_TASK=$RUNPACK_TASK
     export APPTAINER_QUIET=true SINGULARITY_QUIET=true # no INFO lines; warnings still show
     export SINGULARITY_OCI=false SINGULARITY_NO_OCI=true # whatever the site's `oci mode`
-    # shellcheck disable=SC1090
-    [[ ! -f ${RUNPACK_HELPERS:-} ]] || source "$RUNPACK_HELPERS" # the runtime's, if it needs any
-    exec "$@"
+    exec "${command[@]}"
 }
 
 # Each task sets up its node, then becomes the container.
 prepare_tasks() {
-    touch "$attempt/mount-points"
+    : >>"$attempt/mount-points"
     task=(bash -c "$(node_functions && declare -f start_task)"'; set_up_node "$1" "$2"; start_task "${@:3}"'
         runpack-task "$tmp" "$attempt/mount-points")
 }
 
 # For a runtime whose tasks are in the container from their start, so that the nodes must be set up beforehand.
 prepare_nodes() {
-    touch "$attempt/mount-points"
+    : >>"$attempt/mount-points"
     on_each_node bash -c "$(node_functions)"'; set_up_node "$@"' runpack-node "$tmp" "$attempt/mount-points"
     task=(bash -c "$(declare -f start_task)"'; start_task "$@"' runpack-task)
 }
@@ -140,9 +150,9 @@ run_step() {
         if [[ -e $attempt/overdue && ! -e $attempt/reports/$name.finished ]] && may_requeue &&
             kill -0 "$running_step" 2>/dev/null && gets_further "$name"; then requeue timeout; fi
     done
+    [[ -z $watcher ]] || kill "$watcher" 2>/dev/null || true
     wait "$running_step" || status=$?
     running_step=''
-    [[ -z $watcher ]] || kill "$watcher" 2>/dev/null || true
     await_writer "$relay"
     end_step "$name" "$status"
 }
@@ -190,8 +200,7 @@ watch_job() {
         if [[ $'\n'$(ls "$attempt/reports")$'\n' == *$'\nrequeue\n'* ]] ||
             { [[ -n $warned_at ]] && ((SECONDS - warned_at >= warning_seconds * 9 / 10)); }; then
             touch "$attempt/overdue"
-            kill -USR2 $$
-            return
+            kill -USR2 $$ 2>/dev/null || return # each time, as the job may miss one, or be unable to decide yet
         fi
     done
 }

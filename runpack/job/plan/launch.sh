@@ -58,6 +58,7 @@ run_script() {
     running_step=$!
     exec {out}>&- {err}>&-
     for name in HUP INT QUIT USR1 USR2 ALRM TERM URG XCPU; do trap "signal_script $name" "$name"; done
+    [[ -z ${runpack_early_signal:-} ]] || signal_script "$runpack_early_signal"
     while kill -0 "$running_step" 2>/dev/null; do wait "$running_step" || true; done
     wait "$running_step" || status=$?
     running_step=''

@@ -5,7 +5,7 @@
 # runpack learns a job's state from these events, so it needs no accounting database.
 record() {
     local line
-    line="$(date +%s) $*"
+    printf -v line '%(%s)T %s' -1 "$*"
     printf '%s\n' "$line" >>"$run/.runpack/events" && return 0 # in a trap, a bare return gives the signal's code
     note_loss
     rm -f "$attempt/reserve"

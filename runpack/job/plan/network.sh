@@ -6,7 +6,7 @@
 # Fills the folder $1, which containers may only read. Of the tasks that start together, one does it.
 offer_network() {
     local task=$BASHPID
-    mkdir -p "$1" || exit 1
+    [[ -d $1 ]] || mkdir -p "$1" || exit 1
     [[ -n ${RUNPACK_NETWORK_NAMES:-} && ! -e $1/complete ]] || return 0
     if ln -s "$task" "$1/maker" 2>/dev/null; then
         (cd "$1" && note_network) </dev/null || true

@@ -31,8 +31,11 @@ drop_site_binds_around() {
 # Makes the job's private folders and the mount points on one node. Several tasks may do so at once.
 set_up_node() {
     local outer below source pass tmp=$1 points=$2
-    mkdir -p "${tmp%/*}" && (umask 077 && mkdir -p "$tmp") && [[ -O $tmp && ! -L $tmp ]] &&
-        mkdir -p "$tmp"/{nodes,tmp,var-tmp,host} || exit 1
+    [[ -d ${tmp%/*} ]] || mkdir -p "${tmp%/*}"
+    # shellcheck disable=SC2174
+    [[ -d $tmp ]] || mkdir -p -m 700 "$tmp"
+    [[ -O $tmp && ! -L $tmp ]] || exit 1
+    [[ -d $tmp/network ]] || mkdir -p "$tmp"/{nodes,tmp,var-tmp,host,network} || exit 1
     offer_network "$tmp/network"
     for pass in first second; do
         while IFS= read -r -d '' outer && IFS= read -r -d '' below && IFS= read -r -d '' source; do

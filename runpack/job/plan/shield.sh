@@ -23,8 +23,7 @@ shield_helpers() {
         chmod 700 "$helpers/bin/$name"
         [[ -x $helpers/bin/$name ]] || return 0 # as on a file system with noexec
     done
-    { declare -f use_helpers && printf '%q ' use_helpers "$helpers/bin" "$tmp" "$places" "$settings"; } >"$helpers/use.sh"
-    export RUNPACK_HELPERS=$helpers/use.sh
+    before_each_task use_helpers -- use_helpers "$helpers/bin" "$tmp" "$places" "$settings"
 }
 
 # In each task: the node's own settings stay as they are, behind a line that puts the wrappers first.

@@ -76,5 +76,5 @@ finish_step() {
             head -z -n 1000 >"$run/.runpack/made/$1"
     fi
     [[ -e $run/.runpack/finished/$1 ]] || has_finished_a_step=yes
-    touch "$run/.runpack/finished/$1"
+    : >"$run/.runpack/finished/$1"
 }

@@ -64,7 +64,7 @@ set_canary() {
     local oldest
     [[ -d $run/work/.canary ]] && read -r oldest 2>/dev/null <"$run/.runpack/oldest" || return 0
     touch -m -d "@$oldest" "$run/work/.canary/old"
-    touch "$run/.runpack/has-canary"
+    : >"$run/.runpack/has-canary"
 }
 
 was_purged() { [[ -e $run/.runpack/has-canary && ! -e $run/work/.canary/old ]]; }

@@ -52,6 +52,7 @@ class Abilities(Model):
     nests: bool = True  # Singularity mounts layers before folders, so a folder hides the layers inside it
     takes_loop_devices: bool = False  # one for each image of each container
     has_bare_helpers: bool = False  # it mounts through FUSE programs that job/plan/shield.sh cannot wrap
+    unsquashfs: str | None = None  # its path, where a folder would serve in place of a layer and be faster
 
     @property
     def settings(self) -> Settings:
@@ -142,14 +143,22 @@ class _Trial:
         if not bases and "zstd" in self._layers and self._mounts(self._layers["zstd"]):
             bases = ["squashfs"]
         layers = {name: table for name, file in self._layers.items() if (table := self._mounts(carrier, file))}
+        nests = any(self._mounts(carrier, self._layers[name], self._root) for name in list(layers)[:1])
+        has_fuse = any(map(_THROUGH_FUSE.search, layers.values()))
         return {
             "options": self._options,
             "bases": tuple(bases),
             "layers": tuple(layers),
-            "nests": any(self._mounts(carrier, self._layers[name], self._root) for name in list(layers)[:1]),
+            "nests": nests,
             "takes_loop_devices": any(map(_ON_LOOP_DEVICE.search, layers.values())),
-            "has_bare_helpers": any(map(_THROUGH_FUSE.search, layers.values())) and not self._takes_wrappers(),
+            "has_bare_helpers": has_fuse and not self._takes_wrappers(),
+            "unsquashfs": self._unsquashfs() if has_fuse and nests else None,
         }
+
+    def _unsquashfs(self) -> str | None:
+        with contextlib.suppress(RunpackError):
+            return str(squashfs.find_tool("unsquashfs", self._runtime))
+        return None
 
     def _takes_wrappers(self) -> bool:
         told = process.run([self._runtime.program, "buildcfg"], env=self._runtime.environment(), check=False).text
@@ -223,4 +232,4 @@ def _key(runtime: Apptainer, store: Store) -> str:
     program = [str(runtime.program), identity(runtime.program.stat()), *map(os.getenv, apptainer.SETTINGS_VARIABLES)]
     user = [os.geteuid(), sorted(os.getgroups()), os.path.realpath(store.root)]
     machine = [platform.release(), can_open_fuse(), apptainer.default_prefix().exists()]
-    return json.dumps([__version__, program, user, machine])
+    return json.dumps([__version__, list(Abilities.model_fields), program, user, machine])

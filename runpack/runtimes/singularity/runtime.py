@@ -13,6 +13,7 @@ from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variab
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
+from runpack.paths import trust
 from runpack.paths.classify import is_mountable, is_system
 from runpack.paths.mounts import Mount, plan_mounts
 from runpack.recipe.site import Site
@@ -42,6 +43,7 @@ class Singularity(Runtime):
         self._stages = bool(site.stage_image)
         self._site_binds = SiteBinds()
         self._able: Abilities | None = None  # None where it could not be asked
+        self._is_own = False
 
     def check(self) -> list[Check]:
         return checks.examine(self.site, self.name)
@@ -66,7 +68,7 @@ class Singularity(Runtime):
         ]
         images = (bundle.manifest.image, *bundle.manifest.containers.values())
         self.forms = {sha256: form for image in images for sha256, form in fitting.forms(image, bound).items()}
-        self._stages = fitting.stages
+        self._stages, self._is_own = fitting.stages, trust.is_own(bundle)
         if self.site.stage_image and not self._stages:
             limit = fitting.settings.quote("limit container paths")
             reporter.warn(f"the job goes without `stage_image`, which lies outside the runtime's {limit}")
@@ -131,12 +133,23 @@ class Singularity(Runtime):
         elif unwanted:
             covers, lines = site_binds.cover(unwanted, mounts)
             mounts, setup = [*covers, *mounts], [*setup, *lines]
-        setup.append(line(["shield_helpers", self.program]))
+        setup += [line(["shield_helpers", self.program]), *self._node_cache(able)]
         return Invocation(
             program=[self.program, "exec", *([container.gpu_flag] if container.gpu_flag else [])],
             arguments=[*options, *ISOLATION, *self._mount_words(mounts), base.word, *container.agent],
             setup=setup,
         )
+
+    def _node_cache(self, able: Abilities) -> list[str]:
+        """Not for someone else's bundle: it would be unpacked on the host, and hold the host's folders open."""
+        if not (able.unsquashfs and self._is_own and self.site.node_cache_gb):
+            return []
+        folder, most = self.site.node_cache, self.site.node_cache_gb * 10**9 // 1024
+        return [
+            library("runpack.runtimes.singularity", "node_cache.sh").rstrip(),
+            f"node_cache={with_variables(folder) if folder else '$store'}",
+            line(["offer_node_cache", "named" if folder else "default", str(most), able.unsquashfs]),
+        ]
 
     def _mount_words(self, mounts: Sequence[Mount]) -> list[str]:
         paths = (path for mount in mounts for path in (mount.source.rest, mount.target))

@@ -135,9 +135,11 @@ def test_the_fuse_program_that_apptainer_would_choose_is_wrapped_and_its_setting
     set -e; run=$PWD/a,b:c attempt=attempt-1 tmp=$PWD SLURM_JOB_ID=1
     apptainer() { printf '%s\\0\\n' "LIBEXECDIR=$PWD" "APPTAINER_CONF_FILE=$PWD/site.conf" APPTAINER_SUID_INSTALL=0; }
     shield_helpers apptainer
-    bash -c 'source "$RUNPACK_HELPERS"; helpers-$$/squashfuse_ll "x y"; cat "$APPTAINER_CONFIG_FILE"'
+    bash -c 'source "$RUNPACK_PRELUDE"; helpers-$$/squashfuse_ll "x y"; cat "$APPTAINER_CONFIG_FILE"'
     """
-    script = library("runpack.job.plan", "shield.sh") + script
+    script = (
+        "main() { :; }\n" + library("runpack.job.plan", "job.sh") + library("runpack.job.plan", "shield.sh") + script
+    )
 
     said = subprocess.check_output(["bash", "-c", script], cwd=tmp_path, stderr=subprocess.STDOUT, text=True)
 

@@ -1,8 +1,6 @@
 /* A link that lends a run a file or folder of the host's passes for that, or find, tar and os.walk would skip it. */
 #include "watcher.h"
 
-#include <dirent.h>
-
 static const char borrowed[] = "/runpack/borrowed/"; /* layout.BORROWED */
 
 /* The kind of file that a link lends, or zero if it is no such link. */
@@ -45,7 +43,7 @@ bool is_in_lent_folder(void) {
 }
 
 /* The host's folders hold none, and may hold millions of other links. */
-static struct dirent *with_true_type(DIR *folder, struct dirent *entry) {
+struct dirent *with_true_type(DIR *folder, struct dirent *entry) {
     struct place place;
     if (entry && entry->d_type == DT_LNK) {
         locate(&place, dirfd(folder), entry->d_name);
@@ -56,19 +54,9 @@ static struct dirent *with_true_type(DIR *folder, struct dirent *entry) {
 }
 
 /* The folder in which the agent is making a copy for another process. */
-static bool is_agents(const struct dirent *entry) {
+bool is_agents(const struct dirent *entry) {
     return entry->d_name[0] == '.' && !is_helper && !strcmp(strrchr(entry->d_name, '.'), ".runpack-copy");
 }
-
-#define READ_FOLDER(function) \
-    WRAP(struct dirent *, function, (DIR *folder)) { \
-        struct dirent *entry; \
-        while ((entry = NEXT(function)(folder)) && is_agents(entry)) {} \
-        return with_true_type(folder, entry); \
-    }
-
-READ_FOLDER(readdir)
-READ_FOLDER(readdir64)
 
 static ssize_t unless_lent(int at, const char *name, ssize_t length) {
     struct place place;

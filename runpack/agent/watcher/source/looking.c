@@ -1,8 +1,6 @@
 /* The calls that only look: stat, access, chdir, and those that list a folder. */
 #include "watcher.h"
 
-#include <dirent.h>
-
 static void looked(int at, const char *name, bool is_found, uint32_t use) {
     struct place place;
     if (!is_found && errno != ENOENT)

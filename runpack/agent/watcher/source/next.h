@@ -7,7 +7,8 @@
     X(stat) X(stat64) X(lstat) X(lstat64) X(fstatat) X(fstatat64) X(statx) \
     X(__xstat) X(__xstat64) X(__lxstat) X(__lxstat64) X(__fxstatat) X(__fxstatat64) \
     X(access) X(eaccess) X(euidaccess) X(faccessat) X(chdir) X(fchdir) X(statvfs) X(statvfs64) \
-    X(readdir) X(readdir64) X(readlink) X(readlinkat) \
+    X(readdir) X(readdir64) X(readdir_r) X(readdir64_r) X(telldir) X(seekdir) X(rewinddir) X(closedir) \
+    X(readlink) X(readlinkat) \
     X(opendir) X(fdopendir) X(scandir) X(scandir64) X(scandirat) X(scandirat64) \
     X(rename) X(renameat) X(renameat2) X(link) X(linkat) X(symlink) X(symlinkat) X(mkdir) X(mkdirat) X(mkdtemp) \
     X(mkstemp) X(mkstemp64) X(mkostemp) X(mkostemp64) X(mkstemps) X(mkstemps64) X(mkostemps) X(mkostemps64) \

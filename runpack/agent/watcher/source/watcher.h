@@ -1,11 +1,13 @@
 /* What the library's files share.
  *
- * A wrapper can run in a signal handler, between vfork and exec, or inside another library's malloc. So nothing here
- * allocates or locks, and the library's own look-ups are raw system calls, which no other preloaded library sees.
+ * A wrapper can run in a signal handler, between vfork and exec, or inside another library's malloc. So nothing but
+ * listing.c allocates, nothing locks, and the library's own look-ups are raw system calls, which no other preloaded
+ * library sees.
  */
 #pragma once
 #define _GNU_SOURCE
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdarg.h>
@@ -78,6 +80,8 @@ enum stage ask_about_failure(enum topic topic, const struct place *place, const 
 bool is_lent(int at, const char *name);
 bool is_in_lent_folder(void);
 bool is_borrowed(const struct place *place);
+bool is_agents(const struct dirent *entry);
+struct dirent *with_true_type(DIR *folder, struct dirent *entry);
 
 /* programs.c, libraries.c, unseen_renames.c */
 void expect_rename(const struct place *place, int descriptor);

@@ -1,0 +1,151 @@
+#!/bin/bash
+# Layers that recur on a node are unpacked on its own disk, from which a program imports much faster than through FUSE.
+# Where anything is in the way, a task mounts the layer as usual. docs/design/storage.md has the layout.
+# shellcheck disable=SC2034,SC2154,SC2317,SC2329
+
+# Gets `named` if the site has chosen the folder `node_cache`, the most kB to keep, and unsquashfs.
+offer_node_cache() {
+    [[ -z ${has_node_cache:-} ]] || return 0 # a launch script's own images ask too
+    has_node_cache=yes
+    before_each_task use_node_cache can_cache_in choose_copies is_today is_whole is_wanted unpack_layer seal_copy \
+        list_copy make_room remove_copy -- use_node_cache "$tmp" "$node_cache" "$@"
+}
+
+# In `command`, puts copies in the place of layers. RUNPACK_COPIES gets the descriptors that lock them.
+use_node_cache() {
+    local tmp=$1 cache=$2/runpack-unpacked-$UID most=$4 unsquashfs=$5 boot now today index turn
+    local mount='^(type=bind,src=)?(/.*/([0-9a-f]{64}))([,:].*[,:])image-src=/,ro$'
+    local -A blobs=() copies=() # by sha256
+    for index in "${!command[@]}"; do
+        [[ ! ${command[index]} =~ $mount ]] || blobs[${BASH_REMATCH[3]}]=${BASH_REMATCH[2]}
+    done
+    ((${#blobs[@]})) || return 0
+    if ! can_cache_in "$2" 2>/dev/null; then
+        if [[ $3 == named ]] && mkdir "$tmp/told-of-cache" 2>/dev/null; then
+            echo "runpack: warning: $(uname -n) goes without node_cache, which takes a folder of yours on a local disk" \
+                "with no noexec: $2" >&2
+        fi
+        return 0
+    fi
+    read -r boot </proc/sys/kernel/random/boot_id && exec {turn}<"$cache" || return 0
+    printf -v now '%(%s)T' -1
+    today=$((now / 86400))
+    flock -w 120 "$turn" 2>/dev/null && choose_copies
+    exec {turn}<&-
+    for index in "${!command[@]}"; do
+        if [[ ${command[index]} =~ $mount && -n ${copies[${BASH_REMATCH[3]}]:-} ]]; then
+            command[index]=${BASH_REMATCH[1]}$cache/${BASH_REMATCH[3]}.copy/files${BASH_REMATCH[4]}ro
+        fi
+    done
+    export RUNPACK_COPIES=${copies[*]}
+}
+
+# Many small files would be slow on a network, and in memory they would count against the job.
+can_cache_in() {
+    local kind options
+    [[ $1 != *[,:\"$'\n']* ]] && { [[ -d $1 ]] || mkdir -p "$1"; } || return 1
+    read -r kind options < <(findmnt --noheadings --first-only --direction backward --output FSTYPE,OPTIONS --target "$1")
+    [[ $kind =~ ^(ext[34]|xfs|btrfs|zfs)$ && ,$options, != *,noexec,* ]] || return 1
+    [[ -d $cache ]] || mkdir -m 700 "$cache"
+    [[ -d $cache && -O $cache && ! -L $cache ]] || return 1
+    [[ $(stat -c %a "$cache") == *700 ]] || { chmod 700 "$cache" && rm -f "$cache"/*.copy/seal; } # others were let in
+}
+
+# One task of the node is in here at a time.
+choose_copies() {
+    local layer lock began=$SECONDS
+    local -A checks=()
+    for layer in "${!blobs[@]}"; do
+        [[ -e $cache/$layer.copy ]] || continue
+        is_whole "$layer" &
+        checks[$layer]=$!
+    done
+    for layer in "${!checks[@]}"; do
+        wait "${checks[$layer]}" && exec {lock}<"$cache/$layer.copy" && flock --shared "$lock" && copies[$layer]=$lock
+    done
+    for layer in "${!blobs[@]}"; do
+        if [[ -n ${copies[$layer]:-} ]]; then
+            is_today "$cache/$layer.copy/sealed-on" || seal_copy "$cache/$layer.copy"
+        elif is_wanted "$layer" && ((SECONDS - began < 30)) && unpack_layer "$layer"; then
+            exec {lock}<"$cache/$layer.copy" && flock --shared "$lock" && copies[$layer]=$lock
+        fi
+        echo "$RUNPACK_JOB_ID" >"$cache/$layer.used"
+        [[ -z ${copies[$layer]:-} ]] || echo >"$tmp/checked-$layer"
+    done
+    is_today "$cache/tidied-on" || { make_room 0 && echo "$today" >"$cache/tidied-on"; }
+} 3>&2 2>/dev/null
+
+is_today() { local day && read -r day <"$1" && [[ $day == "$today" ]]; }
+
+# A job looks at each file once on a node, and again before it renews the seal.
+is_whole() {
+    local copy=$cache/$1.copy
+    [[ -e $copy/canary && -e $copy/seal ]] || return 1
+    if [[ $tmp/checked-$1 -nt $copy/seal ]] && is_today "$copy/sealed-on"; then return 0; fi
+    list_copy "$copy" | cmp -s - "$copy/seal"
+}
+
+# Any change moves a ctime. After a crash, a file may have its times and lack its content.
+list_copy() { echo "$boot" && find "$1/files" -printf '%C@\n'; }
+
+# To a cleaner of old files, the copy then looks as new as it can. One that goes by mtime takes the canary too.
+seal_copy() {
+    touch -m -d @0 "$1/canary" && find "$1" -exec touch -a -h {} + && list_copy "$1" >"$1/seal" &&
+        echo "$today" >"$1/sealed-on"
+}
+
+# Only by its second job, since a one-off would not gain, nor would any job where the folder does not outlive it.
+is_wanted() {
+    local job
+    read -r job <"$cache/$1.used" && [[ $job != "$RUNPACK_JOB_ID" ]] && ! is_today "$cache/$1.tried-on"
+}
+
+unpack_layer() {
+    local copy=$cache/$1.copy blob=${blobs[$1]} size digest sum
+    remove_copy "$1" || return 1
+    echo "$today" >"$cache/$1.tried-on"
+    size=$("$unsquashfs" -lls "$blob" | awk '{ kb += 4 * int($3 / 4096) + 4 } END { print kb }')
+    [[ -n $size ]] && make_room "$size" && mkdir "$copy" && echo "$size" >"$copy/size" || return 1
+    exec {digest}< <(sha256sum <"$blob")
+    # The folders become writable, or nothing could remove them.
+    (umask 0 && timeout --foreground 60 "$unsquashfs" -quiet -no-progress -no-xattrs -processors 4 \
+        -data-queue 32 -frag-queue 8 -dest "$copy/files" "$blob" >/dev/null) &&
+        find "$copy/files" -type d ! -perm -700 -exec chmod u+rwx {} \; -o ! -type l ! -perm -400 -exec chmod u+r {} \; ||
+        size=''
+    read -r -u "$digest" sum _
+    exec {digest}<&-
+    if [[ -n $sum && $sum != "$1" ]]; then
+        rm -rf "$copy" "$cache/$1.tried-on"
+        echo "runpack: $blob is damaged. Mend it with: runpack verify BUNDLE" >&3
+        exit 1
+    fi
+    [[ -n $size && -n $sum ]] && seal_copy "$copy" && rm "$cache/$1.tried-on" && return
+    remove_copy "$1"
+    return 1
+}
+
+# Frees $1 kB within the bound: `most`, or a fifth of the disk's free room if that is less. What lay unused longest goes
+# first, and in any case after two weeks.
+make_room() {
+    local name layer size held=0 free used
+    local -A sizes=()
+    for name in "$cache"/*.copy; do
+        layer=${name##*/} layer=${layer%.copy}
+        [[ -e $name/seal && -e $cache/$layer.used ]] || remove_copy "$layer"
+        read -r size <"$name/size" && sizes[$layer]=$size held=$((held + size))
+    done
+    free=$(($(stat -f -c '%a * %S / 1024' "$cache") + held))
+    free=$((free / 5 < most ? free / 5 : most))
+    (($1 <= free)) || return 1
+    while read -r used name; do
+        layer=${name%.used}
+        if ((now - ${used%.*} > 14 * 86400 || (held + $1 > free && ${sizes[$layer]:-0}))) && remove_copy "$layer"; then
+            rm -f "$cache/$layer".{used,tried-on}
+            held=$((held - ${sizes[$layer]:-0}))
+        fi
+    done < <(find "$cache" -maxdepth 1 -name '*.used' -printf '%T@ %f\n' | sort -n)
+    ((held + $1 <= free))
+}
+
+# Fails while a task has it mounted.
+remove_copy() { [[ ! -e $cache/$1.copy ]] || flock --nonblock "$cache/$1.copy" rm -rf "$cache/$1.copy"; }

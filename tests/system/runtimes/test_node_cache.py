@@ -1,0 +1,80 @@
+"""Layers that a node has unpacked."""
+
+from tests.stack import account, tools, wait_for
+from tests.support.jobs import Lab
+
+PROGRAM = """
+import json, os, sys, time
+kind = [row.split(" - ")[1].split()[0] for row in open("/proc/self/mountinfo") if row.split()[4] == sys.prefix][-1]
+tree = [
+    [name, *(os.lstat(f"{folder}/{name}")[field] for field in (0, 6, 8))]
+    for folder, _, names in os.walk(sys.prefix) for name in names
+]
+seen = {"rank": os.environ["RANK"], "is_unpacked": "fuse" not in kind, "tree": tree}
+seen |= {"open": os.listdir("/proc/self/fd"), "is_writable": os.access(sys.prefix, os.W_OK)}
+with open(f"{os.environ['RUNPACK_OUTPUT']}/probe-main-{seen['rank']}.json", "w") as file:
+    json.dump(seen, file)
+print("has looked", flush=True)
+time.sleep(int(sys.argv[1]) if sys.argv[1:] else 0)
+"""
+
+
+def built(user):
+    """With an environment that no other test has run."""
+    venv = tools.empty_venv(user.dir / "venv")
+    for number in range(30):
+        (venv / f"file-{number}").write_text(str(user.dir))
+    lab = Lab(user, venv).project("command: python main.py\nlauncher: srun", main=PROGRAM)
+    lab.build()
+    return lab
+
+
+def unpacked(run):
+    return [seen["is_unpacked"] for seen in run.probes()]
+
+
+def test_later_jobs_see_the_same_files_in_the_same_order_from_the_nodes_own_disk(slurm_user):
+    lab = built(slurm_user)
+    site = lab.site(f"node_cache: /run/scratch/{slurm_user.dir.name}")
+    disk = lab.site(f"node_cache: {slurm_user.dir}/disk/$USER", "disk")
+    shape = ("--nodes", "2", "--procs-per-node", "2", "--gpus-per-node", "0")
+
+    in_memory = lab.run("--site", site, *shape)
+    first, second = (lab.run("--site", disk, *shape) for _ in range(2))
+
+    assert in_memory.log.count("goes without node_cache") == 2 and unpacked(in_memory) == [False] * 4
+    assert unpacked(first) == [False] * 4 and unpacked(second) == [True] * 4
+    assert [seen | {"is_unpacked": False} for seen in second.probes()] == first.probes()
+    assert len(list(slurm_user.dir.glob(f"disk/{account.NAME}/runpack-unpacked-{account.UID}/*.copy"))) == 1
+
+
+def test_by_default_the_copies_are_in_the_store_until_gc_takes_their_layer(user):
+    user.use_own_store()
+    lab = built(user)
+    runs = [lab.run(), lab.run(), lab.run("--site", lab.site("node_cache_gb: 0"))]
+    (copy,) = user.dir.glob("runpack-home/store/runpack-unpacked-*/*.copy")
+    (user.home / ".local/state/runpack/built").unlink()  # it is now someone else's
+    runs.append(lab.run())
+    assert list(map(unpacked, runs)) == [[False], [True], [False], [False]]
+
+    user.runpack("gc", "--yes")
+    assert copy.exists()
+    user.runpack("rm", "--yes", *(run.folder for run in runs), runs[0].status()["bundle"])
+    user.runpack("gc", "--yes")
+    assert not list(copy.parent.glob("*.*"))
+
+
+def test_a_job_holds_its_copy_and_ends_as_purged_if_it_is_deleted(user):
+    lab = built(user)
+    site = ("--site", lab.site(f"node_cache: {user.dir}/disk"))
+    lab.run(*site)
+    folder = lab.next_folder()
+    job = user.start("runpack", "run", lab.bundle, "--run-dir", folder, *site, "--", "600")
+    wait_for(lambda: list(folder.glob("output/probe-*")), 180, "the program")
+    (copy,) = user.dir.glob("disk/*/*.copy")
+    assert user.run("flock", "--nonblock", copy, "true", check=False).returncode == 1
+
+    user.run("find", user.dir / "disk", "-type", "f", "-mtime", "+7", "-delete")
+
+    assert job.wait(180) == 1
+    assert "purged" in user.runpack("status", folder).stdout
