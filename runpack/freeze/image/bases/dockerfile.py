@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from runpack.base import process
 from runpack.base.errors import RunpackError, suggest
 from runpack.bundle.blob import Blob
-from runpack.freeze.image.bases import builder, without_engine
+from runpack.freeze.image.bases import builder, oci_layout, without_engine
 from runpack.freeze.image.source import Base, ImageRequest
 from runpack.runtimes import engine
 
@@ -76,7 +76,10 @@ def _export(request: ImageRequest, image_id: str) -> Base:
             archive = folder / "image.tar"
             with request.reporter.task("Taking the image from Docker"), archive.open("wb") as file:
                 file.writelines(_saved(image_id))
-            return builder.build(request, f"docker-archive:{archive}")
+            if not oci_layout.write(archive, folder / "layout"):
+                return builder.build(request, f"docker-archive:{archive}")
+            archive.unlink()  # temporary space is often short
+            return builder.build(request, f"oci:{folder}/layout")
 
     return Base(request.once("base", image_id, make), image_id, is_converted=True)
 

@@ -17,7 +17,7 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import chunks, is_within
 from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
-from runpack.freeze.image.bases import builder
+from runpack.freeze.image.bases import builder, oci_layout
 from runpack.freeze.image.source import Base, ImageRequest
 from runpack.freeze.image.stat_cache import digest_of_tree
 from runpack.runtimes import squashfs
@@ -64,6 +64,8 @@ def archive(request: ImageRequest) -> Base:
             except (tarfile.TarError, gzip.BadGzipFile, EOFError, zlib.error) as error:
                 raise RunpackError(f"{file} is not a whole tar file: {error}", "Copy or save it again.") from None
             if "manifest.json" in names:
+                if "oci-layout" not in names and oci_layout.write(plain, workshop / "layout"):
+                    return _build_through_link(request, "oci", workshop / "layout", plain.name)
                 return _build_through_link(request, "docker-archive", plain)
             if "oci-layout" not in names:
                 raise RunpackError(f"{file} is not a Docker or OCI archive", "Make one with: docker save IMAGE -o FILE")
@@ -100,11 +102,12 @@ def _once_while_unchanged(request: ImageRequest, path: Path, make: Callable[[], 
     return request.once("base", [str(path.resolve()), before], make_and_check)
 
 
-def _build_through_link(request: ImageRequest, transport: str, path: Path) -> Blob:
+def _build_through_link(request: ImageRequest, transport: str, path: Path, name: str = "") -> Blob:
     """Build from a link to the file, as Apptainer would take a colon in its path for the start of a tag."""
     with builder.workshop() as workshop:
         (link := workshop / "image").symlink_to(path)
-        return builder.build(request, f"{transport}:{link}", hint=f"Check that {path.name} holds one whole image.")
+        hint = f"Check that {name or path.name} holds one whole image."
+        return builder.build(request, f"{transport}:{link}", hint=hint)
 
 
 def _gunzip(file: Path, target: Path) -> Path:
