@@ -15,6 +15,8 @@ from tests.stack.slurm import DEFAULT
 from tests.stack.system import CHECKOUT, IS_ROOT, area
 from tests.stack.user import User
 
+_SHARED = "RUNPACK_TEST_SHARED"  # the folder that the workers of one test run share
+
 
 def pytest_addoption(parser):
     parser.addoption("--keep-files", action="store_true", help="leave each test user's folder to look at")
@@ -25,11 +27,14 @@ def pytest_configure(config):
     os.umask(0o022)  # the ordinary user has to read what the tests write
     hatch_build.build_libraries()
     is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
-    if IS_ROOT and config.getoption("numprocesses", None) and not is_unit_only:  # the workers share one cluster
+    if is_unit_only or not config.getoption("numprocesses", None):
+        return
+    stack = ExitStack()
+    config.add_cleanup(stack.close)
+    os.environ[_SHARED] = str(stack.enter_context(workspace.temporary("shared")))
+    if IS_ROOT:  # the workers share one cluster
         if config.args == config.getini("testpaths"):  # the first tests need it, and Slurm's set-up leaves a core idle
             threading.Thread(target=tools.train_venv, daemon=True).start()
-        stack = ExitStack()
-        config.add_cleanup(stack.close)
         os.environ[VARIABLE] = str(stack.enter_context(attached_or_started()).state)
 
 
@@ -63,13 +68,23 @@ def apptainer():
 
 
 @pytest.fixture(scope="session")
-def train_venv():
-    return tools.train_venv()
+def train_venv(_shared_folder, request):
+    venv = tools.train_venv()
+
+    def pack(folder):
+        folder.mkdir()
+        with request.getfixturevalue("_new_user")(*request.getfixturevalue("_workstation")) as person:
+            person.activate(venv)
+            person.runpack("build", "--thin", "--", "python", "main.py", cwd=person.project({"main.py": ""}))
+
+    if _SHARED in os.environ:  # or the workers would each pack it, at the same moment
+        tools.once(_shared_folder / "train-venv-packed", pack)
+    return venv
 
 
 @pytest.fixture(scope="session")
-def tiny_venv(_session_folder):
-    return tools.empty_venv(_session_folder / "tiny-venv")
+def tiny_venv(_shared_folder):
+    return tools.once(_shared_folder / "tiny-venv", tools.empty_venv)
 
 
 @pytest.fixture
@@ -167,14 +182,19 @@ def _session_folder():
 
 
 @pytest.fixture(scope="session")
+def _shared_folder(_session_folder):
+    return Path(os.environ.get(_SHARED, _session_folder))
+
+
+@pytest.fixture(scope="session")
 def _workstation(_session_folder):
     return workstation.prepare(_session_folder)
 
 
 @pytest.fixture(scope="session")
-def _new_user(_session_folder, apptainer, pytestconfig):
-    runpack_bin = tools.install_runpack(_session_folder / "cli")
-    store = account.make_folder(_session_folder / "store")
+def _new_user(_session_folder, _shared_folder, apptainer, pytestconfig):
+    runpack_bin = tools.once(_shared_folder / "cli", tools.install_runpack) / "bin"
+    store = tools.once(_shared_folder / "store", account.make_folder)
     keep = pytestconfig.getoption("keep_files")
 
     @contextmanager

@@ -265,6 +265,7 @@ def test_diff_tells_a_run_that_failed_from_one_that_completed(lab):
 
 def test_gc_keeps_the_listing_of_an_input_that_a_sweep_waited_for(slurm_lab):
     lab = slurm_lab
+    lab.user.use_own_store()
     lab.build_training("--thin")
     first = lab.ask("run", lab.bundle, "--sbatch=--hold")
     lab.user.write(lab.project / "sweep.yaml", "command: ls ${{ data }}\ninputs: {data: ../data}\nsweep: {a: [1]}")

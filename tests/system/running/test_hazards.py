@@ -183,6 +183,7 @@ def test_points_of_a_sweep_and_a_child_stop_before_they_replace_a_result(slurm_l
 
 
 def test_a_live_run_keeps_its_file_until_it_is_killed_and_rm_and_gc_drop_the_claims(lab):
+    lab.user.use_own_store()
     user, result = lab.user, lab.user.home / "model.bin"
     main = "import os, sys, time\nopen(os.path.expanduser('~/model.bin'), 'w').write(sys.argv[1])\n"
     main += "print('saved by', os.getpid(), end='.\\n')\n"

@@ -125,6 +125,7 @@ def test_limits_on_where_images_lie_and_whose_they_are(user, build, configure):
 
 def test_the_images_of_all_tasks_fit_into_the_loop_devices(user, build, configure):
     """Singularity 3.8 takes the same path for root as it does where it is setuid."""
+    user.use_own_store()
     with user.mounted("/mnt", "-t", "tmpfs", "tmpfs"):
         user.run("python3", "-m", "venv", "--without-pip", "/mnt/venv")
         program = "print('on', [line.split()[0] for line in open('/proc/self/mounts') if ' /mnt/venv ' in line])"

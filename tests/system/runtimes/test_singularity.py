@@ -62,6 +62,7 @@ def test_a_path_that_old_singularity_would_split_is_refused(user, build, old_sin
 @pytest.mark.skipif(not IS_ROOT, reason="only root mounts through the kernel")
 def test_a_runtime_that_mounts_only_gzip_gets_gzip_images(user, build, old_singularity):
     """Singularity 3.8 takes the same path for root as it does where it is setuid."""
+    user.use_own_store()
     with user.mounted("/mnt", "-t", "tmpfs", "tmpfs"):
         user.run("python3", "-m", "venv", "--without-pip", "/mnt/venv")
         bundle = build(user, venv="/mnt/venv")
