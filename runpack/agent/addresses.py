@@ -101,7 +101,7 @@ def _reach(step: str) -> str:
         return str(where["names"][0])
     for timeout in (3, 30):
         for address in _outer_addresses(where["names"]):
-            with contextlib.suppress(OSError), rendezvous.connected(address, where["door"], timeout) as link:
+            with contextlib.suppress(OSError), socket.create_connection((address, where["door"]), timeout) as link:
                 if rendezvous.read_line(link, 60) == where["token"]:
                     return address
     raise AgentError(

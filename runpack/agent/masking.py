@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
+import urllib.parse
 from typing import Iterable
 
 MASK = b"***"
@@ -40,8 +41,8 @@ class Masker:
 def _spellings(value: str) -> list[str]:
     """As it is, as a dict, JSON or a URL shows it, and by its lines, which a logger may print apart."""
     lines = [line.strip() for line in value.splitlines() if len(line.strip()) >= 8]
-    in_url = re.sub(rb"[^\w.~-]", lambda byte: b"%%%02X" % byte[0][0], os.fsencode(value))  # urllib is slow to load
-    return [value, repr(value)[1:-1], json.dumps(value)[1:-1], in_url.decode(), *lines]
+    in_url = urllib.parse.quote(os.fsencode(value), safe="")
+    return [value, repr(value)[1:-1], json.dumps(value)[1:-1], in_url, *lines]
 
 
 def _unfinished(secret: bytes, text: bytes) -> int:

@@ -14,7 +14,7 @@ import random
 import socket
 import struct
 import time
-from typing import Any, Iterator, NamedTuple
+from typing import Any, NamedTuple
 
 from . import layout
 from .job import AgentError, publish
@@ -134,7 +134,7 @@ def _visit(invitation: Any, task: TaskId) -> Master:
     greeting = f"{invitation['token']} {'far' if task.node_rank else 'near'}\n"
     for timeout in (3, 30):
         for address in filter(None, map(resolve, names)):
-            with contextlib.suppress(OSError), connected(address, invitation["door"], timeout) as link:
+            with contextlib.suppress(OSError), socket.create_connection((address, invitation["door"]), timeout) as link:
                 link.sendall(greeting.encode())
                 if read_line(link, 60) == "welcome":
                     master, _, port = read_line(link, _PATIENCE).partition(" ")
@@ -148,15 +148,6 @@ def _route_to(address: str) -> str:
     with socket.socket(type=socket.SOCK_DGRAM) as probe:
         probe.connect((address, 9))  # sends nothing
         return str(probe.getsockname()[0])
-
-
-@contextlib.contextmanager
-def connected(address: str, port: int, timeout: float) -> Iterator[socket.socket]:
-    """For an address from `resolve`, which `socket.create_connection` would look up again."""
-    with socket.socket() as link:
-        link.settimeout(timeout)
-        link.connect((address, port))
-        yield link
 
 
 def read_line(link: socket.socket, timeout: float) -> str:

@@ -1,21 +1,14 @@
-"""Finds and starts a program, and says why it did not start."""
+"""Starts a program, and says why it did not start."""
 
 from __future__ import annotations
 
 import os
+import shutil
 from typing import Mapping, NoReturn
 
 from .job import AgentError
 
 CANNOT_START = 127  # the exit code, as a shell has it
-
-
-def which(program: str, search_path: str | None) -> str | None:
-    """As `shutil.which`, whose module loads three libraries of compression."""
-    path = os.environ.get("PATH", os.defpath) if search_path is None else search_path
-    folders = [""] if "/" in program else path.split(":") if path else []
-    files = (os.path.join(folder, program) for folder in folders)
-    return next((file for file in files if os.access(file, os.X_OK) and not os.path.isdir(file)), None)
 
 
 def enter_folder(folder: str) -> None:
@@ -34,7 +27,7 @@ def become(argv: list[str], env: dict[str, str]) -> NoReturn:
 
 def cannot_start(program: str, env: Mapping[str, str], error: OSError) -> AgentError:
     """Say why a program did not start. The kernel reports a missing interpreter as a missing script."""
-    file = which(program, env.get("PATH"))
+    file = shutil.which(program, path=env.get("PATH"))
     if file and isinstance(error, FileNotFoundError):
         with open(file, "rb") as script:
             first_line = script.readline(500).rstrip(b"\n")

@@ -6,12 +6,13 @@ import base64
 import json
 import os
 import re
+import shutil
 import sys
 
 from . import layout, machine, mpi, task_variables
 from .job import AgentError, take_task_variables
 from .rendezvous import Master
-from .starting import CANNOT_START, become, enter_folder, which
+from .starting import CANNOT_START, become, enter_folder
 from .task_group import JobSpec, LauncherTraits, TaskId
 
 _OF_THE_RANKS = ("MASTER_ADDR", "MASTER_PORT", "RUNPACK_FINISHED", "JAX_COORDINATOR_ADDRESS")
@@ -22,7 +23,7 @@ def main(job: JobSpec, step: str, encoded_command: str) -> int:
     try:
         machine.check_mounts(job)
         env = _variables(job, step)
-        argv = json.loads(base64.b64decode(encoded_command)) or [which("bash", env["PATH"]) or "sh"]
+        argv = json.loads(base64.b64decode(encoded_command)) or [shutil.which("bash", path=env["PATH"]) or "sh"]
         enter_folder(job.workdir)
         become(argv, env)
     except AgentError as error:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import sys
 from typing import Callable
 
 from .. import hostlist
 from ..job import AgentError
 from ..output import write_all
-from ..starting import which
 from . import desk, srun, steps
 from .container import Container
 from .spec import STAND_INS, ScriptSpec
@@ -138,4 +138,6 @@ def _take_ssh_options(words: list[str]) -> str:
 
 
 def _further_on_path(program: str, env: dict[str, str]) -> str | None:
-    return which(program, ":".join(folder for folder in env.get("PATH", "").split(":") if folder != STAND_INS))
+    return shutil.which(
+        program, path=":".join(folder for folder in env.get("PATH", "").split(":") if folder != STAND_INS)
+    )

@@ -8,6 +8,7 @@ import functools
 import hashlib
 import os
 import re
+import shutil
 import stat
 import sys
 import time
@@ -16,7 +17,6 @@ from typing import Dict, Optional
 from ..job import AgentError
 from ..output import is_merged, write_all
 from ..processes import ProcessTree
-from ..starting import which
 from . import patterns, srun_options, steps
 from .container import Container, without_watcher
 from .desk import Call, Sink
@@ -117,7 +117,7 @@ def _request(options: Options, words: list[str], env: dict[str, str], container:
     folder = os.path.join(os.getcwd(), options.get("chdir") or "")
     is_multi_prog = "multi-prog" in options
     if not is_multi_prog and "/" not in words[0]:  # srun looks in the working folder last
-        words = [which(words[0], f"{env.get('PATH', '')}:{folder}") or words[0], *words[1:]]
+        words = [shutil.which(words[0], path=f"{env.get('PATH', '')}:{folder}") or words[0], *words[1:]]
     files = {stream: options.get(stream) or "" for stream in _STREAMS}
     files["error"] = files["error"] or files["output"]
     of_tasks = {stream: name for stream, name in files.items() if patterns.letters_in(name) & set("Nnt")}

@@ -14,7 +14,6 @@ from typing import Callable, List, Sequence
 from .. import failure, layout, preload, processes
 from ..job import noting_loss
 from ..processes import ProcessTree
-from ..starting import which
 from ..task_group import JobSpec, TaskGroup, TaskId
 from .answerer import Answerer, Stop
 from .desk import Desk
@@ -92,7 +91,7 @@ class Watch:
     def run(self, argv: list[str], supervise: Callable[[dict[str, str]], int]) -> int:
         """Let `supervise` run the program with the variables that it is given. It must call `finish`."""
         env, desk = self._env, self._desk
-        program = os.path.abspath(which(argv[0], env.get("PATH")) or argv[0])
+        program = os.path.abspath(shutil.which(argv[0], path=env.get("PATH")) or argv[0])
         if not desk:
             self._write(Report([], [program]))
             return supervise(env)
