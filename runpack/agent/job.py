@@ -36,19 +36,30 @@ def fill(text: str, late: Mapping[str, str]) -> str:
 def publish(name: str, content: Any) -> None:
     """Write a report whole, unless there is one of that name already."""
     path = f"{layout.REPORTS}/{name}"
-    partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
-    with noting_loss():
+    with noting_loss(), _drafted(json.dumps(content, indent=0).encode(), layout.REPORTS) as draft:
         try:
-            with open(partial, "w") as file:
-                json.dump(content, file, indent=0)
-            try:
-                os.link(partial, path)
-            except OSError:  # it exists, or the file system has no hard links
-                if not os.path.exists(path):
-                    os.rename(partial, path)
-        finally:
-            if os.path.exists(partial):
-                os.unlink(partial)
+            os.link(draft, path)
+        except OSError:  # it exists, or the file system has no hard links
+            if not os.path.exists(path):
+                os.rename(draft, path)
+
+
+def write_atomically(path: str, content: bytes, drafts: str | None = None) -> None:
+    """Replace a file in one step. It is written in the folder `drafts`, or else beside its place."""
+    with _drafted(content, drafts or os.path.dirname(path)) as draft:
+        os.rename(draft, path)
+
+
+@contextlib.contextmanager
+def _drafted(content: bytes, folder: str) -> Iterator[str]:
+    draft = f"{folder}/.{os.urandom(8).hex()}"
+    try:
+        with open(draft, "wb") as file:
+            file.write(content)
+        yield draft
+    finally:
+        if os.path.exists(draft):
+            os.unlink(draft)
 
 
 def mark(name: str) -> None:

@@ -7,7 +7,7 @@ import os
 import sys
 
 from . import layout, machine, rendezvous, task_variables, tracker, usage
-from .job import fill, publish, take_task_variables
+from .job import fill, publish, take_task_variables, write_atomically
 from .network import nccl
 from .network.settings import NodeNetwork
 from .rendezvous import Master
@@ -79,10 +79,7 @@ def _write_node_files(job: JobSpec, late: dict[str, str]) -> None:
                 content = os.fsencode(fill(os.fsdecode(template.read()), late))
             except KeyError:  # it holds the address of a step that does not run yet
                 continue
-        partial = f"{late['tmp']}/.{os.urandom(8).hex()}"  # each task of the node writes the same
-        with open(partial, "wb") as file:
-            file.write(content)
-        os.rename(partial, f"{late['config']}/{name}")
+        write_atomically(f"{late['config']}/{name}", content, late["tmp"])  # each task of the node writes the same
 
 
 def _report_node(job: JobSpec, group: TaskGroup, task: TaskId) -> None:

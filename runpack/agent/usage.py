@@ -19,6 +19,7 @@ import time
 from typing import Any, Iterator, Mapping, Sequence
 
 from . import layout
+from .job import write_atomically
 from .processes import ProcessTree
 
 _FIRST_PAUSE, _USUAL_PAUSE, _LONGEST_PAUSE = 1.0, 10.0, 30.0
@@ -198,11 +199,4 @@ def _read(path: str) -> dict[str, Any]:
 
 
 def _write(path: str, content: Mapping[str, Any]) -> None:
-    partial = f"{os.path.dirname(path)}/.{os.urandom(8).hex()}"
-    try:
-        with open(partial, "w") as file:
-            json.dump(content, file)
-        os.rename(partial, path)
-    finally:
-        if os.path.exists(partial):
-            os.unlink(partial)
+    write_atomically(path, json.dumps(content).encode())

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import os
+from collections.abc import Iterator
 from pathlib import Path
 from tarfile import REGTYPE, XHDTYPE
-from typing import IO
 
+from runpack.base.files import write_atomically
 from runpack.base.gnu_tar import END, header, padding
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.code import CodeRoot
@@ -20,16 +20,10 @@ def write(bundle: Bundle, folder: Path) -> None:
     for root in bundle.manifest.code:
         target = folder / f"{root.name}.tar"
         if root.times and not target.exists():  # a point of the sweep may be reading it
-            partial = folder / f".{os.urandom(4).hex()}.partial"
-            try:
-                with partial.open("wb") as tar:
-                    _copy(bundle, root, tar)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_atomically(target, _dated(bundle, root))
 
 
-def _copy(bundle: Bundle, root: CodeRoot, target: IO[bytes]) -> None:
+def _dated(bundle: Bundle, root: CodeRoot) -> Iterator[bytes]:
     assert root.times
     times = frozen_times(bundle, root)[::-1]
     with bundle.store.path(root.tar).open("rb") as source:
@@ -37,11 +31,11 @@ def _copy(bundle: Bundle, root: CodeRoot, target: IO[bytes]) -> None:
             if member.type == REGTYPE:
                 if not times:
                     raise bundle.damaged(root.times.member)
-                target.write(_pax_time(times.pop()))
-            target.write(member.header)
-            target.writelines(read_exactly(source, member.size))
-            target.write(padding(member.size))
-    target.write(END)
+                yield _pax_time(times.pop())
+            yield member.header
+            yield from read_exactly(source, member.size)
+            yield padding(member.size)
+    yield END
 
 
 def _pax_time(nanoseconds: int) -> bytes:

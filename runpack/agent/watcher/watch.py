@@ -12,7 +12,7 @@ import time
 from typing import Callable, List, Sequence
 
 from .. import failure, layout, preload, processes
-from ..job import noting_loss
+from ..job import noting_loss, write_atomically
 from ..processes import ProcessTree
 from ..task_group import JobSpec, TaskGroup, TaskId
 from .answerer import Answerer, Stop
@@ -186,11 +186,8 @@ class Watch:
         return self._notes
 
     def _write(self, report: Report) -> None:
-        partial = f"{layout.REPORTS}/.{os.urandom(8).hex()}"
         text = json.dumps(report)
         if text != self._written:
             with noting_loss():
-                with open(partial, "w") as file:
-                    file.write(text)
-                os.rename(partial, self._report)
+                write_atomically(self._report, text.encode())
                 self._written = text
