@@ -22,7 +22,7 @@ from runpack.base.files import is_within
 from runpack.paths import filetypes
 from runpack.runs import hub, notes
 from runpack.runs.catalog import Run
-from runpack.runs.files import READS, Files, FileUse, holder_of, stamp_of
+from runpack.runs.files import READS, Files, FileUse, holder_of
 from runpack.runs.results.span import Span
 
 _NOTED = (Holder.HOST, Holder.SHARED)
@@ -236,4 +236,4 @@ def _is_borrowed(path: str) -> bool:
 
 
 def _stamp_at(location: str) -> Stamp | None:
-    return stamp_of(os.stat(location)) if os.path.isfile(location) else None
+    return Stamp.of(os.stat(location)) if os.path.isfile(location) else None

@@ -9,7 +9,7 @@ import posixpath
 from collections.abc import Iterator
 from pathlib import Path
 
-from runpack.agent.watcher.notes import WRITES, Use
+from runpack.agent.watcher.notes import WRITES, Stamp, Use
 from runpack.base.parallel import in_parallel
 from runpack.base.report import Advance, Reporter
 from runpack.bundle.bundle import Bundle
@@ -20,7 +20,7 @@ from runpack.paths import fingerprint as efforts
 from runpack.paths.fingerprint import Effort, digest_as_of, digest_of_start
 from runpack.runs import hub
 from runpack.runs.catalog import Run
-from runpack.runs.files import UNDECLARED, Files, FileUse, holder_of, stamp_of
+from runpack.runs.files import UNDECLARED, Files, FileUse, holder_of
 from runpack.runs.record import Input, Record
 from runpack.runs.results.span import Span
 
@@ -90,7 +90,7 @@ def rechecked(
             status = os.stat(source) if os.path.exists(source) else None
             # A new hard link changes the ctime.
             before = entry.before[:2] if status and status.st_nlink > 1 else entry.before[:]
-            has_moved = status and stamp_of(status)[: len(before)] != before and not span.is_late(status)
+            has_moved = status and Stamp.of(status)[: len(before)] != before and not span.is_late(status)
             if has_moved or before[-1] > since * 1e9:
                 yield source, "changed"
 

@@ -8,7 +8,7 @@ import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from runpack.agent.watcher.notes import Use
+from runpack.agent.watcher.notes import Stamp, Use
 from runpack.base.files import is_within
 from runpack.base.walk import Found, Tree
 from runpack.bundle.bundle import Bundle
@@ -18,7 +18,7 @@ from runpack.job.used_files import UsedFiles
 from runpack.paths import filetypes
 from runpack.paths.inputs import Mounted
 from runpack.runs.catalog import Run
-from runpack.runs.files import FileUse, holder_of, stamp_of
+from runpack.runs.files import FileUse, holder_of
 from runpack.runs.results.span import Span
 
 
@@ -88,7 +88,7 @@ class NotedProducts:
             elif entry.before:
                 yield Product(name, None, is_own=True, is_late=False)
             return
-        is_kept = entry.before and entry.before[:2] == stamp_of(status)[:2]  # it was only opened for writing
+        is_kept = entry.before and entry.before[:2] == Stamp.of(status)[:2]  # it was only opened for writing
         if stat.S_IFMT(status.st_mode) in (stat.S_IFREG, stat.S_IFLNK) and not is_kept:
             yield Product(name, Found("", location, status), True, self._span.is_late(status))
 

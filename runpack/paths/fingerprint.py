@@ -22,7 +22,6 @@ from runpack.base.walk import Found, TooLargeError, Tree
 from runpack.bundle.archive import Member
 from runpack.bundle.fingerprint import FOLDER, SAMPLED, UNREAD, Fingerprint, Item, Method, is_complete, order
 from runpack.bundle.store import Store
-from runpack.runs.files import stamp_of
 
 CACHE_TOPIC = "hashes"
 _SAMPLE = 16 << 10  # bytes, from the start, the middle and the end of a file
@@ -93,12 +92,12 @@ def digest_as_of(location: str, stamp: Stamp, effort: Effort, store: Store, adva
     """The digest of a file that a run read. Empty unless it has that stamp, both before and after it is hashed."""
     try:
         status = os.stat(location)
-        if stamp_of(status) != stamp or not stat.S_ISREG(status.st_mode):
+        if Stamp.of(status) != stamp or not stat.S_ISREG(status.st_mode):
             return ""
         key, is_large = f"{effort.full_bytes} {identity(status)} {location}", status.st_size > _REMEMBERED_BYTES
         known = store.recall(CACHE_TOPIC, key) if is_large else None
         digest = known or digest_of(Found("", location, status), effort, advance)
-        if digest == UNREAD or stamp_of(os.stat(location)) != stamp:
+        if digest == UNREAD or Stamp.of(os.stat(location)) != stamp:
             return ""
     except OSError:
         return ""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from runpack.agent.watcher.notes import WRITES, Use
+from runpack.agent.watcher.notes import WRITES, Stamp, Use
 from runpack.base.files import is_within
 from runpack.base.report import Reporter
 from runpack.base.walk import Found, Tree
@@ -20,7 +20,7 @@ from runpack.bundle.store import Store
 from runpack.paths.fingerprint import COMPLETE, UNDECLARED, digest_as_of, digest_of_start
 from runpack.reproduction.relocation import Relocation
 from runpack.runs import hub
-from runpack.runs.files import READS, Files, FileUse, holder_of, is_bytecode, stamp_of, upwards
+from runpack.runs.files import READS, Files, FileUse, holder_of, is_bytecode, upwards
 
 UNREADABLE = 0o200  # so that a program which does read a file of zeros fails, and does not train on them
 
@@ -227,7 +227,7 @@ class Rewinder:
         found: dict[tuple[int, int], list[str]] = {}
         for place in (self._where(entry.path) for entry in self._entries if entry.is_written):
             if os.path.isfile(place) and os.access(place, os.R_OK):
-                found.setdefault(stamp_of(os.stat(place))[:2], []).append(place)
+                found.setdefault(Stamp.of(os.stat(place))[:2], []).append(place)
         return found
 
     def _rewritten(self, entry: FileUse, status: os.stat_result | None) -> None:
@@ -237,7 +237,7 @@ class Rewinder:
             is_there = False
         elif entry.digest and digest_of_start(place, size) == entry.digest:  # appended to, or only opened
             is_there = True
-        elif stamp_of(status)[:2] == (size, modified) or holder_of(entry.path, self._relocation.moved):
+        elif Stamp.of(status)[:2] == (size, modified) or holder_of(entry.path, self._relocation.moved):
             is_there, size = True, status.st_size
         else:
             is_there = entry.uses & WRITES == Use.APPENDED and not entry.digest and status.st_size >= size
@@ -249,7 +249,7 @@ class Rewinder:
 
     def _change(self, entry: FileUse, status: os.stat_result) -> str | None:
         assert entry.before
-        if (now := stamp_of(status)) == entry.before or not any(
+        if (now := Stamp.of(status)) == entry.before or not any(
             entry.before[1:]
         ):  # an archive has no times of settings
             return None

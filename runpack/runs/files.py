@@ -5,7 +5,6 @@ Paths are those in the container, with their links followed, so they are the sam
 
 from __future__ import annotations
 
-import os
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -23,10 +22,6 @@ UNDECLARED = "undeclared data"  # the key among a record's inputs for the change
 READS = Use.READ | Use.STARTED
 
 _IN_HOME = re.compile(r"/\.[^/]+")
-
-
-def stamp_of(status: os.stat_result) -> Stamp:
-    return Stamp(status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 class FileUse(Model):
