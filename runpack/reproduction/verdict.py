@@ -6,6 +6,7 @@ import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
 
+from runpack.agent.starting import CANNOT_START
 from runpack.base.model import Model
 from runpack.base.report import counted
 from runpack.recipe.frozen import Recipe
@@ -21,6 +22,7 @@ from runpack.reproduction.file_results import (
     logged_numbers,
 )
 from runpack.reproduction.metric_results import MetricResult, Pair, Verdict, compare_curves, leading_metric, pairs
+from runpack.runs.record import Record
 from runpack.runs.results import log_text
 from runpack.runs.results.clocks import may_be_clock
 from runpack.runs.results.compared import ComparedFiles
@@ -108,11 +110,18 @@ def _doubt(pair: Pair, runs: tuple[Outcome, ...]) -> str:
 
 def _has_broken(old: Outcome, new: Outcome) -> bool:
     """Whether the program failed where it had completed, and with all that it had then."""
-    has_failed = old.record.state == "completed" and new.record.state == "failed"
+    has_failed = old.record.state == "completed" and new.record.state == "failed" and not _could_not_start(new.record)
     # What the original only opened for writing is read-only in a reproduction.
     has_failed &= new.record.cause not in ("node_lost", "write_to_input")
     has_failed &= not (old.record.home and old.record.unwatched)  # it may lack a file that no note names
     return has_failed and not any(known.forgotten for known in new.record.inputs.values())
+
+
+def _could_not_start(record: Record) -> bool:
+    """Whether the job failed on the way to its program: on the host, in the runtime, or in the agent."""
+    if record.failure:
+        return record.failure.rank is None and record.failure.code == CANNOT_START
+    return record.cause in (None, "purged", "conflict")  # the agent reports every program that fails
 
 
 def _unfinished(
