@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator
 from runpack.base.errors import RunpackError
 from runpack.credentials import secret_values
 from runpack.credentials.secret_values import Secret
+from runpack.recipe.document import Location
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.yamlfile import Location
 
 
 def refuse(recipe: Recipe, where: Callable[..., str]) -> None:

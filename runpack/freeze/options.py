@@ -13,6 +13,7 @@ from runpack.base.files import PathLike
 from runpack.base.report import Reporter
 from runpack.launchers import LAUNCHERS
 from runpack.recipe import draft as drafts
+from runpack.recipe.default import DEFAULT_NAMES, find_default
 from runpack.recipe.draft import Draft
 from runpack.recipe.template import literal
 
@@ -39,9 +40,9 @@ class BuildOptions:
     def draft(self, verb: str, reporter: Reporter) -> Draft:
         """The recipe with the flags on top. `verb` is the runpack command that hints should name."""
         keys = {key: value for key, value in self._keys().items() if value}
-        default = drafts.find_default(Path())
+        default = find_default(Path())
         if self.recipe or not keys.keys() & {"command", "script"}:
-            return drafts.from_file(Path(self.recipe or default or drafts.DEFAULT_NAMES[0]), keys, LAUNCHERS, verb)
+            return drafts.from_file(Path(self.recipe or default or DEFAULT_NAMES[0]), keys, LAUNCHERS, verb)
         if "command" in keys and default:
             reporter.note(
                 f"{default} is not used, since a command is given. To use both: runpack {verb} {default} -- ..."

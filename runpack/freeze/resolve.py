@@ -12,12 +12,12 @@ from runpack.base.errors import RunpackError
 from runpack.job.plan import nodes as step_nodes
 from runpack.launchers.dialect import LaunchLine
 from runpack.recipe import template, yamlfile
+from runpack.recipe.document import Location
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Config, Recipe, Step, Total
 from runpack.recipe.resources import Resources
 from runpack.recipe.schema import Settings, WrittenRecipe, WrittenStep
 from runpack.recipe.values import BareWord
-from runpack.recipe.yamlfile import Location
 
 _SHAPE_NAMES = {"nodes", "gpus_per_node", "procs_per_node", "world_size"}
 

@@ -14,9 +14,9 @@ from runpack.credentials.names import looks_secret
 from runpack.job.options import RunOptions, takes_run_options
 from runpack.job.plan.shape import merge
 from runpack.recipe import sbatch
+from runpack.recipe.document import Document
 from runpack.recipe.resources import Resources
 from runpack.recipe.values import as_text
-from runpack.recipe.yamlfile import Document
 from runpack.runs import labels
 from runpack.runs.record import Flags, Shape
 

@@ -13,11 +13,10 @@ import yaml
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
 from runpack.recipe import yamlfile
+from runpack.recipe.default import DEFAULT_NAMES, find_default
+from runpack.recipe.document import Document
 from runpack.recipe.launcher_table import LauncherTable
 from runpack.recipe.schema import WrittenRecipe
-from runpack.recipe.yamlfile import Document
-
-DEFAULT_NAMES = ("runpack.yaml", "runpack.yml")
 
 
 @dataclass(frozen=True)
@@ -65,10 +64,6 @@ def from_file(file: Path, changes: Mapping[str, Any], launchers: LauncherTable, 
 def from_command_line(keys: Mapping[str, Any], launchers: LauncherTable) -> Draft:
     document = Document("the command line", dict(keys))
     return Draft(document.validate(WrittenRecipe, launchers), document, hostpath.current_folder(), _dump(keys))
-
-
-def find_default(folder: Path) -> Path | None:
-    return next((folder / name for name in DEFAULT_NAMES if (folder / name).is_file()), None)
 
 
 def typed_paths(key: str, named: Mapping[str, str | os.PathLike[str]]) -> dict[str, str]:

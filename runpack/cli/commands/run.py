@@ -8,6 +8,7 @@ from typer import Argument, Context, Option
 from runpack.base.errors import RunpackError
 from runpack.cli import build_options, options, terminal
 from runpack.job.options import RunOptions
+from runpack.recipe.default import find_default
 
 _RECIPE_SUFFIXES = (".yaml", ".yml")
 
@@ -77,8 +78,6 @@ def command(
 
 def _is_recipe(path: Path) -> bool:
     """Whether it is to be frozen first. A launch script counts, since the reader of recipes says what to do with it."""
-    from runpack.recipe.draft import find_default
-
     if path.is_dir():
         return bool(find_default(path))
     if not path.is_file():

@@ -9,7 +9,6 @@ from typing import Any
 
 from runpack.base.errors import RunpackError, suggest
 from runpack.job.plan.fitting import fitted
-from runpack.recipe import yamlfile
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text, read_bare
 
@@ -66,6 +65,8 @@ def same_point(recipe: Recipe, index: int, before: Mapping[str, str], changes: M
 
 
 def _structure(name: str, text: str) -> Any:
+    from runpack.recipe import yamlfile  # slow to load, and few params are lists or mappings
+
     return yamlfile.parse(text.encode(errors="replace"), f"--set {name}").data
 
 

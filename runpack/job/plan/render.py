@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import yaml
-
 from runpack import launchers
 from runpack.agent import layout
 from runpack.base.errors import RunpackError
@@ -17,9 +15,9 @@ from runpack.job.plan.nodes import NodeRange
 from runpack.recipe import template
 from runpack.recipe.background import Ready
 from runpack.recipe.frozen import Config, Recipe, Step
-from runpack.recipe.placeholders import LATE_NAMES, Nothing, Placeholder
+from runpack.recipe.placeholders import LATE_NAMES, Placeholder
 from runpack.recipe.template import Names, restore_marks
-from runpack.recipe.values import SWITCHES, Bare, plain
+from runpack.recipe.values import SWITCHES, plain
 from runpack.runs.record import Shape
 
 
@@ -177,18 +175,12 @@ def _config_text(name: str, config: Config, names: Names) -> str:
         return template.render(config.text, names)
     data = template.evaluate(config.data, names)
     if name.endswith((".yaml", ".yml")):
-        text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+        from runpack.job.plan import yaml_config  # slow to load, and most runs have no such config
+
+        text = yaml_config.dump(data)
     else:
         text = json.dumps(plain(data), indent=2, ensure_ascii=False) + "\n"
     text = restore_marks(text)
     if str(Placeholder("hostnames")) in text:
         raise RunpackError(f"{name}: hostnames has several lines", "It fits only a config that is written as a text.")
     return text
-
-
-class _Dumper(yaml.SafeDumper):
-    def represent_data(self, data: Any) -> yaml.Node:
-        if isinstance(data, Bare) and isinstance(data, str):  # `no` is for the file's own reader to judge
-            return yaml.ScalarNode(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))  # type: ignore[no-untyped-call]
-        data = str(data) if isinstance(data, Nothing) else data
-        return super().represent_data(plain(data) if isinstance(data, Bare) else data)
