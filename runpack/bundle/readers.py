@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
 import stat
 import struct
-import threading
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,8 +13,6 @@ from pathlib import Path
 _ACL = "system.posix_acl_access"
 _ACL_VERSION, _ACL_ENTRY = struct.pack("<I", 2), struct.Struct("<HHI")
 _OWNER, _NAMED_USER, _GROUP, _MASK, _OTHERS, _NO_ID = 1, 2, 4, 16, 32, 0xFFFFFFFF
-_STATUS = Path("/proc/self/status")
-_ASKING_FOR_UMASK = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -110,9 +105,4 @@ def _acl(path: Path) -> list[tuple[int, int, int]]:
 
 def _umask() -> int:
     """The process's umask. `os.umask` tells it only by changing it, under the threads that pack layers."""
-    with contextlib.suppress(OSError):
-        if shown := re.search(rb"^Umask:\s*([0-7]+)", _STATUS.read_bytes(), re.MULTILINE):  # since Linux 4.7
-            return int(shown[1], 8)
-    with _ASKING_FOR_UMASK:
-        os.umask(umask := os.umask(0o077))
-    return umask
+    return int(Path("/proc/self/status").read_bytes().partition(b"Umask:")[2].split()[0], 8)

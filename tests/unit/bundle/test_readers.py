@@ -32,8 +32,7 @@ def test_group_bits_are_only_for_the_same_group(tmp_path):
     assert Readers(group=7) & Readers(group=8) == NOBODY
 
 
-@pytest.mark.parametrize("status", ["/proc/self/status", os.devnull])
-def test_threads_that_admit_at_once_leave_the_umask_as_it_was(tmp_path, monkeypatch, status):
+def test_threads_that_admit_at_once_leave_the_umask_as_it_was(tmp_path, monkeypatch):
     set_umask, files = os.umask, [tmp_path / name for name in "abc"]
 
     def slow_umask(mask):
@@ -45,7 +44,6 @@ def test_threads_that_admit_at_once_leave_the_umask_as_it_was(tmp_path, monkeypa
         file.touch()
         readers.admit(file, EVERYONE, 0o666)
 
-    monkeypatch.setattr(readers, "_STATUS", Path(status))
     monkeypatch.setattr(os, "umask", slow_umask)
     before = set_umask(0o022)
     try:
