@@ -11,7 +11,7 @@ from runpack.reproduction.file_results import Outcome
 from runpack.reproduction.verdict import compare
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
-from runpack.runs.record import Flags, Record, Shape
+from runpack.runs.record import Failure, Flags, Record, Shape
 from runpack.runs.results import metrics
 from runpack.runs.results.clocks import Occasion
 from runpack.runs.results.compared import ComparedFiles
@@ -147,3 +147,19 @@ def test_a_pattern_that_would_never_end_is_given_up(tmp_path, monkeypatch):
     rules = recipe(metrics={"loss": "(?:a+)+(b)"})
     with pytest.raises(RunpackError, match="takes too long"):
         metrics.from_logs(metrics.logs_of(logs(tmp_path, "a" * 80 + "\n"), rules), rules, Occasion())
+
+
+@pytest.mark.parametrize(
+    ("failure", "cause", "verdict"),
+    [
+        (None, None, "inconclusive"),
+        (None, "conflict", "inconclusive"),
+        ({"code": 127}, "rendezvous", "inconclusive"),
+        ({"code": 1}, None, "different"),
+        ({"code": 127, "rank": 0}, None, "different"),
+        (None, "stalled", "different"),
+    ],
+)
+def test_a_failure_is_a_difference_only_once_the_program_has_started(failure, cause, verdict):
+    failed = outcome(state="failed", cause=cause, failure=failure and Failure(step="main", node="node1", **failure))
+    assert compare(outcome([2, 1]), failed, recipe()).verdict == verdict
