@@ -14,10 +14,11 @@ from runpack.base.errors import RunpackError
 from runpack.job.options import KEYWORDS, Keyword, with_signature
 
 
-def _option(name: str) -> Any:
+def run_option(name: str) -> Any:
+    """The flag for one keyword of RunOptions."""
     flag = KEYWORDS[name].flag
     assert flag is not None
-    return Option(*flag.names.split(), metavar=flag.metavar, help=flag.help)
+    return Option(*flag.names.split(), metavar=flag.metavar, help=flag.help() if callable(flag.help) else flag.help)
 
 
 Bundle = Annotated[str, Argument(metavar="BUNDLE", help="A bundle file, or an id in the store.")]
@@ -42,23 +43,22 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print the job script, and sta
 RunDir = Annotated[str | None, Option("--run-dir", metavar="DIR", help="The run's folder.")]
 
 # For the commands that take only some of a run's options.
-Site = Annotated[str | None, _option("site")]
-Nodes = Annotated[int | None, _option("nodes")]
-GpusPerNode = Annotated[int | None, _option("gpus_per_node")]
-Local = Annotated[bool, _option("local")]
-Submit = Annotated[bool, _option("submit")]
-Time = Annotated[str | None, _option("time")]
-CpusPerNode = Annotated[int | None, _option("cpus_per_node")]
-Mem = Annotated[str | None, _option("mem")]
-Partition = Annotated[str | None, _option("partition")]
-Account = Annotated[str | None, _option("account")]
-Launcher = Annotated[str | None, _option("launcher")]
-Set = Annotated[list[str] | None, _option("params")]
-Env = Annotated[list[str] | None, _option("env")]
-Paths = Annotated[list[str] | None, _option("paths")]
-Isolated = Annotated[bool, _option("isolated")]
-Sbatch = Annotated[list[str] | None, _option("sbatch")]
-Runtime = Annotated[str | None, _option("runtime")]
+Site = Annotated[str | None, run_option("site")]
+Nodes = Annotated[int | None, run_option("nodes")]
+GpusPerNode = Annotated[int | None, run_option("gpus_per_node")]
+Local = Annotated[bool, run_option("local")]
+Submit = Annotated[bool, run_option("submit")]
+Time = Annotated[str | None, run_option("time")]
+CpusPerNode = Annotated[int | None, run_option("cpus_per_node")]
+Mem = Annotated[str | None, run_option("mem")]
+Partition = Annotated[str | None, run_option("partition")]
+Account = Annotated[str | None, run_option("account")]
+Set = Annotated[list[str] | None, run_option("params")]
+Env = Annotated[list[str] | None, run_option("env")]
+Paths = Annotated[list[str] | None, run_option("paths")]
+Isolated = Annotated[bool, run_option("isolated")]
+Sbatch = Annotated[list[str] | None, run_option("sbatch")]
+Runtime = Annotated[str | None, run_option("runtime")]
 
 _AS_TYPED: dict[Any, Any] = {bool: bool, int: int | None, Sequence: list[str] | None, Mapping: list[str] | None}
 
@@ -80,7 +80,7 @@ def with_run_options(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _parameter(name: str, keyword: Keyword) -> Parameter:
-    annotation = Annotated[_AS_TYPED.get(keyword.kind, str | None), _option(name)]  # type: ignore[valid-type]
+    annotation = Annotated[_AS_TYPED.get(keyword.kind, str | None), run_option(name)]  # type: ignore[valid-type]
     return Parameter(
         name, Parameter.KEYWORD_ONLY, default=False if keyword.kind is bool else None, annotation=annotation
     )

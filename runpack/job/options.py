@@ -6,7 +6,6 @@ import typing
 from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, NamedTuple, ParamSpec, TypedDict, TypeVar
 
-from runpack import launchers
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.files import PathLike
 
@@ -19,7 +18,13 @@ class Flag(NamedTuple):
 
     names: str
     metavar: str | None
-    help: str
+    help: str | Callable[[], str]
+
+
+def _launchers() -> str:
+    from runpack import launchers  # slow to load, and most commands have no --launcher
+
+    return f"{launchers.listed()}."
 
 
 class RunOptions(TypedDict, total=False):
@@ -39,7 +44,7 @@ class RunOptions(TypedDict, total=False):
     time: Annotated[str | None, Flag("--time -t", "T", "Time limit, like 20:00:00 or 90m.")]
     partition: Annotated[str | None, Flag("--partition -p", "NAME", "Slurm's partition.")]
     account: Annotated[str | None, Flag("--account -A", "NAME", "The account to charge.")]
-    launcher: Annotated[str | None, Flag("--launcher", "L", f"{launchers.listed()}.")]
+    launcher: Annotated[str | None, Flag("--launcher", "L", _launchers)]
     params: Annotated[Mapping[str, Any] | None, Flag("--set", "NAME=VALUE", "Change a parameter.")]
     env: Annotated[Mapping[str, str] | None, Flag("--env", "NAME=VALUE", "Set a variable for the program.")]
     paths: Annotated[

@@ -15,7 +15,7 @@ def command(
     output: Annotated[str, Option("-o", "--bundle", metavar="FILE", help="Where to write.")] = "bundle.tar",
     force: build_options.Force = False,
     image: build_options.Image = None,
-    launcher: options.Launcher = None,
+    launcher: Annotated[str | None, options.run_option("launcher")] = None,
     inputs: build_options.Inputs = None,
     outputs: build_options.Outputs = None,
     mounts: build_options.Mounts = None,
