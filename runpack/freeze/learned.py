@@ -13,7 +13,6 @@ from runpack.base.hostpath import holds_home
 from runpack.base.report import Reporter
 from runpack.base.walk import Tree
 from runpack.freeze.image.host import distribution
-from runpack.job import findings
 from runpack.job.lessons import Lesson, Lessons
 from runpack.paths import filetypes
 
@@ -31,7 +30,10 @@ class Learned:
 def learned(workdir: Path, takes_software: bool, reporter: Reporter) -> Learned:
     """What the host still has of it. `takes_software` is false where the image is not the host's."""
     project, found = Lessons.of(workdir), Learned()
-    findings.catch_up(project)
+    if any(project.expected()):
+        from runpack.job import findings  # slow to load, and mostly every run has been looked at
+
+        findings.catch_up(project)
     taken = []
     for lesson in sorted(project.read(), key=lambda lesson: lesson.path):
         path = Path(lesson.path)
