@@ -97,7 +97,8 @@ class JobSpec(NamedTuple):
             for group in self.groups
         ]
         data = dict(self._asdict(), groups=groups, watch=self.watch._asdict())
-        return json.dumps(data, indent=1, ensure_ascii=False) + "\n"
+        # One value a line. With `indent`, json takes its slow encoder, which is a third of planning a sweep.
+        return json.dumps(data, separators=(",\n", ": "), ensure_ascii=False) + "\n"
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> JobSpec:
