@@ -7,7 +7,7 @@ import hashlib
 import os
 import stat
 import tarfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -83,6 +83,17 @@ class Bundle:
         if not (member := self.locate(name)).matches(self.manifest.members[name]):
             raise self.damaged(name)
         return member
+
+    def code_headers(self, root: CodeRoot) -> Sequence[tarfile.TarInfo]:
+        """The members of a root's tar, in their order. It is read once."""
+        if root.name not in self._code_headers:
+            with self.open_code(root) as tar:
+                self._code_headers[root.name] = tar.getmembers()
+        return self._code_headers[root.name]
+
+    @functools.cached_property
+    def _code_headers(self) -> dict[str, list[tarfile.TarInfo]]:
+        return {}
 
     @contextmanager
     def open_code(self, root: CodeRoot) -> Iterator[tarfile.TarFile]:

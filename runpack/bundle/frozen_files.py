@@ -27,8 +27,7 @@ class FrozenMember(NamedTuple):
 
 def frozen_members(bundle: Bundle, root: CodeRoot) -> dict[str, FrozenMember]:
     """By path from the root, in the order of the tar."""
-    with bundle.open_code(root) as tar:
-        headers = tar.getmembers()
+    headers = bundle.code_headers(root)
     times: dict[str, int] = {}
     if root.times:
         files = [header.name for header in headers if header.isreg()]
@@ -53,7 +52,7 @@ def frozen_digests(bundle: Bundle, root: CodeRoot) -> dict[str, str]:
     """What each member holds, by its path from the root, in the form of `digest_on_disk`."""
     digests = {}
     with bundle.open_code(root) as tar:
-        for header in tar:
+        for header in bundle.code_headers(root):
             if header.isreg() and (content := tar.extractfile(header)):
                 digests[header.name] = _sha256(content)
             else:

@@ -124,11 +124,8 @@ class HostView:
 
     @functools.cached_property
     def _members(self) -> dict[str, dict[str, tarfile.TarInfo]]:
-        found = {}
-        for root in self.bundle.manifest.code:
-            with self.bundle.open_code(root) as tar:
-                found[root.name] = {member.name: member for member in tar}
-        return found
+        roots = self.bundle.manifest.code
+        return {root.name: {member.name: member for member in self.bundle.code_headers(root)} for root in roots}
 
 
 def _fits(name: Sequence[str], pattern: Sequence[str]) -> bool:
