@@ -31,9 +31,11 @@ def test_what_runs_in_an_image_needs_only_the_standard_library():
 @pytest.mark.parametrize(
     ("module", "spared"),
     [
-        ("freeze.build", ["runpack.importer", "runpack.job.prepare", "pathspec"]),
-        ("job.run", ["runpack.freeze", "jinja2"]),
-        ("cli.status_view", ["runpack.job.prepare", "yaml"]),
+        ("freeze.build", ["runpack.importer", "runpack.job.prepare", "runpack.job.findings", "pathspec"]),
+        ("job.run", ["runpack.freeze", "runpack.job.products", "jinja2", "pathspec", "yaml"]),
+        ("cli.commands.run", ["pydantic", "yaml"]),
+        ("cli.commands.status", ["runpack.launchers"]),
+        ("cli.status_view", ["runpack.job.prepare", "runpack.launchers", "yaml"]),
     ],
 )
 def test_a_daily_command_loads_nothing_slow_that_it_seldom_needs(module, spared):
