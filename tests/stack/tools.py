@@ -114,7 +114,12 @@ def train_requirements(*names):
 
 
 def train_venv():
-    return cached_venv("train", train_requirements())
+    venv = cached_venv("train", train_requirements())
+    hook = CHECKOUT / "tests/support/collect_seldom.pth"
+    with locked(venv.with_suffix(".lock")):
+        if not (copy := _site_packages(venv) / hook.name).exists():
+            shutil.copyfile(hook, copy)
+    return venv
 
 
 def mpi_venv(library):
