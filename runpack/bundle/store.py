@@ -207,4 +207,4 @@ class Store:
 
 
 def _seal_key(file: Path, content: str) -> str:
-    return f"{content} {os.path.abspath(file)}"
+    return f"{content} {os.path.realpath(file)}"

@@ -84,3 +84,11 @@ def test_a_copy_keeps_its_mtimes_and_stays_in_place_while_it_is_sound(tmp_path):
     copies.seal_path(store, copy).unlink()
     assert not copies.reuse(store, copy, EVERYONE, keep_mtimes=True)
     assert put().st_ino == first.st_ino, "a running job may have it mounted"
+
+
+def test_a_blob_is_not_read_again_when_its_store_is_reached_by_a_link(tmp_path, monkeypatch):
+    blob = Store(tmp_path / "store").add(bytes(100_000))
+    assert Store(tmp_path / "store").has(blob)
+    (tmp_path / "link").symlink_to("store")
+    monkeypatch.setattr("runpack.bundle.store.sha256_of", None)
+    assert Store(tmp_path / "link").has(blob)
