@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from runpack.base import process
+
 # Linux keeps a POSIX access list in this attribute: a version, then entries of tag, rights and id.
 _ACL = "system.posix_acl_access"
 _ACL_VERSION, _ACL_ENTRY = struct.pack("<I", 2), struct.Struct("<HHI")
@@ -85,8 +87,8 @@ def admit(path: Path, readers: Readers, mode: int, users: Collection[int] = ()) 
 def widen(path: Path, readers: Readers, mode: int) -> None:
     """Like `admit`, if the file is the user's and that adds readers. Nobody who could read it is shut out."""
     status, now = path.stat(), by_mode(path)
-    has = now.mask(status.st_gid) & 0o044
-    if status.st_uid == os.getuid() and readers.mask(status.st_gid) & 0o044 & ~_umask() & ~has:
+    added = readers.mask(status.st_gid) & ~now.mask(status.st_gid) & 0o044
+    if status.st_uid == os.getuid() and added and added & ~_umask():
         admit(path, readers, mode, named_users(path))
 
 
@@ -105,4 +107,4 @@ def _acl(path: Path) -> list[tuple[int, int, int]]:
 
 def _umask() -> int:
     """The process's umask. `os.umask` tells it only by changing it, under the threads that pack layers."""
-    return int(Path("/proc/self/status").read_bytes().partition(b"Umask:")[2].split()[0], 8)
+    return int(process.run(["/bin/sh", "-c", "umask"]).text, 8)

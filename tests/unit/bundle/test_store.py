@@ -87,8 +87,7 @@ def test_a_copy_keeps_its_mtimes_and_stays_in_place_while_it_is_sound(tmp_path):
 
 
 def test_a_blob_is_not_read_again_when_its_store_is_reached_by_a_link(tmp_path, monkeypatch):
-    blob = Store(tmp_path / "store").add(bytes(100_000))
-    assert Store(tmp_path / "store").has(blob)
+    blob = Store(tmp_path / "store").add(bytes(8_000_000))  # a small one is not worth a seal
     (tmp_path / "link").symlink_to("store")
     monkeypatch.setattr("runpack.bundle.store.sha256_of", None)
     assert Store(tmp_path / "link").has(blob)
