@@ -64,8 +64,6 @@ def measure(bench: Bench) -> None:
     starts = [
         bench.timed("runpack", "shell", tar, "--", "python", "-c", "import torch") for tar in ("pip.tar", "uv.tar")
     ]
-    for start in starts * 2:  # until both are unpacked
-        start()
     compiled, bare = bench.medians(*starts)
     within("`import torch` from a venv with no .pyc, as uv makes", bare, "pip's", compiled)
 

@@ -1,9 +1,11 @@
-"""Stops a job whose unpacked layers are taken from the node, since a failed import can go unnoticed."""
+"""Stops a job whose unpacked layers lose files on the node, since a failed import can go unnoticed."""
 
 from __future__ import annotations
 
+import fcntl
 import functools
 import os
+import time
 from typing import TYPE_CHECKING, Callable
 
 from ..task_group import JobSpec
@@ -13,20 +15,49 @@ from .notes import Note
 if TYPE_CHECKING:
     from .watch import MakeAnswerer
 
+_PAUSE = 60  # seconds between two looks
+
 
 class PurgeGuard(Answerer):
-    def __init__(self, copies: list[int], job: JobSpec, step: str, notes: Callable[[], list[Note]]) -> None:
-        """`copies` are descriptors of folders that runtimes/singularity/node_cache.sh has made."""
-        self._copies = copies
+    def __init__(self, copies: list[str], job: JobSpec, step: str, notes: Callable[[], list[Note]]) -> None:
+        """`copies` are folders that runtimes/singularity/node_cache.sh has made."""
+        self._copies, self._looked = copies, time.monotonic()
 
     @classmethod
     def of(cls, own: dict[str, str]) -> MakeAnswerer:
-        """Takes what it needs out of a task's own variables."""
-        return functools.partial(cls, list(map(int, own.pop("RUNPACK_COPIES", "").split())))
+        """Takes their descriptors out of a task's own variables. A wrapper around the runtime may have closed them."""
+        copies = (f"/proc/self/fd/{number}" for number in own.pop("RUNPACK_COPIES", "").split())
+        return functools.partial(cls, list(filter(os.path.isdir, copies)))
 
     def check(self) -> None:
-        if not all(os.access("canary", os.F_OK, dir_fd=copy) for copy in self._copies):
-            raise Stop(f"the environment's copy on {os.uname().nodename} was deleted while the job ran", "purged")
+        if time.monotonic() - self._looked > _PAUSE:
+            self.finish([])
 
     def finish(self, notes: list[Note]) -> None:
-        self.check()
+        self._looked = time.monotonic()
+        if any(_has_changed(copy) and _has_changed_for_good(copy) for copy in self._copies):
+            raise Stop(f"the environment's copy on {os.uname().nodename} lost or gained files as the job ran", "purged")
+
+
+def _has_changed(copy: str) -> bool:
+    """Whether a name has come or gone since the seal, which one stat of each folder tells."""
+    try:
+        with open(f"{copy}/folders", "rb") as listing:
+            folders = os.fsdecode(listing.read()).split("\0")
+        changed = max(os.stat(f"{copy}/files/{name}").st_ctime_ns for name in folders)
+        return changed > os.stat(f"{copy}/seal").st_mtime_ns
+    except OSError:
+        return True
+
+
+def _has_changed_for_good(copy: str) -> bool:
+    """Another job may be renewing the copy, in its turn at the cache."""
+    try:
+        cache = os.open(f"{copy}/..", os.O_RDONLY)
+    except OSError:
+        return True
+    try:
+        fcntl.flock(cache, fcntl.LOCK_SH)
+        return _has_changed(copy)
+    finally:
+        os.close(cache)

@@ -157,7 +157,7 @@ run_step() {
     end_step "$name" "$status"
 }
 
-run_shell() { RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "${@:2}" shell "$1" <&"$runpack_input"; }
+run_shell() { RUNPACK_IS_SHELL=yes RUNPACK_NODE=0 RUNPACK_LOCAL_TASK=0 "${@:2}" shell "$1" <&"$runpack_input"; }
 
 end_step() {
     local first_code=''

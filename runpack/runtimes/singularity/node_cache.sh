@@ -7,48 +7,71 @@
 offer_node_cache() {
     [[ -z ${has_node_cache:-} ]] || return 0 # a launch script's own images ask too
     has_node_cache=yes
-    before_each_task use_node_cache can_cache_in choose_copies is_today is_whole is_wanted unpack_layer seal_copy \
-        list_copy make_room remove_copy -- use_node_cache "$tmp" "$node_cache" "$@"
+    before_each_task use_node_cache can_cache_in take_turn has_mount_points choose_copies is_today is_whole is_wanted \
+        unpack_layer seal_copy list_copy make_room remove_copy -- \
+        use_node_cache "$tmp" "$attempt/signals/stop" "$node_cache" "$@"
 }
 
 # In `command`, puts copies in the place of layers. RUNPACK_COPIES gets the descriptors that lock them.
 use_node_cache() {
-    local tmp=$1 cache=$2/runpack-unpacked-$UID most=$4 unsquashfs=$5 boot now today index turn
-    local mount='^(type=bind,src=)?(/.*/([0-9a-f]{64}))([,:].*[,:])image-src=/,ro$'
+    local tmp=$1 stop=$2 cache=$3/runpack-unpacked-$UID most=$5 unsquashfs=$6 boot now today index turn copy mounted
+    local mount='^(type=bind,src=)?(/.*/([0-9a-f]{64}))((,dst=|:)([^,:]*)[,:])image-src=/,ro$'
     local -A blobs=() copies=() # by sha256
+    [[ -z ${RUNPACK_IS_SHELL:-} ]] || return 0 # no watcher would sort its listings or guard its copies
     for index in "${!command[@]}"; do
         [[ ! ${command[index]} =~ $mount ]] || blobs[${BASH_REMATCH[3]}]=${BASH_REMATCH[2]}
     done
     ((${#blobs[@]})) || return 0
-    if ! can_cache_in "$2" 2>/dev/null; then
-        if [[ $3 == named ]] && mkdir "$tmp/told-of-cache" 2>/dev/null; then
+    if ! can_cache_in "$3" "$4" 2>/dev/null; then
+        if [[ $4 == named ]] && mkdir "$tmp/told-of-cache" 2>/dev/null; then
             echo "runpack: warning: $(uname -n) goes without node_cache, which takes a folder of yours on a local disk" \
-                "with no noexec: $2" >&2
+                "with no noexec: $3" >&2
         fi
         return 0
     fi
     read -r boot </proc/sys/kernel/random/boot_id && exec {turn}<"$cache" || return 0
     printf -v now '%(%s)T' -1
     today=$((now / 86400))
-    flock -w 120 "$turn" 2>/dev/null && choose_copies
+    take_turn && choose_copies
     exec {turn}<&-
     for index in "${!command[@]}"; do
-        if [[ ${command[index]} =~ $mount && -n ${copies[${BASH_REMATCH[3]}]:-} ]]; then
-            command[index]=${BASH_REMATCH[1]}$cache/${BASH_REMATCH[3]}.copy/files${BASH_REMATCH[4]}ro
-        fi
+        [[ ${command[index]} =~ $mount && -n ${copies[${BASH_REMATCH[3]}]:-} ]] || continue
+        copy=$cache/${BASH_REMATCH[3]}.copy/files
+        mounted=${BASH_REMATCH[1]}$copy${BASH_REMATCH[4]}ro
+        if has_mount_points "$copy" "${BASH_REMATCH[6]}"; then command[index]=$mounted; fi
     done
     export RUNPACK_COPIES=${copies[*]}
 }
 
-# Many small files would be slow on a network, and in memory they would count against the job.
+# Many small files would be slow on a network, and in memory they would count against the job. Under a quota, they could
+# take the room of its results, so there they go only if the site has named the folder.
 can_cache_in() {
     local kind options
-    [[ $1 != *[,:\"$'\n']* ]] && { [[ -d $1 ]] || mkdir -p "$1"; } || return 1
+    [[ $1 == /* && $1 != *[,:\"$'\n']* ]] && { [[ -d $1 ]] || mkdir -p "$1"; } || return 1
     read -r kind options < <(findmnt --noheadings --first-only --direction backward --output FSTYPE,OPTIONS --target "$1")
     [[ $kind =~ ^(ext[34]|xfs|btrfs|zfs)$ && ,$options, != *,noexec,* ]] || return 1
+    [[ $2 == named || ${options/noquota/} != *quota* ]] || return 1
     [[ -d $cache ]] || mkdir -m 700 "$cache"
     [[ -d $cache && -O $cache && ! -L $cache ]] || return 1
     [[ $(stat -c %a "$cache") == *700 ]] || { chmod 700 "$cache" && rm -f "$cache"/*.copy/seal; } # others were let in
+}
+
+take_turn() {
+    local tries
+    for ((tries = 0; tries < 120; tries++)); do
+        if flock -w 1 "$turn" 2>/dev/null; then return 0; fi
+        [[ ! -e $stop ]] || break
+    done
+    return 1
+}
+
+# Whether the copy $1 has the point of each mount below $2. The runtime would make one there, for all jobs to see.
+has_mount_points() {
+    local word binds
+    IFS=, read -r -a binds <<<"${APPTAINER_BIND:-},${APPTAINER_BINDPATH:-},${SINGULARITY_BIND:-},${SINGULARITY_BINDPATH:-}"
+    for word in "${command[@]}" "${binds[@]/#/:}"; do
+        [[ ! $word =~ (dst=|:)"$2"/([^,:]*) || -e $1/${BASH_REMATCH[2]} ]] || return 1
+    done
 }
 
 # One task of the node is in here at a time.
@@ -66,7 +89,7 @@ choose_copies() {
     for layer in "${!blobs[@]}"; do
         if [[ -n ${copies[$layer]:-} ]]; then
             is_today "$cache/$layer.copy/sealed-on" || seal_copy "$cache/$layer.copy"
-        elif is_wanted "$layer" && ((SECONDS - began < 30)) && unpack_layer "$layer"; then
+        elif is_wanted "$layer" && ((SECONDS - began < 30)) && [[ ! -e $stop ]] && unpack_layer "$layer"; then
             exec {lock}<"$cache/$layer.copy" && flock --shared "$lock" && copies[$layer]=$lock
         fi
         echo "$RUNPACK_JOB_ID" >"$cache/$layer.used"
@@ -80,7 +103,7 @@ is_today() { local day && read -r day <"$1" && [[ $day == "$today" ]]; }
 # A job looks at each file once on a node, and again before it renews the seal.
 is_whole() {
     local copy=$cache/$1.copy
-    [[ -e $copy/canary && -e $copy/seal ]] || return 1
+    [[ -e $copy/folders && -e $copy/seal ]] || return 1
     if [[ $tmp/checked-$1 -nt $copy/seal ]] && is_today "$copy/sealed-on"; then return 0; fi
     list_copy "$copy" | cmp -s - "$copy/seal"
 }
@@ -88,10 +111,10 @@ is_whole() {
 # Any change moves a ctime. After a crash, a file may have its times and lack its content.
 list_copy() { echo "$boot" && find "$1/files" -printf '%C@\n'; }
 
-# To a cleaner of old files, the copy then looks as new as it can. One that goes by mtime takes the canary too.
+# To a cleaner of old files, the copy then looks as new as it can.
 seal_copy() {
-    touch -m -d @0 "$1/canary" && find "$1" -exec touch -a -h {} + && list_copy "$1" >"$1/seal" &&
-        echo "$today" >"$1/sealed-on"
+    find "$1" -exec touch -a -h {} + && find "$1/files" -type d -printf '%P\0' >"$1/folders" &&
+        list_copy "$1" >"$1/seal" && echo "$today" >"$1/sealed-on"
 }
 
 # Only by its second job, since a one-off would not gain, nor would any job where the folder does not outlive it.

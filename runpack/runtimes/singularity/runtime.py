@@ -147,7 +147,10 @@ class Singularity(Runtime):
         folder, most = self.site.node_cache, self.site.node_cache_gb * 10**9 // 1024
         return [
             library("runpack.runtimes.singularity", "node_cache.sh").rstrip(),
-            f"node_cache={with_variables(folder) if folder else '$store'}",
+            # The job can do without, so an unset variable must not end it.
+            f'node_cache=$(folder={with_variables(folder)} && echo "$folder") || true'
+            if folder
+            else "node_cache=$store",
             line(["offer_node_cache", "named" if folder else "default", str(most), able.unsquashfs]),
         ]
 

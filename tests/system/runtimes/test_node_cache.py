@@ -1,7 +1,9 @@
 """Layers that a node has unpacked."""
 
+import shutil
+
 from tests.stack import account, tools, wait_for
-from tests.support.jobs import Lab
+from tests.support.jobs import Lab, Run
 
 PROGRAM = """
 import json, os, sys, time
@@ -14,8 +16,8 @@ seen = {"rank": os.environ["RANK"], "is_unpacked": "fuse" not in kind, "tree": t
 seen |= {"open": os.listdir("/proc/self/fd"), "is_writable": os.access(sys.prefix, os.W_OK)}
 with open(f"{os.environ['RUNPACK_OUTPUT']}/probe-main-{seen['rank']}.json", "w") as file:
     json.dump(seen, file)
-print("has looked", flush=True)
-time.sleep(int(sys.argv[1]) if sys.argv[1:] else 0)
+while sys.argv[1:] and not os.path.exists(f"{os.environ['RUNPACK_OUTPUT']}/go"):
+    time.sleep(0.05)
 """
 
 
@@ -64,17 +66,39 @@ def test_by_default_the_copies_are_in_the_store_until_gc_takes_their_layer(user)
     assert not list(copy.parent.glob("*.*"))
 
 
-def test_a_job_holds_its_copy_and_ends_as_purged_if_it_is_deleted(user):
+def test_a_job_holds_its_copy_bears_its_renewal_and_ends_as_purged_if_it_loses_a_file(user):
     lab = built(user)
     site = ("--site", lab.site(f"node_cache: {user.dir}/disk"))
     lab.run(*site)
-    folder = lab.next_folder()
-    job = user.start("runpack", "run", lab.bundle, "--run-dir", folder, *site, "--", "600")
-    wait_for(lambda: list(folder.glob("output/probe-*")), 180, "the program")
-    (copy,) = user.dir.glob("disk/*/*.copy")
-    assert user.run("flock", "--nonblock", copy, "true", check=False).returncode == 1
 
-    user.run("find", user.dir / "disk", "-type", "f", "-mtime", "+7", "-delete")
+    def run_during(action):
+        folder = lab.next_folder()
+        job = user.start("runpack", "run", lab.bundle, "--run-dir", folder, *site, "--", "wait")
+        wait_for(lambda: list(folder.glob("output/probe-*")), 180, "the program")
+        (copy,) = user.dir.glob("disk/*/*.copy")
+        assert user.run("flock", "--nonblock", copy, "true", check=False).returncode == 1
+        action(copy)
+        user.write(folder / "output/go", "")
+        return job.wait(180), Run(user, folder).status()["cause"]
 
-    assert job.wait(180) == 1
-    assert "purged" in user.runpack("status", folder).stdout
+    def renew(copy):
+        (copy / "sealed-on").write_text("1\n")
+        lab.run(*site)
+        assert (copy / "sealed-on").read_text() != "1\n"
+
+    assert run_during(renew) == (0, None)
+    assert run_during(lambda copy: (copy / "files/file-7").unlink()) == (1, "purged")
+
+
+def test_nothing_fails_for_the_caches_sake_and_a_shell_goes_without(user):
+    lab = built(user)
+    real = shutil.which("singularity", path=user.env["PATH"])
+    closing = f"#!/usr/bin/python3\nimport subprocess, sys\nsys.exit(subprocess.call([{real!r}, *sys.argv[1:]]))"
+    wrapper = user.write("bin/singularity", closing, 0o755)
+
+    unset = lab.run("--site", lab.site("node_cache: $UNSET/cache"))
+    wrapped = [lab.run("--site", lab.site(f"setup: PATH={wrapper.parent}:$PATH")) for _ in range(2)]
+    mounts = user.runpack("shell", lab.bundle, "--", "cat", "/proc/self/mounts").stdout
+
+    assert "goes without node_cache" in unset.log and unpacked(wrapped[1]) == [True]
+    assert f"{user.dir}/venv fuse" in mounts

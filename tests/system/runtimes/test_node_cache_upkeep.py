@@ -1,5 +1,6 @@
 """When the node's cache makes, renews and removes a copy. The layers are real, and there is no container."""
 
+import fcntl
 import hashlib
 import os
 import subprocess
@@ -13,7 +14,7 @@ from runpack.runtimes import squashfs
 from tests.stack import tools
 
 SCRIPT = library("runpack.runtimes.singularity", "node_cache.sh") + (
-    'command=("${@:6}"); use_node_cache "${@:1:5}"; printf "%s\\n" "${command[@]}" end; read -r || true'
+    'command=("${@:7}"); use_node_cache "${@:1:6}"; printf "%s\\n" "${command[@]}" end; read -r || true'
 )
 DAY = 86400
 
@@ -21,6 +22,7 @@ DAY = 86400
 class Node:
     def __init__(self, root):
         self.root, self.folder, self.most, self.jobs = root, root / "a disk", 10**6, 0
+        self.choice, self.env = "named", {"PATH": os.environ["PATH"]}
         self.mksquashfs, self.unsquashfs = (
             squashfs.find_tool(name, tools.apptainer()) for name in ("mksquashfs", "unsquashfs")
         )
@@ -41,9 +43,9 @@ class Node:
         """A task, which lives until its input is closed. `words` become its `command`."""
         self.jobs += job is None
         (tmp := self.root / f"tmp-{job or self.jobs}").mkdir(exist_ok=True)
-        arguments = map(str, (tmp, self.folder, "named", self.most, self.unsquashfs, *words))
+        arguments = map(str, (tmp, tmp / "stop", self.folder, self.choice, self.most, self.unsquashfs, *words))
         pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-        env = {"PATH": os.environ["PATH"], "RUNPACK_JOB_ID": str(job or self.jobs)}
+        env = self.env | {"RUNPACK_JOB_ID": str(job or self.jobs)}
         return subprocess.Popen(["bash", "-c", SCRIPT, "task", *arguments], env=env, text=True, **pipes)
 
     def mounted(self, layer, said="", **options):
@@ -94,9 +96,9 @@ def test_only_the_mounts_of_whole_layers_change(node):
     copy = node.cached(layer := node.layer("a"))
     others = [layer, f"{layer}:/file:ro", f"{layer}:/part:image-src=/pkg,ro", f"{layer}.gzip:/env:image-src=/,ro"]
 
-    output, _ = node.start(f'type=bind,src={layer},"dst=/a,b",image-src=/,ro', *others).communicate()
+    output, _ = node.start(f"type=bind,src={layer},dst=/a b,image-src=/,ro", *others).communicate()
 
-    assert output.splitlines() == [f'type=bind,src={copy},"dst=/a,b",ro', *map(str, others), "end"]
+    assert output.splitlines() == [f"type=bind,src={copy},dst=/a b,ro", *map(str, others), "end"]
 
 
 def test_tasks_that_start_together_share_one_copy(node):
@@ -112,7 +114,7 @@ def test_tasks_that_start_together_share_one_copy(node):
         "touch pkg/new.py",
         "chmod u+w pkg/module.py && echo bbbbbbbbb >pkg/module.py && touch -d @1000 pkg/module.py",
         "find .. -exec touch {} +",
-        "rm ../canary",
+        "rm ../folders",
         "sed -i '1s/.*/another boot/' ../seal",
         "chmod 777 ../..",
     ],
@@ -202,3 +204,43 @@ def test_a_folder_in_memory_or_behind_a_link_is_not_used(node):
         node.folder = folder
         assert [node.mounted(layer, said="goes without node_cache") for _ in range(2)] == [layer] * 2
         assert not list(node.cache.glob("*"))
+
+
+def test_a_layer_that_lacks_a_mount_point_stays_mounted(node):
+    copy = node.cached(layer := node.layer("a"))
+
+    def source(*words):
+        return node.start(f"{layer}:/env:image-src=/,ro", *words).communicate()[0].partition(":")[0]
+
+    assert source("/data:/env/pkg:ro", "type=bind,src=/env/new,dst=/environment/new") == str(copy)
+    assert source("/data:/env/new") == source("type=bind,src=/data,dst=/env/pkg/new,ro") == str(layer)
+    node.env["SINGULARITY_BIND"] = "/data,/env/new"
+    assert source() == str(layer)
+
+
+def test_a_job_that_is_stopped_does_not_wait_for_its_turn(node):
+    node.cached(layer := node.layer("a"))
+    (node.root / "tmp-9").mkdir(), (node.root / "tmp-9/stop").touch()
+    fcntl.flock(turn := os.open(node.cache, os.O_RDONLY), fcntl.LOCK_EX)
+    output, _ = node.start(f"{layer}:/env:image-src=/,ro", job=9).communicate(timeout=100)
+    os.close(turn)
+    assert output.startswith(f"{layer}:")
+
+
+@pytest.mark.parametrize(
+    ("mount", "by_default", "if_named"),
+    [
+        ("xfs rw,noquota", True, True),
+        ("ext4 rw,usrquota", False, True),
+        ("ext4 noexec", False, False),
+        ("nfs4 rw", False, False),
+    ],
+)
+def test_the_kind_of_disk_decides(node, mount, by_default, if_named):
+    (node.root / "findmnt").write_text(f"#!/bin/sh\necho {mount}")
+    (node.root / "findmnt").chmod(0o755)
+    node.env["PATH"] = f"{node.root}:{node.env['PATH']}"
+    layer, node.choice = node.layer("a"), "default"
+    assert [node.mounted(layer).is_dir() for _ in range(2)] == [False, by_default]
+    node.choice, said = "named", "" if if_named else "goes without"
+    assert [node.mounted(layer, said).is_dir() for _ in range(2)][1] == if_named
