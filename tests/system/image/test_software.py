@@ -205,4 +205,4 @@ def test_of_forty_modules_all_work_and_only_thirty_layers_are_mounted(lab, user)
     lab.project().build("--", "sh", "-c", ";".join(names))
     shutil.rmtree(user.dir / "sw")
     assert lab.run().log.split() == names
-    assert lab.script().count("image-src") == 30
+    assert lab.script().count('image-src=/,ro"') == 30

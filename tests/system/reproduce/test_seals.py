@@ -16,8 +16,12 @@ def write_unseen(file):
 
 
 def old_files(folder):
-    statuses = {path: path.lstat() for path in folder.rglob("*") if not path.is_dir()}
-    return [path for path, s in statuses.items() if min(s.st_atime, s.st_mtime, s.st_ctime) < time.time() - 600]
+    def oldest_time(path):
+        status = path.lstat()
+        is_unpacked = ".copy/files/" in str(path)  # bytecode depends on the mtimes of a layer's files
+        return min(status.st_atime, status.st_ctime, status.st_ctime if is_unpacked else status.st_mtime)
+
+    return [path for path in folder.rglob("*") if not path.is_dir() and oldest_time(path) < time.time() - 600]
 
 
 def test_nothing_that_a_build_or_a_run_writes_or_reuses_looks_old(lab):
