@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import stat
 import struct
@@ -105,6 +106,7 @@ def _acl(path: Path) -> list[tuple[int, int, int]]:
         return []
 
 
+@functools.cache
 def _umask() -> int:
     """The process's umask. `os.umask` tells it only by changing it, under the threads that pack layers."""
     return int(process.run(["/bin/sh", "-c", "umask"]).text, 8)

@@ -43,14 +43,17 @@ use_node_cache() {
     export RUNPACK_COPIES=${copies[*]}
 }
 
-# Many small files would be slow on a network, and in memory they would count against the job. Under a quota, they could
-# take the room of its results, so there they go only if the site has named the folder.
+# Many small files would be slow on a network, and in memory they would count against the job. Unless the site has named
+# the folder, they go neither under a quota, where results need the room, nor off the home's disk, which is not purged.
 can_cache_in() {
-    local kind options
+    local kind options disks
     [[ $1 == /* && $1 != *[,:\"$'\n']* ]] && { [[ -d $1 ]] || mkdir -p "$1"; } || return 1
     read -r kind options < <(findmnt --noheadings --first-only --direction backward --output FSTYPE,OPTIONS --target "$1")
     [[ $kind =~ ^(ext[34]|xfs|btrfs|zfs)$ && ,$options, != *,noexec,* ]] || return 1
-    [[ $2 == named || ${options/noquota/} != *quota* ]] || return 1
+    if [[ $2 != named ]]; then
+        mapfile -t disks < <(stat -L -c %d "$1" ~)
+        [[ ${options/noquota/} != *quota* && ${disks[0]} == "${disks[1]:-}" ]] || return 1
+    fi
     [[ -d $cache ]] || mkdir -m 700 "$cache"
     [[ -d $cache && -O $cache && ! -L $cache ]] || return 1
     [[ $(stat -c %a "$cache") == *700 ]] || { chmod 700 "$cache" && rm -f "$cache"/*.copy/seal; } # others were let in

@@ -290,6 +290,7 @@ def test_a_purge_by_modification_time_never_lets_a_run_complete_without_a_file(l
     """
     user, files = lab.user, {"old.shard": "", "new.shard": "", "used-up.txt": "", ".gitignore": "checkpoints"}
     user.use_own_store()
+    user.env["RUNPACK_SITE"] = str(lab.site("node_cache_gb: 0"))  # as by default on a scratch disk
     lab.project(main=program, **files)
     lent = user.write(lab.root / "checkpoints/a.pt", "lent")
     last = lent.with_name("last.pt")

@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.stack import account, tools, wait_for
+from tests.stack import tools, wait_for
 from tests.support.jobs import Lab, Run
 
 PROGRAM = """
@@ -37,17 +37,18 @@ def unpacked(run):
 
 def test_later_jobs_see_the_same_files_in_the_same_order_from_the_nodes_own_disk(slurm_user):
     lab = built(slurm_user)
-    site = lab.site(f"node_cache: /run/scratch/{slurm_user.dir.name}")
-    disk = lab.site(f"node_cache: {slurm_user.dir}/disk/$USER", "disk")
+    memory, disk = (
+        lab.site("node_cache: /dev/shm"),
+        lab.site(f"node_cache: /run/scratch/$USER-{slurm_user.dir.name}", "disk"),
+    )
     shape = ("--nodes", "2", "--procs-per-node", "2", "--gpus-per-node", "0")
 
-    in_memory = lab.run("--site", site, *shape)
+    in_memory = lab.run("--site", memory, *shape)
     first, second = (lab.run("--site", disk, *shape) for _ in range(2))
 
     assert in_memory.log.count("goes without node_cache") == 2 and unpacked(in_memory) == [False] * 4
     assert unpacked(first) == [False] * 4 and unpacked(second) == [True] * 4
     assert [seen | {"is_unpacked": False} for seen in second.probes()] == first.probes()
-    assert len(list(slurm_user.dir.glob(f"disk/{account.NAME}/runpack-unpacked-{account.UID}/*.copy"))) == 1
 
 
 def test_by_default_the_copies_are_in_the_store_until_gc_takes_their_layer(user):

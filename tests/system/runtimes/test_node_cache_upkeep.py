@@ -22,7 +22,7 @@ DAY = 86400
 class Node:
     def __init__(self, root):
         self.root, self.folder, self.most, self.jobs = root, root / "a disk", 10**6, 0
-        self.choice, self.env = "named", {"PATH": os.environ["PATH"]}
+        self.choice, self.env = "named", {"PATH": os.environ["PATH"], "HOME": str(root)}
         self.mksquashfs, self.unsquashfs = (
             squashfs.find_tool(name, tools.apptainer()) for name in ("mksquashfs", "unsquashfs")
         )
@@ -244,3 +244,8 @@ def test_the_kind_of_disk_decides(node, mount, by_default, if_named):
     assert [node.mounted(layer).is_dir() for _ in range(2)] == [False, by_default]
     node.choice, said = "named", "" if if_named else "goes without"
     assert [node.mounted(layer, said).is_dir() for _ in range(2)][1] == if_named
+
+
+def test_by_default_nothing_is_unpacked_off_the_homes_disk(node):
+    layer, node.choice, node.env["HOME"] = node.layer("a"), "default", "/dev/shm"
+    assert node.mounted(layer) == node.mounted(layer) == layer and not node.cache.exists()
