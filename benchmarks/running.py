@@ -61,9 +61,9 @@ def measure(bench: Bench) -> None:
     for cache in list(bench.venv.rglob("__pycache__")):
         shutil.rmtree(cache)
     user.runpack("build", "--thin", "-o", "uv.tar", *BUILD[2:], cwd=bench.project, timeout=1800)
-    starts = [
+    starts = (
         bench.timed("runpack", "shell", tar, "--", "python", "-c", "import torch") for tar in ("pip.tar", "uv.tar")
-    ]
+    )
     compiled, bare = bench.medians(*starts)
     within("`import torch` from a venv with no .pyc, as uv makes", bare, "pip's", compiled)
 
