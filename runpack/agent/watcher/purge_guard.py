@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import fcntl
 import functools
 import os
 import time
@@ -35,29 +34,16 @@ class PurgeGuard(Answerer):
 
     def finish(self, notes: list[Note]) -> None:
         self._looked = time.monotonic()
-        if any(_has_changed(copy) and _has_changed_for_good(copy) for copy in self._copies):
+        if any(map(_has_changed, self._copies)):
             raise Stop(f"the environment's copy on {os.uname().nodename} lost or gained files as the job ran", "purged")
 
 
 def _has_changed(copy: str) -> bool:
-    """Whether a name has come or gone since the seal, which one stat of each folder tells."""
+    """Whether a name has come or gone since the unpacking, which one stat of each folder tells."""
     try:
         with open(f"{copy}/folders", "rb") as listing:
             folders = os.fsdecode(listing.read()).split("\0")
         changed = max(os.stat(f"{copy}/files/{name}").st_ctime_ns for name in folders)
-        return changed > os.stat(f"{copy}/seal").st_mtime_ns
+        return changed > os.stat(f"{copy}/folders").st_mtime_ns
     except OSError:
         return True
-
-
-def _has_changed_for_good(copy: str) -> bool:
-    """Another job may be renewing the copy, in its turn at the cache."""
-    try:
-        cache = os.open(f"{copy}/..", os.O_RDONLY)
-    except OSError:
-        return True
-    try:
-        fcntl.flock(cache, fcntl.LOCK_SH)
-        return _has_changed(copy)
-    finally:
-        os.close(cache)

@@ -114,10 +114,10 @@ is_whole() {
 # Any change moves a ctime. After a crash, a file may have its times and lack its content.
 list_copy() { echo "$boot" && find "$1/files" -printf '%C@\n'; }
 
-# To a cleaner of old files, the copy then looks as new as it can.
+# To a cleaner of old files, the copy then looks as new as it can. Running jobs go by the ctimes of its `folders`.
 seal_copy() {
-    find "$1" -exec touch -a -h {} + && find "$1/files" -type d -printf '%P\0' >"$1/folders" &&
-        list_copy "$1" >"$1/seal" && echo "$today" >"$1/sealed-on"
+    find "$1" \( ! -type d -o -empty \) -exec touch -a -h {} + && list_copy "$1" >"$1/seal" &&
+        echo "$today" >"$1/sealed-on"
 }
 
 # Only by its second job, since a one-off would not gain, nor would any job where the folder does not outlive it.
@@ -136,8 +136,8 @@ unpack_layer() {
     # The folders become writable, or nothing could remove them.
     (umask 0 && timeout --foreground 60 "$unsquashfs" -quiet -no-progress -no-xattrs -processors 4 \
         -data-queue 32 -frag-queue 8 -dest "$copy/files" "$blob" >/dev/null) &&
-        find "$copy/files" -type d ! -perm -700 -exec chmod u+rwx {} \; -o ! -type l ! -perm -400 -exec chmod u+r {} \; ||
-        size=''
+        find "$copy/files" -type d ! -perm -700 -exec chmod u+rwx {} \; -o ! -type l ! -perm -400 -exec chmod u+r {} \; &&
+        find "$copy/files" -type d ! -empty -printf '%P\0' >"$copy/folders" || size=''
     read -r -u "$digest" sum _
     exec {digest}<&-
     if [[ -n $sum && $sum != "$1" ]]; then

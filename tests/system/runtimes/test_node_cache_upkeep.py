@@ -143,11 +143,12 @@ def test_a_damaged_copy_that_a_task_still_has_is_neither_used_nor_removed(node):
 
 def test_a_copy_in_use_is_renewed_each_day(node):
     file = node.cached(layer := node.layer("a")) / "pkg/module.py"
-    before, task = file.stat(), node.running(layer)
+    before, folder, task = file.stat(), file.parent.stat(), node.running(layer)
     node.next_day()
 
     assert node.mounted(layer).is_dir() and node.mounted(layer).is_dir()
     assert file.stat().st_atime_ns > before.st_atime_ns and file.stat().st_mtime == 1000
+    assert file.parent.stat().st_ctime_ns == folder.st_ctime_ns, "a renewal that is killed would stop the running job"
     task.communicate()
 
 
