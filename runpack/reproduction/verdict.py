@@ -112,7 +112,7 @@ def _has_broken(old: Outcome, new: Outcome) -> bool:
     """Whether the program failed where it had completed, and with all that it had then."""
     has_failed = old.record.state == "completed" and new.record.state == "failed" and not _could_not_start(new.record)
     # What the original only opened for writing is read-only in a reproduction.
-    has_failed &= new.record.cause not in ("node_lost", "write_to_input")
+    has_failed &= new.record.cause not in ("node_lost", "purged", "unmounted", "write_to_input")
     has_failed &= not (old.record.home and old.record.unwatched)  # it may lack a file that no note names
     return has_failed and not any(known.forgotten for known in new.record.inputs.values())
 
@@ -121,7 +121,7 @@ def _could_not_start(record: Record) -> bool:
     """Whether the job failed on the way to its program: on the host, in the runtime, or in the agent."""
     if record.failure:
         return record.failure.rank is None and record.failure.code == CANNOT_START
-    return record.cause in (None, "purged", "conflict")  # the agent reports every program that fails
+    return record.cause in (None, "conflict")  # the agent reports every program that fails
 
 
 def _unfinished(
