@@ -31,15 +31,10 @@ def has(store: Store, run_folder: Path) -> bool:
     return _pin(store, run_folder).is_symlink()
 
 
-def listed(store: Store) -> list[Path]:
-    folder = store.root / "pins"
-    return sorted(folder.iterdir()) if folder.is_dir() else []
-
-
 def targets(store: Store) -> dict[Path, Path]:
     """Each pin's run folder. A pin that another command removes meanwhile is left out."""
-    found = {}
-    for pin in listed(store):
+    found, folder = {}, store.root / "pins"
+    for pin in sorted(folder.iterdir()) if folder.is_dir() else ():
         with contextlib.suppress(FileNotFoundError):
             found[pin] = pin.readlink()
     return found

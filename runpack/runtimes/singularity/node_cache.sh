@@ -8,7 +8,7 @@ offer_node_cache() {
     [[ -z ${has_node_cache:-} ]] || return 0 # a launch script's own images ask too
     has_node_cache=yes
     before_each_task use_node_cache can_cache_in take_turn has_mount_points choose_copies is_today is_whole is_wanted \
-        unpack_layer seal_copy list_copy make_room remove_copy -- \
+        hold_copy unpack_layer seal_copy list_copy make_room remove_copy -- \
         use_node_cache "$tmp" "$attempt/signals/stop" "$node_cache" "$@"
 }
 
@@ -79,7 +79,7 @@ has_mount_points() {
 
 # One task of the node is in here at a time.
 choose_copies() {
-    local layer lock began=$SECONDS
+    local layer began=$SECONDS
     local -A checks=()
     for layer in "${!blobs[@]}"; do
         [[ -e $cache/$layer.copy ]] || continue
@@ -87,19 +87,21 @@ choose_copies() {
         checks[$layer]=$!
     done
     for layer in "${!checks[@]}"; do
-        wait "${checks[$layer]}" && exec {lock}<"$cache/$layer.copy" && flock --shared "$lock" && copies[$layer]=$lock
+        wait "${checks[$layer]}" && hold_copy "$layer"
     done
     for layer in "${!blobs[@]}"; do
         if [[ -n ${copies[$layer]:-} ]]; then
             is_today "$cache/$layer.copy/sealed-on" || seal_copy "$cache/$layer.copy"
         elif is_wanted "$layer" && ((SECONDS - began < 30)) && [[ ! -e $stop ]] && unpack_layer "$layer"; then
-            exec {lock}<"$cache/$layer.copy" && flock --shared "$lock" && copies[$layer]=$lock
+            hold_copy "$layer"
         fi
         echo "$RUNPACK_JOB_ID" >"$cache/$layer.used"
         [[ -z ${copies[$layer]:-} ]] || echo >"$tmp/checked-$layer"
     done
     is_today "$cache/tidied-on" || { make_room 0 && echo "$today" >"$cache/tidied-on"; }
 } 3>&2 2>/dev/null
+
+hold_copy() { local lock && exec {lock}<"$cache/$1.copy" && flock --shared "$lock" && copies[$1]=$lock; }
 
 is_today() { local day && read -r day <"$1" && [[ $day == "$today" ]]; }
 

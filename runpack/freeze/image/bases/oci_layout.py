@@ -9,6 +9,8 @@ import tarfile
 from pathlib import Path
 from typing import IO, Any
 
+from runpack.base.files import chunks
+
 _TYPE = "application/vnd.oci.image"
 _COMPRESSIONS = {b"\x1f\x8b": "+gzip", b"\x28\xb5\x2f\xfd": "+zstd"}
 
@@ -47,7 +49,7 @@ def _add_layer(layout: Path, stream: IO[bytes]) -> dict[str, Any]:
 def _add(layout: Path, stream: IO[bytes], kind: str) -> dict[str, Any]:
     digest, partial = hashlib.sha256(), layout / "partial"
     with partial.open("wb") as file:
-        while chunk := stream.read(1 << 20):
+        for chunk in chunks(stream):
             digest.update(chunk)
             file.write(chunk)
         size = file.tell()
