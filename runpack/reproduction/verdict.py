@@ -22,6 +22,7 @@ from runpack.reproduction.file_results import (
     logged_numbers,
 )
 from runpack.reproduction.metric_results import MetricResult, Pair, Verdict, compare_curves, leading_metric, pairs
+from runpack.runs.causes import OF_THE_MACHINE
 from runpack.runs.record import Record
 from runpack.runs.results import log_text
 from runpack.runs.results.clocks import may_be_clock
@@ -103,6 +104,8 @@ def _doubt(pair: Pair, runs: tuple[Outcome, ...]) -> str:
     source = "logs/" if pair.is_logged else METRICS_OUTPUT
     if any(path.startswith(source) for run in runs for path in run.edited_later):
         return "its source was edited after the run"
+    if any(run.record.cause == "disk_full" for run in runs):
+        return "a disk was full, so values may be missing or cut short"
     if not pair.rule and may_be_clock(pair.name):
         return f"it may be a clock. If so: --ignore {shlex.quote(pair.name)}. If not, name it under `metrics`"
     return ""
@@ -112,7 +115,7 @@ def _has_broken(old: Outcome, new: Outcome) -> bool:
     """Whether the program failed where it had completed, and with all that it had then."""
     has_failed = old.record.state == "completed" and new.record.state == "failed" and not _could_not_start(new.record)
     # What the original only opened for writing is read-only in a reproduction.
-    has_failed &= new.record.cause not in ("node_lost", "purged", "unmounted", "write_to_input")
+    has_failed &= new.record.cause not in (*OF_THE_MACHINE, "write_to_input")
     has_failed &= not (old.record.home and old.record.unwatched)  # it may lack a file that no note names
     return has_failed and not any(known.forgotten for known in new.record.inputs.values())
 

@@ -24,6 +24,10 @@ _PATTERNS = {
     "breakpoint": r"\bBdbQuit\b",
     "nccl": r"NCCL error|ncclSystemError|ncclInternalError",
 }
+# On a sound machine that is large enough, the same program might have completed.
+OF_THE_MACHINE = frozenset(
+    "disk_full gpu_out_of_memory mpi_interface nccl node_lost out_of_memory purged rendezvous unmounted".split()
+)
 HOW_TO_CHOOSE = (
     "To go on from that run's version of a file, copy it into your checkout and build again. "
     "To go on from the bundle's, move that run's out of its work/."

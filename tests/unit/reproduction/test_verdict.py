@@ -158,11 +158,22 @@ def test_a_pattern_that_would_never_end_is_given_up(tmp_path, monkeypatch):
         (None, "purged", "inconclusive"),
         ({"code": 1}, "purged", "inconclusive"),
         ({"code": 1}, "unmounted", "inconclusive"),
+        ({"code": 1}, "disk_full", "inconclusive"),
+        ({"code": 137, "rank": 0}, "out_of_memory", "inconclusive"),
+        ({"code": 1, "rank": 0}, "gpu_out_of_memory", "inconclusive"),
+        ({"code": 1, "rank": 1}, "nccl", "inconclusive"),
+        ({"code": 1}, "missing_module", "different"),
         ({"code": 1}, None, "different"),
         ({"code": 127, "rank": 0}, None, "different"),
         (None, "stalled", "different"),
     ],
 )
-def test_a_failure_is_a_difference_only_once_the_program_has_started(failure, cause, verdict):
+def test_a_failure_is_a_difference_only_if_it_is_the_programs_own(failure, cause, verdict):
     failed = outcome(state="failed", cause=cause, failure=failure and Failure(step="main", node="node1", **failure))
     assert compare(outcome([2, 1]), failed, recipe()).verdict == verdict
+
+
+@pytest.mark.parametrize(("cause", "verdict"), [("out_of_memory", "different"), ("disk_full", "inconclusive")])
+def test_the_values_before_a_failure_count_unless_a_full_disk_may_have_cut_them(cause, verdict):
+    failed = outcome([2.25, 1.2], state="failed", cause=cause)
+    assert compare(outcome([2.25, 1.25, 1]), failed, recipe()).verdict == verdict
