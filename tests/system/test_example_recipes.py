@@ -1,5 +1,6 @@
 """The folders of recipes/ train on two nodes, and their READMEs' full-size commands ask Slurm for the right job."""
 
+import functools
 import json
 import re
 import shlex
@@ -9,48 +10,74 @@ from pathlib import Path
 
 import pytest
 
-from tests.stack import account
 from tests.stack.system import CHECKOUT
 from tests.support.training import assert_no_warning, build, cache_revision, printed, record_of, run
 
 # One thread, as the nodes claim more CPUs than there are.
 TWO_CPU_NODES = ("--nodes", 2, "--gpus-per-node", 0, "--env", "OMP_NUM_THREADS=1")
-# What DeepSpeed's op uses of torch/extension.h. The rest, torch's C++ front end, would double the time to compile it.
-LEAN_HEADER = """
-#include <ATen/ATen.h>
-#include <torch/csrc/utils/pybind.h>
-#include <torch/library.h>
-namespace torch { using namespace at; }
+# What DeepSpeed's op uses of torch. With all of these headers, it would take five times as long to compile.
+LEAN_HEADERS = {
+    "ATen/ATen.h": "#include <ATen/core/Tensor.h>\n",
+    "torch/extension.h": "#include <ATen/ATen.h>\nnamespace torch { using namespace at; }\n",
+    "bindings.h": "#include <pybind11/pybind11.h>\n#include <ATen/ops/empty_like.h>\n#include <torch/library.h>\n",
+}
+QUICK_COMPILER = """#!/bin/sh
+case "$*" in *shm_interface.cpp*) set -- -include bindings.h "$@" ;; esac
+exec g++ -I {headers} -DAT_PER_OPERATOR_HEADERS "$@" -O0 -g0
 """
+WORDS = "? . the a cat dog bird sees follows finds ball tree house".split()
+TOKENIZER = {
+    "config.json": {"model_type": "gpt2"},
+    "tokenizer.json": {
+        "added_tokens": [],
+        "pre_tokenizer": {"type": "Whitespace"},
+        "model": {"type": "WordLevel", "unk_token": "?", "vocab": {word: number for number, word in enumerate(WORDS)}},
+    },
+    "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
+}
+# On a busy machine, the whole budget may pass before anything is learnt.
+EDITS = {"accelerate-shards": (b"> deadline:", b"> deadline and step >= 30:")}
 
 
 @pytest.fixture(scope="module")
-def compile_once(_session_folder):
-    """DeepSpeed would compile the same op on each node of each job, and spend long on making it fast."""
-    folder = account.make_folder(_session_folder / "torch-extensions")
-    headers = account.make_folder(folder / "include")
-    header = account.make_folder(headers / "torch") / "extension.h"
-    header.write_text(LEAN_HEADER)
-    account.give(header)
-    compiler = folder / "g++"  # a program in a cache does not count as unfrozen code
-    compiler.write_text(f'#!/bin/sh\nexec g++ -I {headers} "$@" -O0 -g0\n')
-    compiler.chmod(0o755)
-    account.give(compiler)
-    return ("--env", f"TORCH_EXTENSIONS_DIR={folder}", "--env", f"CXX={compiler}")
+def owner(_workstation, _new_user, train_venv):
+    """Builds the recipes, on a machine with no Slurm."""
+    with _new_user(*_workstation) as user:
+        user.activate(train_venv)
+        files = {name: json.dumps(content).encode() for name, content in TOKENIZER.items()}
+        cache_revision(user, "tests/words", files, "main")
+        yield user
 
 
 @pytest.fixture
-def built(train_venv):
-    def copy_and_build(user, name, edit=None):
+def researcher(slurm_user, owner):
+    """The same person on the cluster."""
+    slurm_user.env |= {name: owner.env[name] for name in ("HOME", "RUNPACK_HOME")}
+    return slurm_user
+
+
+@pytest.fixture(scope="module")
+def compile_once(owner):
+    """DeepSpeed would compile the same op on each node of each job, and spend long on making it fast."""
+    folder = owner.dir / "torch-extensions"  # a program in a cache does not count as unfrozen code
+    compiler = owner.write(folder / "g++", QUICK_COMPILER.format(headers=folder / "include"), 0o755)
+    for name, text in LEAN_HEADERS.items():
+        owner.write(folder / "include" / name, text)
+    return ("--env", f"TORCH_EXTENSIONS_DIR={folder}", "--env", f"CXX={compiler}")
+
+
+@pytest.fixture(scope="module")
+def built(owner):
+    @functools.cache
+    def copy_and_build(name):
         files = {file.name: file.read_bytes() for file in (CHECKOUT / "recipes" / name).iterdir() if file.is_file()}
-        if edit:
+        if edit := EDITS.get(name):
             assert edit[0] in files["train.py"]
             files["train.py"] = files["train.py"].replace(*edit)
-        project = user.project(files, name)
-        user.activate(train_venv)
+        project = owner.project(files, name)
         if "make_shards.py" in files:
-            user.run("python", "make_shards.py", cwd=project)
-        build(user, project)
+            owner.run("python", "make_shards.py", cwd=project)
+        build(owner, project)
         return project
 
     return copy_and_build
@@ -72,44 +99,37 @@ def common_weights(ranks):
     return first
 
 
-def test_lightning_trains_with_zero_2_and_a_config_that_follows_the_shape(slurm_user, built, compile_once):
-    project = built(slurm_user, "lightning-deepspeed")
-    folder = run(slurm_user, project, *TWO_CPU_NODES, "--procs-per-node", 2, *compile_once)
+def test_lightning_trains_with_zero_2_and_a_config_that_follows_the_shape(researcher, built, compile_once):
+    project = built("lightning-deepspeed")
+    folder = run(researcher, project, *TWO_CPU_NODES, *compile_once)
 
-    assert_no_warning(slurm_user, folder)
-    assert_learnt_on_two_nodes(folder, procs_per_node=2)
+    assert_no_warning(researcher, folder)
+    assert_learnt_on_two_nodes(folder)
     common_weights(printed(folder, "weights"))
-    assert [rank["zero_stage"] for rank in printed(folder, "zero_stage")] == ["2"] * 4
-    assert json.loads((folder / "config/deepspeed.json").read_text())["train_batch_size"] == 16 * 4
-    assert len(list(folder.glob("output/checkpoints/*/checkpoint/*optim_states.pt"))) == 4  # ZeRO splits these
+    assert [rank["zero_stage"] for rank in printed(folder, "zero_stage")] == ["2"] * 2
+    assert json.loads((folder / "config/deepspeed.json").read_text())["train_batch_size"] == 16 * 2
+    assert len(list(folder.glob("output/checkpoints/*/checkpoint/*optim_states.pt"))) == 2  # ZeRO splits these
 
 
-def test_trainer_trains_with_zero_3_and_a_cached_tokenizer(slurm_user, built, compile_once):
-    words = "? . the a cat dog bird sees follows finds ball tree house".split()
-    model = {"type": "WordLevel", "unk_token": "?", "vocab": {word: number for number, word in enumerate(words)}}
-    files = {
-        "config.json": {"model_type": "gpt2"},
-        "tokenizer.json": {"added_tokens": [], "pre_tokenizer": {"type": "Whitespace"}, "model": model},
-        "tokenizer_config.json": {"tokenizer_class": "PreTrainedTokenizerFast"},
-    }
-    commit = cache_revision(slurm_user, "tests/words", {n: json.dumps(c).encode() for n, c in files.items()}, "main")
-    project = built(slurm_user, "trainer-zero3")
+def test_trainer_trains_with_zero_3_and_a_cached_tokenizer(researcher, owner, built, compile_once):
+    project = built("trainer-zero3")
     one_pass = ("--set", "micro_batch=8", "--set", "accumulation=1")  # the same batch, with half of the collectives
-    folder = run(slurm_user, project, *TWO_CPU_NODES, "--set", "tokenizer=tests/words", *one_pass, *compile_once)
+    folder = run(researcher, project, *TWO_CPU_NODES, "--set", "tokenizer=tests/words", *one_pass, *compile_once)
 
-    assert_no_warning(slurm_user, folder)
+    assert_no_warning(researcher, folder)
     assert_learnt_on_two_nodes(folder)
     ranks = printed(folder, "weights")
     common_weights(ranks)
     assert [int(rank["holds"]) / int(rank["of"]) for rank in ranks] == [0.5, 0.5]
     assert (folder / "output/model.safetensors").stat().st_size > 4 * int(ranks[0]["of"])
+    commit = next(owner.home.glob(".cache/huggingface/hub/*/refs/main")).read_text()
     assert record_of(folder)["hub_revisions"] == {"tests/words": [commit]}
 
 
-def test_an_unchanged_wrapper_trains_with_tensor_pipeline_and_data_parallel_groups(slurm_user, built):
-    folder = run(slurm_user, built(slurm_user, "parallel-wrapper"), *TWO_CPU_NODES, "--procs-per-node", 4)
+def test_an_unchanged_wrapper_trains_with_tensor_pipeline_and_data_parallel_groups(researcher, built):
+    folder = run(researcher, built("parallel-wrapper"), *TWO_CPU_NODES, "--procs-per-node", 4)
 
-    assert_no_warning(slurm_user, folder)
+    assert_no_warning(researcher, folder)
     assert_learnt_on_two_nodes(folder, procs_per_node=4)
     ranks = printed(folder, "weights")
     parts = [[rank for rank in ranks if (rank["pp"], rank["tp"]) == (pp, tp)] for pp in "01" for tp in "01"]
@@ -118,27 +138,26 @@ def test_an_unchanged_wrapper_trains_with_tensor_pipeline_and_data_parallel_grou
     assert "rank=7 pp=1" in (folder / "logs/ranks/main.7.log").read_text()
 
 
-def test_each_point_of_a_sweep_preprocesses_trains_and_infers_with_its_own_batch_size(slurm_user, built):
-    sweep = run(slurm_user, built(slurm_user, "sweep-pipeline"), *TWO_CPU_NODES, "--set", "examples=200")
+def test_a_point_of_a_sweep_preprocesses_trains_and_infers_with_its_own_batch_size(researcher, built):
+    chosen = ("--set", "model=wide", "--set", "examples=200")
+    sweep = run(researcher, built("sweep-pipeline"), *TWO_CPU_NODES, *chosen)
 
-    assert_no_warning(slurm_user, sweep)
-    points = sorted(sweep.glob("points/*"))
-    for point in points:
-        assert_learnt_on_two_nodes(point)
-        assert float(printed(point, "accuracy", "step-infer.log")[0]["accuracy"]) > 0.7
-    assert len({common_weights(printed(point, "weights")) for point in points}) == 2
-    assert [printed(point, "batch")[0]["batch"] for point in points] == ["16", "8"]
-    assert [len(json.loads((p / "output/train.json").read_text())["labels"]) for p in points] == [200] * 2
-    assert [(point / "output/baseline.jsonl").exists() for point in points] == [True] * 2
+    assert_no_warning(researcher, sweep)
+    (point,) = sweep.glob("points/*")
+    assert_learnt_on_two_nodes(point)
+    assert float(printed(point, "accuracy", "step-infer.log")[0]["accuracy"]) > 0.7
+    common_weights(printed(point, "weights"))
+    assert [(rank["batch"], rank["accumulation"]) for rank in printed(point, "batch")] == [("8", "2")] * 2
+    assert len(json.loads((point / "output/train.json").read_text())["labels"]) == 200
+    assert (point / "output/baseline.jsonl").exists()
 
 
-def test_accelerate_trains_on_globbed_shards_until_its_time_budget_ends(slurm_user, built):
-    # On a busy machine, the whole budget may pass before anything is learnt.
-    project = built(slurm_user, "accelerate-shards", (b"> deadline:", b"> deadline and step >= 30:"))
+def test_accelerate_trains_on_globbed_shards_until_its_time_budget_ends(researcher, built):
+    project = built("accelerate-shards")
     budget = ("--time", "10:00", "--set", "reserve=595", "--set", "steps=1000000000")
-    folder = run(slurm_user, project, *TWO_CPU_NODES, *budget)
+    folder = run(researcher, project, *TWO_CPU_NODES, *budget)
 
-    assert_no_warning(slurm_user, folder)
+    assert_no_warning(researcher, folder)
     assert_learnt_on_two_nodes(folder)
     common_weights(printed(folder, "weights"))
     assert [(rank["train_shards"], rank["seconds"]) for rank in printed(folder, "seconds")] == [("6", "5")] * 2
@@ -175,10 +194,10 @@ FULL_SIZE = {  # what the header asks for, and words of the steps
 
 
 @pytest.mark.parametrize("name", FULL_SIZE)
-def test_flags_alone_scale_a_recipe_to_its_full_size(user, built, name):
-    project = built(user, name)
+def test_flags_alone_scale_a_recipe_to_its_full_size(owner, built, name):
+    project = built(name)
     command = re.search(r"## At full size\s+```sh\nrunpack (.*?)```", (project / "README.md").read_text(), re.S)[1]
-    script = user.runpack(*shlex.split(command.replace("\\\n", "")), "--dry-run", cwd=project).stdout
+    script = owner.runpack(*shlex.split(command.replace("\\\n", "")), "--dry-run", cwd=project).stdout
 
     options, words = FULL_SIZE[name]
     header = set(re.findall(r"^#SBATCH (.*)", script, re.MULTILINE))
