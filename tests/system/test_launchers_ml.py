@@ -97,22 +97,17 @@ def column(folder, name):
     return [line[name] for line in printed(folder, name)]
 
 
-def test_one_accelerate_bundle_runs_at_every_shape(slurm_user, built):
+def test_one_accelerate_bundle_runs_alone_on_a_cpu_and_together_on_gpus_that_torch_cannot_use(slurm_user, built):
     project = built("accelerate launch show.py")
 
     assert column(run_at(slurm_user, project, 1, 1, where="local"), "accelerate_use_cpu") == ["True"]
-    run_at(slurm_user, project, 1, 2, where="salloc")
-    run_at(slurm_user, project, 2, 2, where="local")
-    # This torch cannot use the GPUs. The ranks must still train together.
-    assert (
-        column(run_at(slurm_user, project, 2, 1, "--gpus-per-node", 1, *MODEST, "--", "accelerate"), "total")
-        == ["3"] * 2
-    )
+    together = run_at(slurm_user, project, 1, 2, "--gpus-per-node", 2, *MODEST, "--", "accelerate")
+    assert column(together, "total") == ["3"] * 2
 
 
 def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm_user, built):
     project = built("accelerate launch --config_file deepspeed.yaml show.py")
-    folder = run_at(slurm_user, project, 2, 2)
+    folder = run_at(slurm_user, project, 2, 2, where="local")
 
     assert column(folder, "accelerate_deepspeed_zero_stage") == ["3"] * 4
     assert not list(folder.rglob(".deepspeed_env"))
@@ -131,12 +126,10 @@ def test_accelerate_keeps_an_fsdp_config_and_runs_a_module_on_the_gpus_that_slur
     assert "--num_processes=32" in as_configured
 
 
-def test_one_deepspeed_bundle_runs_on_this_machine_and_on_two_nodes(slurm_user, built):
-    project = built("deepspeed --num_gpus 8 --module pkg.show first")
+def test_deepspeed_runs_a_module_on_two_nodes_of_this_machine_and_passes_its_local_rank(slurm_user, built):
+    folder = run_at(slurm_user, built("deepspeed --num_gpus 8 --module pkg.show first"), 2, 2, where="local")
 
-    arguments = column(run_at(slurm_user, project, 1, 2, where="local"), "arguments")
-    assert arguments == ["--local_rank=0,first", "--local_rank=1,first"]
-    assert column(run_at(slurm_user, project, 2, 2, "--", "torch", where="salloc"), "total") == ["10"] * 4
+    assert column(folder, "arguments") == ["--local_rank=0,first", "--local_rank=1,first"] * 2
 
 
 def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
@@ -155,27 +148,20 @@ def test_torch_distributed_launch_passes_its_local_rank_and_its_loaders_are_watc
     project = built("python -m torch.distributed.launch --nproc_per_node 8 --master_port 1 show.py torch")
     samples = {slurm_user.write(f"home/data/{number}.txt", str(number)).name for number in range(6)}
     slurm_user.write("home/data/0.safetensors", "of an earlier day")
-    folder = run_at(slurm_user, project, 2, 2, "--env", f"HOST_DATA={slurm_user.home}/data")
+    folder = run_at(slurm_user, project, 1, 2, "--env", f"HOST_DATA={slurm_user.home}/data", where="salloc")
 
     assert noted(folder, Use.READ) >= samples
-    assert noted(folder, Use.CREATED) == {f"{rank}.safetensors" for rank in (1, 2, 3)}
+    assert noted(folder, Use.CREATED) == {"1.safetensors"}
     assert noted(folder, Use.REPLACED) == {"0.safetensors"}
-    assert column(folder, "arguments") == ["--local-rank=0,torch", "--local-rank=1,torch"] * 2
-    assert column(folder, "total") == ["10"] * 4
+    assert column(folder, "arguments") == ["--local-rank=0,torch", "--local-rank=1,torch"]
+    assert column(folder, "total") == ["3"] * 2
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "deepspeed show.py --deepspeed_config=ds.json",
-        "torchrun show.py --deepspeed ds.json",
-        "accelerate launch --config_file through.yaml show.py",
-    ],
-)
-def test_batch_sizes_that_cannot_fit_the_run_are_refused_before_the_queue(slurm_user, built, command):
+def test_batch_sizes_that_cannot_fit_the_run_are_refused_before_the_queue(slurm_user, built):
     sizes = {"train_batch_size": 32, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
     through = "distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: ds.json}\n"
-    project = built(command, {"ds.json": json.dumps(sizes), "through.yaml": through})
+    files = {"ds.json": json.dumps(sizes), "through.yaml": through}
+    project = built("accelerate launch --config_file through.yaml show.py", files)
 
     refused = slurm_user.runpack("run", "bundle.tar", "--nodes", 2, cwd=project, check=False)
     assert refused.returncode == 2

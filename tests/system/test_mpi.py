@@ -65,14 +65,14 @@ def stopped(run, cause="mpi_world"):
     return status["failure"]["output"]
 
 
-@pytest.mark.parametrize(("library", "variable"), [("mpich", "PMI_FD"), ("openmpi", "PMIX_NAMESPACE")])
-def test_ranks_form_one_world_at_one_and_two_a_node_and_on_this_machine(slurm_user, library, variable):
+@pytest.mark.parametrize(("library", "variable", "procs"), [("mpich", "PMI_FD", 2), ("openmpi", "PMIX_NAMESPACE", 1)])
+def test_ranks_form_one_world_on_two_nodes_and_on_this_machine(slurm_user, library, variable, procs):
+    """The next two tests give each library the other number of ranks a node."""
     lab = lab_with(slurm_user, library, "world.py", recipe="launcher: mpi\nenv: {SEED: '${{ rank }}'}")
 
-    for procs in (1, 2):
-        run = lab.run("--nodes", "2", "--procs-per-node", str(procs))
-        assert_one_world(run, 2, procs)
-        assert all(variable in seen["env"] for seen in run.probes())
+    run = lab.run("--nodes", "2", "--procs-per-node", str(procs))
+    assert_one_world(run, 2, procs)
+    assert all(variable in seen["env"] for seen in run.probes())
 
     run = lab.run("--local", "--procs-per-node", "3")
     assert_one_world(run, 1, 3)
@@ -104,7 +104,7 @@ def test_ranks_form_one_world_inside_an_allocation_and_under_srun_with_the_sites
 
     slurm_user.run("salloc", "--nodes=2", "runpack", "run", lab.bundle, "--run-dir", folder)
 
-    assert [json.loads(file.read_text())["total"] for file in folder.glob("output/probe-*")] == [3, 3]
+    assert_one_world(Run(slurm_user, folder), 2, 1)
     assert [seen["total"] for seen in lab.run("--launcher", "srun").probes()] == [3, 3]
 
 

@@ -36,6 +36,21 @@ def test_sizes_that_deepspeed_would_work_out_or_share_among_model_parallel_ranks
         batch_size.check("ds.json", json.dumps(config), step_of(f"deepspeed train.py {arguments}"), 8, True)
 
 
+@pytest.mark.parametrize("command", ["deepspeed a.py --deepspeed_config=ds.json", "torchrun a.py --deepspeed ds.json"])
+def test_the_sizes_in_a_file_that_the_command_names_are_checked_against_the_shape(command):
+    sizes = {"train_batch_size": 32, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
+    step, image = step_of(command), Image.model_construct(packages={"deepspeed": "0.20.3"})
+
+    def check(procs):
+        shape = Shape(nodes=2, gpus_per_node=0, procs_per_node=procs)
+        files = {"ds.json": json.dumps(sizes)}
+        return launchers.named(step.launcher).check(LaunchContext(step, shape, image, "", files.get))
+
+    assert check(2) == []
+    with pytest.raises(RunpackError, match=r"ds\.json: train_batch_size 32 is not .* x world size 2 = 16"):
+        check(1)
+
+
 @pytest.mark.parametrize(
     ("command", "torch", "deepspeed", "start"),
     [
