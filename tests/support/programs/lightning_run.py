@@ -32,8 +32,7 @@ class Model(lightning.LightningModule):
 trainer = lightning.Trainer(
     accelerator="cpu",
     strategy="ddp",
-    devices=1,
-    num_nodes=2,
+    devices=2,
     max_epochs=1000,
     default_root_dir=os.environ["RUNPACK_OUTPUT"],
     logger=False,

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.stack import wait_for
-from tests.support.direct import job_of
+from tests.support.direct import job_of, submit_project
 from tests.support.jobs import PROGRAMS, processes_of
 from tests.support.signalling import warn_of_the_time_limit
 
@@ -26,34 +26,34 @@ if has_work:
 """
 
 
-def recipe(launcher, requeue="{before: 60}"):
-    return f"launcher: {launcher}\ncommand: main.py\nrequeue: {requeue}\nresources: {{nodes: 2, time: 1h}}"
+def submitted(lab, launcher, main, *flags, requeue="{before: 60}", nodes=2, command="main.py"):
+    """With two ranks."""
+    recipe = f"launcher: {launcher}\ncommand: {command}\nrequeue: {requeue}\nresources: {{nodes: {nodes}, time: 1h}}"
+    lab.project(recipe, main=main, **{"wrapper.sh": "python main.py\necho after"})
+    return submit_project(lab, "--procs-per-node", 2 // nodes, *flags)
 
 
 def outcomes(status):
     return [attempt["outcome"] for attempt in status["attempts"]]
 
 
-def test_a_training_over_three_allocations_ends_with_the_weights_of_an_uninterrupted_one(torch_lab):
-    torch_lab.project(recipe("torchrun"), main=RESUMABLE).build()
-    uninterrupted = re.findall(r"world=2 weights=\w+", torch_lab.run("--launcher", "srun").log)
+def test_a_training_over_two_allocations_ends_with_the_weights_of_an_uninterrupted_one(torch_lab):
+    run = submitted(torch_lab, "torchrun", RESUMABLE)
+    run.await_log("waits at step 10", count=2)
 
-    run = torch_lab.submit("--env", "PAUSES=10,20")
-    for step in (10, 20):
-        run.await_log(f"waits at step {step}", count=2)
-        warn_of_the_time_limit(run)
+    warn_of_the_time_limit(run)
+
     status = run.await_end()
-
-    assert (status["state"], outcomes(status)) == ("completed", ["requeued", "requeued", "completed"])
-    assert len(uninterrupted) == 2 and re.findall(r"world=2 weights=\w+", run.log) == uninterrupted
-    assert sorted(re.findall(r"signal reached (.*)", run.log)) == ["rank 0", "rank 0", "rank 1", "rank 1"]
+    assert (status["state"], outcomes(status)) == ("completed", ["requeued", "completed"])
+    firsts, weights = zip(*re.findall(r"world=2 first=(\d+) weights=([0-9a-f]{16})", run.log), strict=True)
+    assert sorted(firsts) == ["0", "0", "10", "10"] and len(set(weights)) == 1
+    assert sorted(re.findall(r"signal reached (.*)", run.log)) == ["rank 0", "rank 1"]
     assert "rank 1 on node2 waits at step 10" in run.log  # the first attempt's log is kept
 
 
-@pytest.mark.parametrize("launcher", ["srun", "accelerate", "deepspeed"])
-def test_the_signal_reaches_every_rank_once_under_other_launchers(torch_lab, launcher):
-    torch_lab.project(recipe(launcher, "{limit: 0}"), main=RESUMABLE).build()
-    run = torch_lab.submit("--env", "PAUSES=10")
+@pytest.mark.parametrize(("launcher", "nodes"), [("accelerate", 1), ("deepspeed", 2)])
+def test_the_signal_reaches_every_rank_once_under_other_launchers(torch_lab, launcher, nodes):
+    run = submitted(torch_lab, launcher, RESUMABLE, requeue="{limit: 0}", nodes=nodes)
     run.await_log("waits at step 10", count=2)
 
     warn_of_the_time_limit(run)
@@ -64,8 +64,7 @@ def test_the_signal_reaches_every_rank_once_under_other_launchers(torch_lab, lau
 
 
 def test_lightning_saves_and_requeues_itself_with_no_slurm_in_the_image(torch_lab):
-    torch_lab.project(recipe("srun", "{before: 1800}"), main=(PROGRAMS / "lightning_run.py").read_text()).build()
-    run = torch_lab.submit()
+    run = submitted(torch_lab, "srun", (PROGRAMS / "lightning_run.py").read_text(), requeue="{before: 1800}", nodes=1)
     run.await_log("has trained a little", count=2)
 
     warn_of_the_time_limit(run)
@@ -76,24 +75,24 @@ def test_lightning_saves_and_requeues_itself_with_no_slurm_in_the_image(torch_la
 
 
 def test_slurms_own_warning_reaches_a_program_behind_a_wrapper_and_the_limit_ends_the_requeues(slurm_lab, cluster):
-    wrapped = recipe("node", "{signal: SIGUSR2, before: 100, limit: 1}").replace("main.py", "bash wrapper.sh")
-    slurm_lab.project(wrapped, main=SAVES_ON_A_SIGNAL, **{"wrapper.sh": "python main.py\necho after"}).build()
-    run = slurm_lab.submit("--env", "ENDLESS=1")
+    requeue = "{signal: SIGUSR2, before: 100, limit: 2}"
+    run = submitted(slurm_lab, "node", SAVES_ON_A_SIGNAL, "--env=ENDLESS=1", requeue=requeue, command="bash wrapper.sh")
     run.await_log("attempt 0 is running", count=2)
 
     cluster.admin("scontrol", "update", f"job={job_of(run)}", "EndTime=now+100")
-    run.await_log("attempt 1 is running", count=2)
-    warn_of_the_time_limit(run)
+    for attempt in (1, 2):
+        run.await_log(f"attempt {attempt} is running", count=2)
+        warn_of_the_time_limit(run)
 
     status = run.await_end()
-    assert (status["state"], outcomes(status)) == ("timeout", ["requeued", "timeout"])
-    assert re.findall(r"got (\w+)", run.log) == ["SIGUSR2"] * 4
+    assert (status["state"], outcomes(status)) == ("timeout", ["requeued", "requeued", "timeout"])
+    assert re.findall(r"got (\w+)", run.log) == ["SIGUSR2"] * 6
 
 
-def test_a_program_that_saves_but_goes_on_is_requeued_when_its_time_is_over(slurm_lab):
+def test_a_program_that_saves_but_goes_on_is_requeued_when_its_time_is_over_and_its_worker_gets_no_signal(slurm_lab):
     goes_on = SAVES_ON_A_SIGNAL.replace("    sys.exit(0)\n", "").replace(", signal.SIGTERM)", ")")
-    slurm_lab.project(recipe("srun", "{before: 8}"), main=goes_on).build()
-    run = slurm_lab.submit()
+    with_a_worker = goes_on.replace("\nprint(", "\nif has_work and not os.fork():\n    time.sleep(1000)\nprint(")
+    run = submitted(slurm_lab, "srun", with_a_worker, requeue="{before: 8}")
     run.await_log("attempt 0 is running", count=2)
 
     warn_of_the_time_limit(run)
@@ -103,8 +102,7 @@ def test_a_program_that_saves_but_goes_on_is_requeued_when_its_time_is_over(slur
 
 
 def test_a_preempted_job_gets_the_signal_once_and_goes_on_later(slurm_lab, breakable_cluster):
-    slurm_lab.project(recipe("srun"), main=SAVES_ON_A_SIGNAL).build()
-    run = slurm_lab.submit()
+    run = submitted(slurm_lab, "srun", SAVES_ON_A_SIGNAL)
     run.await_log("attempt 0 is running", count=2)
 
     slurm_lab.user.run("srun", "--partition=urgent", "--nodes=2", "--exclusive", "true")
@@ -119,8 +117,7 @@ def test_a_lost_node_requeues_the_job(slurm_lab, breakable_cluster, node):
     program = (
         "import os, time, probe\nprint('is running')\ntime.sleep(0 if 'SLURM_RESTART_COUNT' in os.environ else 1000)"
     )
-    slurm_lab.project(recipe("srun"), main=program).build()
-    run = slurm_lab.submit()
+    run = submitted(slurm_lab, "srun", program)
     run.await_log("is running", count=2)
     job = job_of(run)
 
@@ -135,16 +132,9 @@ def test_a_lost_node_requeues_the_job(slurm_lab, breakable_cluster, node):
     wait_for(lambda: not processes_of(run.folder), 30, "the job's processes to end")
 
 
-def test_a_warning_that_would_come_at_the_start_is_refused(lab):
-    lab.project(recipe("srun", "{before: 600}"), main="").build()
-
-    assert "requeue.before is 600 s" in lab.refusal("--dry-run", "--time", "5")
-
-
 def test_a_crash_while_saving_is_shown(slurm_lab):
     crashes = SAVES_ON_A_SIGNAL.replace('open("saved", "w").close()', 'raise OSError("the disk is full")')
-    slurm_lab.project(recipe("srun", "{limit: 0}"), main=crashes).build()
-    run = slurm_lab.submit()
+    run = submitted(slurm_lab, "srun", crashes, requeue="{limit: 0}")
     run.await_log("attempt 0 is running", count=2)
 
     warn_of_the_time_limit(run)

@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.stack import wait_for
+from tests.support.direct import submit_project
 from tests.support.jobs import Run, processes_of
 
 PATIENT = {"KillWait": 60}
@@ -92,8 +93,7 @@ def preempted_and_saved(lab):
 @whole_tree
 def test_torchrun_and_the_data_loaders_outlast_a_preemption_until_the_ranks_have_saved(torch_lab):
     recipe = "launcher: torchrun\ncommand: main.py\nrequeue: true\nresources: {nodes: 2, time: 1h}"
-    torch_lab.project(recipe, main=LOADS_DATA).build()
-    run = torch_lab.submit()
+    run = submit_project(torch_lab.project(recipe, main=LOADS_DATA))
     run.await_log("is running", count=2)
 
     preempt(run)
@@ -105,8 +105,7 @@ def test_torchrun_and_the_data_loaders_outlast_a_preemption_until_the_ranks_have
 @whole_tree
 def test_a_plain_job_gets_one_term_and_the_whole_grace_time(slurm_lab):
     recipe = "launcher: srun\ncommand: main.py TERM 10\nresources: {nodes: 2, cpus_per_node: 3, time: 1h}"
-    slurm_lab.project(recipe, main=SAVES).build()
-    run = slurm_lab.submit("--sbatch=--partition=graceful")
+    run = submit_project(slurm_lab.project(recipe, main=SAVES), "--sbatch=--partition=graceful")
     run.await_log("is running with 3 CPUs", count=2)
 
     preempt(run)
@@ -134,8 +133,7 @@ def test_a_script_and_its_step_get_each_signal_once_and_save(slurm_lab):
 @whole_tree
 def test_cancel_does_not_wait_for_slurms_kill_and_leaves_nothing(slurm_lab):
     recipe = "launcher: srun\ncommand: main.py USR1 1000\nrequeue: true\nresources: {nodes: 2, time: 1h}"
-    slurm_lab.project(recipe, main=SAVES).build()
-    run = slurm_lab.submit()
+    run = submit_project(slurm_lab.project(recipe, main=SAVES))
     run.await_log("is running", count=2)
 
     run.user.runpack("cancel", run.folder)

@@ -4,6 +4,7 @@ import pytest
 
 from runpack.base.errors import RunpackError
 from runpack.cli.options import pairs
+from runpack.job.plan.script import job_script
 from runpack.job.sites import find_home
 from tests.support.planning import load, plan
 
@@ -35,6 +36,12 @@ def test_many_processes_with_the_single_launcher_is_an_error_that_names_the_othe
     said = refusal(plan, load(tmp_path, "command: a.py"), executor="local", **flags)
 
     assert "srun, torchrun, accelerate, deepspeed, mpi, node" in said
+
+
+def test_a_warning_that_would_come_at_the_start_is_refused(tmp_path):
+    recipe = load(tmp_path, "command: a.py\nrequeue: {before: 600}\nresources: {time: 1h}")
+
+    assert "requeue.before is 600 s" in refusal(lambda: job_script(plan(recipe, time="5")))
 
 
 def test_a_name_without_a_value_is_refused():
