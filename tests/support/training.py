@@ -9,6 +9,19 @@ from pathlib import Path
 COLLECT_SELDOM = Path(__file__).with_name("collect_seldom.pth")
 
 
+def copy_torch(user, train_venv, venv):
+    """Give a venv torch, without the bulk that a small training never reads."""
+    source = next(train_venv.glob("lib/python3*/site-packages"))
+    wanted = (
+        r"(torch|torchgen|functorch|typing_extensions|sympy|mpmath|networkx|filelock|fsspec|numpy|collect_seldom)\b"
+    )
+    names = [path.name for path in source.iterdir() if re.match(wanted, path.name)]
+    unused = [f"--exclude={name}" for name in ("torch/include", "torch/test", "torch/bin/*[tT]est*", "tests")]
+    script = 'target=$1; shift; tar -C "$0" -c "$@" | tar -x -C "$target"'
+    user.run("sh", "-c", script, source, venv / source.relative_to(train_venv), *unused, *names)
+    return venv
+
+
 def build(user, folder, *arguments):
     """Thin, because a copy of the training environment for each test would take longer than most of them."""
     return user.runpack("build", "--thin", *arguments, cwd=folder)

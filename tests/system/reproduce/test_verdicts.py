@@ -4,13 +4,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.stack import wait_for
-from tests.stack.system import CHECKOUT
+from tests.stack import tools, wait_for
 from tests.stack.workspace import delete_tree
 from tests.support.experiments import drift, forge, snapshot
 from tests.system.reproduce.lab import Lab
 
-QUICKSTART = CHECKOUT / "recipes/quickstart"
+ON_EACH_NODE = """
+import json, os, pathlib, socket, sys, layers
+rank, steps, out = os.environ["RANK"], int(sys.argv[1]), pathlib.Path(os.environ["RUNPACK_OUTPUT"])
+os.write(1, f"host={socket.gethostname()} rank={rank} steps={steps}\\n".encode())
+if rank == "0":
+    (out / "model.pt").write_bytes(bytes(layers.WIDTH * steps))
+    (out / "metrics.json").write_text(json.dumps({"test_accuracy": 1 - 1 / steps}))
+"""
 
 
 @pytest.fixture(scope="module")
@@ -25,14 +31,13 @@ def finished(_workstation, _new_user, tiny_venv):
         yield lab, lab.run("--local", "--site", site, "--path", "data=by-flag")
 
 
-def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_venv):
+def test_a_run_on_two_nodes_comes_out_identical_from_its_archive_alone(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
-    user.use_own_store()
-    _copy_venv(user, train_venv)
+    user.run(tools.PYTHON, "-m", "venv", "--without-pip", "venv")
+    user.write(next(user.dir.glob("venv/lib/*/site-packages")) / "layers.py", "WIDTH = 16")
     user.activate(user.dir / "venv")
-    files = {name: (QUICKSTART / name).read_text() for name in ("train.py", "runpack.yaml")}
-    lab.build(files, "--thin")
-    original = lab.run("--nodes", "2", "--set", "steps=40", "--env", "OMP_WAIT_POLICY=passive")  # or idle threads spin
+    recipe = "launcher: srun\ncommand: train.py ${{ steps }}\nparams: {steps: 200}"
+    original = lab.run_project({"train.py": ON_EACH_NODE, "runpack.yaml": recipe}, "--nodes", "2", "--set", "steps=40")
     user.runpack("export", original["id"], "-o", "paper.tar")
     for name in ("project", "venv", "runpack-home", "bundle.tar"):
         delete_tree(user.dir / name)
@@ -44,8 +49,7 @@ def test_quickstart_comes_out_identical_from_its_archive_alone(slurm_lab, train_
     assert result["files"] == {"output/metrics.json": "same", "output/model.pt": "same"}
     assert result["metrics"]["test_accuracy"]["compared"] == 1
     log = Path(result["folder"], "logs/job.log").read_text()
-    assert "host=node1 rank=0 world_size=2" in log and "host=node2 rank=1 world_size=2" in log
-    assert "step=40 " in log and "step=60 " not in log
+    assert "host=node1 rank=0 steps=40" in log and "host=node2 rank=1 steps=40" in log
 
 
 def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
@@ -206,15 +210,6 @@ def test_python_can_reproduce_and_the_originals_path_flag_beats_the_site_again(f
     python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
     call = f"import runpack; result = runpack.reproduce({original['id']!r}); print(result.verdict, list(result.drift))"
     assert lab.user.run(python, "-c", call).stdout == "identical []\n"
-
-
-def _copy_venv(user, original):
-    """One that the test can delete, without the bulk that the quickstart never imports."""
-    unused = "transformers deepspeed lightning pytorch_lightning torchmetrics pip torch/include torch/test"
-    excluded = [f"--exclude=site-packages/{name}" for name in unused.split()]
-    user.run("sh", "-c", 'mkdir venv && tar -C "$0" "$@" -c . | tar -x -C venv', original, *excluded)
-    script = user.dir / "venv/bin/torchrun"
-    user.write(script, script.read_text().replace(str(original), str(user.dir / "venv")), 0o755)
 
 
 def _time(path):

@@ -5,7 +5,8 @@ import signal
 
 import pytest
 
-from tests.stack import wait_for
+from tests.stack import tools, wait_for
+from tests.support.training import copy_torch
 
 # As `nvidia-smi --query-gpu=name,driver_version,memory.total,compute_cap --format=csv,noheader` prints two GPUs.
 NVIDIA_SMI = "#!/bin/sh\nfor gpu in 0 1; do echo 'NVIDIA A100-SXM4-80GB, 535.104.05, 81920 MiB, 8.0'; done\n"
@@ -29,7 +30,8 @@ def left_in(user, *folders):
 
 def test_a_sound_cluster_passes_and_run_then_trusts_the_site_file(slurm_user, train_venv):
     user, account = slurm_user, "lab: #1 $x"
-    user.activate(train_venv)
+    user.run(tools.PYTHON, "-m", "venv", "--without-pip", "venv")
+    user.activate(copy_torch(user, train_venv, user.dir / "venv"))  # doctor packs it anew
     user.use_own_store()
     user.env.pop("RUNPACK_HOME", None)
     user.write("bin/nvidia-smi", NVIDIA_SMI, 0o755)

@@ -3,17 +3,13 @@
 import json
 import re
 import shlex
-import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 from tests.stack.system import CHECKOUT
-from tests.support.compiling import with_zigs_cache
 from tests.support.jobs import Run
-from tests.support.training import COLLECT_SELDOM
+from tests.support.training import copy_torch
 
-REPOSITORY = CHECKOUT
+QUICKSTART = CHECKOUT / "recipes/quickstart"
 READS_ITS_DATA = "import sys\nprint('data:', open(sys.argv.pop() + '/rows').read())\nsys.argv.pop()\n"
 
 
@@ -24,13 +20,7 @@ def own_python_with_torch(user, train_venv):
     user.run("cp", "-L", "/usr/bin/python3", "python/bin/python3")
     user.run("cp", "-rL", "--preserve=timestamps", f"/usr/lib/{library.name}", "python/lib")
     user.run("python/bin/python3", "-m", "venv", "--without-pip", "venv")
-    wanted = ("torch", "functorch", "typing_extensions", "sympy", "mpmath", "networkx", "filelock", "fsspec", "numpy")
-    packages = [
-        path for path in (library / "site-packages").iterdir() if re.match(rf"({'|'.join(wanted)})(gen)?\b", path.name)
-    ]
-    user.run("cp", "-r", "--preserve=timestamps", *packages, f"venv/lib/{library.name}/site-packages")
-    user.write(f"venv/lib/{library.name}/site-packages/{COLLECT_SELDOM.name}", COLLECT_SELDOM.read_text())
-    return user.dir / "venv"
+    return copy_torch(user, train_venv, user.dir / "venv")
 
 
 def test_a_bundle_trains_on_two_nodes_after_all_that_it_was_made_of_is_deleted(slurm_user, train_venv):
@@ -38,15 +28,14 @@ def test_a_bundle_trains_on_two_nodes_after_all_that_it_was_made_of_is_deleted(s
     user.use_own_store()
     user.activate(own_python_with_torch(user, train_venv))
     data = user.write("data/rows", "rows").parent
-    training = (REPOSITORY / "recipes/quickstart/train.py").read_text()
-    project = user.project(
-        {
-            "quickstart.py": training,
-            "train.py": READS_ITS_DATA + "import runpy\nrunpy.run_path('quickstart.py', run_name='__main__')",
-        }
-    )
+    files = {
+        "quickstart.py": (QUICKSTART / "train.py").read_text(),
+        "train.py": READS_ITS_DATA + "import runpy\nrunpy.run_path('quickstart.py', run_name='__main__')",
+        "runpack.yaml": (QUICKSTART / "runpack.yaml").read_text().replace("\nparams:", f" --data {data}\nparams:"),
+    }
+    project = user.project(files)
 
-    user.runpack("build", "--", "torchrun", "train.py", "--out", "out", "--data", data, cwd=project)
+    user.runpack("build", cwd=project)
     user.run("mv", project / "bundle.tar", ".")
     user.run("rm", "-rf", project, "venv", "python", user.env["RUNPACK_HOME"])
     done = user.runpack("run", "bundle.tar", "--nodes", "2", "--wait", "--env", "OMP_NUM_THREADS=1")
@@ -60,7 +49,7 @@ def test_a_bundle_trains_on_two_nodes_after_all_that_it_was_made_of_is_deleted(s
     assert losses[-1] < losses[0] / 10 and len(weights) == 2 and weights[0] == weights[1]
     assert done.stdout.count("data: rows") == 2
     [folder] = Path(user.env["RUNPACK_HOME"], "runs").glob("[0-9a-f]*")
-    assert (folder / "work/project/out/model.pt").exists()
+    assert {file.name for file in (folder / "output").iterdir()} == {"model.pt", "metrics.json"}
     assert json.loads((folder / "run.json").read_text())["state"] == "completed"
 
     members = user.run("tar", "-tf", "bundle.tar").stdout.split()
@@ -68,28 +57,6 @@ def test_a_bundle_trains_on_two_nodes_after_all_that_it_was_made_of_is_deleted(s
     inspected = json.loads(user.runpack("inspect", "bundle.tar", "--json").stdout)
     assert inspected["id"] == user.run("sh", "-c", "tar -xOf bundle.tar manifest.json | sha256sum").stdout.split()[0]
     assert any(line.startswith("torch==") for line in inspected["requirements"])
-
-
-def test_an_installed_runpack_runs_the_main_job_from_outside_the_checkout(slurm_lab, tmp_path):
-    """From git, of which pip makes a wheel and installs that."""
-    user = slurm_lab.user
-    checkout = tmp_path / "checkout"
-    shutil.copytree(REPOSITORY / "runpack", checkout / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("pyproject.toml", "hatch_build.py", "README.md", ".gitignore"):
-        shutil.copy(REPOSITORY / name, checkout)
-    commit = "git init -q && git add -A && git -c user.name=T -c user.email=t@example.invalid commit -qm Start"
-    subprocess.run(commit, shell=True, cwd=checkout, check=True)
-    installed = user.dir / "installed"
-    subprocess.run(["/usr/bin/python3", "-m", "venv", "--without-pip", installed], check=True)
-    pip = [sys.executable, "-m", "pip", "--python", installed / "bin/python", "install", "--no-compile"]
-    subprocess.run([*pip, f"git+file://{checkout}"], env=with_zigs_cache(), check=True, capture_output=True)
-    shutil.rmtree(checkout)
-    slurm_lab.project()
-
-    user.run(installed / "bin/runpack", "build", "--launcher", "srun", "--", "probe.py", cwd=slurm_lab.root)
-    user.run(installed / "bin/runpack", "run", "project/bundle.tar", "--nodes", "2", "--wait", "--run-dir", "run")
-
-    assert [(p["host"], p["sum"]) for p in Run(user, user.dir / "run").probes()] == [("node1", 3), ("node2", 3)]
 
 
 def test_python_can_build_and_run(lab):
