@@ -22,6 +22,13 @@ def person(user):
     return user
 
 
+def copy_of_condas_python(user, prefix):
+    """The cluster reaches no channel, so the Python is one that is here already."""
+    user.run("mkdir", "-p", prefix.parent)
+    user.run("cp", "-r", tools.conda_python().parents[1], prefix)
+    return prefix
+
+
 def test_uv_makes_its_environment_and_a_sync_that_changes_no_package_packs_nothing(person):
     files = {"pyproject.toml": PROJECT, "src/lib/__init__.py": "", "main.py": f"import lib\n{SHOW}"}
     root = person.project(files | {".gitignore": ".venv\n.env\n"})
@@ -67,10 +74,7 @@ all = {cmd = "python main.py", depends-on = ["train"]}
 MODE = "fast"
 """
     root = person.project({"pixi.toml": manifest, "main.py": SHOW, ".gitignore": ".pixi\n"})
-    # The cluster reaches no channel, so the Python is one that is here already.
-    prefix = root / ".pixi/envs/default"
-    person.run("mkdir", "-p", prefix.parent)
-    person.run("cp", "-r", tools.conda_python().parents[1], prefix)
+    prefix = copy_of_condas_python(person, root / ".pixi/envs/default")
 
     done = person.runpack("run", "--", "pixi", "run", "--as-is", "train", "more", cwd=root)
 
@@ -79,23 +83,30 @@ MODE = "fast"
     assert "more than one plain command" in refused.stderr
 
 
-def test_poetry_and_conda_choose_the_environment_whatever_is_active(person, tiny_venv):
+def test_poetry_chooses_the_environment(person):
     root = person.project({"pyproject.toml": "[tool.poetry]\npackage-mode = false\n", "main.py": SHOW})
-    conda = tools.conda_python().parents[1]
 
-    def said(*words):
-        return person.runpack("run", "--", *words, "python", "main.py", cwd=root).stdout
+    done = person.runpack("run", "--", "poetry", "run", "--no-ansi", "python", "main.py", cwd=root)
 
-    assert f"in {person.home}/.cache/pypoetry/virtualenvs/" in said("poetry", "run", "--no-ansi")
+    assert f"in {person.home}/.cache/pypoetry/virtualenvs/" in done.stdout
+
+
+def test_conda_chooses_the_environment_whatever_is_active_and_its_packages_test_keys_stop_nothing(person, tiny_venv):
+    prefix = copy_of_condas_python(person, person.home / ".conda/envs/lab")
+    keys = "etc/conda/test-files/cryptography"
+    person.run("cp", "-r", "--parents", keys, prefix, cwd=tools.runners().parent)
+    person.run("grep", "-rq", "BEGIN .*PRIVATE KEY", prefix / keys)
     person.activate(tiny_venv)
-    assert f"in {conda} " in said("conda", "run", "--no-capture-output", "-p", conda)
-    base = tools.runners().parent  # whose packages ship test keys
-    assert f"in {base} " in said("conda", "run", "-n", "base")
+    words = ("conda", "run", "--no-capture-output", "-n", "lab", "python", "main.py")
+
+    assert f"in {prefix} " in person.runpack("run", "--", *words, cwd=person.project({"main.py": SHOW})).stdout
 
 
 def test_a_launch_script_may_use_uv(slurm_user):
     user = slurm_user
-    user.env |= {"PATH": f"{user.env['PATH']}:{tools.runners()}", "UV_OFFLINE": "1"}
+    # Where its installer puts it. Among the other runners, they would all be frozen with it.
+    user.run("install", "-D", tools.runners() / "uv", user.home / ".local/bin/uv")
+    user.env |= {"PATH": f"{user.env['PATH']}:{user.home}/.local/bin", "UV_OFFLINE": "1"}
     script = "#!/bin/bash\n#SBATCH -o out.txt\nuv run main.py first\nsrun uv run python main.py second\n"
     files = {"pyproject.toml": PROJECT, "src/lib/__init__.py": "print('frozen')", "main.py": f"import lib\n{SHOW}"}
     root = user.project(files | {"job.slurm": script, ".gitignore": ".venv\nout.txt\n"})
