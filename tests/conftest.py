@@ -101,19 +101,17 @@ def old_singularity():
 
 
 @pytest.fixture(scope="session")
-def docker_engine(_session_folder):
+def docker_engine(_shared_folder):
     if not IS_ROOT:
         pytest.skip("the Docker engine needs root")
-    with engine.engine(_session_folder) as running:
-        yield running
+    return engine.engine(_shared_folder)
 
 
 @pytest.fixture(scope="session")
-def registry(_session_folder):
+def registry(_shared_folder):
     if not IS_ROOT:
         pytest.skip("the registry's host is made of namespaces, which need root")
-    with engine.registry(_session_folder) as address:
-        yield address
+    return engine.registry(_shared_folder)
 
 
 @pytest.fixture

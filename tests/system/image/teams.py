@@ -20,12 +20,14 @@ _NOT_NEEDED = """
     */perl* *libapt* *dpkg* *libdb-* *gnutls* *libstdc++* *systemd* *unistring* *p11-kit*
     */usr/bin/apt* */usr/bin/openssl */usr/bin/gpgv */usr/bin/localedef */usr/bin/ls[b-z]* */usr/lib/*/security
     *sqlite3* *libgcrypt* *libmvec* *krb5* *libsepol* *libsemanage* *libnettle* *libhogweed* */pydoc_data */lib2to3
-    */python3.*/test ./dev/*
+    */python3.*/test ./dev/* *libperl* ./etc/ssl/certs/*.0 ./etc/ssl/certs/*.pem */terminfo */turtle.* */curses
+    */encodings/*cp[0-35-9]* */encodings/*iso* */encodings/*mac_* */encodings/*euc_* */lib-dynload/_test*
+    */_pydecimal.* */pydoc.* */doctest.* */pdb.* */mailbox.* */pickletools.* */imaplib.* */_pyio.*
 """
 # Their metadata stays, so the image has packages to list.
 _ONLY_FOR_PIP = """
     */dist-packages/pip */dist-packages/setuptools */dist-packages/pkg_resources */dist-packages/wheel
-    */distutils */asyncio */unittest */xml */xmlrpc */wsgiref */_codecs_*
+    */distutils */asyncio */unittest */xml */xmlrpc */wsgiref */_codecs_* */multiprocessing
 """
 
 

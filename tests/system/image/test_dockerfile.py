@@ -53,5 +53,5 @@ def test_a_failing_line_stops_the_build_with_or_without_an_engine(team, pushed_i
     assert "| no 42 here" in team.refusal("Dockerfile", env=LOGIN)
     team.use_engine()
     assert "| no 42 here" in team.refusal("Dockerfile")
-    assert team.engine.containers() == []
+    assert team.engine.containers("no $((6 * 7)) here") == []
     assert "has no ARG BAES" in team.refusal({"from": "Dockerfile", "args": {"BAES": "x"}})

@@ -23,7 +23,7 @@ def test_docker_is_chosen_where_it_is_the_only_runtime(docker_user, docker_engin
     assert runtime_of(user, "run").startswith("docker")
     assert seen(user, "run", rank=3)["code"] == "frozen\n"
     assert {path.lstat().st_uid for path in (user.dir / "run").rglob("*")} == {account.UID}
-    assert docker_engine.containers() == []
+    assert docker_engine.containers(docker_user.dir) == []
 
     refusal = run(user, bundle, "other", env={"DOCKER_HOST": f"unix://{user.dir}/none"}, check=False)
     assert (refusal.returncode, "no container runtime" in refusal.stderr) == (2, True)
@@ -33,7 +33,7 @@ def test_a_program_has_room_in_shared_memory_and_its_exit_code_comes_back(docker
     program = "import shutil, sys; print('shm', shutil.disk_usage('/dev/shm').total > 2**28, file=sys.stderr); exit(7)"
     done = run(docker_user, build(docker_user, program), "run", "--runtime", "docker", check=False)
     assert (done.returncode, "shm True" in done.stdout) == (7, True)
-    assert docker_engine.containers() == []
+    assert docker_engine.containers(docker_user.dir) == []
 
 
 @pytest.mark.parametrize("how", ["ctrl-c", "job killed"])
@@ -42,13 +42,13 @@ def test_output_streams_and_a_stopped_run_leaves_no_container(docker_user, docke
     flags = ("--runtime", "docker", "--run-dir", "run")
     running = user.start("runpack", "run", build(user, WAITS), *flags, env={"API_TOKEN": "token"})
     assert any("waiting" in line for line in running.stdout)
-    assert len(docker_engine.containers()) == 1
+    assert len(docker_engine.containers(docker_user.dir)) == 1
     if how == "ctrl-c":
         running.send_signal(signal.SIGINT)
     else:
         os.killpg(int(Path(f"/proc/{running.pid}/task/{running.pid}/children").read_text()), signal.SIGKILL)
     assert running.wait(60) != 0
-    wait_for(lambda: not docker_engine.containers(), 60, "the container to be removed")
+    wait_for(lambda: not docker_engine.containers(docker_user.dir), 60, "the container to be removed")
 
 
 def test_a_shell_reads_its_input_from_a_pipe_or_a_terminal(docker_user, build):
@@ -68,7 +68,7 @@ def test_gpus_are_asked_of_the_engine_and_a_missing_engine_is_named(docker_user,
     done = run(docker_user, bundle, "run", "--runtime", "docker", "--gpus-per-node", "1", check=False)
     assert "with capabilities: [[gpu]]" in done.stdout
     assert "NVIDIA Container Toolkit" in done.stdout
-    assert docker_engine.containers() == []
+    assert docker_engine.containers(docker_user.dir) == []
 
     monkeypatch.setenv("RUNPACK_TASK", "")
     for_amd = docker_task.settings(docker_task.parse(["--rocm", "--", "image"]), docker_engine.client.api)
