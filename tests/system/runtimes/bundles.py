@@ -1,6 +1,9 @@
 """A program that writes down what it sees of its container."""
 
 import json
+from contextlib import ExitStack, contextmanager
+
+from tests.stack.system import IS_ROOT
 
 AWKWARD = "a,b 'c' \"d\" $HOME $(id) `id` \\n é\nsecond line"
 
@@ -26,6 +29,16 @@ print("rank", os.environ["RANK"], "is done")
 with open(f"{os.environ['RUNPACK_OUTPUT']}/seen-{os.environ['RANK']}.json", "w") as file:
     json.dump(seen, file)
 """
+
+
+@contextmanager
+def own_small_store(user):
+    """Leaves the shared store. A base that is built meanwhile has no compiler, and so is quick to pack and convert."""
+    user.use_own_store()
+    with ExitStack() as mounts:
+        for folder in ("/usr/lib/gcc", "/usr/include", "/usr/share/zoneinfo") if IS_ROOT else ():
+            mounts.enter_context(user.mounted(folder, "-t", "tmpfs", "tmpfs"))
+        yield
 
 
 def run(user, bundle, name, *flags, env=None, **options):

@@ -4,6 +4,7 @@ import shutil
 
 from tests.stack import tools, wait_for
 from tests.support.jobs import Lab, Run
+from tests.system.runtimes.bundles import own_small_store
 
 PROGRAM = """
 import json, os, sys, time
@@ -52,8 +53,8 @@ def test_later_jobs_see_the_same_files_in_the_same_order_from_the_nodes_own_disk
 
 
 def test_by_default_the_copies_are_in_the_store_until_gc_takes_their_layer(user):
-    user.use_own_store()
-    lab = built(user)
+    with own_small_store(user):
+        lab = built(user)
     runs = [lab.run(), lab.run(), lab.run("--site", lab.site("node_cache_gb: 0"))]
     (copy,) = user.dir.glob("runpack-home/store/runpack-unpacked-*/*.copy")
     (user.home / ".local/state/runpack/built").unlink()  # it is now someone else's

@@ -9,7 +9,7 @@ import pytest
 
 from tests.stack import account
 from tests.stack.system import IS_ROOT, call
-from tests.system.runtimes.bundles import first_on_path, run, seen
+from tests.system.runtimes.bundles import PROGRAM, first_on_path, own_small_store, run, seen
 
 pytestmark = pytest.mark.skipif(not IS_ROOT, reason="only root can give the user's host a file system or a group")
 
@@ -74,8 +74,8 @@ def test_a_bundle_from_below_a_sites_bind_runs_when_its_paths_are_gone_or_closed
 
 
 def test_each_kind_of_image_that_a_site_forbids_gives_way_to_another(user, build, configure):
-    user.use_own_store()
-    bundle = build(user)
+    with own_small_store(user):
+        bundle = build(user)
 
     def forms_without(name, *kinds):
         configure(*(f"allow container {kind} = no" for kind in kinds))
@@ -90,8 +90,8 @@ def test_each_kind_of_image_that_a_site_forbids_gives_way_to_another(user, build
 
 
 def test_limits_on_where_images_lie_and_whose_they_are(user, build, configure):
-    user.use_own_store()
-    bundle = build(user, "import os; print('from', os.environ['SINGULARITY_CONTAINER'])")
+    with own_small_store(user):
+        bundle = build(user, "import os; print('from', os.environ['SINGULARITY_CONTAINER'])")
     store = Path(user.env["RUNPACK_HOME"], "store")
     allowed = account.make_folder(user.dir / "allowed")
 
@@ -123,21 +123,27 @@ def test_limits_on_where_images_lie_and_whose_they_are(user, build, configure):
     assert forms_in(user, "inside") == ("", "")
 
 
-def test_the_images_of_all_tasks_fit_into_the_loop_devices(user, build, configure):
+def test_a_runtime_that_mounts_only_gzip_gets_gzip_images_that_fit_into_its_loop_devices(user, build, configure):
     """Singularity 3.8 takes the same path for root as it does where it is setuid."""
-    user.use_own_store()
-    with user.mounted("/mnt", "-t", "tmpfs", "tmpfs"):
+    with own_small_store(user), user.mounted("/mnt", "-t", "tmpfs", "tmpfs"):
         user.run("python3", "-m", "venv", "--without-pip", "/mnt/venv")
-        program = "print('on', [line.split()[0] for line in open('/proc/self/mounts') if ' /mnt/venv ' in line])"
-        bundle = build(user, program, venv="/mnt/venv")
-    home = user.dir / "home-of-root"
+        mounts = "print('on', [line.split()[0] for line in open('/proc/self/mounts') if ' /mnt/venv ' in line])"
+        bundle = build(user, PROGRAM + mounts, venv="/mnt/venv")
+    home, site = user.dir / "home-of-root", user.write("site.yaml", f"binds: {user.home}:/mnt\n")
     shutil.copytree(f"{user.env['RUNPACK_HOME']}/store/blobs", home / "store/blobs", copy_function=os.link)
 
-    def is_on_a_loop_device(name, *lines):
+    def is_on_a_loop_device(name, *lines, flags=()):
         env = user.env | configure(*lines)
         env |= {"RUNPACK_HOME": str(home), "SINGULARITY_NO_PRIVS": "true", "API_TOKEN": "token"}
-        call("runpack", "run", bundle, "--local", "--isolated", "--run-dir", user.dir / name, env=env)
+        call("runpack", "run", bundle, "--local", "--isolated", "--run-dir", user.dir / name, *flags, env=env)
+        assert seen(user, name)["python"] == "/mnt/venv/bin/python"
         return "on ['/dev/loop" in (user.dir / name / "logs/job.log").read_text()
 
+    def forms():
+        return sorted(file.suffix for file in (home / "store/converted").iterdir())
+
+    assert is_on_a_loop_device("plain") and forms() == [".gzip", ".gzip"]
+    assert not is_on_a_loop_device("layer-inside-a-bind", flags=("--site", site))
+    assert forms() == [".folder", ".gzip", ".gzip"]
     assert is_on_a_loop_device("shared", "max loop devices = 15", "shared loop devices = yes")
     assert not is_on_a_loop_device("few", "max loop devices = 15")

@@ -1,7 +1,6 @@
 """One bundle runs under every runtime, whatever that can mount."""
 
 import os
-import shutil
 import time
 from pathlib import Path
 
@@ -13,19 +12,18 @@ from runpack.bundle.store import Store
 from runpack.runs.folder import RunFolder
 from runpack.runs.notes import read as read_notes
 from tests.stack import account
-from tests.stack.system import IS_ROOT, call
-from tests.system.runtimes.bundles import AWKWARD, first_on_path, run, runtime_of, seen
+from tests.stack.system import IS_ROOT
+from tests.system.runtimes.bundles import AWKWARD, first_on_path, own_small_store, run, runtime_of, seen
 
 
 def test_one_bundle_gives_the_same_output_under_apptainer_old_singularity_and_docker(
     docker_user, build, old_singularity
 ):
     user, old = docker_user, first_on_path(docker_user, old_singularity)
-    user.use_own_store()
     bundle = build(user)
     assert "Converting" not in run(user, bundle, "new").stderr
-    assert "Converting" in run(user, bundle, "old", env=old).stderr
-    assert "Converting" not in run(user, bundle, "old-again", env=old).stderr
+    run(user, bundle, "old", env=old)
+    assert "$store/converted/" in (user.dir / "old/job.sh").read_text()
     run(user, bundle, "docker", "--runtime", "docker")
 
     names = ("new", "old", "docker")
@@ -59,31 +57,11 @@ def test_a_path_that_old_singularity_would_split_is_refused(user, build, old_sin
     assert "too old to mount" in refusal.stderr
 
 
-@pytest.mark.skipif(not IS_ROOT, reason="only root mounts through the kernel")
-def test_a_runtime_that_mounts_only_gzip_gets_gzip_images(user, build, old_singularity):
-    """Singularity 3.8 takes the same path for root as it does where it is setuid."""
-    user.use_own_store()
-    with user.mounted("/mnt", "-t", "tmpfs", "tmpfs"):
-        user.run("python3", "-m", "venv", "--without-pip", "/mnt/venv")
-        bundle = build(user, venv="/mnt/venv")
-    home, site = user.dir / "home-of-root", user.write("site.yaml", f"binds: {user.home}:/mnt\n")
-    shutil.copytree(f"{user.env['RUNPACK_HOME']}/store/blobs", home / "store/blobs", copy_function=os.link)
-    env = user.env | first_on_path(user, old_singularity)
-    env |= {"RUNPACK_HOME": str(home), "SINGULARITY_NO_PRIVS": "true", "API_TOKEN": "token"}
-
-    def forms_after(name, *flags):
-        call("runpack", "run", bundle, "--local", "--isolated", "--run-dir", user.dir / name, *flags, env=env)
-        assert seen(user, name)["python"] == "/mnt/venv/bin/python"
-        return sorted(file.suffix for file in (home / "store/converted").iterdir())
-
-    assert forms_after("plain") == [".gzip", ".gzip"]
-    assert forms_after("layer-inside-a-bind", "--site", site) == [".folder", ".gzip", ".gzip"]
-
-
 @pytest.mark.skipif(not IS_ROOT, reason="only root can take /dev/fuse away")
 def test_without_fuse_the_image_is_unpacked_once_and_again_when_a_purge_has_thinned_it_out(user, build):
-    user.use_own_store()
-    bundle, converted = build(user), Path(user.env["RUNPACK_HOME"], "store/converted")
+    with own_small_store(user):
+        bundle = build(user)
+    converted = Path(user.env["RUNPACK_HOME"], "store/converted")
     with user.without("/dev/fuse"):
         run(user, bundle, "first")
         assert seen(user, "first")["code"] == "frozen\n"
