@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.support.jobs import Lab
 
 USES_THE_SYSTEM = """
@@ -14,21 +12,20 @@ USES_THE_SYSTEM = """
 """
 
 
-@pytest.fixture
-def lab(user, tiny_venv):
-    del user.env["RUNPACK_SYSTEM"]
-    return Lab(user, tiny_venv)
-
-
-def test_programs_and_data_of_the_system_work_as_on_the_host(lab, user):
+def test_programs_and_data_of_the_system_work_as_on_the_host(slurm_user, tiny_venv):
+    """On the head node, whose system the tutorial has to pack in any case."""
+    del slurm_user.env["RUNPACK_SYSTEM"]
+    lab = Lab(slurm_user, tiny_venv)
     built = lab.project(main=USES_THE_SYSTEM).build("-v", "--", "python", "main.py")
-    on_the_host = user.run("python", "-u", "main.py", cwd=lab.root).stdout
+    on_the_host = slurm_user.run("python", "-u", "main.py", cwd=lab.root).stdout
     assert "image/webp" in on_the_host
-    assert on_the_host in lab.run("--isolated").log
+    assert on_the_host in lab.run("--local", "--isolated").log
     assert re.search(r"software: the system \(\d", built.stderr)
 
 
-def test_a_minimal_system_gains_only_what_the_recipe_lists(lab):
+def test_a_minimal_system_gains_only_what_the_recipe_lists(user, tiny_venv):
+    del user.env["RUNPACK_SYSTEM"]
+    lab = Lab(user, tiny_venv)
     recipe = "command: sh job.sh\nimage: {system: minimal, with: [perl, /etc/mime.types]}"
     script = "perl -e 'print qq(perl\\n)'; grep -o -m1 image/webp /etc/mime.types; command -v apt-get || echo none"
     lab.project(recipe, **{"job.sh": script}).build()
