@@ -4,12 +4,16 @@ import csv
 import io
 import json
 import shutil
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
+from runpack.runtimes import squashfs
 from tests.stack import tools
+
+CANARY = "canary-7Qx91"
 
 
 class Builder:
@@ -66,6 +70,14 @@ class Builder:
 
     def python(self, image, code, **options):
         return self.run(image, "python", "-c", code, **options)
+
+    def files_with_canary(self, apptainer, frozen, folder):
+        assert CANARY not in json.dumps([frozen.image.model_dump(), frozen.requirements, frozen.conda_list])
+        for layer in frozen.image.layers:
+            if layer.name != "python":
+                squashfs.unpack(squashfs.find_tool("unsquashfs", apptainer), self.path(layer.blob), folder / layer.name)
+        assert list(folder.glob("environment/bin/python*"))
+        return subprocess.run(["grep", "-rl", CANARY, folder], capture_output=True, text=True).stdout.split()
 
     def _outcome(self, *arguments, env):
         return json.loads(self.user.run(self._python, self._driver, *arguments, env=env).stdout)

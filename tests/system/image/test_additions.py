@@ -38,9 +38,6 @@ def test_requirements_go_into_a_layer_that_reuses_what_the_base_has(team, small_
     assert "trainer" in output, "the base's own commands see the layer"
     assert "Installing" not in team.build(image).stderr
 
-    team.write("more.txt", f"./wheels/{wheel(team, 'trainer', '2').name}\n")
-    team.build(image)
-    assert team.python("import trainer; print(trainer.version)") == "2"
     team.write("more.txt", "absent\n")
     assert "No matching distribution found for absent" in team.refusal(image)
 
@@ -53,7 +50,7 @@ def test_the_layer_follows_all_that_pip_reads(team, small_sif):
 
     def installed(**env):
         team.build(image, env={"PIP_NO_INDEX": "1", "PIP_FIND_LINKS": wheels, "LIMIT": ">0"} | env)
-        return team.python("import trainer; print(trainer.version)")
+        return team.image()["packages"]["trainer"]
 
     assert installed() == "1"
     newer = wheel(team, "trainer", "2")
@@ -61,6 +58,7 @@ def test_the_layer_follows_all_that_pip_reads(team, small_sif):
     assert installed(LIMIT="<2") == "1"
     team.write("lists/base.txt", f"./wheels/{newer.name}\n")
     assert installed(PIP_FIND_LINKS="") == "2"
+    assert team.python("import trainer; print(trainer.version)") == "2"
 
 
 def test_an_environment_in_an_overlay_is_activated_frozen_and_added_to(team, small_sif, old_singularity):

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.stack import account
+from tests.system.image.builder import Builder
 
 EXTENSION = """
 #include <Python.h>
@@ -14,6 +15,15 @@ EXTENSION = """
 #include <vector>
 extern "C" int answer() { return std::vector<int>(40).size() + std::sqrt(4.0) * (omp_get_max_threads() > 0); }
 """
+
+
+@pytest.fixture(scope="module")
+def plain(_workstation, _new_user, tiny_venv):
+    """A builder, and the image that it made of a venv with no packages."""
+    with _new_user(*_workstation) as user:
+        user.activate(tiny_venv)
+        builder = Builder(user)
+        yield builder, builder.freeze().image
 
 
 def test_torch_and_the_standard_library_work_with_no_package_manager(builder, user, train_venv, apptainer):
@@ -40,9 +50,9 @@ print(datetime.datetime(2020, 1, 1, tzinfo=zoneinfo.ZoneInfo("Asia/Tokyo")).utco
     assert set(by_pip) <= set(frozen.requirements.splitlines())
 
 
-def test_a_python_extension_compiles_and_runs(builder, user):
-    builder.venv()
-    work = user.write("work/answer.cpp", EXTENSION).parent
+def test_a_python_extension_compiles_and_runs(plain):
+    builder, image = plain
+    work = builder.user.write("work/answer.cpp", EXTENSION).parent
     script = """
         cd /tmp; export TMPDIR=/tmp
         c++ -shared -fPIC -fopenmp -I"$(python -c 'import sysconfig as s; print(s.get_path("include"))')" \
@@ -50,17 +60,17 @@ def test_a_python_extension_compiles_and_runs(builder, user):
         python -c 'import ctypes; print(ctypes.CDLL("./answer.so").answer())'
         echo 'int main() { return 7; }' | cc -xc - -lm -lpthread -o seven; ./seven || echo $?
     """
-    assert builder.run(builder.freeze().image, "bash", "-ec", script, binds=[(work, "/tmp")]) == "42\n7"
+    assert builder.run(image, "bash", "-ec", script, binds=[(work, "/tmp")]) == "42\n7"
 
 
-def test_wrapper_scripts_have_their_tools(builder):
-    builder.venv()
+def test_wrapper_scripts_have_their_tools(plain):
+    builder, image = plain
     script = """
         echo é b | awk '{print $1}' | sed s/x/y/ | grep . | gzip | zcat | xargs printf %s | wc -m
         tar -cf - -C /etc passwd | tar -tf -; find /etc -name group; which hostname; git --version | cut -c-3
         python -c 'import ctypes.util as u; print(u.find_library("z"))'
     """
-    lines = builder.run(builder.freeze().image, "bash", "-ec", script).split()
+    lines = builder.run(image, "bash", "-ec", script).split()
     assert lines == [
         "1",
         "passwd",
@@ -71,12 +81,11 @@ def test_wrapper_scripts_have_their_tools(builder):
     ]
 
 
-def test_verbs_providers_load(builder):
+def test_verbs_providers_load(plain):
     providers = sorted(map(str, Path("/usr").glob("lib*/**/libibverbs/*-rdmav*.so")))
     if not providers:
         pytest.skip("this host has no verbs providers")
-    builder.venv()
-    image = builder.freeze().image
+    builder, image = plain
     code = f"""
 import ctypes, os
 ctypes.CDLL("libibverbs.so.1")
@@ -86,9 +95,8 @@ print(len([ctypes.CDLL(path) for path in {providers}]), "mlx5.driver" in os.list
     assert builder.python(image, code) == f"{len(providers)} True"
 
 
-def test_nothing_private_is_taken_from_etc(builder):
-    builder.venv()
-    image = builder.freeze().image
+def test_nothing_private_is_taken_from_etc(plain):
+    builder, image = plain
     listing = builder.user.run("unsquashfs", "-o", "4096", "-d", "", "-l", builder.path(image.base)).stdout
     taken = {path.split("/")[2] for path in listing.splitlines() if path.startswith("/etc/")}
     generated = {"group", "hosts", "ld.so.cache", "localtime", "nsswitch.conf", "passwd", "resolv.conf"}

@@ -5,6 +5,7 @@ import shutil
 
 from runpack.bundle.image import LAYER_MARKER
 from tests.stack import account, tools
+from tests.system.image.builder import CANARY
 
 STDLIB = """
 import sqlite3, ssl, sys
@@ -12,27 +13,36 @@ print(sys.prefix, ssl.create_default_context().cert_store_stats()["x509"] > 50)
 """
 
 
-def test_a_conda_environment_keeps_its_activation_but_no_secret(builder, user, conda_prefix):
-    user.write("token", "hunter2-hunter2")
-    script = f'export TOOL_HOME="$CONDA_PREFIX/tool" HF_TOKEN="$(cat {user.dir}/token)"; echo noise\n'
-    user.write(conda_prefix / "etc/conda/activate.d/tool.sh", script)
-    state = user.write(conda_prefix / "conda-meta/state", json.dumps({"env_vars": {"MODE": "a b"}}))
-    channel = "https://conda.invalid/t/hunter2-hunter2/lab"
+def test_a_conda_environment_keeps_its_activation_but_no_secret(builder, user, apptainer, conda_prefix, tmp_path):
+    channel = f"https://conda.invalid/t/6{CANARY}/lab"
     record = {"name": "lab", "version": "2", "build": "0", "channel": channel, "url": f"{channel}/lab.conda"}
-    user.write(conda_prefix / "conda-meta/lab-2-0.json", json.dumps(record))
-    user.write(conda_prefix / "envs/other/file", "")
+    files = {
+        "conda-meta/lab-2-0.json": json.dumps(record),
+        "conda-meta/state": json.dumps({"env_vars": {"DB_PASSWORD": f'1"é{CANARY}', "MODE": "a b"}}),
+        "envs/other/file": "",
+        "etc/conda/env_vars.d/lab.json": json.dumps({"LAB_TOKEN": f"2{CANARY}"}),
+        "etc/lab/value": f"3{CANARY}",
+        "etc/conda/activate.d/lab.sh": f"""
+            export API_KEY='4 {CANARY}' HF_TOKEN=$(cat "$CONDA_PREFIX/etc/lab/value")
+            export DSN="user=me $API_KEY" INDEX=https://me:5{CANARY}@lab.test
+            export TOOL_HOME="$CONDA_PREFIX/tool"; echo noise
+        """,
+    }
+    for name, content in files.items():
+        user.write(conda_prefix / name, content)
     user.env |= {"CONDA_PREFIX": str(conda_prefix), "PATH": f"{conda_prefix}/bin:{user.env['PATH']}"}
     frozen = builder.freeze(env={"OF_THE_SHELL": "1"})
     shutil.rmtree(conda_prefix)
 
-    script = 'python -c "$0"; echo "$TOOL_HOME|$MODE|$HF_TOKEN|$OF_THE_SHELL"; cd "$CONDA_PREFIX"'
-    script += "; grep -rl hunter2 conda-meta; test -e envs || echo alone"
+    script = 'python -c "$0"; echo "$TOOL_HOME|$MODE|$HF_TOKEN|$OF_THE_SHELL"'
+    script += '; test -e "$CONDA_PREFIX/envs" || echo alone'
     lines = builder.run(frozen.image, "bash", "-c", script, STDLIB).splitlines()
     assert lines == [f"{conda_prefix} True", f"{conda_prefix}/tool|a b||", "alone"]
+    assert builder.files_with_canary(apptainer, frozen, tmp_path) == []
     assert ["lab", "2", "0", "https://conda.invalid/lab"] in map(str.split, frozen.conda_list.splitlines())
     assert "@ file:" not in frozen.requirements
-    assert "HF_TOKEN" in frozen.warnings[0]
-    assert str(state) in frozen.settings_files
+    assert len(frozen.warnings) == 6 and "HF_TOKEN" in "".join(frozen.warnings)
+    assert frozen.private == [f"{conda_prefix}/etc/lab/value"]
 
 
 def test_a_venv_takes_only_the_interpreter_of_a_base_python_behind_a_symlink(builder, user, conda_prefix):
@@ -53,12 +63,14 @@ def test_a_venv_with_system_site_packages_has_those_of_its_base(builder, user, c
     builder.install(base_site, "both", "1.0")
     builder.install(builder.venv("venv", "--system-site-packages", python=conda_prefix / "bin/python"), "both", "2.0")
     builder.install(user.home / ".local/lib/python3.12/site-packages", "personal")
+    state = user.write(conda_prefix / "conda-meta/state", json.dumps({"env_vars": {"MODE": "a b"}}))
     frozen = builder.freeze()
     shutil.rmtree(conda_prefix)
     assert builder.python(frozen.image, "import shared, both; print(shared.version, both.version)") == "1.0 2.0"
     assert {"both==2.0", "shared==1.0"} <= set(frozen.requirements.split())
     assert "personal" not in frozen.image.packages
     assert "personal" in frozen.warnings[0]
+    assert str(state) in frozen.settings_files
 
 
 def test_a_modules_python_starts_without_its_library_path(builder, user, conda_prefix):

@@ -1,21 +1,7 @@
 """An environment's secrets are in no layer, and its packages keep working."""
 
-import json
-import subprocess
-
-from runpack.runtimes import squashfs
 from tests.support.trees import PRIVATE_KEY
-
-CANARY = "canary-7Qx91"
-
-
-def files_with_canary(builder, apptainer, frozen, folder):
-    assert CANARY not in json.dumps([frozen.image.model_dump(), frozen.requirements, frozen.conda_list])
-    for layer in frozen.image.layers:
-        if layer.name != "python":
-            squashfs.unpack(squashfs.find_tool("unsquashfs", apptainer), builder.path(layer.blob), folder / layer.name)
-    assert list(folder.glob("environment/bin/python*"))
-    return subprocess.run(["grep", "-rl", CANARY, folder], capture_output=True, text=True).stdout.split()
+from tests.system.image.builder import CANARY
 
 
 def test_a_venv_loses_what_its_owner_added_and_keeps_what_packages_ship(builder, user, apptainer, tmp_path):
@@ -35,7 +21,7 @@ def test_a_venv_loses_what_its_owner_added_and_keeps_what_packages_ship(builder,
     (site / "package/table").chmod(0o600)
 
     frozen = builder.freeze()
-    assert files_with_canary(builder, apptainer, frozen, tmp_path) == []
+    assert builder.files_with_canary(apptainer, frozen, tmp_path) == []
     assert (set(frozen.private), frozen.permissions) == (set(map(str, private)), 0o400)
     assert all(str(file) in "".join(frozen.notes) for file in [*private, venv / "pip.conf"])
     assert "sets KAGGLE_KEY" in frozen.warnings[0]
@@ -50,25 +36,6 @@ def test_an_untouched_venv_made_under_umask_077_is_frozen_whole_and_quietly(buil
     user.run("chmod", "-R", "go-rwx", "venv")
     frozen = builder.freeze()
     assert (frozen.private, frozen.notes, frozen.warnings, frozen.permissions) == ([], [], [], 0o400)
-
-
-def test_a_conda_variable_that_is_not_frozen_is_in_no_layer(builder, user, apptainer, conda_prefix, tmp_path):
-    files = {
-        "conda-meta/state": json.dumps({"env_vars": {"DB_PASSWORD": f'1"é{CANARY}', "MODE": "fast"}}),
-        "etc/conda/env_vars.d/lab.json": json.dumps({"LAB_TOKEN": f"2{CANARY}"}),
-        "etc/lab/value": f"3{CANARY}",
-        "etc/conda/activate.d/lab.sh": f"""
-            export API_KEY='4 {CANARY}' HF_TOKEN=$(cat "$CONDA_PREFIX/etc/lab/value")
-            export DSN="user=me $API_KEY" INDEX=https://me:5{CANARY}@lab.test
-        """,
-    }
-    for name, content in files.items():
-        user.write(conda_prefix / name, content, 0o644)
-    user.env |= {"CONDA_PREFIX": str(conda_prefix), "PATH": f"{conda_prefix}/bin:{user.env['PATH']}"}
-    frozen = builder.freeze()
-    assert files_with_canary(builder, apptainer, frozen, tmp_path) == []
-    assert (frozen.image.env["MODE"], frozen.private) == ("fast", [f"{conda_prefix}/etc/lab/value"])
-    assert len(frozen.warnings) == 6
 
 
 def test_a_library_that_is_opened_by_name_is_frozen_from_a_large_module(builder, user):

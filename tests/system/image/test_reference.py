@@ -51,13 +51,14 @@ def slim_torch(source, folder):
 
 
 def slim_debian(source, folder):
-    """Writes a root.tar with only the Perl that dpkg needs, in which gcc comes without its optional parts."""
-    unused = "lto1 *lto-dump* lib*san.a lib*san.so* libpython3*.a libc.a libm-*.a".split()
+    """Writes a root.tar with only the Perl that dpkg needs and no pip, in which gcc comes with little more than C."""
+    unused = "lto1 *lto-dump* lib*san.a lib*san.so* libpython3*.a libc.a libm-*.a cc1plus libstdc++*.a c++/*".split()
     rules = "".join(f"path-exclude=/usr/*/{name}\n" for name in unused).encode()
+    dropped = r"/usr/(share|lib/[^/]+)/perl/|/libperl\.so|/gconv/|/dist-packages/(pip|setuptools|pkg_resources)/"
     folder.mkdir()
     with tarfile.open(source) as whole, tarfile.open(folder / "root.tar", "w") as slim:
         for member in whole:
-            if not re.search(r"/usr/(share|lib/[^/]+)/perl/", member.name):
+            if not re.search(dropped, member.name):
                 slim.addfile(member, whole.extractfile(member) if member.isfile() else None)
         settings = tarfile.TarInfo("./etc/dpkg/dpkg.cfg.d/slim")
         settings.size = len(rules)

@@ -83,6 +83,7 @@ def test_an_oci_archive(team, small_archive):
 def test_a_sandbox_and_the_same_files_from_enroot(team, small_sif):
     user, root = team.user, team.write("note", "").with_name("sandbox")
     user.run("apptainer", "build", "--sandbox", root, small_sif)
+    user.run("rm", "-r", "pip", "setuptools", "pkg_resources", cwd=root / "usr/lib/python3/dist-packages")  # for speed
     builds_once_and_runs(team, "sandbox", "Packing")
     user.write(root / "opt/added", "edited")
     team.build("sandbox")
@@ -107,14 +108,14 @@ def test_a_definition_file_is_built_without_root_and_again_only_when_an_input_ch
     assert team.python("print(open('/opt/input.txt').read())") == "two 0"
 
 
-def test_a_failed_build_shows_the_last_lines_and_leaves_nothing(team, small_archive):
+def test_a_failed_build_shows_the_last_lines_and_leaves_nothing(team, small_archive, pushed_image):
     user = team.user
     user.use_own_store()
     temporary = account.make_folder(user.dir / "temporary")
     user.env["APPTAINER_TMPDIR"] = str(temporary)
-    header = f"Bootstrap: docker-archive\nFrom: {small_archive}\n"
+    header = f"Bootstrap: docker\nFrom: {pushed_image}\n"
     team.write("bad.def", f"{header}%post\n  echo no $((6 * 7)) here\n  exit 3\n")
-    assert "| no 42 here" in team.refusal("bad.def")
+    assert "| no 42 here" in team.refusal("bad.def", env=LOGIN)
     assert list(temporary.iterdir()) == []
     with user.mounted(temporary, "-t", "tmpfs", "-o", "size=5m", "tmpfs"):
         assert "Set APPTAINER_TMPDIR" in team.refusal(str(small_archive))
