@@ -1,6 +1,7 @@
 """The real agent with no container: a copy whose /runpack is a temporary folder."""
 
 import base64
+import compileall
 import json
 import os
 import shutil
@@ -19,12 +20,14 @@ RANKS = LauncherTraits(distributed=True, tasks_are_ranks=True, replaces_visible_
 
 
 class Node:
-    def __init__(self, root):
+    def __init__(self, root, compiled_agent):
         self.root, self.reports, self.tasks = root, root / "reports", []
-        shutil.copytree(Path(agent.__file__).parent, root / "agent", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(compiled_agent, root / "agent", copy_function=os.link)
         for name, start in (("layout.py", '"'), ("rank.sh", " "), ("bin/scontrol", " ")):
-            file = root / "agent" / name
-            file.write_text(file.read_text().replace(f"{start}/runpack", f"{start}{root}"))
+            file, original = root / "agent" / name, compiled_agent / name
+            file.unlink()
+            file.write_text(original.read_text().replace(f"{start}/runpack", f"{start}{root}"))
+            shutil.copymode(original, file)
         for folder in ("attempt/signals", "reports", "config", "logs", "work"):
             (root / folder).mkdir(parents=True)
 
@@ -91,9 +94,18 @@ class Node:
         return (self.root / f"logs/main.{rank}.log").read_text()
 
 
+@pytest.fixture(scope="session")
+def compiled_agent(tmp_path_factory):
+    """With bytecode, as in a store. Compiling it takes longer than most of these tests."""
+    folder = tmp_path_factory.mktemp("compiled") / "agent"
+    shutil.copytree(Path(agent.__file__).parent, folder, ignore=shutil.ignore_patterns("__pycache__", "source"))
+    compileall.compile_dir(folder, quiet=1)
+    return folder
+
+
 @pytest.fixture
-def node(tmp_path):
-    made = Node(tmp_path)
+def node(tmp_path, compiled_agent):
+    made = Node(tmp_path, compiled_agent)
     yield made
     made.signal("stop")
     for task in made.tasks:

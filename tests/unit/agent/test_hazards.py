@@ -21,16 +21,16 @@ BY_RENAME = "new = host / f'{os.getpid()}.tmp'; new.write_text(os.environ['RESUL
 
 
 class Machine:
-    def __init__(self, root):
+    def __init__(self, root, compiled_agent):
         self.root, self.host, self.register = root, root / "host", Register(root / "register")
         for folder in (self.host / "shared", self.host / "home", root / "register/open", root / "register/ended"):
             folder.mkdir(parents=True)
-        self.nodes = {}
+        self.nodes, self._agent = {}, compiled_agent
 
     def plan(self, name, source, env=None, **facts):
         """Submit a run, or another attempt of it."""
         if name not in self.nodes:
-            node = self.nodes[name] = Node(self.root / name)
+            node = self.nodes[name] = Node(self.root / name, self._agent)
             (node.root / "claims").symlink_to(self.register.path / "open")
             (node.root / "ended").symlink_to(self.register.path / "ended")
             (node.root / ".runpack/unfrozen").mkdir(parents=True)
@@ -82,8 +82,8 @@ def later():
 
 
 @pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path)
+def machine(tmp_path, compiled_agent):
+    return Machine(tmp_path, compiled_agent)
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ HELLO = '#include <stdio.h>\nint main(void) { return puts("hello") < 0; }'
 
 @pytest.mark.parametrize("sanitizer", [None, "address,undefined", "thread"])
 def test_threads_forks_and_signal_handlers_are_noted_and_unharmed(watched, compiled, sanitizer):
-    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g"] if sanitizer else []
+    flags = [f"-fsanitize={sanitizer}", "-fno-sanitize-recover=all", "-g1", "-O0"] if sanitizer else []
     program = compiled("stress", "-pthread", *flags)
     if sanitizer:
         watched.library = watched.root / "image/sanitized.so"

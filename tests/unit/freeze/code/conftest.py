@@ -20,6 +20,12 @@ GIT_SETTINGS = """
     email = tests@example.com
 [init]
     defaultBranch = main
+[maintenance]
+    auto = false
+[receive]
+    autogc = false
+[core]
+    fsync = none
 [protocol "file"]
     allow = always
 """
