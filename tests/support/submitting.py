@@ -5,7 +5,6 @@ import re
 import textwrap
 from pathlib import Path
 
-from tests.stack import wait_for
 from tests.support.jobs import Run
 
 SCRIPTS = Path(__file__).parent / "sbatch"
@@ -23,6 +22,7 @@ _OF_ONE_JOB = re.compile(
     r"|RUNPACK_\w+|_|PATH|BASH_FUNC_command_not_found_handle%%|LD_PRELOAD"
     r"|PYTHON(FAULTHANDLER|HASHSEED)|(TORCH\w+|TRITON|CUDA_CACHE|MIOPEN)_\w*(DIR|PATH)"
 )
+_RELEASE_AND_WAIT = "scontrol release $0; while sleep 0.5; do left=$(squeue -h -j $0); [[ $left ]] || break; done"
 
 
 class Bench:
@@ -52,9 +52,7 @@ class Bench:
 
     def release(self, run):
         """Lets a held job run to its end, and returns how each attempt says that it ended."""
-        job = run.result.stdout.strip()
-        self.user.run("scontrol", "release", job)
-        wait_for(lambda: not self.user.run("squeue", "-h", "-j", job).stdout, 300, f"the end of job {job}")
+        self.user.run("bash", "-ec", _RELEASE_AND_WAIT, run.result.stdout.strip())
         events = "".join(file.read_text() for file in run.folder.glob("**/.runpack/events"))
         return re.findall(r"^\S+ ended (\w+)", events, re.MULTILINE)
 

@@ -7,28 +7,19 @@ import pytest
 from tests.support.submitting import SCRIPTS
 
 PROCESSES = {
-    "arguments": 1,
+    "arguments_sourced_files_and_folders": 6,
     "array_from_1": 2,
     "array_with_gaps": 3,
-    "background_server": 1,
-    "cancelled_step": 1,
-    "exit_statuses": 1,
+    "background_steps": 1,
     "exported_function": 3,
-    "files_of_tasks": 1,
-    "folders": 3,
-    "input_of_a_step": 4,
+    "files_of_tasks_and_written_configs": 5,
+    "input_statuses_and_multi_prog": 8,
     "loop_of_steps": 6,
-    "multi_prog": 3,
-    "nested_step": 1,
     "one_srun_a_node": 2,
     "own_path": 3,
-    "questions": 3,
-    "signal_to_tasks": 3,
-    "sourced_files_and_export_lists": 2,
+    "questions_values_and_a_nested_step": 5,
+    "quoting_and_a_signal_to_tasks": 7,
     "traps": 3,
-    "two_stage_quoting": 4,
-    "values_and_temporary_files": 1,
-    "written_configs": 4,
 }
 # Slurm gives these to whichever of two steps is first.
 BY_CHANCE = ("SLURM_STEP_ID", "SLURM_STEPID")
@@ -39,13 +30,13 @@ def test_each_process_gets_the_same(bench, tiny_venv, script):
     start = bench.user.write("site/start.sh", 'export DATA=$HOME/data\nannounce() { echo "$@"; "$@"; }\n')
     bench.user.env |= {"SITE": str(start.parent), "VENV": str(tiny_venv), "NAMED_NOWHERE": "a b"}
     bench.project(script.read_text())
-    arguments = ["a b", "--size", "13", "", "${{ x }}", "--", "-N"] if script.stem == "arguments" else []
+    arguments = ["a b", "--size", "13", "", "${{ x }}", "--", "-N"] if "arguments" in script.stem else []
     # With the list alone, Slurm may put tasks on the other node when this one is busy.
     place = [] if re.search("--nodes=2|-N 2", script.read_text()) else ["--nodes=1", "--nodelist=node1"]
 
     direct, frozen = bench.both_ways(*place, "job.slurm", *arguments, meanwhile=lambda: start.write_text("exit 1"))
 
-    for dump in (*direct, *frozen) if script.stem in ("one_srun_a_node", "background_server") else ():
+    for dump in (*direct, *frozen) if script.stem in ("one_srun_a_node", "background_steps") else ():
         dump["variables"] = {name: value for name, value in dump["variables"].items() if name not in BY_CHANCE}
     assert len(direct) == PROCESSES[script.stem]
     assert len(frozen) == len(direct), bench.frozen.log

@@ -8,3 +8,9 @@ export CMD=" \
     "
 srun bash -c '$LAUNCHER --node $SLURM_PROCID $CMD'
 srun --jobid "$SLURM_JOBID" bash -c "$LAUNCHER $CMD" 2>&1 | tee -a train.log
+
+srun bash -c 'trap "python dump.py saved; exit" USR1; touch "up$SLURM_PROCID"; while :; do sleep 0.1; done' &
+until [[ -e up0 && -e up1 ]]; do sleep 0.1; done
+kill -USR1 $!
+wait $!
+python dump.py status "$?"

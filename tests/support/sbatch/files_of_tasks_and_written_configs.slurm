@@ -2,6 +2,12 @@
 #SBATCH -N 2
 #SBATCH --ntasks-per-node=2
 #SBATCH --gres=gpu:2   # for each node
+mkdir -p logs
+srun --output=logs/task-%2t.txt --error=logs/%N.err bash -c 'echo "out $SLURM_PROCID"; echo err >&2'
+srun --ntasks=2 --ntasks-per-node=1 --label -o logs/step-%s.txt printenv SLURM_NODEID
+grep -r . logs | sort >found.yaml
+python dump.py found.yaml
+
 set -x -e
 STAGE=$((1 + 1))
 cat <<EOT >ds_config.json
