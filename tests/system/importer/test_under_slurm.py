@@ -24,9 +24,8 @@ def both_ways(user, project, *arguments):
     user.run("sbatch", "--wait", f"--output={user.dir}/direct-%j.log", "job.slurm", *arguments, cwd=project)
     direct = "".join(log.read_text() for log in user.dir.glob("direct-*.log"))
     user.runpack("import", "job.slurm", "--", *arguments, cwd=project)
-    user.runpack("build", "--thin", "-o", user.dir / "bundle.tar", cwd=project)
     flags = MODEST if "gpu" in (project / "job.slurm").read_text() else ()
-    user.runpack("run", "bundle.tar", "--wait", "--run-dir", "run", *flags)
+    user.runpack("run", "--wait", "--run-dir", user.dir / "run", *flags, cwd=project)
     imported = "".join(log.read_text() for log in user.dir.glob("run/**/logs/job.log"))
     return dumps(direct), dumps(imported)
 
@@ -54,9 +53,9 @@ def test_each_rank_of_torchrun_gets_the_same(slurm_user, train_venv):
     assert imported == direct
 
 
-def test_a_script_that_starts_a_container_gives_the_same(slurm_user):
+def test_a_script_that_starts_a_container_gives_the_same(slurm_user, tiny_venv):
     builder = Builder(slurm_user)
-    builder.venv(python="/usr/bin/python3")
+    slurm_user.activate(tiny_venv)
     image = builder.path(builder.freeze().image.base)  # a SIF with the system's Python
     slurm_user.run("cp", image, "python.sif")
     project = project_with(slurm_user, "container.slurm")

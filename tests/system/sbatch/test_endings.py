@@ -12,11 +12,7 @@ FAIL = "import os\nif os.environ['SLURM_PROCID'] == '1':\n    raise ValueError('
 
 @pytest.mark.parametrize(
     "script",
-    [
-        "srun python fail.py 2>&1 | tee log; echo $?",
-        "srun python fail.py &\nwait\necho done",
-        "set -e\nsrun python fail.py",
-    ],
+    ["srun python fail.py 2>&1 | tee log; echo $?", "set -e\nsrun python fail.py"],
 )
 def test_a_failed_step_fails_the_run_whatever_hides_it(bench, script):
     run = bench.project(f"#SBATCH -N 2\n{script}", **{"fail.py": FAIL}).run()
@@ -35,13 +31,6 @@ def test_a_failure_that_the_script_deals_with_is_told_and_one_that_it_makes_good
     shown = bench.user.runpack("status", run.folder).stdout
     assert record_of(run.folder)["state"] == "completed"
     assert "srun0 (false) failed with exit code 1" in shown and "srun1" not in shown
-
-
-def test_the_scripts_own_failure_is_named(bench):
-    run = bench.project("srun true\npython -c 'import missing_thing'\nexit 7").run()
-    assert run.result.returncode == 7
-    assert "the script on node" in bench.user.runpack("status", run.folder).stdout
-    assert record_of(run.folder)["cause"] == "missing_module"
 
 
 def test_the_signal_of_the_header_reaches_a_trap_that_requeues(bench, cluster):
@@ -77,13 +66,16 @@ def test_a_cancelled_script_is_told_and_has_not_completed(bench):
     run.await_log("told")
 
 
-def test_a_resumed_script_has_the_first_jobs_id_and_variables(bench):
+def test_the_scripts_own_failure_is_named_and_its_resume_has_the_first_jobs_id_and_variables(bench):
     bench.user.env["MOOD"] = "first"
     run = bench.project("""
         mkdir -p "out/$SLURM_JOB_ID" && cd "out/$SLURM_JOB_ID"
-        [[ -e half ]] || { touch half; exit 1; }
+        [[ -e half ]] || { srun touch half; python -c 'import missing_thing'; exit 7; }
         echo "goes on: $(srun printenv MOO''D) $(squeue -h -j "$SLURM_JOB_ID" -o %T)"
     """).run()
+    assert run.result.returncode == 7
+    assert "the script on node" in bench.user.runpack("status", run.folder).stdout
+    assert record_of(run.folder)["cause"] == "missing_module"
     bench.user.env["MOOD"] = "second"
 
     bench.user.runpack("resume", run.folder, "--wait")
@@ -122,17 +114,15 @@ def test_a_script_is_reproduced(bench):
     assert {file: file.read_bytes() for file in (*bench.root.glob("slurm-*"), bench.user.home / "train.log")} == before
 
 
-def test_a_script_with_no_seed_is_found_to_differ(bench):
-    run = bench.project(TRAINING, **{"train.py": TRAIN}).run("--nodes=1", "--ntasks-per-node=1", "job.slurm", "")
-
-    done = bench.user.runpack("reproduce", run.folder, "--json", check=False)
-
-    assert json.loads(done.stdout)["verdict"] == "different", done.stdout
-
-
-def test_a_colleague_reproduces_one_task_of_an_array_from_its_archive(bench):
-    script = '#SBATCH --array=4-5 -o log-%a\nsrun python train.py "$SLURM_ARRAY_TASK_ID" "out/$SLURM_ARRAY_JOB_ID"'
+def test_a_task_of_an_array_differs_with_no_seed_and_with_one_a_colleague_reproduces_it_from_its_archive(bench):
+    script = """
+        #SBATCH --array=4-5 -o log-%a
+        srun python train.py "${SLURM_ARRAY_TASK_ID#4}" "out/$SLURM_ARRAY_JOB_ID"
+    """  # so the first task's seed is empty
     user, run = bench.user, bench.project(script, **{"train.py": TRAIN}).run()
+    unseeded = user.runpack("reproduce", run.folder / "points/0", "--json", check=False)
+    assert json.loads(unseeded.stdout)["verdict"] == "different", unseeded.stdout
+
     user.runpack("export", run.folder / "points/1", "-o", "paper.tar")
     user.run("bash", "-c", "rm project/log-* && mkdir colleague")
     user.env["HOME"] = str(user.dir / "colleague")

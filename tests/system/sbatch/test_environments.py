@@ -13,6 +13,13 @@ from tests.support.submitting import Bench
 from tests.support.training import record_of
 from tests.system.image.builder import Builder
 
+# The freeze would compile and pack these.
+UNUSED_OF_CONDA = (
+    "include share lib/{tcl,tk,itcl,terminfo,libtcl,libtk,libicu,libsqlite,libpython}* bin/{sqlite,tclsh,wish}* "
+    "lib/python3.12/{site-packages/*,lib-dynload/_{sqlite3,tkinter}*,idlelib,lib2to3,pydoc_data,tkinter,turtledemo,"
+    "ensurepip,unittest,asyncio,xml,xmlrpc}"
+)
+
 
 @pytest.fixture
 def venv(bench):
@@ -58,6 +65,7 @@ def conda(bench):
     for wanted, prefix in (("conda", base), ("python=3.12", base / "envs/train")):
         records = asyncio.run(rattler.solve(["conda-forge"], [wanted], virtual_packages=virtual))
         asyncio.run(rattler.install(records, prefix, cache_dir=bench.user.dir / "packages", show_progress=False))
+    call("bash", "-c", f"cd {base}/envs/train && rm -rf {UNUSED_OF_CONDA}")
     owner = bench.user.dir.stat()
     call("chown", "-R", f"{owner.st_uid}:{owner.st_gid}", base)
     bench.user.env |= {"PATH": f"{base}/condabin:{bench.user.env['PATH']}", "CONDA_EXE": f"{base}/bin/conda"}
@@ -116,19 +124,23 @@ def test_a_module_that_could_not_be_read_stops_the_job_unless_it_was_loaded(benc
     for name in ("first", "second"):
         modules.install(bench.user, f"{name}/1", {f"bin/{name}": modules.says(name)})
     modules.load(bench.user, "first")
-    bench.project("module purge\nmodule load $(python -c \"print('$1')\")\npython dump.py $(first)")
 
-    assert record_of(bench.run("job.slurm", "first").folder)["state"] == "completed"
+    run = bench.project("""
+        module purge
+        module load $(python -c "print('first')")
+        python dump.py $(first)
+        module load $(python -c "print('second')")
+        python dump.py later
+    """).run()
+
     assert [dump["arguments"] for dump in bench.dumps()] == [["first"]]
-    stopped = bench.run("job.slurm", "second")
-    assert (record_of(stopped.folder)["cause"], bench.dumps()) == ("other_environment", [])
-    assert "module load second" in stopped.log
+    assert record_of(run.folder)["cause"] == "other_environment" and "module load second" in run.log
 
 
-def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slurm_user):
+def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slurm_user, tiny_venv):
     user, builder = slurm_user, Builder(slurm_user)
     plain = dict(user.env)
-    builder.venv(python="/usr/bin/python3")
+    user.activate(tiny_venv)
     user.run("cp", builder.path(builder.freeze().image.base), "python.sif")
     user.env = plain
     data = user.write("data/rows.json", "[1]").parent

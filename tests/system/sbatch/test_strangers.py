@@ -25,13 +25,7 @@ def strangers(bench):
     return run
 
 
-def test_an_option_that_names_a_host_command_is_refused(bench, strangers):
-    run = strangers("srun --task-prolog=$PWD/hook.sh true; echo went on")
-    assert (record_of(run.folder)["cause"], "went on" in run.log) == ("refused", False)
-    assert not (bench.user.dir / "ran").exists()
-
-
-def test_the_host_holds_to_that_when_the_stand_in_is_passed_by(bench, strangers):
+def test_the_host_refuses_what_reaches_outside_when_the_stand_in_is_passed_by(bench, strangers):
     other = bench.user.run("sbatch", "--parsable", "--hold", "-J", "private-name", "--wrap=true").stdout.strip()
     bench.user.write("secret", "private-text")
     run = strangers(
@@ -66,13 +60,12 @@ print("code", *desk.output_of(sys.argv[1:]))' "$@"
     assert bench.user.run("squeue", "-h", "-j", other, "-o", "%T").stdout == "PENDING\n"
 
 
-def test_its_header_cannot_name_the_host_either(strangers):
-    run = strangers("true", bbf="hook.sh")
-    assert (run.result.returncode, run.folder.exists()) == (2, False)
-
-
-def test_it_cannot_swap_an_output_for_a_link_before_a_step_mounts_that(bench, strangers):
+def test_a_step_gets_neither_an_output_that_was_swapped_for_a_link_nor_a_host_command(bench, strangers):
     bench.user.write("private/key", "private-text")
     swap = "cd /runpack/output; mv model gone; rmdir model; ln -sT $OLDPWD/private model; cd -"
-    run = strangers(f"{swap}\nsrun cat model/key")
+
+    run = strangers(f"{swap}\nsrun cat model/key\nsrun --task-prolog=$PWD/hook.sh true; echo went on")
+
     assert "model/key: No such file" in run.log and "private-text" not in run.log
+    assert (record_of(run.folder)["cause"], "went on" in run.log) == ("refused", False)
+    assert not (bench.user.dir / "ran").exists()

@@ -2,8 +2,6 @@
 
 import re
 
-import pytest
-
 from tests.support.jobs import header
 from tests.support.training import record_of
 
@@ -17,16 +15,20 @@ def test_it_prints_the_jobs_id_and_leaves_the_log_where_sbatch_does(bench):
     assert bench.user.runpack("logs", run.folder).stdout == "out\nerr\nout again\n"
 
 
-def test_patterns_name_the_files_of_each_task_of_an_array(bench):
+def test_patterns_name_the_logs_of_an_arrays_tasks_and_a_job_that_depends_on_it_sees_what_each_wrote(bench):
     bench.project("""
         #SBATCH --array=2,10 -J fit
         #SBATCH -o "logs/it's $x-%x-%A_%3a.out" -e logs/%a.err
-        echo "task $SLURM_ARRAY_TASK_ID"
+        mkdir -p parts
+        echo "task $SLURM_ARRAY_TASK_ID" | tee last.txt "parts/$SLURM_ARRAY_TASK_ID"
         srun bash -c 'echo problem >&2'
     """)
     bench.user.write(bench.root / "logs/2.err", "of an earlier job")
+    array = bench.held()
+    job = array.result.stdout.strip()
+    merge = bench.held("-d", f"afterok:{job}", "--wrap", "cat parts/*")
 
-    job = bench.run("--parsable", "job.slurm").result.stdout.strip()
+    bench.release(array)
 
     assert {file.name: file.read_text() for file in (bench.root / "logs").iterdir()} == {
         f"it's $x-fit-{job}_002.out": "task 2\n",
@@ -34,6 +36,9 @@ def test_patterns_name_the_files_of_each_task_of_an_array(bench):
         "2.err": "problem\n",
         "10.err": "problem\n",
     }
+    assert bench.release(merge) == ["completed"]
+    assert merge.log.endswith("task 10\ntask 2\n")
+    assert "several of the jobs that this one depends on wrote last.txt" in merge.log
 
 
 def test_wrap_export_and_chdir_work_as_in_sbatch(bench):
@@ -75,13 +80,10 @@ def test_flags_beat_variables_which_beat_the_header(bench):
     assert not bench.user.run("squeue", "-h", "--name=job.slurm", "--partition=urgent").stdout
 
 
-@pytest.mark.parametrize(
-    ("option", "message"), [("--partition=none", "Slurm refused"), ("--chdir=none", "is not a folder")]
-)
-def test_a_mistake_is_refused_with_nothing_queued(bench, option, message):
-    run = bench.project("true").submit(option, "job.slurm", check=False)
+def test_what_slurm_refuses_leaves_nothing(bench):
+    run = bench.project("true").submit("--partition=none", "job.slurm", check=False)
     assert (run.result.returncode, run.result.stdout, run.folder.exists()) == (2, "", False)
-    assert message in run.result.stderr
+    assert "Slurm refused" in run.result.stderr
 
 
 def test_lint_findings_are_shown_and_do_not_block(bench):
@@ -105,24 +107,10 @@ def test_a_bundle_of_a_script_runs_on_more_nodes_and_without_slurm(bench):
 def test_a_job_sees_what_the_one_that_it_depends_on_wrote_in_the_checkout(bench):
     bench.project('echo "$1" >>chain.txt; cat chain.txt')
     first = bench.held("job.slurm", "first")
-    dependency = f"--dependency=afterany:{first.result.stdout.strip()}"
-    second = bench.submit(dependency, "job.slurm", "second")
+    second = bench.held(f"--dependency=afterany:{first.result.stdout.strip()}", "job.slurm", "second")
 
-    bench.release(first)
-
-    assert second.await_end()["state"] == "completed"
+    assert bench.release(first) == bench.release(second) == ["completed"]
     assert second.log == "first\nsecond\n"
-
-
-def test_a_job_that_depends_on_an_array_sees_what_each_task_wrote(bench):
-    bench.project('mkdir -p parts; echo "$SLURM_ARRAY_TASK_ID" | tee last.txt >"parts/$SLURM_ARRAY_TASK_ID"')
-    array = bench.held("--array=1-2", "job.slurm")
-    merge = bench.submit("-d", f"afterok:{array.result.stdout.strip()}", "--wrap", "cat parts/*")
-
-    bench.release(array)
-
-    assert merge.await_end()["state"] == "completed"
-    assert merge.log.endswith("1\n2\n") and "several of the jobs that this one depends on wrote last.txt" in merge.log
 
 
 def test_nvidia_smi_is_the_hosts_and_ssh_and_sbcast_stay_in_the_container(bench):

@@ -68,6 +68,7 @@ def test_undoing_a_module_keeps_what_else_is_on_a_search_path():
     ("script", "is_piped", "is_unheeded"),
     [
         ("srun a\necho done", False, True),
+        ("srun a &\nwait\necho done", False, True),
         ("srun a # or else $?", False, True),
         ("srun a \\\n  --more || echo no", False, False),
         ("srun a\nstatus=$?", False, False),

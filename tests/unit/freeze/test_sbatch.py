@@ -17,6 +17,7 @@ from runpack.recipe.launch_script import LaunchScript
         (["-t", "soon", "job.slurm"], "is not a time limit"),
         (["-Y", "job.slurm"], "-Y is not an option"),
         (["--array=3-", "job.slurm"], "not a list"),
+        (["--chdir=none", "job.slurm"], "is not a folder"),
         (["--wrap=true", "job.slurm"], "--wrap takes no script"),
         (["--container-image=a.sqsh", "job.slurm"], "runpack import"),
     ],
