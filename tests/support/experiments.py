@@ -1,5 +1,6 @@
 """A small experiment in plain Python, and the commands that the tests put it through."""
 
+import hashlib
 import json
 import tarfile
 from pathlib import Path
@@ -34,17 +35,23 @@ metrics: {loss: 'loss=(\S+)'}
 """
 
 
-class Lab:
+class ReproductionLab:
+    """A user with a bundle. Its runs and reproductions come back as their JSON results."""
+
     def __init__(self, user, venv):
         self.user, self.dir = user, user.dir
         self.bundle = user.dir / "bundle.tar"
         self.store = user.dir / "runpack-home/store"
         user.activate(venv)
 
-    def build_training(self, *options, more=""):
+    def training(self, more=""):
+        """Writes the experiment's data, and returns the files of its project."""
         self.user.write("data/a.txt", "3")
         self.user.write("data/b.txt", "5")
-        return self.build({"train.py": TRAIN, "runpack.yaml": RECIPE + more}, *options)
+        return {"train.py": TRAIN, "runpack.yaml": RECIPE + more}
+
+    def build_training(self, *options, more=""):
+        return self.build(self.training(more), *options)
 
     def build(self, files, *options):
         self.project = self.user.project(files)
@@ -61,6 +68,20 @@ class Lab:
 
     def run(self, *options, **more):
         return self.ask("run", self.bundle, "--wait", *options, **more)
+
+    def run_project(self, files, *options, **more):
+        """A thin build and a run in one."""
+        self.project = self.user.project(files)
+        return self.ask("run", "--wait", "--thin", "-o", self.bundle, *options, cwd=self.project, **more)
+
+    def run_training(self, *options, more=""):
+        return self.run_project(self.training(more), *options)
+
+    def manifest(self):
+        """The bundle's, with its id."""
+        with tarfile.open(self.bundle) as tar:
+            content = tar.extractfile("manifest.json").read()
+        return json.loads(content) | {"id": hashlib.sha256(content).hexdigest()}
 
     def refusal(self, *arguments, **options):
         done = self.user.runpack(*arguments, check=False, **options)

@@ -1,13 +1,13 @@
 import pytest
 
-from tests.system.reproduce.lab import Lab
+from tests.support.experiments import ReproductionLab
 
 
 @pytest.fixture
 def lab(user, tiny_venv):
-    return Lab(user, tiny_venv)
+    return ReproductionLab(user, tiny_venv)
 
 
 @pytest.fixture
 def slurm_lab(slurm_user, tiny_venv):
-    return Lab(slurm_user, tiny_venv)
+    return ReproductionLab(slurm_user, tiny_venv)

@@ -4,19 +4,27 @@ import subprocess
 import tarfile
 from pathlib import Path
 
+from runpack.bundle import archive
 from tests.stack.workspace import delete_tree
 from tests.support.experiments import RECIPE, TRAIN, drift
 
 
-def test_a_colleague_reproduces_an_archive_with_moved_data(lab):
+def test_a_colleague_is_told_what_a_thin_bundle_lacks_and_reproduces_an_archive_with_moved_data(lab):
     lab.build_training("--thin")
     lab.user.write("data/c.txt", "7")  # so the record's listing is not the bundle's
     original = lab.run("--set", "rate=0.1")
     lab.user.runpack("export", original["id"], "-o", "paper.tar")
+    base, builder = lab.manifest()["image"]["base"]["sha256"], dict(lab.user.env)
     lab.user.run("cp", "-R", "data", "moved")
     for name in ("data", "project", "runpack-home/runs"):
         delete_tree(lab.dir / name)
     lab.become_a_colleague()
+
+    message = lab.refusal("run", lab.bundle, "--path", "data=moved")
+    assert base in message and base in lab.ask("verify", lab.bundle, code=1)["problems"][0]
+    lab.user.run(*message[message.index("runpack export") :].split(), env=builder)
+    assert lab.ask("verify", "full.tar")["sound"]
+    assert archive.index(lab.dir / "full.tar").keys() >= {"manifest.json", *lab.manifest()["members"]}
 
     assert "runpack reproduce paper.tar --path data=" in lab.refusal("reproduce", "paper.tar")
     result = lab.ask("reproduce", "paper.tar", "--path", "data=moved")
@@ -26,22 +34,9 @@ def test_a_colleague_reproduces_an_archive_with_moved_data(lab):
     assert lab.ask("diff", "paper.tar", result["id"])["same"]
 
 
-def test_a_thin_bundle_names_the_missing_blobs_and_the_way_to_a_full_one(lab):
-    lab.build_training("--thin")
-    facts, builder = lab.ask("inspect", lab.bundle), dict(lab.user.env)
-    lab.become_a_colleague()
-
-    message = lab.refusal("run", lab.bundle)
-
-    assert facts["thin"] and facts["image"]["base"]["sha256"] in message
-    assert facts["image"]["base"]["sha256"] in lab.ask("verify", lab.bundle, code=1)["problems"][0]
-    lab.user.run(*message[message.index("runpack export") :].split(), env=builder)
-    assert lab.ask("run", "full.tar")["bundle"] == facts["id"]
-
-
 def test_the_readme_runs_a_bundle_with_tar_and_singularity_alone(lab):
     lab.build_training()
-    expected = Path(lab.run()["folder"], "output/model.bin").read_text()
+    lab.user.run("python", "project/train.py", "data", "0.5", "1", env={"RUNPACK_OUTPUT": lab.dir})
     delete_tree(lab.project)
     with tarfile.open(lab.bundle) as tar:
         readme = tar.extractfile("README.txt").read().decode()
@@ -51,7 +46,7 @@ def test_the_readme_runs_a_bundle_with_tar_and_singularity_alone(lab):
     done = lab.user.run("bash", "-c", instruction.replace("BUNDLE", "bundle"), env={"PATH": path})
 
     assert "step=60" in done.stdout
-    assert (lab.dir / "unpacked/run/output/model.bin").read_text() == expected
+    assert (lab.dir / "unpacked/run/output/model.bin").read_text() == (lab.dir / "model.bin").read_text()
 
 
 def test_diff_sums_up_first_and_ends_with_a_patch_that_applies(lab):

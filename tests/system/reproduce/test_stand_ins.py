@@ -51,8 +51,8 @@ def test_results_written_into_the_data_folder_are_hidden_from_the_reproduction(l
 
 def test_a_file_that_the_original_overwrote_is_absent_unless_its_old_content_is_named(lab):
     out = lab.user.write("out/model.bin", "old").parent
-    lab.build({"job.py": OVERWRITING}, "--thin", "--isolated", "--", "python", "job.py", out)
-    first, second = lab.run(), lab.run()
+    first = lab.run_project({"job.py": OVERWRITING}, "--isolated", "--", "python", "job.py", out)
+    second = lab.run()
     before = snapshot(out)
 
     result = lab.ask("reproduce", first["id"])
@@ -149,8 +149,9 @@ os.symlink(name, "next")
 os.replace("next", "latest")
 """
     shared = lab.user.write("shared/notes.bin", "").parent
-    lab.run_project({"job.py": job}, "--", "python", "job.py", shared)
-    second, before = lab.run(), snapshot(shared)
+    lab.user.write("shared/run0/model.bin", "run0")
+    lab.user.run("ln", "-s", "run0", "shared/latest")
+    second, before = lab.run_project({"job.py": job}, "--", "python", "job.py", shared), snapshot(shared)
 
     assert lab.ask("reproduce", second["id"])["verdict"] == "identical"
     assert snapshot(shared) == before

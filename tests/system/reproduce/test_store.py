@@ -7,7 +7,6 @@ from pathlib import Path
 from runpack.base.report import Reporter
 from runpack.bundle import archive, leases
 from runpack.bundle.store import Store
-from tests.stack import wait_for
 from tests.support.experiments import flip
 
 
@@ -48,7 +47,9 @@ def test_a_flipped_byte_is_named_and_the_store_heals_from_the_bundle(lab):
 
 
 def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
-    facts = in_own_store(lab)
+    lab.build_training()
+    lab.user.use_own_store()
+    facts = lab.manifest()
     site = lab.user.write("other.yaml", f"runs: {lab.dir}/other-runs")
     run, everything = lab.run("--site", site), blobs(lab)
     converted = lab.user.write(lab.store / f"converted/{facts['image']['base']['sha256']}.folder/file", "x")
@@ -69,16 +70,24 @@ def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
     assert lab.bundle.exists() and not converted.exists()
 
 
-def test_a_queued_run_survives_rm_of_its_bundle_and_gc(slurm_lab):
+def test_a_queued_run_survives_rm_of_its_bundle_and_gc_even_while_it_is_out_of_reach(slurm_lab):
     lab = slurm_lab
-    facts = in_own_store(lab)
-    queued = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    lab.build_training()
+    lab.user.use_own_store()
+    lab.user.write("data/c.txt", "7")  # so the run needs a listing that the bundle lacks
+    queued = lab.ask("run", lab.bundle, "--sbatch=--hold", "--run-dir", "disk/runs/one")
     assert "still pending" in lab.refusal("rm", "--yes", queued["id"])
-    lab.user.runpack("rm", "--yes", facts["id"])
+    lab.user.runpack("rm", "--yes", queued["bundle"])
+
     lab.user.runpack("gc", "--yes")
+    lab.user.run("mv", "disk", "unmounted")
+    assert lab.ask("gc", "--yes")["freed"] == 0
+    lab.user.run("mv", "unmounted", "disk")
+
     lab.user.run("scontrol", "release", queued["job_id"])
     lab.user.runpack("logs", "-f", queued["id"])
     assert lab.ask("status", queued["id"])["state"] == "completed"
+    lab.user.runpack("export", queued["id"], "-o", "paper.tar")
 
 
 def test_a_command_waits_for_gc_which_removes_no_blob_while_a_record_is_unreadable_or_the_store_is_in_use(lab):
@@ -105,37 +114,19 @@ def test_a_command_waits_for_gc_which_removes_no_blob_while_a_record_is_unreadab
 
 
 def test_builds_and_runs_beside_gc_lose_nothing(lab):
-    in_own_store(lab)
-    # Each round makes its own blobs garbage, so the next one reuses blobs that gc is after.
-    rounds = """set -e; for round in 1 2; do
+    lab.user.use_own_store()
+    lab.build_training("--thin")
+    # The first build's blobs become garbage, so the second reuses blobs that gc is after.
+    script = """set -e
+        runpack build --thin --env N=$0 -o ../$0.tar; runpack rm --yes ../$0.tar
         runpack build --thin --env N=$0 -o ../$0.tar; runpack run ../$0.tar --run-dir ../run-$0
-        runpack verify ../$0.tar; runpack rm --yes ../run-$0 ../$0.tar; done"""
-    lab.rebuild("--thin")
-    workers = [lab.user.start("bash", "-c", rounds, name, cwd=lab.project) for name in "ab"]
+        runpack verify ../$0.tar; runpack rm --yes ../run-$0 ../$0.tar"""
+    workers = [lab.user.start("bash", "-c", script, name, cwd=lab.project) for name in "ab"]
     freed = 0
     while any(worker.poll() is None for worker in workers):
         freed += lab.ask("gc", "--yes")["freed"]
     assert [worker.returncode for worker in workers] == [0, 0], [worker.stderr.read() for worker in workers]
     assert freed + lab.ask("gc", "--yes")["freed"] > 0
-
-
-def test_a_killed_export_leaves_the_old_file_whole_and_no_litter(lab):
-    facts = in_own_store(lab)
-    lab.user.runpack("export", facts["id"], "-o", "full.tar")
-    whole = (lab.dir / "full.tar").read_bytes()
-
-    def is_killed_while_writing():
-        export = lab.user.start("runpack", "export", facts["id"], "-o", "full.tar")
-        while export.poll() is None and not list(lab.dir.glob(".full.tar.*")):
-            pass
-        export.send_signal(signal.SIGKILL)
-        export.wait()
-        return list(lab.dir.glob(".full.tar.*"))
-
-    wait_for(is_killed_while_writing, 60, "a kill in the middle of the write")
-    assert (lab.dir / "full.tar").read_bytes() == whole and os.listdir(lab.store / "tmp")
-    lab.user.runpack("export", facts["id"], "-o", "full.tar")
-    assert not list(lab.dir.glob(".full.tar.*")) and not os.listdir(lab.store / "tmp")
 
 
 DIES_AT_A_RENAME = """
@@ -150,16 +141,27 @@ main()
 """
 
 
-def test_a_killed_gc_blocks_nothing_and_the_next_one_finishes(lab):
-    in_own_store(lab)
-    needed = blobs(lab)
+def kill_at_the_rename_of(name, lab, *arguments):
+    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
+    done = lab.user.run(python, "-c", DIES_AT_A_RENAME, *arguments, name, check=False)
+    assert done.returncode == -signal.SIGKILL, done.stderr
+
+
+def test_a_killed_export_or_gc_harms_and_blocks_nothing_and_the_next_one_leaves_no_litter(lab):
+    facts = in_own_store(lab)
+    whole, needed = lab.bundle.read_bytes(), blobs(lab)
+
+    kill_at_the_rename_of(".bundle.tar.", lab, "export", facts["id"], "-o", lab.bundle)
+    assert lab.bundle.read_bytes() == whole and list(lab.dir.glob(".bundle.tar.*")) and os.listdir(lab.store / "tmp")
+    lab.user.runpack("export", facts["id"], "-o", lab.bundle)
+    assert not list(lab.dir.glob(".bundle.tar.*")) and not os.listdir(lab.store / "tmp")
+
     garbage = [f"{number:064x}" for number in range(10)]
     for name in garbage:
         (lab.store / "blobs/sha256" / name).touch()
     partial = lab.user.write(lab.store / "bundles/.x.json.0.partial", "half")
-    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
-    gc = lab.user.run(python, "-c", DIES_AT_A_RENAME, "gc", "--yes", garbage[5], check=False)
-    assert (gc.returncode, blobs(lab) - needed) == (-signal.SIGKILL, set(garbage[5:])), gc.stderr
+    kill_at_the_rename_of(garbage[5], lab, "gc", "--yes")
+    assert blobs(lab) - needed == set(garbage[5:])
 
     assert lab.run()["state"] == "completed"
     os.utime(partial, (1, 1))

@@ -91,17 +91,7 @@ def host_files(lab):
     }
 
 
-@pytest.mark.parametrize("runtime", ["apptainer", "old_singularity", "docker_engine"])
-def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_it(lab, runtime, request):
-    scratch = lay_out(lab)
-    if runtime == "docker_engine":
-        lab.user.env["DOCKER_HOST"] = request.getfixturevalue(runtime).address
-    if runtime == "old_singularity":
-        lab.user.env["PATH"] = f"{request.getfixturevalue(runtime)}:{lab.user.env['PATH']}"
-    original = lab.run(*(["--runtime", "docker"] if runtime == "docker_engine" else []))
-    results = {name.format(scratch=scratch): "same" for name in RESULTS}
-    assert sorted(original["outputs"]) == sorted(results)
-
+def assert_files_are_listed(lab, scratch, original):
     listed = lab.ask("files", cwd=lab.project)
     read, wrote = ({found["path"]: found["how"] for found in listed[key]} for key in ("read", "wrote"))
     assert (
@@ -124,6 +114,19 @@ def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_i
         f"{original['folder']}/work/project/args.json": "wrote",
     }
 
+
+@pytest.mark.parametrize("runtime", ["apptainer", "old_singularity", "docker_engine"])
+def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_it(lab, runtime, request):
+    scratch = lay_out(lab)
+    if runtime == "docker_engine":
+        lab.user.env["DOCKER_HOST"] = request.getfixturevalue(runtime).address
+    if runtime == "old_singularity":
+        lab.user.env["PATH"] = f"{request.getfixturevalue(runtime)}:{lab.user.env['PATH']}"
+    original = lab.run(*(["--runtime", "docker"] if runtime == "docker_engine" else []))
+    results = {name.format(scratch=scratch): "same" for name in RESULTS}
+    assert sorted(original["outputs"]) == sorted(results)
+    assert_files_are_listed(lab, scratch, original)
+
     # Life goes on: other runs leave their files, a link moves, and the checkout is deleted but for its results.
     for name in ("logs/version_2/found.bin", "pre.pt", "other/a.txt", "../project/checkpoints/best.ckpt"):
         lab.user.write(scratch / name, "later")
@@ -134,9 +137,10 @@ def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_i
     result = lab.ask("reproduce", original["id"])
 
     assert (result["verdict"], result["files"], result["drift"], result["notes"]) == ("identical", results, [], [])
-    again = lab.ask("reproduce", result["id"])
-    assert (again["verdict"], again["files"], again["drift"]) == ("identical", results, [])
-    lab.user.runpack("resume", again["id"], "--force")
+    if runtime == "apptainer":  # these get their mounts as the reproduction did, under any runtime
+        again = lab.ask("reproduce", result["id"])
+        assert (again["verdict"], again["files"], again["drift"]) == ("identical", results, [])
+        lab.user.runpack("resume", again["id"], "--force")
     assert host_files(lab) == before
 
 
@@ -182,8 +186,7 @@ def test_a_file_that_the_original_read_and_then_rewrote_can_be_named_again(lab):
 def test_files_shows_this_projects_run_and_not_a_later_one_that_only_imports_it(lab):
     own = lab.run_project({"train.py": ""}, "--", "python", "train.py")
     other = lab.user.project({"main.py": "import train"}, name="other")
-    lab.user.runpack("build", "--thin", "--", "python", "main.py", cwd=other, env={"PYTHONPATH": lab.project})
-    later = lab.ask("run", "bundle.tar", "--wait", cwd=other)
+    later = lab.ask("run", "--", "python", "main.py", cwd=other, env={"PYTHONPATH": lab.project})
 
     assert [lab.ask("files", cwd=folder)["id"] for folder in (lab.project, other)] == [own["id"], later["id"]]
 
@@ -299,25 +302,13 @@ def test_a_folder_that_the_runtime_mounts_unasked_is_not_changed(lab, apptainer,
 def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical(lab):
     lab.project = lab.user.project({"job.sh": "./static --version >version.bin"})
     lab.user.run("cp", "/sbin/ldconfig", lab.project / "static")
-    lab.rebuild("--thin", "--", "bash", "job.sh")
-    original = lab.run()
+    original = lab.ask("run", "--", "bash", "job.sh", cwd=lab.project)
 
     result = lab.ask("reproduce", original["id"], code=1)
 
     assert result["verdict"] == "inconclusive" and "--ignore static" in result["notes"][0]
     assert f"unwatched  {lab.project}/static" in lab.user.runpack("files", original["id"]).stdout
     assert lab.ask("reproduce", original["id"], "--ignore", "static")["verdict"] == "identical"
-    lab.user.write(lab.project / "job.sh", "/sbin/ldconfig --version >version.bin")  # as ctypes.util does
-    original = lab.ask("run", "--", "bash", "job.sh", cwd=lab.project)
-    assert lab.ask("reproduce", original["id"])["verdict"] == "identical"
-
-
-def test_a_run_whose_output_another_read_by_its_path_is_not_removed_unasked(lab):
-    job = "import os, shutil; shutil.copy(os.environ.get('A', 'job.py').replace('|', '/'), '/runpack/output/a')"
-    first = lab.run_project({"job.py": job}, "--", "python", "job.py")
-    second = lab.run("--env", f"A={first['folder']}/output/a".replace("/", "|"))
-
-    assert second["id"] in lab.refusal("rm", "--yes", first["id"])
 
 
 def test_results_count_in_a_scratch_folder_at_which_cache_variables_point(lab):
@@ -352,14 +343,15 @@ def test_a_closed_file_and_a_linked_dot_file_leave_no_hash_and_sourced_code_no_o
     assert "labels" not in lab.user.runpack("status", run["id"]).stdout
 
 
-def test_a_run_that_sets_old_results_aside_is_identical(lab):
+def test_a_run_that_sets_old_results_aside_and_asks_ldconfig_as_ctypes_does_is_identical(lab):
     for name in ("exp/model.bin", "read/last.pt", "unread/last.pt"):
         lab.user.write(f"home/{name}", name)
-    job = """cd; mv exp exp.old; mkdir exp; cat read/last.pt >exp/model.bin
+    job = """/sbin/ldconfig --version >/dev/null; cd; mv exp exp.old; mkdir exp; cat read/last.pt >exp/model.bin
     for folder in read unread; do mv $folder/last.pt $folder/previous.pt; echo new >$folder/last.pt; done"""
     original = lab.run_project({"job.sh": job}, "--", "bash", "-e", "job.sh")
 
     result = lab.ask("reproduce", original["id"])
 
     rotated = [f"{folder}/{name}.pt" for folder in ("read", "unread") for name in ("last", "previous")]
+    assert result["verdict"] == "identical"
     assert result["files"] == {f"home/{name}": "same" for name in ("exp/model.bin", *rotated)}

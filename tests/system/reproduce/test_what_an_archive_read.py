@@ -6,7 +6,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
-from tests.support.experiments import Lab, forge, snapshot
+from tests.support.experiments import ReproductionLab, forge, snapshot
 from tests.support.training import cache_revision
 
 NETRC = "machine example.org login me pass" + "word 0f1e2d3c"
@@ -65,8 +65,11 @@ def test_an_archive_names_its_inputs_and_says_how_to_get_or_move_each(lab):
     result = lab.ask("reproduce", "paper.tar", "--path", f"{author}/data=copy")
     assert result["files"] == {"home/model.bin": "same"}
     assert not author.exists() and not lab.project.exists()
+    assert_a_forged_archive_gets_no_more(lab, author)
 
-    # A record that names the user's own files, by their paths, by a link or by a move, does not get them.
+
+def assert_a_forged_archive_gets_no_more(lab, author):
+    """Though it names the user's own files, by their paths, by a link or by a move."""
     names = [".netrc", ".ssh/id_rsa", ".config/tool/settings", "project/.env", "linked", "placed"]
     for name in names[:4]:
         lab.user.write(lab.user.home / name, "mine")
@@ -139,10 +142,9 @@ def test_a_model_that_any_node_fetched_is_recorded_and_a_reproduction_needs_no_c
     user = slurm_user
     user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "home/envs/venv")
     user.write(next(user.home.glob("envs/venv/lib/*/site-packages")) / "package.py", "NAME = 'frozen'")
-    lab = Lab(user, user.home / "envs/venv")
+    lab = ReproductionLab(user, user.home / "envs/venv")
     lab.project = user.project({"job.py": DOWNLOADING, "runpack.yaml": SWEEP}, name="home/code/project")
-    lab.rebuild("--thin")
-    sweep = lab.run()["id"]
+    sweep = lab.ask("run", "--wait", cwd=lab.project)["id"]
     assert f"{sweep}.0" in lab.refusal("files", sweep)
     assert lab.ask("files", f"{sweep}.0")["hub_revisions"] == {"tests/new": ["a" * 40]}
     user.run("rm", "-rf", "home/envs", "home/code")

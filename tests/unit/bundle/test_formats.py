@@ -57,6 +57,19 @@ def test_a_manifest_that_points_outside_its_folders_is_refused(edit, home, tmp_p
         open_bundle(forge(FIXTURES / "bundle.tar", tmp_path / "forged.tar", manifest=edit), home.store)
 
 
+@pytest.mark.parametrize("option", ["--output=/ran", "--wrap=true", "--bbf=/hook", "--export=ALL,A=b", "--new=/hook"])
+def test_a_recipe_whose_sbatch_options_reach_the_host_is_refused(option, home, tmp_path):
+    def recipe_with(option):
+        def edit(recipe):
+            recipe.setdefault("resources", {})["sbatch"] = [option]
+
+        return open_bundle(forge(FIXTURES / "bundle.tar", tmp_path / "forged.tar", recipe=edit), home.store).recipe
+
+    recipe_with("--comment=fine")
+    with pytest.raises(RunpackError, match=r"sbatch|host files"):
+        recipe_with(option)
+
+
 @pytest.mark.parametrize("kind", [tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE, tarfile.CHRTYPE])
 def test_a_smuggled_member_is_named_and_never_written(kind, home, tmp_path):
     file = Path(shutil.copy(FIXTURES / "bundle.tar", tmp_path))
