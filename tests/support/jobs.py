@@ -77,6 +77,14 @@ class Lab:
     def run(self, *arguments, **options):
         return self.submit("--wait", *arguments, **options)
 
+    def build_and_submit(self, *arguments, **options):
+        """In one command. `--env`, `--isolated` and a command after `--` go into the bundle, for later runs too."""
+        folder, words = self.next_folder(), ("run", "--thin", "-o", self.bundle, "--run-dir")
+        return Run(self.user, folder, self.user.runpack(*words, folder, *arguments, cwd=self.root, **options))
+
+    def build_and_run(self, *arguments, **options):
+        return self.build_and_submit("--wait", *arguments, **options)
+
     def script(self, *arguments, **options):
         return self.user.runpack("run", self.bundle, "--dry-run", *arguments, **options).stdout
 
