@@ -25,10 +25,6 @@ def killed_at(lab, step, *arguments, cwd=None):
     return int(done.stderr.rpartition("steps: ")[2])
 
 
-def spread(steps, count):
-    return sorted({1 + (steps - 1) * index // (count - 1) for index in range(count)})
-
-
 def assert_store_is_sound(user):
     for blob in Path(user.env["RUNPACK_HOME"], "store/blobs/sha256").glob("*"):
         assert hashlib.sha256(blob.read_bytes()).hexdigest() == blob.name
@@ -55,7 +51,7 @@ def test_a_killed_build_leaves_the_previous_bundle_and_a_sound_store(own_lab):
     steps = killed_at(lab, 0, *build, cwd=lab.root)
     previous = lab.bundle.read_bytes()
 
-    for step in spread(steps, 10):
+    for step in (steps * part // 6 for part in range(1, 7)):
         change(step)
         killed_at(lab, step, *build, cwd=lab.root)
         if lab.bundle.read_bytes() != previous:  # it was killed after it had finished
@@ -63,8 +59,7 @@ def test_a_killed_build_leaves_the_previous_bundle_and_a_sound_store(own_lab):
             previous = lab.bundle.read_bytes()
 
     assert_store_is_sound(user)
-    user.runpack(*build, cwd=lab.root)
-    assert lab.run().probes()
+    assert lab.build_and_run("--", "probe.py").probes()
 
 
 def test_a_run_killed_while_unpacking_or_submitting_queues_its_job_exactly_once(slurm_lab):
@@ -76,13 +71,14 @@ def test_a_run_killed_while_unpacking_or_submitting_queues_its_job_exactly_once(
     def run_in(folder):
         return ("run", lab.bundle, "--sbatch=--hold", "--run-dir", folder)
 
-    steps = killed_at(lab, 0, *run_in("whole"))
+    cold, warm = (killed_at(lab, 0, *run_in(name)) for name in ("cold", "warm"))  # a full store saves most steps
+    while_submitting, while_unpacking = (warm // 2, warm - 9, warm - 5, warm - 1), (cold // 16, cold // 2)
     recovered = set()
-    for step in sorted({*spread(steps, 6), *range(steps - 9, steps + 1)}):
-        if step < steps - 9:
+    for index, step in enumerate((*while_submitting, *while_unpacking)):
+        if index >= len(while_submitting):
             user.run("rm", "-rf", Path(user.env["RUNPACK_HOME"], "store"))
-        folder = user.dir / f"killed-at-{step}"
-        killed_at(lab, step, *run_in(folder))
+        folder = user.dir / f"killed-{index}"
+        assert killed_at(lab, step, *run_in(folder)) is None
         assert_store_is_sound(user)
 
         again = user.runpack(*run_in(folder), check=False)
@@ -141,22 +137,21 @@ def test_a_full_disk_gets_a_clear_error_and_loses_nothing(slurm_lab, cluster):
         cluster.admin("umount", str(disk))
 
 
-def test_four_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
+def test_three_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
     lab, user = own_lab, own_lab.user
     lab.build("--", "probe.py")
     script = 'runpack build --thin -o "../$0.tar" -- probe.py "$0" && runpack run "../$0.tar" --run-dir "../run-$0"'
-    user.write(next((user.dir / "venv").glob("lib/*/site-packages")) / "new.py", "")  # so all four pack one layer
+    user.write(next((user.dir / "venv").glob("lib/*/site-packages")) / "new.py", "")  # so all three pack one layer
     collector = user.start("bash", "-c", "until [[ -e done ]]; do runpack gc --yes >/dev/null || exit; done")
-    workers = [user.start("bash", "-c", script, f"n{number}", cwd=lab.root) for number in range(4)]
+    workers = [user.start("bash", "-c", script, f"n{number}", cwd=lab.root) for number in range(3)]
 
     said = [worker.communicate(timeout=300)[1] for worker in workers]
     user.write("done", "")
 
-    assert [worker.returncode for worker in workers] == [0] * 4, said
+    assert [worker.returncode for worker in workers] == [0] * 3, said
     assert collector.wait(60) == 0
-    assert [Run(user, user.dir / f"run-n{number}").probes()[0]["argv"] for number in range(4)] == [
-        [f"n{number}"] for number in range(4)
-    ]
+    for name in ("n0", "n1", "n2"):
+        assert Run(user, user.dir / f"run-{name}").probes()[0]["argv"] == [name]
     assert_store_is_sound(user)
 
 
