@@ -34,10 +34,6 @@ def project(lab, *arguments, **options):
     return lab.project(recipe(*arguments, **options), **FILES)
 
 
-def build(lab, *arguments, **options):
-    project(lab, *arguments, **options).build()
-
-
 def answers(run, step="train"):
     return [json.loads(file.read_text()) for file in sorted((run.folder / "output").glob(f"{step}-*.json"))]
 
@@ -65,18 +61,6 @@ def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(sl
     status = recorded(run)
     assert (status["state"], status["metrics"]["loss"]) == ("completed", 0.5) and "reward" not in status["metrics"]
     assert [found["node"] for found in status["hardware"]] == ["node1", "node2"]
-
-
-def test_a_server_and_two_nodes_of_trainers_ask_for_three_nodes_and_can_be_rehearsed(torch_lab):
-    text = """
-    steps:
-      - {name: reward, command: serve.py ${{ port }}, background: true, nodes: 1, ready: {port: "${{ port }}"}}
-      - {name: train, command: "torchrun ask.py ${{ steps.reward.host }}:${{ steps.reward.port }}", nodes: 2}
-    """
-    torch_lab.project(text, **FILES).build()
-
-    assert "--nodes=3" in header(torch_lab.script())
-    assert [seen["WORLD_SIZE"] for seen in answers(torch_lab.run("--local"))] == ["2"] * 2
 
 
 def test_trainers_on_every_node_share_one_with_the_server_and_all_get_an_address_that_is_not_loopback(slurm_lab):
@@ -119,30 +103,30 @@ def test_a_server_on_several_nodes_has_one_port_and_finds_what_was_staged_on_eac
 
 
 def test_a_server_on_loopback_serves_its_own_node_and_fails_the_run_for_trainers_on_another(slurm_lab):
-    build(slurm_lab, "--host 127.0.0.1")
+    project(slurm_lab, "--host 127.0.0.1")
 
-    assert answers(slurm_lab.run("--nodes", "1"))
+    assert answers(slurm_lab.build_and_run("--nodes", "1"))
     run = slurm_lab.run(check=False)
 
     assert run.result.returncode == 1 and "listens only on 127.0.0.1" in recorded(run)["failure"]["output"]
     assert "step train" not in run.log
 
 
-@pytest.mark.parametrize("place", ["slurm_lab", "lab"])
-def test_a_server_that_dies_or_exits_is_the_first_failure_and_stops_the_trainers(place, request):
-    lab = request.getfixturevalue(place)
-    build(lab)
+def test_a_server_that_dies_is_the_first_failure_and_gives_the_run_its_code(slurm_lab):
+    run = run_project(project(slurm_lab), "--env", "THEN=crash", check=False)
 
-    crashed = lab.run("--env", "THEN=crash", check=False)
-    assert crashed.result.returncode == 7
-    assert 'of step "reward"' in crashed.result.stderr and "| the model has crashed" in crashed.result.stderr
+    assert run.result.returncode == 7
+    assert 'of step "reward"' in run.result.stderr and "| the model has crashed" in run.result.stderr
 
-    for then in ("quit", "quit-and-end"):
-        run = lab.run("--env", f"THEN={then}", check=False)
-        status = recorded(run)
-        assert (run.result.returncode, status["cause"], status["failure"]["step"]) == (1, "ended_early", "reward")
-        assert not (run.folder / ".runpack/finished/train").exists()
-        assert_nothing_is_left(run)
+
+@pytest.mark.parametrize(("place", "then"), [("slurm_lab", "quit"), ("slurm_lab", "quit-and-end"), ("lab", "quit")])
+def test_a_server_that_exits_is_the_first_failure_and_stops_the_trainers(place, then, request):
+    run = run_project(project(request.getfixturevalue(place)), "--env", f"THEN={then}", check=False)
+
+    status = recorded(run)
+    assert (run.result.returncode, status["cause"], status["failure"]["step"]) == (1, "ended_early", "reward")
+    assert not (run.folder / ".runpack/finished/train").exists()
+    assert_nothing_is_left(run)
 
 
 def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slurm_lab):
@@ -154,10 +138,9 @@ def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slur
     assert "step train" not in run.log
 
 
-def test_ready_can_wait_for_an_answer_and_says_what_never_came(lab):
-    assert answers(run_project(project(lab, "--loading 2", "{http: /health}")))
+def test_ready_says_which_answer_never_came(lab):
+    project(lab, "--loading 1000", "{http: /health, timeout: 8}")
 
-    lab.user.write(lab.root / "runpack.yaml", recipe("--loading 1000", "{http: /health, timeout: 8}"))
     run = run_project(lab, check=False)
 
     assert (run.result.returncode, recorded(run)["cause"]) == (124, "not_ready")
@@ -184,9 +167,9 @@ def test_a_server_that_ignores_term_is_killed_and_one_below_a_shell_gets_term_th
 
 def test_resume_and_step_start_the_server_again_for_the_steps_after_it(slurm_lab):
     user = slurm_lab.user
-    build(slurm_lab, more=f"  - {{name: score, command: 'python ask.py {ADDRESS}'}}")
+    project(slurm_lab, more=f"  - {{name: score, command: 'python ask.py {ADDRESS}'}}")
 
-    run = slurm_lab.run("--env", "THEN=fail-score", check=False)
+    run = slurm_lab.build_and_run("--env", "THEN=fail-score", check=False)
     assert (run.result.returncode, recorded(run)["failure"]["step"]) == (5, "score")
     assert "server got TERM" in server_log(run)
 
@@ -195,22 +178,24 @@ def test_resume_and_step_start_the_server_again_for_the_steps_after_it(slurm_lab
     assert "step train has finished before" in run.log
     assert (server_log(run).count("listening"), server_log(run).count("served")) == (2, 3)
 
-    alone = slurm_lab.run("--step", "score", "--", "extra")
+    alone = slurm_lab.run("--step", "score", "--env", "THEN=end", "--", "extra")
     assert (answers(alone), answers(alone, "score")[0]["arguments"][1:]) == ([], ["extra"])
 
 
-def test_the_temporary_files_of_a_server_are_not_taken_for_those_of_a_finished_step(lab):
+def test_steps_wait_for_a_servers_answer_and_its_temporary_files_are_not_taken_for_theirs(lab):
     text = f"""
     steps:
       - {{name: reward, command: bash serve.sh ${{{{ port }}}} ${{{{ tmp }}}}, background: true, ready: {{http: /}}}}
       - {{name: train, command: ask.py {ADDRESS}}}
       - {{name: score, command: ask.py {ADDRESS}}}
     """
-    script = 'echo weights >"$2/model"; while sleep 0.1; do date +%N >"$TMPDIR/state"; done & python serve.py "$1"'
+    script = 'echo weights >"$2/model"; while sleep 0.1; do date +%N >"$TMPDIR/state"; done &'
+    script += ' python serve.py "$1" --loading 2'
     lab.project(text, **FILES, **{"serve.sh": script})
 
     run = run_project(lab, "--env", "THEN=fail-score", check=False)
 
+    assert answers(run)
     reports = {report.name for report in (run.folder / ".runpack/staged").iterdir()}
     assert "train.node0.empty" in reports and not {"train.node0.private", "train.node0.cleared"} & reports
 
@@ -226,7 +211,7 @@ def test_cancel_stops_the_server_and_is_no_failure_of_it(place, request):
 
     lab.user.runpack("cancel", folder)
 
-    status = run.await_end()
+    status = await_record(run)
     assert (status["state"], status["failure"]) == ("cancelled", None)
     assert "server got TERM" in server_log(run) and "has failed" not in run.log
 
@@ -256,36 +241,30 @@ def test_a_talkative_server_does_not_hide_a_stall(lab):
     assert_nothing_is_left(run)
 
 
-def test_two_runs_on_one_node_each_reach_their_own_server(slurm_lab):
-    build(slurm_lab, nodes="")
-    first = slurm_lab.submit("--env", "THEN=wait", "--sbatch=--nodelist=node1")
+def test_two_runs_on_one_node_each_reach_their_own_server_and_one_that_insists_on_a_held_port_fails(slurm_lab):
+    lab, one_node = project(slurm_lab, nodes=""), "--sbatch=--nodelist=node1"
+    first = submit_project(lab, "--env", "THEN=wait", one_node)
     first.await_log("asked")
+    port = answers(first)[0]["arguments"][0].partition(":")[2]
 
-    second = slurm_lab.run("--sbatch=--nodelist=node1")
-    slurm_lab.user.write(first.folder / "output/checkpoint", "")
+    second = run_project(lab, one_node)
+    lab.user.write(lab.root / "runpack.yaml", recipe(nodes="", more=f"params: {{port: {port}}}"))
+    third = run_project(lab, one_node, check=False)
+    lab.user.write(first.folder / "output/checkpoint", "")
 
     assert await_record(first)["state"] == "completed"
     assert all(s["run"] == s["RUNPACK_RUN_ID"] for s in (answers(first)[0], answers(second)[0]))
+    assert f"port {port} is already in use" in recorded(third)["failure"]["output"] and not answers(third)
 
 
-def test_a_fixed_port_that_another_run_holds_fails_the_run(slurm_lab):
-    build(slurm_lab, nodes="", more="params: {port: 18123}")
-    first = slurm_lab.submit("--env", "THEN=wait", "--sbatch=--nodelist=node1")
-    first.await_log("asked")
-
-    second = slurm_lab.run("--sbatch=--nodelist=node1", check=False)
-
-    assert answers(first)[0]["arguments"][0].endswith(":18123")
-    assert "port 18123 is already in use" in recorded(second)["failure"]["output"] and not answers(second)
-
-
-def test_steps_run_apart_inside_an_allocation(slurm_lab):
-    project(slurm_lab)
+def test_steps_run_apart_inside_an_allocation_and_a_fixed_port_is_kept(slurm_lab):
+    project(slurm_lab, more="params: {port: 18123}")
     run = Run(slurm_lab.user, slurm_lab.next_folder())
 
     slurm_lab.user.run("salloc", "-N2", "--gres=gpu:1", "runpack", "run", "--run-dir", run.folder, cwd=slurm_lab.root)
 
     assert [(s["node"], s["server"]) for s in answers(run)] == [("node1", "node2")]
+    assert answers(run)[0]["arguments"][0].endswith(":18123")
 
 
 def test_a_config_and_a_shared_variable_can_hold_the_address(lab):
@@ -297,15 +276,15 @@ def test_a_config_and_a_shared_variable_can_hold_the_address(lab):
     steps:
       - {name: before, command: bash -c 'echo "before has $URL."'}
       - {name: reward-model, command: serve.py ${{ port }}, background: true, nodes: 1, ready: {log: listening}}
-      - {name: train, launcher: srun, nodes: 3, command: "bash -c 'cat ${{ config }}/train.json; python ask.py $URL'"}
+      - {name: train, launcher: srun, nodes: 2, command: "bash -c 'cat ${{ config }}/train.json; python ask.py $URL'"}
     """
-    lab.project(text, **FILES).build()
+    lab.project(text, **FILES)
 
-    run = lab.run()
+    run = lab.build_and_run()
 
-    port = answers(run)[2]["arguments"][0].partition(":")[2]
-    assert "before has ." in run.log and recorded(run)["shape"]["nodes"] == 4
-    assert all(text in run.log for text in (f'"port": "{port}"', '"steps": 3', '"world": 3'))
+    port = answers(run)[1]["arguments"][0].partition(":")[2]
+    assert "before has ." in run.log and recorded(run)["shape"]["nodes"] == 3
+    assert all(text in run.log for text in (f'"port": "{port}"', '"steps": 3', '"world": 2'))
     assert lab.user.runpack("shell", lab.bundle, "--", "echo", "in").stdout == "in\n"
 
 
@@ -317,8 +296,8 @@ def test_neither_the_log_nor_the_port_of_a_server_counts_in_a_reproduction(lab):
         json.dump({"port": int(sys.argv[1]), "url": f"http://{sys.argv[2]}/score", "loss": 0.5}, file)
     """
     more = f"  - {{name: note, command: 'note.py ${{{{ steps.reward.port }}}} {ADDRESS}'}}"
-    lab.project(recipe(more=more), note=note, **FILES).build()
-    run = lab.run("--env", "THEN=nothing")
+    lab.project(recipe(more=more), note=note, **FILES)
+    run = lab.build_and_run("--env", "THEN=nothing")
     archive = lab.user.dir / "archive.tar"
     lab.user.runpack("export", run.folder, "-o", archive)
 

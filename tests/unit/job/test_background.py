@@ -6,7 +6,9 @@ import pytest
 
 from runpack.agent.service import Readiness
 from runpack.base.errors import RunpackError
+from runpack.job.plan.script import job_script
 from runpack.schedulers.scheduler import Capacity
+from tests.support.jobs import header
 from tests.support.planning import load, plan
 
 SERVER = 'name: reward, command: "serve.py ${{ port }}", background: true'
@@ -42,6 +44,12 @@ def places(planned):
 def test_steps_are_apart_where_there_are_enough_nodes(tmp_path, server, trainer, options, expected):
     recipe = load(tmp_path, steps(f"{SERVER}, nodes: {server} ", f"{TRAINER}, nodes: {trainer} "))
     assert places(plan(recipe, **options)) == expected
+
+
+def test_the_job_asks_for_the_nodes_of_both_steps_and_torchrun_waits_only_for_its_own(tmp_path):
+    planned = plan(load(tmp_path, steps(f"{SERVER}, nodes: 1", f"{TRAINER}, nodes: 2")))
+    assert "--nodes=3" in header(job_script(planned))
+    assert "--nnodes=2" in planned.steps[1].group.launcher
 
 
 def test_a_template_needs_no_quotes_in_a_step_on_one_line(tmp_path):
