@@ -27,10 +27,10 @@ def test_runs_are_ranked_marked_written_and_drawn(lab):
 
     png, pdf, svg = (user.dir / f"plot.{kind}" for kind in ("png", "pdf", "svg"))
     assert ranked("grid", "--plot", pdf) == [("2", "true"), ("1", "false"), ("9", "false"), ("0.1", "false")]
-    assert ranked("grid", "--sort", "loss") == [("1", "true"), ("2", "false"), ("0.1", "false"), ("9", "false")]
     assert ",'=1+$x$," in compare("grid", "--tag", "extra", "--csv", "--plot", png).stdout
 
     text = compare("grid", "--sort", "loss").stdout
+    assert [line.split()[2] for line in text.splitlines()[1:5]] == ["1", "2", "0.1", "9"]
     assert text.splitlines()[1].split()[1:] == ["completed", "1", "1.200", "*", "0.9000"]
     assert "(ends in nan or inf)" in text and "step" in text.partition("└")[2]
 
@@ -38,4 +38,3 @@ def test_runs_are_ranked_marked_written_and_drawn(lab):
     for file, start in ((png, b"\x89PNG"), (pdf, b"%PDF"), (svg, b"<?xml")):
         assert file.read_bytes().startswith(start)
     assert ElementTree.parse(svg).getroot().tag.endswith("svg")
-    assert "unknown kind of picture" in compare("grid", "--plot", "plot.jpg", check=False).stderr

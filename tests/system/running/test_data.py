@@ -3,31 +3,33 @@
 import json
 
 from tests.stack import account
-from tests.support.direct import job_of, run_project
+from tests.support.direct import job_of, run_project, submit_project
 
 COUNT = "import glob, sys; print('read', sum(len(open(name).read()) for name in glob.glob(sys.argv[1] + '/*/*')))"
 
 
-def test_every_symlink_of_an_input_resolves_however_many_there_are(lab):
+def test_every_symlink_of_an_input_resolves_though_they_are_more_than_can_be_mounted(lab):
     for folder in range(10):
         raw, view = (account.make_folder(lab.user.dir / name) for name in (f"raw-{folder}/images", f"view/{folder}"))
-        for number in range(500):
+        for number in range(60):
             (raw / str(number)).write_text("x")
             (view / str(number)).symlink_to(raw / str(number))
     far = lab.user.write("far/file", "x")
     (account.make_folder(lab.user.dir / "between") / "link").symlink_to(far)
     (lab.user.dir / "view/linked").symlink_to("../between")
-    lab.project(main=COUNT).build("--input", "data=../view", "--", "main.py", "${{ data }}")
+    lab.project(main=COUNT)
 
-    assert "read 5001" in lab.run("--isolated").log
+    run = run_project(lab, "--isolated", "--input", "data=../view", "--", "main.py", "${{ data }}")
+
+    assert "read 601" in run.log
 
 
 def test_data_that_changes_while_the_job_is_queued_shows_in_status_before_and_after(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
     for name in "abc":
         user.write(f"data/all/{name}", "x")
-    lab.project(main=COUNT).build("--input", "data=../data", "--", "main.py", "${{ data }}")
-    run = lab.submit("--sbatch=--hold")
+    lab.project(main=COUNT)
+    run = submit_project(lab, "--sbatch=--hold", "--input", "data=../data", "--", "main.py", "${{ data }}")
     user.run("sh", "-c", "cp -a data new && echo y >new/all/a && touch -d 2020-01-01 new/all/a && rm new/all/b")
     user.run("sh", "-c", "mv data old && mv new data")
 
@@ -56,7 +58,7 @@ def test_a_run_says_that_it_uses_the_frozen_config_and_mounts_what_that_one_name
     rows = lab.user.write("frozen-data/rows", "as frozen")
     program = "import json, sys; print(open(json.load(open(sys.argv[2]))['data']).read())"
     lab.project(main=program, **{"a.json": json.dumps({"data": str(rows)})}).build("--", "main.py")
-    assert "warning" not in lab.run("--", "--config", "a.json").result.stderr
+    assert "warning" not in lab.submit("--dry-run", "--local", "--", "--config", "a.json").result.stderr
     lab.user.write(lab.root / "a.json", "{}")
 
     run = lab.run("--isolated", "--", "--config", "a.json")

@@ -3,7 +3,7 @@
 import json
 
 from tests.stack import wait_for
-from tests.support.direct import await_record, job_of, run_project
+from tests.support.direct import await_record, job_of, run_project, submit_project
 from tests.support.jobs import MODEST, Lab
 
 VERSIONS = """
@@ -22,8 +22,7 @@ def test_edit_while_queued_does_not_reach_the_job(slurm_user):
     slurm_user.write(packages / "package.py", "VERSION = 'frozen'")
     lab = Lab(slurm_user, slurm_user.dir / "venv").project(main=VERSIONS, helper="VERSION = 'frozen'")
     config = slurm_user.write("elsewhere/config.yaml", "frozen")
-    lab.build("--", "python", "main.py", config)
-    run = lab.submit("--sbatch=--hold")
+    run = submit_project(lab, "--sbatch=--hold", "--", "python", "main.py", config)
 
     slurm_user.write(lab.root / "helper.py", "VERSION = 'edited'")
     slurm_user.write(packages / "package.py", "VERSION = 'edited'")
@@ -90,14 +89,6 @@ def test_nothing_of_the_submitting_shell_reaches_the_job_but_each_task_keeps_wha
         assert (env["WORLD_SIZE"], env["LOCAL_RANK"]) == ("4", str(rank % 2))
         assert env["CUDA_VISIBLE_DEVICES"] == "0,1"
         assert env["HOME"] == str(user.home)
-
-
-def test_an_isolated_run_has_a_home_of_its_own_and_not_the_shells_pythonpath(lab):
-    lab.project(main="import os, sys; print('seen:', os.path.exists(os.environ['H'][1:]), os.getenv('PYTHONPATH'))")
-    secret = lab.user.write("home/notes.txt", "")
-    lab.build("--env", f"H=x{secret}", "--", "main.py")
-
-    assert "seen: False None" in lab.run("--isolated", env={"PYTHONPATH": "/nowhere"}).log
 
 
 def test_a_mount_that_hides_the_frozen_code_stops_the_job(lab):

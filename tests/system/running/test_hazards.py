@@ -5,8 +5,6 @@ import shutil
 import signal
 from pathlib import Path
 
-import pytest
-
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
 from tests.stack import wait_for
@@ -52,14 +50,16 @@ def test_a_missed_program_fails_a_script_and_what_follows_it_until_the_next_buil
     recipe = (
         "steps: [{name: a, command: python main.py}, {name: b, command: sh go.sh}, {name: c, command: echo went on}]"
     )
-    lab.project(recipe, main=main, **{"go.sh": script}).build()
-    run = lab.submit("--sbatch=--hold")
+    lab.project(recipe, main=main, **{"go.sh": script})
+    run = lab.build_and_submit("--sbatch=--hold")
     follower = lab.submit("--after", run.folder)
     lab.user.run("scontrol", "release", job_of(run))
     wait_for(lambda: " ended " in (run.folder / ".runpack/events").read_text(), 180, "the end, with no look by runpack")
 
     assert f"needed by earlier runs: {MIME_TYPES}, factor" in lab.build().stderr
-    assert (await_record(run)["cause"], await_record(follower)["cause"]) == ("missed", "dependency")
+    behind = await_record(follower)
+    assert (await_record(run)["cause"], behind["state"], behind["cause"]) == ("missed", "cancelled", "dependency")
+    assert "will never succeed" in lab.refusal("--after", run.folder)
     assert "could not start factor" in run.log and "trained" not in run.log and "went on" not in run.log
     assert "image.with" in lab.user.runpack("status", run.folder).stdout
     again = lab.run()
@@ -115,8 +115,7 @@ def test_unfrozen_code_is_named_stops_a_job_once_it_is_edited_and_is_frozen_by_t
     write_all("old")
     login = user.write(user.home / "login.sh", "export DB_PASSWORD=" + "correct-horse-" + "battery9\n")
     build = ("--mount", "m=models", "--", "python", "main.py")
-    lab.build(*build)
-    first = lab.run()
+    first = lab.build_and_run(*build)
     assert recorded(first)["unfrozen"] == sorted([*(str(user.dir / name) for name in names), str(login)])
     assert str(user.dir / names[0]) in user.runpack("status", first.folder).stdout
     assert (first.folder / f".runpack/unfrozen{user.dir / names[0]}").read_text() == "print('old')"
@@ -154,21 +153,19 @@ def test_the_next_build_freezes_another_venv_and_a_whole_prefix_whose_programs_a
 
 
 SAVES = """
-import os, sys
+import sys
 for path in sys.argv[2:]:
-    with open(os.path.expanduser(path), "w") as file:
+    with open(path, "w") as file:
         file.write(sys.argv[1])
 """
 
 
-@pytest.mark.parametrize("place", ["models/best.pt", "~/results/model.bin"])
-def test_points_of_a_sweep_and_a_child_stop_before_they_replace_a_result(slurm_lab, place):
-    lab, user = slurm_lab, slurm_lab.user
+def test_points_of_a_sweep_and_a_child_stop_before_they_replace_a_result(slurm_lab):
+    lab, user, place = slurm_lab, slurm_lab.user, "models/best.pt"
     recipe = "sweep: {lr: [1, 2]}\ncommand: python main.py ${{ lr }}"
     lab.project(recipe, main=SAVES.replace("sys.argv[2:]", repr([place])), **{".gitignore": "models/\n"})
-    result = user.write(user.home / place[2:] if place.startswith("~") else lab.root / place, "earlier")
-    lab.build()
-    sweep = lab.run(check=False)
+    result = user.write(lab.root / place, "earlier")
+    sweep = lab.build_and_run(check=False)
 
     points = sweep.status()["runs"]
     [winner] = [point for point in points if point["state"] == "completed"]

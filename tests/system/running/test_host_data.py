@@ -85,19 +85,20 @@ def test_data_is_live_and_code_frozen_whatever_became_of_the_checkout_and_the_ve
 
 
 def test_an_isolated_run_and_someone_elses_bundle_see_neither_home_nor_data(user, scratch):
-    lab = lab_at_home(user, **{"main.py": LOOK, "runpack.yaml": "command: python main.py\nisolated: true"})
+    program = LOOK + "print('path:', os.getenv('PYTHONPATH'))"
+    lab = lab_at_home(user, **{"main.py": program, "runpack.yaml": "command: python main.py\nisolated: true"})
     user.write("home/.settings", "dotfile"), user.write("disk/rows", "rows")
     variable = ("--env", f"ROWS=x{scratch}/rows")
-    lab.build(*variable)
-    by_recipe = lab.run()
-    lab.build(*variable, "--", "python", "main.py")
-    by_default, by_flag = lab.run(), lab.run("--isolated")
+    by_recipe = run_project(lab, *variable)
+    by_default = lab.build_and_run(*variable, "--", "python", "main.py")
+    by_flag = lab.run("--isolated", env={"PYTHONPATH": "/nowhere"})
     user.run("rm", "home/.local/state/runpack/built")
     by_origin = lab.run()
 
     assert "seen: frozen frozen dotfile rows" in by_default.log
     for run in (by_recipe, by_flag, by_origin):
         assert "seen: frozen frozen unseen unseen" in run.log
+    assert "path: None" in by_flag.log
     assert "isolated, as you did not build this bundle here" in by_origin.result.stderr
 
 
@@ -184,16 +185,6 @@ def test_with_several_checkouts_a_run_says_which_one_lends_its_results(lab):
     run = run_project(lab, "--", "main.py", env={"PYTHONPATH": library})
 
     assert "lent by the checkout: library/outputs;" in run.result.stderr
-
-
-def test_the_shell_that_submits_says_where_the_caches_are_but_jit_caches_stay_private(lab):
-    names = ("HF_HOME", "NLTK_DATA", "TRITON_CACHE_DIR", "CUDA_HOME", "OMP_NUM_THREADS")
-    lab.project(main=f"import os; print('seen:', *(os.getenv(name.upper()) for name in {str(names).lower()}))")
-    lab.build("--", "main.py")
-
-    log = lab.run(env=dict.fromkeys(names, lab.user.home) | {"OMP_NUM_THREADS": 3}).log
-
-    assert f"seen: {lab.user.home} {lab.user.home} /runpack/tmp/node0/cache/triton None 3" in log
 
 
 def test_a_folder_that_the_runtimes_own_settings_bind_too_causes_no_warning(user, scratch, apptainer):

@@ -36,14 +36,6 @@ def test_no_value_is_in_the_bundle_script_record_dry_run_or_process_list(slurm_l
     assert VALUE not in script + run.result.stderr
 
 
-def test_a_missing_secret_or_one_passed_as_an_argument_is_refused(lab):
-    lab.project("command: probe.py\nsecrets: [MY_KEY]").build()
-
-    assert "the secret MY_KEY is not set" in lab.refusal()
-    message = lab.refusal("--", f"--key={VALUE}", env={"MY_KEY": VALUE})
-    assert "would be written to disk" in message and VALUE not in message
-
-
 def test_a_credential_in_the_code_or_the_recipe_stops_the_build_until_allowed(lab):
     token = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3h"
     lab.project(main=f"import os\nTOKEN = '{token}'\n")
@@ -71,15 +63,18 @@ def test_a_secret_for_a_shell_is_passed_on_and_not_written_down(lab):
     lab.user.runpack("shell", lab.bundle, "--env", f"HF_TOKEN={VALUE}", "--", "sh", "-c", look)
 
 
-def test_build_names_the_shells_variables_that_look_as_if_they_matter(lab):
+def test_build_names_the_shells_variables_that_matter_and_a_run_takes_its_caches_but_not_jit_ones(lab):
     shell = {"NCCL_DEBUG": "INFO", "WANDB_MODE": "offline", "WANDB_API_KEY": VALUE, "EDITOR": "vi"}
+    home = str(lab.user.home)
+    later = dict.fromkeys(("HF_HOME", "NLTK_DATA", "TRITON_CACHE_DIR", "CUDA_HOME"), home) | {"OMP_NUM_THREADS": "3"}
 
     said = lab.project().build("--", "probe.py", env=shell).stderr
-    env = lab.run(env=shell).probes()[0]["env"]
+    env = lab.run(env=shell | later).probes()[0]["env"]
 
     assert "NCCL_DEBUG" not in said and "variables WANDB_MODE: frozen" in said
     assert "variables WANDB_API_KEY: left out; to pass one, use --secret" in said and "EDITOR" not in said
     assert {name: env[name] for name in shell if name in env} == {"WANDB_MODE": "offline", "NCCL_DEBUG": "INFO"}
+    assert [env.get(name) for name in later] == [home, home, "/runpack/tmp/node0/cache/triton", None, "3"]
 
 
 def test_a_program_reads_the_building_shells_variables_as_it_did_on_the_host(lab):

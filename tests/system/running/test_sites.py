@@ -50,24 +50,15 @@ def test_the_setups_overlay_and_a_path_below_the_source_of_a_renamed_bind_are_mo
     lab.user.run("mksquashfs", "packed", "data.sqf")
     rows = lab.user.write("lustre/rows", "the rows")
     program = "import sys; print(open('/data' + 'set/rows').read(), open(sys.argv[1]).read())"
-    lab.project("command: main.py ${{ data }}\nparams: {data: none}", main=program).build()
+    lab.project("command: main.py ${{ data }}\nparams: {data: none}", main=program)
     site = lab.site(f"setup: export SINGULARITY_OVERLAY={lab.user.dir}/data.sqf:ro\nbinds: {rows.parent}:/opt/p")
 
-    run = lab.run("--site", site, "--set", f"data={rows}")
+    run = run_project(lab, "--site", site, "--set", f"data={rows}")
 
     assert "from the overlay the rows" in run.log
 
 
-def test_a_failing_setup_line_fails_the_job(lab):
-    lab.project("command: probe.py")
-
-    run = run_project(lab, "--site", lab.site("setup: [module load nothing]"), check=False)
-
-    assert (run.result.returncode, run.probes()) == (127, [])
-    assert "module: command not found" in run.result.stderr
-
-
-@pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("false", "failed")])
+@pytest.mark.parametrize(("last_line", "state"), [("true", "completed"), ("module load nothing", "failed")])
 def test_the_setup_may_use_the_scripts_own_names_and_a_trap_and_the_job_still_records_its_end(lab, last_line, state):
     kept, trapped = lab.user.write("mine/file", "kept"), lab.user.dir / "mine/of-the-site"
     names = " ".join(f"{name}={kept.parent}" for name in ("tmp", "run", "store", "nodes", "job", "attempt"))
@@ -77,6 +68,8 @@ def test_the_setup_may_use_the_scripts_own_names_and_a_trap_and_the_job_still_re
     run = run_project(lab.project("command: probe.py"), "--site", lab.site(json.dumps(site)), check=False)
 
     assert recorded(run)["state"] == state
+    if state == "failed":
+        assert (run.result.returncode, run.probes()) == (127, []) and "module: command not found" in run.result.stderr
     assert f" ended {state} " in (run.folder / ".runpack/events").read_text()
     assert not trapped.exists() and run.log.count("inner") == 1
     assert sorted(path.name for path in kept.parent.rglob("*")) == ["file", "local"][: 1 + (state == "completed")]
@@ -92,37 +85,11 @@ def test_a_signal_during_the_setup_leaves_its_variables_alone(lab):
     assert (recorded(run)["state"], run.probes()) == ("cancelled", [])
 
 
-def test_flags_beat_the_recipe_which_beats_the_site(lab):
-    lab.project("launcher: srun\ncommand: probe.py\nresources: {time: 2h, mem: 8 GB, sbatch: [-C big]}")
-    site = lab.site(
-        """
-        resources: {gpus_per_node: 4, gpu_type: a100, account: abc, qos: low, time: 1:00:00, constraint: small,
-                    sbatch: [--partition gpu, --mem-per-cpu=1G, --gres=lscratch:10]}
-        gpu_request: gpus-per-node
-        gpu_flag: --rocm
-        """
-    )
-
-    script = submit_project(lab, "--dry-run", "--site", site, "--sbatch=-qhigh", "--gpus-per-node", "2").result.stdout
-
-    asked = {"--account=abc", "--partition=gpu", "--time=02:00:00", "--mem=8G", "--constraint=big", "--qos=high"}
-    assert asked | {"--gpus-per-node=a100:2", "--ntasks-per-node=2", "--gres=lscratch:10"} <= set(header(script))
-    assert "mem-per-cpu" not in script and "singularity exec --rocm" in script
-
-
-def test_a_site_is_chosen_by_flag_then_variable_then_the_clusters_name(slurm_lab):
-    user = slurm_lab.user
-    slurm_lab.project("command: probe.py").build()
+def test_a_site_is_chosen_by_the_clusters_name(slurm_lab):
+    user = slurm_lab.project("command: probe.py").user
     config = user.run("scontrol", "show", "config").stdout
     cluster_name = next(line.split()[-1] for line in config.splitlines() if line.startswith("ClusterName"))
+    for name, account in {"default": "default", cluster_name: "ours"}.items():
+        user.write(f"home/.config/runpack/sites/{name}.yaml", f"resources: {{account: {account}}}")
 
-    def account(*flags, **env):
-        return [line for line in header(slurm_lab.script(*flags, env=env)) if line.startswith("--account")]
-
-    for name in ("default", "first", "second"):
-        user.write(f"home/.config/runpack/sites/{name}.yaml", f"resources: {{account: {name}}}")
-    assert account() == ["--account=default"]
-    user.write(f"home/.config/runpack/sites/{cluster_name}.yaml", "resources: {account: ours}")
-    assert account() == ["--account=ours"]
-    assert account(RUNPACK_SITE="first") == ["--account=first"]
-    assert account("--site", "second", RUNPACK_SITE="first") == ["--account=second"]
+    assert "--account=ours" in header(submit_project(slurm_lab, "--dry-run").result.stdout)

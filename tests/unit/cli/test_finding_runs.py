@@ -91,6 +91,11 @@ def test_ls_filters_by_tag_state_and_date(runs):
             runpack("ls", *words)
 
 
+def test_compare_refuses_an_unknown_kind_of_picture(runs):
+    with pytest.raises(RunpackError, match="unknown kind of picture"):
+        runpack("compare", "--plot", "plot.jpg")
+
+
 def test_tag_changes_tags_name_and_note(runs):
     runs.add("aaaaaaaa", tags=("draft",), note="old")
     runpack("tag", "lora", "paper", "v2", "--remove", "draft", "--name", "best")
