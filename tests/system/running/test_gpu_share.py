@@ -7,6 +7,8 @@ import json
 
 import pytest
 
+from runpack.schedulers.slurm_queue import QUEUE
+from tests.stack import wait_for
 from tests.stack.cluster import ADDRESSES, NODES
 from tests.support.jobs import Run, header
 
@@ -55,7 +57,7 @@ def seen(run):
 
 @pytest.mark.parametrize("release", on("22.05", "24.11", "newest"))
 def test_a_gpu_job_has_its_share_in_the_queue_and_all_that_it_holds_in_an_allocation(slurm_lab, cluster, release):
-    slurm_lab.project(STEPS, main=MAIN).build()
+    slurm_lab.project(STEPS, main=MAIN)
 
     check_the_queue(slurm_lab)
     check_allocations(slurm_lab)
@@ -64,10 +66,12 @@ def test_a_gpu_job_has_its_share_in_the_queue_and_all_that_it_holds_in_an_alloca
         check_a_submit_filter(slurm_lab, cluster)
     if release == "22.05":
         check_a_step_beside_another(slurm_lab)
+    if release == "newest":
+        check_the_words_for_a_cancel(slurm_lab.user, cluster)
 
 
 def check_the_queue(lab):
-    run = lab.run("--nodes", "2", "--gpus-per-node", "2")
+    run = lab.build_and_run("--nodes", "2", "--gpus-per-node", "2")
 
     assert "Asking for 8 CPUs and 60000M of memory a node, the share of 2 GPUs." in run.result.stderr
     alone = {f"{step}-0": ["node1", "8", "8", "0,1"] for step in ("first", "second", "third")}
@@ -128,3 +132,14 @@ def check_a_step_beside_another(lab):
         "read -r <started\ntry_each_node true && on_each_node true\n",
     )
     lab.user.run("sbatch", "--wait", "--mem-per-cpu=100", "beside.sh")
+
+
+def check_the_words_for_a_cancel(user, cluster):
+    log = user.dir / "job.log"
+    job = user.run("sbatch", "--parsable", f"--output={log}", "--wrap=echo started; sleep 600").stdout.strip()
+    wait_for(lambda: log.exists() and "started" in log.read_text(), 60, "the job's start")
+
+    user.run("scancel", job)
+
+    wait_for(lambda: cluster.job_state(job) == "CANCELLED", 60, "the job's end")
+    assert QUEUE.outcome_in(log.read_text()) == "cancelled"

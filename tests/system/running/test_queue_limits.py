@@ -1,8 +1,7 @@
-"""The queue as sites have it: with limits that a sweep is over, with hidden partitions, and in a later release."""
+"""The queue as sites have it: with limits that a sweep is over, and with hidden partitions."""
 
 import pytest
 
-from runpack.schedulers.slurm_queue import QUEUE
 from tests.stack import wait_for
 from tests.support.direct import await_record
 from tests.support.jobs import Run
@@ -21,7 +20,7 @@ def sweep_of(lab, *kinds):
     axis = ", ".join(f"{{name: p{index}, kind: {kind}}}" for index, kind in enumerate(kinds))
     recipe = f"command: main.py ${{{{ p.kind }}}}\nsecrets: [TOKEN]\nsweep: {{p: [{axis}]}}"
     lab.user.env["TOKEN"] = "only-in-this-shell"
-    lab.project(recipe, main=POINT).build()
+    lab.project(recipe, main=POINT)
 
 
 def point(sweep, index):
@@ -42,7 +41,7 @@ def test_over_max_array_tasks_each_point_runs_once_and_a_later_run_waits_for_all
     user = slurm_lab.user
     sweep_of(slurm_lab, *["quick"] * 4)
 
-    sweep = slurm_lab.submit("--sbatch=--hold", "--partition=unlisted")
+    sweep = slurm_lab.build_and_submit("--sbatch=--hold", "--partition=unlisted")
     later = slurm_lab.submit("--set", "p=p0", "--after", sweep.folder)
 
     assert "take turns in 2 jobs" in sweep.result.stderr
@@ -69,7 +68,7 @@ def test_with_room_for_one_job_a_cancelled_point_gives_way_and_scancel_ends_all(
     user = slurm_lab.user
     sweep_of(slurm_lab, "slow", "quick", "slow", "quick")
 
-    sweep = slurm_lab.submit()
+    sweep = slurm_lab.build_and_submit()
     assert "take turns in 1 job" in sweep.result.stderr
     point(sweep, 0).await_log("started")
     user.runpack("cancel", point(sweep, 1).folder, point(sweep, 0).folder)
@@ -84,15 +83,3 @@ def test_with_room_for_one_job_a_cancelled_point_gives_way_and_scancel_ends_all(
     assert states(sweep.status()) == [("cancelled", None)] * 3 + [("cancelled", "not_started")]
     assert "before the turn of 1 of them" in user.runpack("status", sweep.folder).stdout
     assert not point(sweep, 1).log
-
-
-@pytest.mark.cluster(slurm="newest")
-def test_the_newest_slurms_words_for_a_cancel_are_understood(slurm_user, cluster):
-    log = slurm_user.dir / "job.log"
-    job = slurm_user.run("sbatch", "--parsable", f"--output={log}", "--wrap=echo started; sleep 600").stdout.strip()
-    wait_for(lambda: log.exists() and "started" in log.read_text(), 60, "the job's start")
-
-    slurm_user.run("scancel", job)
-
-    wait_for(lambda: cluster.job_state(job) == "CANCELLED", 60, "the job's end")
-    assert QUEUE.outcome_in(log.read_text()) == "cancelled"
