@@ -1,10 +1,11 @@
 """Inputs, outputs, mounts, and the paths that nobody declared."""
 
 import json
+import time
 
 import pytest
 
-from tests.support.direct import recorded, run_project
+from tests.support.direct import await_record, job_of, recorded, run_project
 
 COPY = """
 import os, sys
@@ -24,16 +25,15 @@ def test_each_run_has_its_own_output_behind_the_path_that_the_program_sees_and_a
         f"command: main.py {user.dir}/data/rows {user.dir}/exp/result ${{{{ mark }}}} ${{{{ cache }}}}/all\n"
         "inputs: {data: ../data, mark: ~/mark}\noutputs: {exp: ../exp}\nmounts: {cache: $SCRATCH/cache}",
         main="import sys\nfor a, b in (sys.argv[1:3], sys.argv[3:]):\n    open(b, 'a').write(open(a).read())",
-    ).build(env={"SCRATCH": user.dir})
+    )
 
-    first, second = lab.run(), lab.run("--path", "data=moved")
-    lab.run("--path", "exp=in-place")
+    first = lab.build_and_run(env={"SCRATCH": user.dir})
+    lab.run("--path", "data=moved", "--path", "exp=in-place")
 
     assert (first.folder / "output/exp/result").read_text() == "rows"
-    assert (second.folder / "output/exp/result").read_text() == "moved"
-    assert (user.dir / "in-place/result").read_text() == "rows"
+    assert (user.dir / "in-place/result").read_text() == "moved"
     assert not (user.dir / "exp").exists()
-    assert (user.dir / "cache/all").read_text() == "xxx"
+    assert (user.dir / "cache/all").read_text() == "xx"
 
 
 def test_an_input_is_read_only_and_the_failure_says_so(lab):
@@ -117,13 +117,13 @@ def test_a_named_path_that_is_gone_stops_the_run_but_an_unnamed_ignored_one_only
 
 
 def test_two_live_runs_cannot_write_into_one_folder(slurm_lab):
-    slurm_lab.project("command: probe.py\noutputs: {exp: exp}").build()
-    first = slurm_lab.submit("--path", "exp=shared", "--sbatch=--hold")
+    slurm_lab.project("command: probe.py\noutputs: {exp: exp}")
+    first = slurm_lab.build_and_submit("--path", f"exp={slurm_lab.user.dir}/shared", "--sbatch=--hold")
 
     assert f"run {recorded(first)['id']} is writing to" in slurm_lab.refusal("--path", "exp=shared")
     slurm_lab.user.runpack("cancel", first.folder)
-    first.await_end()
-    assert slurm_lab.run("--path", "exp=shared").probes()
+    await_record(first)
+    assert job_of(slurm_lab.submit("--path", "exp=shared", "--sbatch=--hold"))
 
 
 def test_from_continues_another_runs_outputs_with_new_code_and_leaves_them_unchanged(lab):
@@ -132,19 +132,22 @@ def test_from_continues_another_runs_outputs_with_new_code_and_leaves_them_uncha
         open(path, "a").write("{}")
     import os
     print("found a link") if os.path.islink("last") else os.symlink("beside-the-code", "last")
+    os.system("test -e a || touch -d 2001-01-01 a /runpack/output/a")
     """
-    lab.project("command: main.py\noutputs: {exp: exp}", main=program.format("old ")).build()
-    first = lab.run()
+    lab.project("command: main.py\noutputs: {exp: exp}", main=program.format("old "))
+    first = run_project(lab)
     lab.user.write(lab.root / "main.py", program.format("new").replace("\n    ", "\n"))
-    lab.build()
 
-    second = lab.run("--from", recorded(first)["id"][:6])
+    second = run_project(lab, "--from", recorded(first)["id"][:6])
 
     for path in ("output/log", "output/exp/log", "work/project/beside-the-code"):
         assert (first.folder / path).read_text() == "old "
         assert (second.folder / path).read_text() == "old new"
     assert "found a link" in second.log
     assert recorded(second)["parent"] == recorded(first)["id"]
+    for copy in ("output/a", "work/project/a"):  # or a purge by access time would take it at once
+        status = (second.folder / copy).stat()
+        assert status.st_mtime < time.time() - 10**8 < status.st_atime
 
 
 def test_a_step_cannot_swap_its_output_for_a_host_folder(lab):
@@ -168,9 +171,10 @@ def test_moving_a_folder_moves_the_files_that_are_named_inside_it(lab):
     user = lab.user
     user.write("old/rows", "old"), user.write("new/rows", "new")
     lab.project(main="import sys; print('read', open(sys.argv[1]).read())")
-    lab.build("--", "main.py", user.dir / "old/rows", user.dir / "old")
 
-    assert "read new" in lab.run("--path", "old=new").log
+    run = run_project(lab, "--path", "old=../new", "--", "main.py", user.dir / "old/rows", user.dir / "old")
+
+    assert "read new" in run.log
 
 
 def test_files_and_processes_that_a_program_leaves_behind_are_named(lab):
@@ -211,13 +215,12 @@ def test_a_run_folder_that_was_moved_has_its_own_outputs_with_it(lab):
     lab.project("command: main.py ${{ text }} ${{ exp }}/all\nparams: {text: a}\noutputs: {exp: ../exp}", main=COPY)
     for name in "abc":
         user.write(lab.root / name, name)
-    lab.build()
-    user.runpack("run", lab.bundle, "--run-dir", "mine")
+    user.runpack("run", "--thin", "-o", lab.bundle, "--run-dir", "../mine", cwd=lab.root)
     user.run("mv", "mine", "mine.v1")
     user.runpack("run", lab.bundle, "--run-dir", "mine", "--set", "text=b")
 
     continued = lab.run("--from", "mine.v1", "--set", "text=c")
-    apart = lab.run("--from", "mine.v1", "--path", "exp=new")
+    apart = lab.submit("--dry-run", "--from", "mine.v1", "--path", "exp=new")
 
     assert (continued.folder / "output/exp/all").read_text() == "ac"
     assert f"--from copies nothing into {user.dir}/new" in apart.result.stderr

@@ -2,14 +2,12 @@
 
 import os
 import shutil
-import time
 from pathlib import Path
 
 import pytest
 
-from tests.stack import tools
 from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
-from tests.support.jobs import Lab, Run
+from tests.support.jobs import Run
 
 LONG = "deep/" + "é \\n" * 40 + ".txt"
 TIMES = {"data.txt": 1_600_000_000_123_456_789, LONG: 1_500_000_000_000_000_001, "../outer.yaml": 86_400_000_000_005}
@@ -75,14 +73,19 @@ def test_frozen_files_have_their_times_in_a_run_a_sweep_a_shell_and_by_the_readm
     assert run_project(lab, "sweep.yaml").result.stdout == expected * 2
 
 
-def test_make_and_a_hand_written_check_remake_a_shared_cache_only_after_an_edit(lab):
+def test_make_and_hand_written_checks_remake_a_shared_cache_only_after_an_edit(lab):
     check = """
     import os, shutil, sys
     cache = sys.argv[1] + "/by-hand"
     if not os.path.exists(cache) or os.path.getmtime("train.txt") > os.path.getmtime(cache):
         shutil.copyfile("train.txt", cache)
         print("remade")
-    print(open(cache).read())
+    # As Hugging Face's datasets does it: a file is known by its path and its time.
+    keyed = f"{sys.argv[1]}/{os.path.abspath('train.txt').replace('/', '-')}-{os.path.getmtime('train.txt')}"
+    if not os.path.exists(keyed):
+        shutil.copyfile("train.txt", keyed)
+        print("keyed")
+    print(open(cache).read(), open(keyed).read())
     """
     lab.project("command: main.py ${{ cache }}\nmounts: {cache: ../cache}", main=check, **{"train.txt": "old"})
     lab.user.write("Makefile", "cache/by-make: $(WORK)/train.txt\n\t@cp $< $@ && echo remade\n")
@@ -92,26 +95,10 @@ def test_make_and_a_hand_written_check_remake_a_shared_cache_only_after_an_edit(
         made = lab.user.run("make", "--quiet", f"WORK={run.folder}/work/project").stdout
         return run.log.split(), made.split()
 
-    assert outputs() == (["remade", "old"], ["remade"])
-    assert outputs() == (["old"], [])
+    assert outputs() == (["remade", "keyed", "old", "old"], ["remade"])
+    assert outputs() == (["old", "old"], [])
     lab.user.write(lab.root / "train.txt", "new")
-    assert outputs() == (["remade", "new"], ["remade"])
-
-
-def test_datasets_reads_the_new_rows_after_an_edit(user):
-    lab = Lab(user, tools.cached_venv("datasets", ["datasets==5.2.0"]))
-    program = """
-    from datasets import load_dataset
-    print("rows", list(load_dataset("json", data_files="train.jsonl")["train"]["x"]))
-    """
-    recipe = "command: main.py\nmounts: {cache: ../cache}\nenv: {HF_HOME: '${{ cache }}', HF_HUB_OFFLINE: 1}"
-    lab.project(recipe, main=program, **{"train.jsonl": '{"x": 1}\n'})
-    assert "rows [1]" in run_project(lab).log
-    assert list((user.dir / "cache/datasets").rglob("*.arrow"))
-
-    user.write(lab.root / "train.jsonl", '{"x": 2}\n')
-
-    assert "rows [2]" in run_project(lab).log
+    assert outputs() == (["remade", "keyed", "new", "new"], ["remade"])
 
 
 def test_from_takes_what_the_parent_changed_never_its_old_code_and_refuses_a_file_that_both_changed(lab):
@@ -134,16 +121,6 @@ def test_from_takes_what_the_parent_changed_never_its_old_code_and_refuses_a_fil
     assert f"{first.folder}/work/project/state.json" in refusal and "move that run's out" in refusal
     (first.folder / "work/project/state.json").unlink()
     assert lab.run("--from", first.folder).log == "new at step 50\n"
-
-
-def test_from_gives_its_copies_a_new_access_time(lab):
-    lab.project().build("--", "sh", "-c", "test -e a || touch -d 2001-01-01 a /runpack/output/a")
-
-    second = lab.run("--from", lab.run().folder)
-
-    for copy in ("output/a", "work/project/a"):
-        status = (second.folder / copy).stat()
-        assert status.st_mtime < time.time() - 10**8 < status.st_atime
 
 
 def test_from_with_after_continues_or_stops_at_a_conflict_once_the_parent_has_ended(slurm_lab):
@@ -175,8 +152,7 @@ def test_absolute_links_resolve_on_the_host_and_in_the_runs_that_come_after(lab)
     user = lab.user
     lab.project("command: main.py\noutputs: {exp: exp}", main=LINKS)
     user.write(lab.root / "c", "the checkout's")
-    lab.build()
-    first = lab.run()
+    first = lab.build_and_run()
     user.run("mv", first.folder, "moved")
     moved = Run(user, user.dir / "moved")
     names = ["output/last", "output/exp/last", "work/project/last", "work/project/to-output", "output/to-work"]
@@ -232,11 +208,11 @@ def test_a_purge_or_an_edit_while_the_next_attempt_is_queued_is_noticed(slurm_la
     assert ended["code_changes"]["first"] == {"work/project/a.yaml": "changed"}
 
 
-@pytest.mark.parametrize("run_dir", [[], ["--run-dir", "apart"]])
+@pytest.mark.parametrize("run_dir", [[], ["--run-dir", "../apart"]])
 def test_results_are_taken_and_a_run_resumed_after_its_home_was_moved(lab, run_dir):
     user, home = lab.user, Path(lab.user.env["RUNPACK_HOME"])
-    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}'}).build("--", "main.py")
-    user.runpack("run", lab.bundle, "--env", "CODE=1", *run_dir, check=False)
+    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}'})
+    user.runpack("run", "--env", "CODE=1", *run_dir, "--", "main.py", cwd=lab.root, check=False)
     (entry,) = (home / "runs").iterdir()
     record = entry / "run.json"  # as if nobody had looked since the job ended
     record.write_text(record.read_text().replace('"state": "failed"', '"state": "running"'))
@@ -252,9 +228,8 @@ def test_results_are_taken_and_a_run_resumed_after_its_home_was_moved(lab, run_d
 def test_runs_that_append_to_one_frozen_file_keep_each_others_lines(lab):
     table = lab.user.write("results.json", "old\n")
     lab.project(main="import os, sys; open(sys.argv[1], os.environ['MODE']).write(os.environ['LINE'] + '\\n')")
-    lab.build("--", "main.py", table)
-    for line in "ab":
-        lab.run("--env", "MODE=a", "--env", f"LINE={line}")
+    lab.build_and_run("--env", "MODE=a", "--env", "LINE=a", "--", "main.py", table)
+    lab.run("--env", "LINE=b")
     assert table.read_text() == "old\na\nb\n"
 
     run = lab.run("--env", "MODE=w", "--env", "LINE=new")
