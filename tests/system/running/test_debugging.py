@@ -50,11 +50,11 @@ def debug(terminal):
 
 
 def test_breakpoint_stops_a_rank_of_a_local_run_and_without_a_keyboard_says_how_to(lab):
-    lab.project("command: main.py\nlauncher: srun\nresources: {procs_per_node: 2}", main=STOPS).build()
+    lab.project("command: main.py\nlauncher: srun\nresources: {procs_per_node: 2}", main=STOPS)
 
+    assert recorded(lab.build_and_run(check=False))["cause"] == "breakpoint"
     with on_terminal(lab.user, "runpack", "run", lab.bundle) as terminal:
         debug(terminal)
-    assert recorded(lab.run(check=False))["cause"] == "breakpoint"
 
 
 def test_breakpoint_stops_a_rank_on_another_node_of_an_allocation(slurm_lab):
@@ -81,8 +81,7 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
     lab.project(f"command: main.py\nlauncher: srun\nenv: {{PATH: {lab.root}/bin}}", main=WAITS)
     user.write(lab.root / "bin/nvidia-smi", NVIDIA_SMI, 0o755)
-    lab.build()
-    run = lab.submit("--nodes", "2", "--gpus-per-node", "1", *MODEST)
+    run = submit_project(lab, "--nodes", "2", "--gpus-per-node", "1", *MODEST)
     run.await_log("ready", 2)
 
     assert user.runpack("attach", run.folder, "--node", "node2", "--", "cat", "/tmp/private").stdout == "node2"

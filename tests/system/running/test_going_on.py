@@ -31,8 +31,8 @@ def execute(lab, original, *words, **options):
 def test_exec_gets_a_runs_code_and_results_wherever_they_lie_and_changes_none(lab):
     user, scratch = lab.user, lab.user.dir / "scratch"
     recipe = f"command: train.py {scratch} ${{{{ ckpt }}}}\noutputs: {{ckpt: ckpt}}\nparams: {{lr: 1}}\n"
-    lab.project(recipe + "env: {LR: '${{ lr }}'}", train=TRAIN, evaluate=EVALUATE).build()
-    first = lab.run("--set", "lr=7", "--name", "tuned")
+    lab.project(recipe + "env: {LR: '${{ lr }}'}", train=TRAIN, evaluate=EVALUATE)
+    first = lab.build_and_run("--set", "lr=7", "--name", "tuned")
     user.write(lab.root / "evaluate.py", "edited")
     user.write(lab.root / "checkpoints/best/w", "of the checkout")
 
@@ -78,8 +78,8 @@ def test_a_path_flag_finds_a_runs_results_or_says_that_there_are_none(lab):
 def test_exec_waits_for_a_queued_run_and_a_job_does_not_start_on_an_empty_result(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
     user.write("given/w", "")
-    lab.project("command: sh -c 'mkdir saved; echo trained >saved/w'\ninputs: {model: ../given}").build()
-    first = lab.submit("--sbatch=--hold", "--mem", "300M")
+    lab.project("command: sh -c 'mkdir saved; echo trained >saved/w'\ninputs: {model: ../given}")
+    first = lab.build_and_submit("--sbatch=--hold", "--mem", "300M")
     evaluation = Run(user, lab.next_folder())
     user.runpack("exec", first.folder, "--run-dir", evaluation.folder, "--", "cat", "saved/w")
     assert "has not started" in lab.refusal("--path", f"model={first.folder}")
@@ -97,8 +97,7 @@ def test_a_later_runs_checkpoint_never_passes_for_an_earlier_ones(lab):
     user.write(scratch / "w", "by hand")
     lab.project(f"command: sh -c 'echo $LR >{scratch}/w; echo $LR >own'\ninputs: {{model: ../given}}")
     user.write("given/w", "")
-    lab.build()
-    first, second = lab.run("--env", "LR=1"), lab.run("--env", "LR=2")
+    first, second = lab.build_and_run("--env", "LR=1"), lab.run("--env", "LR=2")
 
     stopped = execute(lab, first.folder, "--", "cat", scratch / "w", check=False)
     assert recorded(stopped)["cause"] == "replaced_result"
@@ -110,8 +109,8 @@ def test_a_later_runs_checkpoint_never_passes_for_an_earlier_ones(lab):
 
 def test_a_runs_secrets_are_neither_shown_nor_dropped(lab):
     user, key, token = lab.user, "s3cr3t-0123456789", "hf_" + "aBcDeFgHiJ" * 3 + "kLmN"
-    lab.project("command: sh -c 'echo 1 >/runpack/output/w'\nparams: {api_key: ''}").build()
-    plain = lab.run()
+    lab.project("command: sh -c 'echo 1 >/runpack/output/w'\nparams: {api_key: ''}")
+    plain = lab.build_and_run()
     run = lab.run("--set", f"api_key={key}", "--note", f"with {token}", "--env", f"MY_TOKEN={key[::-1]}")
 
     for words in (["ls"], ["ls", "--json"], ["status", run.folder], ["diff", plain.folder, run.folder]):

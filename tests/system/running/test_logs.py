@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.stack import account, wait_for
-from tests.support.direct import job_of, recorded, submit_project
+from tests.support.direct import job_of, recorded, run_project, submit_project
 from tests.support.jobs import Run
 
 VALUE = "s3cr3t-" + "v4lu3/0f-7h3-k3y"
@@ -31,14 +31,14 @@ print("the end")
 @pytest.mark.parametrize("how_long", ["for-a-while", "to-the-end"])
 def test_a_run_whose_disk_filled_is_not_completed_and_says_so_once_there_is_room(lab, how_long):
     user = lab.user
-    lab.project(main=FILLS_THE_DISK).build("--", "main.py", how_long)
+    lab.project(f"command: main.py {how_long}", main=FILLS_THE_DISK)
     # The event of the step then fills a block, so that the last one needs another.
     site = lab.site("""setup: ['printf "%$((4074 - $(stat -c %s .runpack/events)))s\\n" >>.runpack/events']""")
     disk = account.make_folder(user.dir / "small-disk")
     with user.mounted(disk, "-t", "tmpfs", "-o", f"size=1m,uid={account.UID}", "tmpfs"):
         run = Run(user, disk / "run")
 
-        done = user.runpack("run", lab.bundle, "--run-dir", run.folder, "--site", site, check=False)
+        done = user.runpack("run", "--run-dir", run.folder, "--site", site, cwd=lab.root, check=False)
 
         user.run("rm", "-f", run.folder / "work/project/filler")
         assert done.returncode == 1 and "disk full" in done.stderr
@@ -71,9 +71,9 @@ def test_no_log_or_report_holds_a_secret_that_the_program_or_the_site_prints(lab
     print(key[9:])
     raise ValueError(key)
     """
-    lab.project("command: main.py\nsecrets: [MY_KEY]", main=program).build()
+    lab.project("command: main.py\nsecrets: [MY_KEY]", main=program)
 
-    run = lab.run("--site", lab.site("setup: [env]"), env={"MY_KEY": VALUE}, check=False)
+    run = run_project(lab, "--site", lab.site("setup: [env]"), env={"MY_KEY": VALUE}, check=False)
 
     assert "whole *** *** step 1\n" in run.log and "parts ***\n" in run.log
     assert "ValueError: ***" in recorded(run)["failure"]["output"] and recorded(run)["masks_secrets"]

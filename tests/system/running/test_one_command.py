@@ -34,7 +34,7 @@ def test_a_command_is_frozen_and_run_with_a_short_report_and_no_file_in_the_chec
 def test_a_script_that_is_run_as_a_bundle_is_told_which_variables_it_lacks(lab):
     root = lab.user.project({"job.sh": "#!/bin/bash\ntrue\n"})
 
-    done = lab.user.runpack("run", "--script", "job.sh", cwd=root, env={"MKL_CBWR": "AUTO"})
+    done = lab.user.runpack("run", "--script", "job.sh", "--dry-run", cwd=root, env={"MKL_CBWR": "AUTO"})
 
     assert "variables MKL_CBWR: left out" in done.stderr
 

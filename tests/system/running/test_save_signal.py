@@ -1,7 +1,7 @@
 """After the save signal, a program that finished completes, one that saved is requeued, and none loops."""
 
 from tests.stack import wait_for
-from tests.support.direct import job_of, submit_project
+from tests.support.direct import await_record, job_of, submit_project
 from tests.support.jobs import Run
 from tests.support.signalling import warn_of_the_time_limit
 
@@ -98,13 +98,13 @@ def test_a_program_that_writes_checkpoints_but_starts_over_is_requeued_only_once
     """
     # At the limit the job waits for a late signal. An attempt that it would requeue then ends as `timeout`.
     recipe = "command: sh -c 'python main.py; true'\nrequeue: {before: 12, limit: 1}\nresources: {time: 1h}"
-    slurm_lab.project(recipe, main=program).build()
-    run = slurm_lab.submit()
+    slurm_lab.project(recipe, main=program)
+    run = submit_project(slurm_lab)
 
     warn_when_running(run)
     warn_when_running(run, count=2)
 
-    assert [attempt["outcome"] for attempt in run.await_end()["attempts"]] == ["requeued", "not_saved"]
+    assert [attempt["outcome"] for attempt in await_record(run)["attempts"]] == ["requeued", "not_saved"]
 
 
 def test_a_program_that_saves_and_then_finishes_every_time_ends_completed(slurm_lab):
@@ -118,21 +118,21 @@ def test_a_program_that_saves_and_then_finishes_every_time_ends_completed(slurm_
     """
     recipe = "command: main.py ${{ test }}\ninputs: {test: ../test}\nrequeue: {before: 60}\nresources: {time: 1h}"
     turns = slurm_lab.user.write("test/turns.log", "")
-    slurm_lab.project(recipe, main=program).build()
-    run = slurm_lab.submit()
+    slurm_lab.project(recipe, main=program)
+    run = submit_project(slurm_lab)
 
     for turn in (1, 2, 3):
         warn_when_running(run, count=turn)
         run.await_log(*(("saved", turn) if turn < 3 else ("is not told", 1)))
         slurm_lab.user.write(turns, "x" * turn)
 
-    assert [attempt["outcome"] for attempt in run.await_end()["attempts"]] == ["requeued", "requeued", "completed"]
+    assert [attempt["outcome"] for attempt in await_record(run)["attempts"]] == ["requeued", "requeued", "completed"]
 
 
 def test_a_program_that_finishes_while_it_is_preempted_does_not_start_again(slurm_lab):
     recipe = "command: main.py ignores\nrequeue: {before: 60}\nresources: {time: 1h}"
-    slurm_lab.project(recipe, main=PROGRAM).build()
-    run = slurm_lab.submit()
+    slurm_lab.project(recipe, main=PROGRAM)
+    run = submit_project(slurm_lab)
     run.await_log("is running")
     job = job_of(run)
 

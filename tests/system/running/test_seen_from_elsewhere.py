@@ -17,8 +17,8 @@ def let_minutes_pass(run):
 
 def test_a_job_of_another_cluster_is_not_taken_for_gone_or_for_a_job_here(slurm_lab):
     user = slurm_lab.user
-    slurm_lab.project().build("--", "probe.py")
-    theirs, ours = (slurm_lab.submit("--sbatch=--hold") for _ in range(2))
+    theirs = slurm_lab.project().build_and_submit("--sbatch=--hold", "--", "probe.py")
+    ours = slurm_lab.submit("--sbatch=--hold")
     job = job_of(ours)
     user.run("scancel", job_of(theirs))
     with (theirs.folder / ".runpack/events").open("a") as events:  # both clusters have a job of this number

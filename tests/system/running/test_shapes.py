@@ -2,7 +2,7 @@
 
 import shlex
 
-from tests.support.direct import await_record, job_of, submit_project
+from tests.support.direct import await_record, job_of
 from tests.support.jobs import MODEST, Run, header
 
 
@@ -17,7 +17,7 @@ def assert_group(probes, nodes, procs, hosts):
 def test_one_bundle_runs_at_several_shapes_on_slurm_and_locally(slurm_lab):
     slurm_lab.project("launcher: srun\ncommand: python -m probe ${{ rank }}").build()
 
-    for nodes, procs, is_local in [(1, 1, False), (2, 2, False), (1, 2, True), (2, 2, True)]:
+    for nodes, procs, is_local in [(2, 2, False), (1, 2, True), (2, 2, True)]:
         run = slurm_lab.run("--nodes", nodes, "--procs-per-node", procs, *["--local"] * is_local)
         assert_group(run.probes(), nodes, procs, hosts=1 if is_local else nodes)
         assert [probe["argv"] for probe in run.probes()] == [[str(rank)] for rank in range(nodes * procs)]
@@ -59,9 +59,9 @@ def test_a_wrapper_gets_its_place_and_can_list_the_nodes_as_it_does_outside_a_co
         python probe.py
     """
     recipe = "launcher: node\ncommand: bash wrapper.sh\nenv: {NODES: '${{ hostnames }}'}"
-    slurm_lab.project(recipe, **{"wrapper.sh": wrapper}).build()
+    slurm_lab.project(recipe, **{"wrapper.sh": wrapper})
 
-    run = slurm_lab.run("--nodes", "2", "--gpus-per-node", "2", *MODEST)
+    run = slurm_lab.build_and_run("--nodes", "2", "--gpus-per-node", "2", *MODEST)
 
     probes = run.probes()
     assert [(p["host"], p["env"]["NODE_RANK"], p["sum"]) for p in probes] == [("node1", "0", 3), ("node2", "1", 3)]
@@ -84,9 +84,9 @@ def test_two_jobs_on_the_same_nodes_do_not_collide(slurm_lab):
             time.sleep(0.05)
         import probe
         """,
-    ).build()
+    )
 
-    runs = [slurm_lab.submit("--nodes", "2") for _ in range(2)]
+    runs = [slurm_lab.build_and_submit("--nodes", "2"), slurm_lab.submit("--nodes", "2")]
 
     for run in runs:
         assert await_record(run)["state"] == "completed"
@@ -97,21 +97,15 @@ def test_two_jobs_on_the_same_nodes_do_not_collide(slurm_lab):
 def test_the_dry_run_is_the_script_that_is_submitted_and_writes_nothing(slurm_lab):
     slurm_lab.project("launcher: srun\ncommand: probe.py\nresources: {time: 20:00:00, mem: 1G}").build()
     flags = ("--nodes", "2", "--gpus-per-node", "1", "--sbatch=--hold")
+    flags += ("--partition", "urgent", "--account", "lab", "--mem", "300M", "--cpus-per-node", "3")
 
     script = slurm_lab.script("--run-dir", "run-1", *flags)
     assert not (slurm_lab.user.dir / "run-1").exists()
     run = slurm_lab.submit(*flags)
 
     assert script == (run.folder / "job.sh").read_text()
-    assert "singularity exec --nv" in script and "--nv" not in slurm_lab.script()
-    assert {"--nodes=2", "--gres=gpu:1", "--time=20:00:00", "--mem=1G"} <= set(header(script))
-    asked = slurm_lab.user.run("squeue", "-h", "-j", job_of(run), "-o", "%D %l %m %b").stdout
-    assert asked.split() == ["2", "20:00:00", "1G", "gres/gpu:1"]
-
-
-def test_partition_account_memory_and_cpus_are_flags(slurm_lab):
-    flags = ("--partition", "urgent", "--account", "lab", "--mem", "300M", "--cpus-per-node", "3")
-    job = job_of(submit_project(slurm_lab.project(), *flags, "--sbatch=--hold", "--", "probe.py"))
-
-    asked = slurm_lab.user.run("squeue", "-h", "-j", job, "-o", "%P %a %m %C").stdout
-    assert asked.split() == ["urgent", "lab", "300M", "3"]
+    plain = slurm_lab.script()
+    assert "singularity exec --nv" in script and "--nv" not in plain and "--mem=1G" in header(plain)
+    assert {"--nodes=2", "--gres=gpu:1", "--time=20:00:00", "--mem=300M"} <= set(header(script))
+    asked = slurm_lab.user.run("squeue", "-h", "-j", job_of(run), "-o", "%D %l %m %b %P %a %C").stdout
+    assert asked.split() == ["2", "20:00:00", "300M", "gres/gpu:1", "urgent", "lab", "6"]

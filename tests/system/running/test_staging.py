@@ -32,10 +32,11 @@ if name == "use":
 SRUN_WAITS = r"srun: (Job \d+ step creation|Step created)"
 
 
-def resumed_output(lab, *steps, more=""):
-    listed = ", ".join(f"{{name: {name}, command: step.py {name}{more}}}" for name in steps)
+def resumed_output(lab, *steps, flags=()):
+    """A step is its name, and perhaps more keys after a comma."""
+    listed = ", ".join(f"{{name: {step.partition(',')[0]}, command: step.py {step}}}" for step in steps)
     lab.project(f"steps: [{listed}]", step=STEP)
-    run = run_project(lab, *(["--nodes=2", "--procs-per-node=2"] if more else []), check=False)
+    run = run_project(lab, *flags, check=False)
     assert run.result.returncode == 1
     lab.user.write(run.folder / "work/project/mended", "")
     lines = lab.user.runpack("resume", run.folder, "--wait").stdout.splitlines()
@@ -53,7 +54,9 @@ def test_what_was_used_up_is_not_staged_again(lab):
 
 
 def test_what_one_task_staged_on_another_node_is_staged_again(slurm_lab):
-    said = resumed_output(slurm_lab, "second-node", "train", "use", more=", launcher: srun")
+    steps = ("second-node, launcher: srun", "train, launcher: node", "use, launcher: node")
+
+    said = resumed_output(slurm_lab, *steps, flags=("--nodes=2", "--procs-per-node=2"))
 
     assert said == ["ran second-node", "ran use", "sees empty"]
 

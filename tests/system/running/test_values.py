@@ -60,9 +60,9 @@ def test_arguments_and_variables_arrive_byte_for_byte(slurm_lab, seed):
 
 
 def test_torchrun_cannot_take_or_expand_an_argument(torch_lab):
-    torch_lab.project().build("--", "torchrun", "--standalone", "probe.py", *AWKWARD)
+    run = run_project(torch_lab.project(), "--", "torchrun", "--standalone", "probe.py", *AWKWARD)
 
-    assert [probe["argv"] for probe in torch_lab.run().probes()] == [AWKWARD]
+    assert [probe["argv"] for probe in run.probes()] == [AWKWARD]
 
 
 def test_a_name_and_options_with_awkward_characters_reach_slurm_whole(slurm_lab):
@@ -128,6 +128,6 @@ def test_any_folder_or_file_name_survives_into_the_container(lab, seed):
     files = [user.write(f"{name}/{name}", name) for name in names if "${{" not in name]
     declared = [word for index, file in enumerate(files[::2]) for word in ("--input", f"in{index}={file.parent}")]
     lab.project(main="import json, sys; print(json.dumps([open(p, newline='').read() for p in sys.argv[1:]]))")
-    lab.build(*declared, "--", "main.py", *files)
+    run = run_project(lab, *declared, "--", "main.py", *files)
 
-    assert json.loads(lab.run().log) == [file.name for file in files]
+    assert json.loads(run.log) == [file.name for file in files]
