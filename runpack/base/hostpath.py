@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 
-_DOLLAR = re.compile(
+_DOLLAR = Regex(
     r"""\$(?: (?P<named>[A-Za-z_]\w*)
            | \{(?P<braced>[A-Za-z_]\w*) (?: :- (?P<default>(?:\$\{[^{}]*\}|[^{}])*) )? \}
            | (?P<unknown>[{(])

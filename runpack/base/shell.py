@@ -13,8 +13,9 @@ from pathlib import Path
 
 from runpack.base import hostpath
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 
-_PLAIN = re.compile(r"[\w@%+=:,./-]+", re.ASCII)
+_PLAIN = Regex(r"[\w@%+=:,./-]+", re.ASCII)
 _WIDTH = 100
 
 

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, StringConstraints
 
 from runpack.base.model import AbsolutePath, FileName, Model
+from runpack.base.regex import Regex
 from runpack.base.walk import MAX_DEPTH
 from runpack.bundle.blob import Blob
 
 FROZEN_AT = 946_684_800  # the time in every header of a code tar, since tar warns of 0
 
 
-_NOT_ENCODABLE = re.compile("[\0\ud800-\udc7f\udd00-\udfff]")
+_NOT_ENCODABLE = Regex("[\0\ud800-\udc7f\udd00-\udfff]")
 
 
 def is_system_text(text: str) -> bool:

@@ -11,13 +11,14 @@ from pathlib import Path
 
 from runpack.base.errors import DamagedError, ToolError
 from runpack.base.git import Git, git_at
+from runpack.base.regex import Regex
 from runpack.bundle import git_index
 from runpack.bundle.code import GitState, is_system_text, is_tree_path
 from runpack.bundle.git_index import IndexEntry, parse_index
 from runpack.bundle.store import Store
 
 # Not `ext::command` and its kin, which name a program to run.
-_PLAIN_REMOTE = re.compile(r"(?:(?:https?|ssh|git|file)://|/|\w[\w.@-]*:(?!:|//))(?!-)[^\x00-\x1f]*")
+_PLAIN_REMOTE = Regex(r"(?:(?:https?|ssh|git|file)://|/|\w[\w.@-]*:(?!:|//))(?!-)[^\x00-\x1f]*")
 # Git accepts missing blobs only if some remote promises them. This one leads nowhere, so nothing is fetched.
 _PROMISOR = {
     "remote.left-out-of-bundle.url": f"{os.devnull}/this-file-was-left-out-of-the-bundle",

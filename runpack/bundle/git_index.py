@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from runpack.base.errors import DamagedError
+from runpack.base.regex import Regex
 
 ORDINARY = "H"
 SKIP_WORKTREE = "S"
@@ -16,7 +16,7 @@ INTENT_TO_ADD = "N"  # runpack's own: git has no letter for it
 SYMLINK_MODE = "120000"
 SUBMODULE_MODE = "160000"
 
-_RECORD = re.compile(r"([A-Za-z]) ([0-7]{6}) ([0-9a-f]{40,64}) ([0-3])\t([^\0]+)\0")
+_RECORD = Regex(r"([A-Za-z]) ([0-7]{6}) ([0-9a-f]{40,64}) ([0-3])\t([^\0]+)\0")
 
 
 class IndexEntry(NamedTuple):

@@ -5,16 +5,16 @@ from __future__ import annotations
 import dataclasses
 import itertools
 import json
-import re
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
+from runpack.base.regex import Regex
 from runpack.base.report import Advance, Reporter
 
 # A bundle from someone else could use these to redraw what is shown about it.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_CONTROL = Regex(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _QUICK_BYTES = 5_000_000
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import csv
-import re
 from typing import IO, Any
 
+from runpack.base.regex import Regex
 from runpack.compare.table import Table
 from runpack.runs.results.curves import json_safe
 
 # A spreadsheet would take such a text for a formula.
-_FORMULA = re.compile(r"(?![-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)\s*[-=+@]")
+_FORMULA = Regex(r"(?![-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\Z)\s*[-=+@]")
 
 
 def write_csv(table: Table, stream: IO[str]) -> None:

@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from runpack.base.regex import Regex
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.path_kinds import kind_of
 from runpack.recipe.values import as_text
@@ -21,8 +22,8 @@ from runpack.runs import hub
 from runpack.runs.files import Files
 from runpack.runs.record import Record
 
-_OPTION = re.compile(r"--?([A-Za-z][^\s=]*)(?:=(.*))?", re.DOTALL)
-_OVERRIDE = re.compile(r"[+~]{0,2}([A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)  # Hydra's, or a variable after `env`
+_OPTION = Regex(r"--?([A-Za-z][^\s=]*)(?:=(.*))?", re.DOTALL)
+_OVERRIDE = Regex(r"[+~]{0,2}([A-Za-z_][\w./@-]*)=(.*)", re.DOTALL)  # Hydra's, or a variable after `env`
 _MOST_READ = 50
 _MOST_PACKAGES = 3  # that get a column each
 

@@ -8,34 +8,35 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import looks_secret, words_of
 from runpack.credentials.scanner import Scanner
 
-_SECRET_WORDS = re.compile(
+_SECRET_WORDS = Regex(
     r"\b(secrets?|credentials?|creds|passw(or)?ds?|passphrase|apikeys?|service account)\b"
     r"|\b(api|access|auth|oauth|bearer|refresh|private|ssh|deploy|hf|wandb|openai|github|aws) (keys?|tokens?)\b"
     r"|^(token|auth|oauth)( (prod|dev|local|old|bak|backup))?$"
     r"|\b(my|bot|user|google|gmail|drive|slack|telegram|discord|kaggle|huggingface|hub) token$"
 )
-_SAMPLE_WORDS = re.compile(r"\b(example|sample|template|dist)$")
+_SAMPLE_WORDS = Regex(r"\b(example|sample|template|dist)$")
 
 _HINTS = ("pass", "pwd", "secret", "token", "key", "auth", "credential", "pat", "jwt")
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = Regex(
     r"""(?<![\w-])(?P<name>[\w-]{3,80})(?P<closed>["']\]?)?[ \t]*(?::[ \t]*str[ \t]*=|[=:](?!=))[ \t]*"""
     r"""(?=[bru]?"(?P<double>[^"\n]*)"|[bru]?'(?P<single>[^'\n]*)'|(?P<bare>[^\s,;]*))"""
 )
-_AS_DEFAULT = re.compile(r"""\b(?:getenv|environ\.(?:get|setdefault))\(\s*["'](\w+)["'],\s*["']([^"'\n]+)["']""")
-_CONSTANT = re.compile(rb"^\w+(?:: *str)? *= *[\"'].*", re.MULTILINE)
-_NETRC_LOGIN = re.compile(r"^\s*machine\s+\S+\s+login\s+\S+\s+password\s", re.MULTILINE)
+_AS_DEFAULT = Regex(r"""\b(?:getenv|environ\.(?:get|setdefault))\(\s*["'](\w+)["'],\s*["']([^"'\n]+)["']""")
+_CONSTANT = Regex(rb"^\w+(?:: *str)? *= *[\"'].*", re.MULTILINE)
+_NETRC_LOGIN = Regex(r"^\s*machine\s+\S+\s+login\s+\S+\s+password\s", re.MULTILINE)
 # Where a value is kept, or what stands in for it.
-_NOT_A_VALUE = re.compile(
+_NOT_A_VALUE = Regex(
     r"\$[{(]|\$[A-Z_]+$|%[(s]|[{\[<]|[~.]*/[\w.-]+(/|$)|\*+$|\?+$|\.\.\.|![A-Za-z]+$|[\w./-]+\.(json|ya?ml|pem|txt)$"
     r"|(?i:(true|false|null|none|todo|optional|required|str(ing)?|x+|change_?me|password|secret)$|your[-_ ])"
 )
 # These have other meanings too, as in `image_token: picture` or `auth: basic`.
-_AMBIGUOUS_NAME = re.compile(r"(TOKEN|AUTH|^PASS|CREDENTIALS?)$")
-_PLAIN_WORDS = re.compile(r".{0,7}|[A-Z]?[a-z_]{1,15}|.*[\s\\].*")
-_OPAQUE = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
+_AMBIGUOUS_NAME = Regex(r"(TOKEN|AUTH|^PASS|CREDENTIALS?)$")
+_PLAIN_WORDS = Regex(r".{0,7}|[A-Z]?[a-z_]{1,15}|.*[\s\\].*")
+_OPAQUE = Regex(r"(?=.*\d)(?=.*[A-Za-z])[\w+/=.-]{16,}")
 
 
 def names_credentials(stem: str) -> bool:

@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import re
 
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+from runpack.base.regex import Regex
+
+_WORD = Regex(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 _SERVICES = (
     "API|ACCESS|ACCOUNT|AUTH|BEARER|ENCRYPTION|LICENSE|MASTER|PRIVATE|REFRESH|SECRET|SESSION|SIGNING|STORAGE|TRACKING"
     "|ANTHROPIC|AWS|AZURE|COMET|GEMINI|GH|GITHUB|GITLAB|HF|HUB|HUGGINGFACE|KAGGLE|NEPTUNE|OPENAI|SLACK|WANDB"
 )
 _QUALIFIER = r"(?:_(?:ID|READ|WRITE|RO|RW|PROD|DEV|OLD|NEW|BACKUP))*$"
-_SECRET_NAME = re.compile(
+_SECRET_NAME = Regex(
     rf"(?:(?:^|_)(?:SECRET|\w*PASSW(?:OR)?D|PASSPHRASE|CREDENTIALS?|CONNECTION_STRING|WEBHOOK(?:_URL)?)|_PWD"
     rf"|(?:^|_)(?:{_SERVICES})_?(?:KEYS?|TOKEN)){_QUALIFIER}"
 )
 # These mean other things too, as in `placeholder_token` or `compiler_pass`.
-_DOUBTFUL_NAME = re.compile(r"(?:^|_)(?:TOKEN|PASS|PW|AUTH|PAT|JWT)$")
-_KEY_NAME = re.compile(r"(?:^|_)KEYS?$")
-_VOCABULARY_TOKEN = re.compile(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN$")
-_IDENTIFIER = re.compile(r"[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,15}(?:_[A-Z]{1,15})*")
-_OPAQUE = re.compile(r"[A-Za-z0-9+]{20}|[A-Za-z]\d+[A-Za-z]+\d+[A-Za-z]|\d[A-Za-z]+\d+[A-Za-z]+\d")
-_URL = re.compile(r"""\b[a-z][a-z+]{1,15}://[^\s"'<>\\]+""")
-_CONDA_TOKEN = re.compile(r"(://[^/]*(?:/conda)?)/t/[^/]+(?=/)")
+_DOUBTFUL_NAME = Regex(r"(?:^|_)(?:TOKEN|PASS|PW|AUTH|PAT|JWT)$")
+_KEY_NAME = Regex(r"(?:^|_)KEYS?$")
+_VOCABULARY_TOKEN = Regex(r"(?:^|_)(?:BOS|EOS|PAD|UNK|SEP|CLS|MASK|STOP|PER)_TOKEN$")
+_IDENTIFIER = Regex(r"[a-z]{1,15}(?:_[a-z]{1,15})*|[A-Z]{1,15}(?:_[A-Z]{1,15})*")
+_OPAQUE = Regex(r"[A-Za-z0-9+]{20}|[A-Za-z]\d+[A-Za-z]+\d+[A-Za-z]|\d[A-Za-z]+\d+[A-Za-z]+\d")
+_URL = Regex(r"""\b[a-z][a-z+]{1,15}://[^\s"'<>\\]+""")
+_CONDA_TOKEN = Regex(r"(://[^/]*(?:/conda)?)/t/[^/]+(?=/)")
 
 
 def strip_credentials(url: str) -> str:

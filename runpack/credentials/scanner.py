@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import chunks
+from runpack.base.regex import Regex
 from runpack.base.report import counted
 
 _SHORTEST_DECLARED = 8  # a shorter value, such as "true", occurs by chance
@@ -18,9 +19,9 @@ _OVERLAP = 4096  # between the pieces of a large file, so that a token on a seam
 _LISTED = 20
 
 
-def _token(prefix: str, body: str) -> re.Pattern[bytes]:
+def _token(prefix: str, body: str) -> Regex[bytes]:
     # The look-behind comes second because `re` is fast only on a pattern that starts with plain text.
-    return re.compile(rf"{prefix}(?<![A-Za-z0-9+]{prefix})({body})(?![A-Za-z0-9+(])".encode())
+    return Regex(rf"{prefix}(?<![A-Za-z0-9+]{prefix})({body})(?![A-Za-z0-9+(])".encode())
 
 
 _FORMATS = {
@@ -33,19 +34,19 @@ _FORMATS = {
     "an OpenAI or Anthropic key": _token("sk-", r"(?:proj|svcacct|admin|ant)-[\w-]{80,}|[A-Za-z0-9]{48}"),
     "a Slack token": _token("xox", r"[abpr]-\d{8,}-[A-Za-z0-9-]{20,}"),
     "a PyPI token": _token("pypi-AgE", r"[\w-]{50,}"),
-    "a Weights & Biases key": re.compile(rb"WANDB_API_KEY\W{1,8}([0-9a-f]{40})\b"),
-    "a Weights & Biases login": re.compile(rb"wandb[. ]login\W{1,4}(?:key\W{1,4})?([0-9a-f]{40})\b"),
+    "a Weights & Biases key": Regex(rb"WANDB_API_KEY\W{1,8}([0-9a-f]{40})\b"),
+    "a Weights & Biases login": Regex(rb"wandb[. ]login\W{1,4}(?:key\W{1,4})?([0-9a-f]{40})\b"),
     # A header alone is in every program that parses keys, so key material has to follow it.
-    "a private key": re.compile(
+    "a private key": Regex(
         rb"PRIVATE KEY(?: BLOCK)?-----(?:\s|\\[rn])+(?:[\w-]+: [^\n]{1,80}\n\s*){0,4}([A-Za-z0-9+/]{40})"
     ),
 }
-_URL_LOGIN = re.compile(rb"://([\w.%+~@-]{0,100}):([\w.%+~!=&*$^-]{4,1000})@([A-Za-z0-9][\w.-]*)")
-_STAND_IN_PASSWORD = re.compile(
+_URL_LOGIN = Regex(rb"://([\w.%+~@-]{0,100}):([\w.%+~!=&*$^-]{4,1000})@([A-Za-z0-9][\w.-]*)")
+_STAND_IN_PASSWORD = Regex(
     rb"^[$%]|^[A-Z_]+$|^[a-z]{4}$|\*\*|\.\.\.|xxx"
     rb"|(?i:example|your|(?:pass(?:w(?:or)?d)?|pwd|secret|token|key|changeme|x-oauth-basic)\d?$)"
 )
-_STAND_IN_HOST = re.compile(rb"localhost|127\.0\.0\.1|host(?:name)?|.*\bexample\.(?:com|org|net)|.*\.invalid")
+_STAND_IN_HOST = Regex(rb"localhost|127\.0\.0\.1|host(?:name)?|.*\bexample\.(?:com|org|net)|.*\.invalid")
 
 
 class Finding(NamedTuple):

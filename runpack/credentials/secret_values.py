@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import looks_secret, may_be_secret
 from runpack.credentials.scanner import Scanner
 from runpack.recipe.values import NULLS, SWITCHES, as_text
@@ -16,24 +17,24 @@ from runpack.recipe.values import NULLS, SWITCHES, as_text
 SHORTEST_CERTAIN = 8  # a shorter value occurs by chance
 IN_A_URL = "a password in a URL"
 
-_PLAINLY_SECRET = re.compile("(?i)passw|passphrase|key|secret")
+_PLAINLY_SECRET = Regex("(?i)passw|passphrase|key|secret")
 _STAND_INS = {*SWITCHES, *NULLS, "null", "none", "empty", "auto", "todo", "dummy", "changeme", "unset", "required"}
 # A variable or a template, a vocabulary's token, a masked value, or a count.
-_NO_SECRET = re.compile(r"\$[{(].*|\$[A-Z_]+|<.*>|\[[\w ]*\]|\{\w*\}|x+|-?\d{1,3}(\.\d+)?", re.DOTALL)
-_OPTION = re.compile(r"--?[A-Za-z][\w.-]*")
-_SETTING = re.compile(r"([-+~]{0,2}[A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
+_NO_SECRET = Regex(r"\$[{(].*|\$[A-Z_]+|<.*>|\[[\w ]*\]|\{\w*\}|x+|-?\d{1,3}(\.\d+)?", re.DOTALL)
+_OPTION = Regex(r"--?[A-Za-z][\w.-]*")
+_SETTING = Regex(r"([-+~]{0,2}[A-Za-z_][\w./-]*)=(.*)", re.DOTALL)
 # For a text read backwards, since `re` is quick only where a pattern starts with a rare character.
-_NAME_BACKWARDS = re.compile(r"""(?:[=:|][ \t]{0,60}|\.{3,100} ?)["']?\\?([A-Za-z0-9][\w.-]{0,99})""")
+_NAME_BACKWARDS = Regex(r"""(?:[=:|][ \t]{0,60}|\.{3,100} ?)["']?\\?([A-Za-z0-9][\w.-]{0,99})""")
 _VALUE = r"""(?:"([^"\n]+)"|'([^'\n]+)'|\\?["']?((?:\$\{\{)?[^\s"'\\,;&)}\]]{1,4096}))"""
 _LINK = r"""\\?["']?[ \t]*(?:[=:|](?!//)|\.{3,})[ \t]*(?:b(?=["']))?"""  # between a name and its value
-_AFTER_OPTION = re.compile(rf"""--([A-Za-z][\w.-]*)(?:["'],)?[ \t]+(?!["']?--){_VALUE}""")
-_BEARER = re.compile(r"""uthorization\W{1,6}(?:Bearer|Basic|[Tt]oken) +([\w.~+/=-]{8,})""")
-_URL_LOGIN = re.compile(
+_AFTER_OPTION = Regex(rf"""--([A-Za-z][\w.-]*)(?:["'],)?[ \t]+(?!["']?--){_VALUE}""")
+_BEARER = Regex(r"""uthorization\W{1,6}(?:Bearer|Basic|[Tt]oken) +([\w.~+/=-]{8,})""")
+_URL_LOGIN = Regex(
     r"""://(?:[^\s/:@"']*:(?!\d+[/?,])([^\s"']{1,1000}?)|([\w-]{20,}))@(?!sha256:)(?=[\w.\[\]:-]+(?![\w.:-]*@))"""
 )
-_URL_QUERY = re.compile(r"""://[^\s"'?]*\?(?:[^\s"']*&)?(?i:key|sig|(?:[\w-]+-)?signature)=([^\s"'&]{16,})""")
-_LONG_WORD = re.compile(r"[\w-]{20,}")
-_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+_URL_QUERY = Regex(r"""://[^\s"'?]*\?(?:[^\s"']*&)?(?i:key|sig|(?:[\w-]+-)?signature)=([^\s"'&]{16,})""")
+_LONG_WORD = Regex(r"[\w-]{20,}")
+_COLOUR = Regex(r"\x1b\[[0-9;]*m")
 _may_be_secret = functools.lru_cache(4096)(may_be_secret)
 
 

@@ -19,6 +19,7 @@ from pathlib import Path
 
 from runpack.base import process
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter
 from runpack.freeze import variables
 from runpack.freeze.image import environment
@@ -28,12 +29,12 @@ from runpack.recipe.template import literal
 
 _RUNNERS = ("uv", "pixi", "poetry", "pdm", "pipenv", "conda", "mamba", "micromamba")
 # As a help text shows one: `-p, --python <PYTHON>`, `-n NAME, --name NAME` or `--project=PROJECT`.
-_OPTION_WITH_VALUE = re.compile(r"^\s+(?:(-\w)(?: \S+)?,\s+)?(--[\w-]+)[ =](?:<|[A-Z_]{2,}\b)", re.MULTILINE)
-_OF_THE_RUNNER = re.compile(r"(PIXI|POETRY|PDM|PIPENV)_\w+|UV|INIT_CWD")
+_OPTION_WITH_VALUE = Regex(r"^\s+(?:(-\w)(?: \S+)?,\s+)?(--[\w-]+)[ =](?:<|[A-Z_]{2,}\b)", re.MULTILINE)
+_OF_THE_RUNNER = Regex(r"(PIXI|POETRY|PDM|PIPENV)_\w+|UV|INIT_CWD")
 _MARK = "runpack-probe"
 _PROBE = ("sh", "-c", f'printf "\\0{_MARK}\\0%s\\0" "$(pwd -P)"; exec env -0')
-_INLINE_METADATA = re.compile(rb"^# /// script\s*$", re.MULTILINE)
-_PLAIN_TASK = re.compile(r"[^|&;<>$`*?(){}\n]+")
+_INLINE_METADATA = Regex(rb"^# /// script\s*$", re.MULTILINE)
+_PLAIN_TASK = Regex(r"[^|&;<>$`*?(){}\n]+")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from runpack.base import hostpath, process
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter
 from runpack.bundle import leases
 from runpack.freeze.build import freeze
@@ -38,7 +39,7 @@ from runpack.schedulers.slurm_queue import QUEUE
 OWN_SWITCHES = ("allow-secrets", "isolated", "dry-run")
 OWN_VALUES = ("run-dir", "site", "name", "tag", "note", "cpus-per-node")
 # The job has its own, or gets the frozen one.
-_NOT_PASSED_ON = re.compile(
+_NOT_PASSED_ON = Regex(
     r"(SLURMD?|SRUN|PMIX?|RUNPACK|CONDA|_CE|_CONDA)_(?!EXPORT_ENV|EXE)\w+|\w+_VISIBLE_DEVICES|VIRTUAL_ENV\w*"
     r"|PATH|LD_LIBRARY_PATH|PYTHONHOME|BASH_FUNC_(module|ml|_module_raw|conda|_*conda_\w+|(micro)?mamba)\W*|_"
 )

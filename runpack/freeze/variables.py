@@ -9,6 +9,7 @@ from pathlib import Path
 
 from runpack import launchers
 from runpack.agent.network.names import is_of_the_network
+from runpack.base.regex import Regex
 from runpack.bundle.code import CodeRoot
 from runpack.bundle.code_tar import read_members
 from runpack.bundle.store import Store
@@ -20,18 +21,18 @@ from runpack.recipe import template
 from runpack.recipe.frozen import Recipe
 
 # Libraries read these themselves, so no line of the project needs to name them.
-_OF_LIBRARIES = re.compile(
+_OF_LIBRARIES = Regex(
     r"(CUBLAS|CUDA|CUDNN|NVIDIA_TF32|TORCH\w*|PYTORCH|TRITON|HF|HUGGING_?FACE|TRANSFORMERS|TOKENIZERS|DIFFUSERS|WANDB"
     r"|MLFLOW|COMET|NEPTUNE|ACCELERATE|DS|DEEPSPEED|PL|HYDRA|XLA|JAX|TF|KERAS|VLLM|MUJOCO)_\w+|PYTHON[A-Z0-9]+|TZ"
     r"|MPLBACKEND"
 )
-_OF_THE_INTERNET = re.compile(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
-_OF_THE_MACHINE = re.compile(
+_OF_THE_INTERNET = Regex(r"(?i:(https?|ftp|all|no)_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE")
+_OF_THE_MACHINE = Regex(
     r"(NCCL|TORCH_NCCL|GLOO|UCX|FI|OMP|MKL|OPENBLAS)_\w+|CUDA_(HOME|PATH|ROOT|VERSION)|LD_PRELOAD"
     rf"|HF_ENDPOINT|{_OF_THE_INTERNET.pattern}"
 )
 # A job has its own, or needs none.
-_OF_THE_SESSION = re.compile(
+_OF_THE_SESSION = Regex(
     r"(SLURMD?|SBATCH|SALLOC|SRUN|PMIX?|OMPI|RUNPACK|TORCHELASTIC|MASTER|SSH|XDG|DBUS|LC|LD|_*LMOD|_?CONDA|_CE|MAMBA|PYENV"
     r"|PIP|UV|DOCKER|BASH|TMUX|VSCODE|PYTEST)_\w+|(APPTAINER|SINGULARITY|MODULE|VIRTUAL_ENV|TERM|COLOR)\w*|\w+_VISIBLE_DEVICES"
     r"|(LOCAL_|NODE_|GROUP_)?(RANK|WORLD_SIZE)|NNODES|(GPUS|PROCS)_PER_NODE|WANDB_SERVICE"
@@ -49,7 +50,7 @@ ROUTINE_VERDICTS = (_OF_THE_FABRIC, _OF_THE_CACHE, _OF_THE_SITE, _OF_THE_THREADS
 _MENTION = r"""(?<![\w"'])b?(["']){0}\1|\$\{{?{0}\b|\benv:\s*{0}\b"""
 # As in f"APP_{field}", or the env_prefix of a settings class.
 _PREFIX_MENTION = r"""["']{0}["'{{%]"""
-_RANDOM = re.compile(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
+_RANDOM = Regex(r"(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z\d]{16}")
 
 
 def with_shell(recipe: Recipe, shell: Mapping[str, str], texts: Iterable[bytes]) -> Recipe:

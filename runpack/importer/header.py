@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from runpack.agent.dialect import Dialect
+from runpack.base.regex import Regex
 from runpack.importer.remarks import Finding, Refusal
 from runpack.recipe import sbatch
 
@@ -22,9 +23,9 @@ SBATCH = Dialect(
     sbatch.long_name,
     frozenset({"no-kill"}),
 )
-_LOOK_ALIKE = re.compile(r"#SBATCH\s+-|#(?!SBATCH)(?i:sbatch)\s+-")
-_PIECE = re.compile(r"""\\(.?)|"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|(\s+)|(#.*)|(["'])|(.)""", re.ASCII)
-_RANGE = re.compile(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
+_LOOK_ALIKE = Regex(r"#SBATCH\s+-|#(?!SBATCH)(?i:sbatch)\s+-")
+_PIECE = Regex(r"""\\(.?)|"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|(\s+)|(#.*)|(["'])|(.)""", re.ASCII)
+_RANGE = Regex(r"(\d{1,9})(?:-(\d{1,9})(?::([1-9]\d{0,8}))?)?", re.ASCII)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from runpack.agent.batch import conda, guests, modules
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 from runpack.importer import texts
 from runpack.importer.launch import starters
 from runpack.importer.remarks import BadSyntax, Refusal
@@ -28,10 +29,10 @@ from runpack.recipe.command import PYTHON
 
 CONDAS = ("conda", "mamba", "micromamba")
 CONDA_BASE = "\1base"  # stands for `$(conda info --base)` where the shell has no conda yet
-_SETS_UP_MODULES = re.compile(r".*/(init/(bash|sh|profile)|profile\.d/[\w.-]*(modules?|lmod)[\w.-]*\.sh)")
-_SETS_UP_CONDA = re.compile(r"(.*)/etc/profile\.d/(conda|mamba|micromamba)\.sh")
+_SETS_UP_MODULES = Regex(r".*/(init/(bash|sh|profile)|profile\.d/[\w.-]*(modules?|lmod)[\w.-]*\.sh)")
+_SETS_UP_CONDA = Regex(r"(.*)/etc/profile\.d/(conda|mamba|micromamba)\.sh")
 _LAUNCHERS = ("torchrun", "accelerate", "deepspeed", "mpirun", "mpiexec")
-_DIFFERS_IN_A_JOB = re.compile(r"SLURMD?_\w+|S?RANDOM|HOSTNAME|SECONDS|TMPDIR|\w+_VISIBLE_DEVICES|BASHPID|\$")
+_DIFFERS_IN_A_JOB = Regex(r"SLURMD?_\w+|S?RANDOM|HOSTNAME|SECONDS|TMPDIR|\w+_VISIBLE_DEVICES|BASHPID|\$")
 
 
 @dataclass(frozen=True)

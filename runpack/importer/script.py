@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from runpack.base import hostpath
+from runpack.base.regex import Regex
 from runpack.importer import header
 from runpack.importer.launch import per_node
 from runpack.importer.launch.job import Job
@@ -23,7 +23,7 @@ from runpack.recipe import counts
 MAX_WORK = 8_000_000  # for one pass through the script: about a second
 _PASSES_AT_FULL_WORK = 10
 _MOST_NEEDS = 12
-_ALL_ARGUMENTS = re.compile(r"\$\{?[@*]")
+_ALL_ARGUMENTS = Regex(r"\$\{?[@*]")
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from typing import Literal
 
 from runpack.base.files import is_within
 from runpack.base.model import Model
+from runpack.base.regex import Regex
 from runpack.base.walk import TooLargeError
 from runpack.bundle.bundle import open_bundle
 from runpack.bundle.store import Store
@@ -24,11 +25,11 @@ _MOST_ENTRIES = 20_000
 _MOST_FOLDERS = 5
 _MOST_MODELS = 3
 # The parts of a model that is saved as a folder: Transformers, PEFT, accelerate, DeepSpeed and torch.distributed.
-_PART_OF_MODEL = re.compile(
+_PART_OF_MODEL = Regex(
     r"(adapter_model|(diffusion_)?pytorch_model|flax_model|tf_model)\b.*|model.*\.safetensors|.*_states.*|.*\.distcp"
 )
-_CHOSEN = re.compile("best|final", re.IGNORECASE)
-_NO_MODEL = re.compile(r"(optim|scheduler|scaler|rng_state|training_args).*|.*\.np[yz]")
+_CHOSEN = Regex("best|final", re.IGNORECASE)
+_NO_MODEL = Regex(r"(optim|scheduler|scaler|rng_state|training_args).*|.*\.np[yz]")
 
 
 class Place(Model):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from runpack.base.errors import RunpackError, suggest
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter, counted
 from runpack.bundle.image import Image, Torch
 from runpack.job import fast_network
@@ -16,7 +17,7 @@ from runpack.recipe.frozen import Step
 from runpack.runs.record import Flags
 from runpack.schedulers.scheduler import Capacity
 
-_SET_FOR_EACH_TASK = re.compile(r"MASTER_(ADDR|PORT)|NNODES|NODE_RANK|(GPUS|PROCS)_PER_NODE")
+_SET_FOR_EACH_TASK = Regex(r"MASTER_(ADDR|PORT)|NNODES|NODE_RANK|(GPUS|PROCS)_PER_NODE")
 _ARCHITECTURES = {
     "p100": "sm_60", "v100": "sm_70", "t4": "sm_75", "a100": "sm_80", "a30": "sm_80", "a10": "sm_86",
     "a40": "sm_86", "a6000": "sm_86", "l4": "sm_89", "l40": "sm_89", "l40s": "sm_89", "h100": "sm_90",

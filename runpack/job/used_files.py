@@ -9,7 +9,6 @@ import json
 import math
 import os
 import posixpath
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -19,6 +18,7 @@ from runpack.agent.watcher.hazards.caches import is_workplace
 from runpack.agent.watcher.notes import WRITES, Note, Stamp, Use
 from runpack.agent.watcher.spec import Holder, WatchSpec
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.paths import filetypes
 from runpack.runs import hub, notes
 from runpack.runs.catalog import Run
@@ -26,11 +26,11 @@ from runpack.runs.files import READS, Files, FileUse, holder_of
 from runpack.runs.results.span import Span
 
 _NOTED = (Holder.HOST, Holder.SHARED)
-_CACHE_VARIABLE = re.compile(r"\w*CACHE\w*|(TORCH|KERAS|XDG_CONFIG|XDG_STATE)_HOME|MPLCONFIGDIR|\w+_EXTENSIONS_DIR")
+_CACHE_VARIABLE = Regex(r"\w*CACHE\w*|(TORCH|KERAS|XDG_CONFIG|XDG_STATE)_HOME|MPLCONFIGDIR|\w+_EXTENSIONS_DIR")
 _IN_TORCH_HOME = ("hub", "kernels")
 _MOST_NOTES = 10_000
 _MOST_LINKS = 40  # in one path, as in the kernel
-_REVISION = re.compile(r"[0-9a-f]{40}")
+_REVISION = Regex(r"[0-9a-f]{40}")
 
 
 class UsedFiles:

@@ -9,13 +9,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 
 if TYPE_CHECKING:
     from runpack.recipe.frozen import Step
 
 _KEYS = ("train_batch_size", "train_micro_batch_size_per_gpu", "gradient_accumulation_steps")
 _MODEL_PARALLEL_KEYS = {"tensor_parallel", "pipeline", "sequence_parallel_size", "data_parallel_size"}
-_MODEL_PARALLEL = re.compile(r"--?([\w-]*(tensor|pipeline|model|sequence|pipe)[_-]parallel|[tp]p([_-]size)?(=|$))")
+_MODEL_PARALLEL = Regex(r"--?([\w-]*(tensor|pipeline|model|sequence|pipe)[_-]parallel|[tp]p([_-]size)?(=|$))")
 
 
 def json_files_named_by(step: Step) -> Iterator[str]:

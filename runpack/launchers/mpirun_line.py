@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from runpack.base.regex import Regex
 from runpack.launchers.dialect import LaunchLine
 from runpack.recipe.command import with_python
 
@@ -40,7 +41,7 @@ _INSTEAD = {
     "timeout": "set `time` under resources",
     "iface": "name the interface in a site's `env`",
 }
-_VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_VARIABLE = Regex(r"[A-Za-z_]\w*", re.ASCII)
 
 
 def parse(launcher: str, program: str, words: Sequence[str]) -> LaunchLine:

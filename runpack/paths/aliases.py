@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 
-_NETWORK = re.compile(r"nfs4?|lustre|gpfs|beegfs|ceph|panfs|wekafs|cifs")
+_NETWORK = Regex(r"nfs4?|lustre|gpfs|beegfs|ceph|panfs|wekafs|cifs")
 
 
 class _MountInfo(NamedTuple):

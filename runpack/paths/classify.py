@@ -12,6 +12,7 @@ from pathlib import Path
 from runpack.agent import layout
 from runpack.base.files import is_within, numbered
 from runpack.base.hostpath import holds_home
+from runpack.base.regex import Regex
 from runpack.base.walk import continues_prefix
 from runpack.bundle.path_kinds import KINDS, ManifestKind, kind_of
 from runpack.bundle.paths import HostPath
@@ -19,7 +20,7 @@ from runpack.paths import filetypes
 from runpack.paths.need import Access, Need
 
 # These belong to the image or to the kernel. Folders of data further down, as in /usr/share/x, do not.
-_SYSTEM = re.compile(
+_SYSTEM = Regex(
     rf"/|/(usr(/local)?(/share)?|var|opt|run)|/(proc|sys|dev|etc|{layout.ROOT[1:]}|\.singularity\.d)(/.*)?"
     r"|(/usr(/local)?)?/(s?bin|lib(32|64|x32|exec)?|include)(/.*)?",
     re.S,

@@ -10,19 +10,18 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from runpack.base import hostpath
+from runpack.base.regex import Regex
 from runpack.paths.classify import files_of_prefix
 from runpack.paths.filetypes import is_credential_file, is_small_config
 
-_OPTION_NAME = re.compile(r"[-+~]{0,2}[\w.-]+=")
+_OPTION_NAME = Regex(r"[-+~]{0,2}[\w.-]+=")
 # What follows a closing bracket continues an interpolation or a glob, as in ${root}/checkpoints, and is no path.
-_PIECE = re.compile(r"""([)\]}]?)([^\s,:;='"()\[\]{}<>|&]+)""")
-_LIST = re.compile(r"[,:\s]|^\[")
-_URL = re.compile(r"\w+://\S*")
-_CONFIG_TEXT = re.compile(
-    r""""(?P<double>(?:[^"\\\n]|\\.)*)"(?P<key>\s*:)?|'(?P<single>[^'\n]*)'|#.*|(?P<bare>[^"'#\n]+)"""
-)
-_CONFIG_KEY = re.compile(r"^(- +)*([\w.-]+(:(\s+|$)|\s*=\s*))?")
-_INTERPOLATION = re.compile(r"(?<![^/])[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
+_PIECE = Regex(r"""([)\]}]?)([^\s,:;='"()\[\]{}<>|&]+)""")
+_LIST = Regex(r"[,:\s]|^\[")
+_URL = Regex(r"\w+://\S*")
+_CONFIG_TEXT = Regex(r""""(?P<double>(?:[^"\\\n]|\\.)*)"(?P<key>\s*:)?|'(?P<single>[^'\n]*)'|#.*|(?P<bare>[^"'#\n]+)""")
+_CONFIG_KEY = Regex(r"^(- +)*([\w.-]+(:(\s+|$)|\s*=\s*))?")
+_INTERPOLATION = Regex(r"(?<![^/])[^/]*(\$\{|\0|\{\w*\}|%[sd(]).*", re.S)
 _PATH_MAX = 4096
 
 

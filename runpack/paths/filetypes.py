@@ -10,30 +10,31 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from runpack.base.regex import Regex
 from runpack.credentials import in_text
 
 SMALL_CONFIG_BYTES = 1_000_000
 LARGE_FILE_BYTES = 50_000_000  # an untracked file beyond this is data
 
-_CONFIG = re.compile(r".*\.(ya?ml|json[5c]?|jsonnet|toml|ini|cfg|conf|gin)", re.DOTALL | re.IGNORECASE)
-_MODULE = re.compile(r".*\.(py|pyi|so(\.\d+)*)", re.DOTALL)
-_SHELL_SCRIPT = re.compile(r".*\.(sh|bash|zsh|slurm|sbatch)", re.DOTALL)
-_WEIGHTS = re.compile(r".*\.(pt|pth|ckpt|bin|safetensors|np[yz]|pkl|pickle|joblib|h5|keras|onnx|msgpack|distcp|gguf)")
-_PLACEHOLDER = re.compile(r"\.(gitkeep|keep|gitignore|gitattributes)|README(\.\w+)?", re.IGNORECASE)
-_OUTPUT_FOLDER = re.compile(
+_CONFIG = Regex(r".*\.(ya?ml|json[5c]?|jsonnet|toml|ini|cfg|conf|gin)", re.DOTALL | re.IGNORECASE)
+_MODULE = Regex(r".*\.(py|pyi|so(\.\d+)*)", re.DOTALL)
+_SHELL_SCRIPT = Regex(r".*\.(sh|bash|zsh|slurm|sbatch)", re.DOTALL)
+_WEIGHTS = Regex(r".*\.(pt|pth|ckpt|bin|safetensors|np[yz]|pkl|pickle|joblib|h5|keras|onnx|msgpack|distcp|gguf)")
+_PLACEHOLDER = Regex(r"\.(gitkeep|keep|gitignore|gitattributes)|README(\.\w+)?", re.IGNORECASE)
+_OUTPUT_FOLDER = Regex(
     r"outputs?|results|runs|multirun|checkpoints|ckpts|(lightning_|tb_|slurm[_-])?logs|tensorboard"
     r"|wandb|mlruns|mlartifacts|\.aim|\.neptune|build|dist|htmlcov|node_modules|\.eggs|\.tox|\.nox|\.pixi"
     r"|\.(\w+_)?cache|\.hypothesis|\.ipynb_checkpoints|\.idea|\.vscode"
 )
-_OUTPUT_FILE = re.compile(r"slurm-[\d_]+\.(out|err)|nohup\.out|core\.\d+|\.nfs[0-9a-f]{8,}|\..*\.sw[op]")
-_IGNORED_OUTPUT_FILE = re.compile(r".*(\.(log|out|err|o|pyc)|~)|\.DS_Store|\.coverage")
-_CREDENTIAL = re.compile(
+_OUTPUT_FILE = Regex(r"slurm-[\d_]+\.(out|err)|nohup\.out|core\.\d+|\.nfs[0-9a-f]{8,}|\..*\.sw[op]")
+_IGNORED_OUTPUT_FILE = Regex(r".*(\.(log|out|err|o|pyc)|~)|\.DS_Store|\.coverage")
+_CREDENTIAL = Regex(
     r"(.*\.env|\.env[._~-](?!example|sample|template|dist).*|\.envrc|[._]netrc|\.pypirc|\.npmrc|\.pgpass|\.s3cfg"
     r"|\.git-credentials|\.?(hf_|wandb_)token(\.txt)?|id_(rsa|dsa|ecdsa|ed25519)(_sk)?|.*\.(p12|pfx|keytab)"
     r"|kaggle\.json|rclone\.conf|\.?(credentials|secrets?)\.(json|ya?ml|toml|ini))"
 )
 _CREDENTIAL_FOLDERS = frozenset({".ssh", ".aws", ".gnupg", ".kube", ".azure", ".secrets"})
-_SETTINGS = re.compile(r".*\.env|\.env[._~-].*|\.envrc|\.npmrc", re.DOTALL)
+_SETTINGS = Regex(r".*\.env|\.env[._~-].*|\.envrc|\.npmrc", re.DOTALL)
 _PLAIN_ENDINGS = ("", ".txt", ".csv", ".dat", ".xml", ".properties", ".pkl", ".pickle", ".key", ".pem", ".bak")
 _SECRET_ENDINGS = (".token", ".secret", ".secrets", ".password", ".credentials")
 

@@ -10,15 +10,16 @@ from pathlib import Path
 
 from runpack.agent.environment import NODE_CACHES
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.bundle.image import Image
 from runpack.paths.aliases import network_mounts
 from runpack.paths.classify import PRIVATE_FOLDERS, is_mountable, is_system, outermost
 
-_SOFTWARE = re.compile(r"/(s?bin|lib(32|64|x32)?|boot|dev|etc|proc|run|runpack|sys|tmp|usr|var|lost\+found|\..*)", re.S)
-_LEADS_TO_DATA = re.compile(
+_SOFTWARE = Regex(r"/(s?bin|lib(32|64|x32)?|boot|dev|etc|proc|run|runpack|sys|tmp|usr|var|lost\+found|\..*)", re.S)
+_LEADS_TO_DATA = Regex(
     r"(?!PYTHON|RUNPACK)\w*(CACHE|DATA)\w*|(HF|TORCH|KERAS|XDG_CONFIG|XDG_STATE)_HOME|(WANDB|MLFLOW|COMET|MPL)\w*DIR"
 )
-SETS_THREADS = re.compile(r"(OMP|MKL|OPENBLAS|NUMEXPR|NUMBA|RAYON|POLARS)_(NUM|MAX)_THREADS")
+SETS_THREADS = Regex(r"(OMP|MKL|OPENBLAS|NUMEXPR|NUMBA|RAYON|POLARS)_(NUM|MAX)_THREADS")
 _MOST_NEIGHBOURS = 100
 
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter
 from runpack.base.walk import Tree
 from runpack.bundle.archive import Member
@@ -25,7 +26,7 @@ from runpack.recipe.site import Site
 from runpack.runs.record import Binding
 
 Mounted = HostPath | Binding
-_CACHE_VARIABLE = re.compile(r"CACHE|_HOME$|^WANDB_|_EXTENSIONS_DIR$")
+_CACHE_VARIABLE = Regex(r"CACHE|_HOME$|^WANDB_|_EXTENSIONS_DIR$")
 
 
 def tree_of(mounted: Mounted, left_out: Sequence[str] = ()) -> Tree:

@@ -16,18 +16,17 @@ from runpack.agent.watcher.misses import MACHINES_PROGRAM
 from runpack.agent.watcher.notes import Report, Use
 from runpack.agent.watcher.spec import Holder, WatchSpec
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.bundle.image import Image
 from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.runs.record import Miss, MissKind
 
 _MOST = 50
-_SOFTWARE = re.compile(r"/(usr|etc|s?bin|lib(32|64|x32)?|var/lib)(/.*)?", re.S)
-_NO_FILES = re.compile(
-    rf"/(proc|sys|dev|run|var/(run|cache)|boot|\.singularity\.d|{layout.ROOT[1:]})(/.*)?|/\.\w+env", re.S
-)
-_NOT_WORTH_A_WORD = re.compile(r".*/(__pycache__|\.git)(/.*)?|.*\.pyc", re.S)
+_SOFTWARE = Regex(r"/(usr|etc|s?bin|lib(32|64|x32)?|var/lib)(/.*)?", re.S)
+_NO_FILES = Regex(rf"/(proc|sys|dev|run|var/(run|cache)|boot|\.singularity\.d|{layout.ROOT[1:]})(/.*)?|/\.\w+env", re.S)
+_NOT_WORTH_A_WORD = Regex(r".*/(__pycache__|\.git)(/.*)?|.*\.pyc", re.S)
 # An image leaves these out on purpose: they must be the node's own, or mean nothing in a job.
-_MACHINES_FILE = re.compile(
+_MACHINES_FILE = Regex(
     r".*/(lib(cuda|nvidia|nvcuvid|nvoptix|cudadebugger|slurm|munge|nss_)[^/]*\.so[^/]*|slurm[^/]*(/.*)?|openssl\.cnf)"
     r"|/usr(/local)?/share/(locale|locale-langpack|man|info|doc)(/.*)?|(/usr)?/lib/(modules|firmware|debug)(/.*)?"
     r"|/etc/(host(s|name|id|\.conf)|machine-id|(gai|krb5|pip|nccl|resolv|ld\.so)\.conf(\.d)?|git(config|attributes)"
@@ -37,8 +36,8 @@ _MACHINES_FILE = re.compile(
 )
 # Python's platform module and py-cpuinfo try these to describe the machine, and do without.
 _TRIED_IN_PASSING = ("dmesg", "file", "lsb_release", "lspci", "sysctl")
-_MODULE = re.compile(r"No module named '?([\w.]+)")
-_CALLER = re.compile(r'File "(/[^"]+)"')
+_MODULE = Regex(r"No module named '?([\w.]+)")
+_CALLER = Regex(r'File "(/[^"]+)"')
 
 
 def lacking_programs(image: Image, search_path: Iterable[str]) -> list[str]:

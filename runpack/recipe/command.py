@@ -7,7 +7,9 @@ import posixpath
 import re
 from collections.abc import Sequence
 
-PYTHON = re.compile(r"(.*/)?python[\d.]*")
+from runpack.base.regex import Regex
+
+PYTHON = Regex(r"(.*/)?python[\d.]*")
 
 
 def script_position(command: Sequence[str]) -> int:

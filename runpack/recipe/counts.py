@@ -5,12 +5,13 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from runpack.base.regex import Regex
 from runpack.recipe.sbatch import Options
 
 OPTIONS = frozenset(
     "nodes ntasks ntasks-per-node ntasks-per-gpu gpus gpus-per-node gpus-per-task cpus-per-task".split()
 )
-GPU_GRES = re.compile(r"(?:gres[:/])?gpu(?::(.*))?")
+GPU_GRES = Regex(r"(?:gres[:/])?gpu(?::(.*))?")
 
 
 @dataclass(frozen=True)

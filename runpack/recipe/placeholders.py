@@ -6,9 +6,10 @@ import re
 from typing import NoReturn
 
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 
 LATE_NAMES = ("node_rank", "local_rank", "master_addr", "master_port", "job_id", "tmp", "rank", "hostnames")
-_OTHER_NAMES = re.compile(r"config|steps\.([\w.-]+)\.(?:host|port)", re.ASCII)
+_OTHER_NAMES = Regex(r"config|steps\.([\w.-]+)\.(?:host|port)", re.ASCII)
 
 
 class Nothing(str):

@@ -7,6 +7,7 @@ from typing import Annotated, Any, TypeVar
 
 from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from runpack.base.regex import Regex
 from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
 from runpack.recipe.section import Section
@@ -30,7 +31,7 @@ Count = Annotated[int, BeforeValidator(_number), Field(ge=1, le=1_000_000)]
 Natural = Annotated[int, BeforeValidator(_number), Field(ge=0, le=1_000_000)]
 Line = Annotated[Text, AfterValidator(sbatch.one_line)]
 
-_GPU_GRES = re.compile(r"(?:gres[:/])?gpu(?::(?P<type>[^:]+))??(?::(?P<count>\d+))?")  # a type may be 3090
+_GPU_GRES = Regex(r"(?:gres[:/])?gpu(?::(?P<type>[^:]+))??(?::(?P<count>\d+))?")  # a type may be 3090
 
 
 class Resources(Section):

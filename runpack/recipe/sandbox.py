@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import posixpath
-import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,6 +13,7 @@ from jinja2 import nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
 from runpack.base.errors import RunpackError, suggest
+from runpack.base.regex import Regex
 from runpack.recipe.placeholders import Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH
 
@@ -24,7 +24,7 @@ _FILTERS = (
     "selectattr sort string sum trim unique upper"
 ).split()
 _METHODS = {"split", "rsplit", "startswith", "endswith", "strip", "lower", "upper", "get", "keys", "values"}
-_WIDE_FORMAT = re.compile(r"%(\(\w*\))?[-+ #0]*(\d{4}|\*|\d*\.(\d{4}|\*))")
+_WIDE_FORMAT = Regex(r"%(\(\w*\))?[-+ #0]*(\d{4}|\*|\d*\.(\d{4}|\*))")
 
 
 def value_of(expression: str, names: Mapping[str, Any]) -> Any:

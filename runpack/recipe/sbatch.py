@@ -6,6 +6,8 @@ import re
 import shlex
 from collections.abc import Iterable
 
+from runpack.base.regex import Regex
+
 Options = dict[str, str | None]  # None for an option that takes no value
 
 SHORT_NAMES = {
@@ -52,9 +54,9 @@ _RIVALS = (
     {"cpus-per-node", "cpus-per-task", "cpus-per-gpu"},
 )
 
-_OPTION = re.compile(r"--(?P<long>[a-zA-Z][\w-]*)(?:=(?P<joined>.*))?|-(?P<short>[a-zA-Z])(?P<attached>.*)")
-_SLURM_TIME = re.compile(r"(?:(\d{1,5})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
-_UNIT_TIME = re.compile(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s)?", re.ASCII)
+_OPTION = Regex(r"--(?P<long>[a-zA-Z][\w-]*)(?:=(?P<joined>.*))?|-(?P<short>[a-zA-Z])(?P<attached>.*)")
+_SLURM_TIME = Regex(r"(?:(\d{1,5})-)?(\d{1,9})(?::(\d{1,9}))?(?::(\d{1,9}))?", re.ASCII)
+_UNIT_TIME = Regex(r"(?:(\d+)d)?\s*(?:(\d+)h)?\s*(?:(\d+)m(?:in)?)?\s*(?:(\d+)s)?", re.ASCII)
 
 
 def parse_options(entries: Iterable[str]) -> Options:

@@ -12,13 +12,14 @@ import platformdirs
 
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError, suggest
+from runpack.base.regex import Regex
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
 from runpack.recipe.schema import Filled, Identifier, Variables
 from runpack.recipe.section import Section
 from runpack.recipe.values import Text
 
 SITE_VARIABLE = "RUNPACK_SITE"
-_COLON = re.compile(r":(?!-)")  # not that of ${NAME:-default}
+_COLON = Regex(r":(?!-)")  # not that of ${NAME:-default}
 
 
 class Bind(NamedTuple):

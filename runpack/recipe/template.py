@@ -7,13 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from runpack.base.errors import RunpackError, suggest
+from runpack.base.regex import Regex
 from runpack.recipe.placeholders import Nothing, Placeholder
 from runpack.recipe.values import MAX_LENGTH, SWITCHES, Bare, as_text
 
-EXPRESSION = re.compile(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
+EXPRESSION = Regex(r"""\$\{\{((?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[^'"])*?)\}\}""", re.S)
 STEPS = "(steps)"  # among the names: for each step, whether it runs in the background
 # Quoted texts come first, so that nothing in them is taken for an address.
-_ADDRESS = re.compile(
+_ADDRESS = Regex(
     r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|(?<![\w.])steps(?:\.([\w.-]+?)|\[['"]([\w.-]+)['"]\])\.(host|port)\b""",
     re.ASCII,
 )

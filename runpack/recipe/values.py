@@ -9,13 +9,15 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainSerializer
 
+from runpack.base.regex import Regex
+
 SWITCHES = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 MAX_LENGTH = 2_000_000  # of any value; also about all that a command line can hold
 NULLS = ("", "~", "Null", "NULL")
 
-_INTEGER = re.compile(r"[-+]?(0|[1-9]\d{0,99}(_\d{3})*)", re.ASCII)
-_FLOAT = re.compile(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
-_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_INTEGER = Regex(r"[-+]?(0|[1-9]\d{0,99}(_\d{3})*)", re.ASCII)
+_FLOAT = Regex(r"[-+]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_NOT_FINITE = Regex(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _SAVED_AS = "$bare"
 _SAVED_KEY = "$bare:"
 

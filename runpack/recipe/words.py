@@ -7,12 +7,13 @@ import re
 import shlex
 from collections.abc import Collection, Sequence
 
+from runpack.base.regex import Regex
 from runpack.recipe.template import EXPRESSION
 
 _SHELL_HINT = "No shell runs the command. Quote it to pass it on as text, or use: bash -c '...'"
-_PROGRAM = re.compile(r"python[\d.]*|bash|sh|cd|cp|echo|export|mkdir|mv|rm|source")
-_SCRIPT = re.compile(r"[^-=][^=]*\.(py|sh)")
-_TOKEN = re.compile(
+_PROGRAM = Regex(r"python[\d.]*|bash|sh|cd|cp|echo|export|mkdir|mv|rm|source")
+_SCRIPT = Regex(r"[^-=][^=]*\.(py|sh)")
+_TOKEN = Regex(
     r"""(?P<gap>\s+(?:\\\s+)*|\\\n(?=\s)|\\[ ](?=--))   # YAML folds a continued line into `a \ b`
       | \\\n
       | \\(?P<escaped>.)

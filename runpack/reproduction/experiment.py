@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from runpack.base.errors import DamagedError, RunpackError
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter
 from runpack.bundle import pins
 from runpack.bundle.archive import Member
@@ -36,8 +37,8 @@ from runpack.runs.results.span import Span
 RECORD = "run.json"
 CURVES = "curves.json"
 FILES = "files.json"
-_RANK_LOG = re.compile(r"logs/ranks/(.+)\.(\d{1,9})\.log")
-_POINT_OF_FILE = re.compile(r"(.+):(\d{1,9})", re.DOTALL | re.ASCII)
+_RANK_LOG = Regex(r"logs/ranks/(.+)\.(\d{1,9})\.log")
+_POINT_OF_FILE = Regex(r"(.+):(\d{1,9})", re.DOTALL | re.ASCII)
 
 
 @dataclass(frozen=True)

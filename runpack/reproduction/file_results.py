@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.bundle.fingerprint import is_complete
 from runpack.bundle.path_kinds import kind_of
 from runpack.recipe.frozen import Recipe
@@ -30,7 +31,7 @@ METRICS_OUTPUT = f"output/{METRICS_FILE}"
 LOG_TEXT = "log-text"  # for --ignore and `compare.exclude`
 OTHER_TEXT = f"{{}} in text, or in numbers with no name. If that is no result: --ignore {LOG_TEXT}"
 _UNLISTED = "(the other files)"  # one digest for all but the first, in records that lack `compares_values`
-_JSON_NUMBER = re.compile(r'("([^"\\]*)"\s*:\s*)(-?\d[\d.eE+-]*)')
+_JSON_NUMBER = Regex(r'("([^"\\]*)"\s*:\s*)(-?\d[\d.eE+-]*)')
 
 
 @dataclass(frozen=True)

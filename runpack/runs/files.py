@@ -6,7 +6,6 @@ Paths are those in the container, with their links followed, so they are the sam
 from __future__ import annotations
 
 import posixpath
-import re
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Annotated
@@ -15,13 +14,14 @@ from pydantic import Field, NonNegativeInt, StringConstraints
 
 from runpack.agent.watcher.notes import WRITES, Stamp, Use
 from runpack.base.model import AbsolutePath, FileName, Model
+from runpack.base.regex import Regex
 from runpack.bundle.fingerprint import is_complete
 from runpack.bundle.manifest import FORMAT, parse_saved
 
 UNDECLARED = "undeclared data"  # the key among a record's inputs for the changes in what the notes name
 READS = Use.READ | Use.STARTED
 
-_IN_HOME = re.compile(r"/\.[^/]+")
+_IN_HOME = Regex(r"/\.[^/]+")
 
 
 class FileUse(Model):

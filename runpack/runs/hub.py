@@ -8,9 +8,10 @@ import shlex
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from runpack.base.regex import Regex
 from runpack.runs.files import READS, FileUse
 
-_PATH = re.compile(
+_PATH = Regex(
     r"(?P<cache>/.*?)/(?P<folder>(?:models|datasets|spaces)--[^/]+)(?:/(?P<part>[^/]+)(?:/(?P<rest>.+))?)?", re.S
 )
 _IN_CACHE = (".locks", "blobs", "version.txt", "CACHEDIR.TAG")

@@ -9,12 +9,13 @@ from collections.abc import Iterable, Sequence
 
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.model import Model
+from runpack.base.regex import Regex
 from runpack.bundle.manifest import parse_saved
 from runpack.runs.folder import RunFolder
 from runpack.runs.record import Record
 
 LAST = "last"
-WORD = re.compile(r"\w[\w.+=-]{0,99}")  # which needs no quotes in a shell
+WORD = Regex(r"\w[\w.+=-]{0,99}")  # which needs no quotes in a shell
 _RULE = "Use up to 100 letters, digits and _ . + = -, and begin with a letter or a digit."
 
 

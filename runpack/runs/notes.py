@@ -5,18 +5,18 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 from collections.abc import Iterator
 
 import pydantic
 
 from runpack.agent.watcher.notes import Report
 from runpack.agent.watcher.spec import WatchSpec
+from runpack.base.regex import Regex
 from runpack.runs.folder import RunFolder
 
 _MAX_BYTES = 32 << 20
 _REPORTS = "attempt-*/reports/*.files"
-_OF_GUEST = re.compile(r"\.guest[0-9a-f]{8}\.files$")
+_OF_GUEST = Regex(r"\.guest[0-9a-f]{8}\.files$")
 _REPORT = pydantic.TypeAdapter(Report)
 
 

@@ -6,14 +6,15 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+from runpack.base.regex import Regex
 from runpack.recipe.values import as_text
 from runpack.runs.projects import origin_of
 from runpack.runs.record import Record
 
 Settings = dict[str, str | None]  # None for a word that stands alone
 
-_SETTING = re.compile(r"(-{0,2}[^\W\d][\w.-]*)=(.*)", re.DOTALL)
-_OPTION = re.compile(r"--?[^\W\d][\w.-]*")
+_SETTING = Regex(r"(-{0,2}[^\W\d][\w.-]*)=(.*)", re.DOTALL)
+_OPTION = Regex(r"--?[^\W\d][\w.-]*")
 
 
 def of(records: Sequence[Record]) -> list[Settings]:

@@ -12,9 +12,10 @@ import platformdirs
 
 from runpack.base import process
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 
 # Variables by which a shell adds mounts or variables to every container that it starts.
-INJECTING_VARIABLES = re.compile(
+INJECTING_VARIABLES = Regex(
     r"(APPTAINER|SINGULARITY)(ENV_.*|_(BIND|BINDPATH|MOUNT|OVERLAY|OVERLAYIMAGE|HOME|ENV_FILE|PWD|CWD"
     r"|CONTAIN|CONTAINALL|COMPAT|FAKEROOT|NV|ROCM|WRITABLE|WRITABLE_TMPFS))"
 )

@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 
 from runpack.agent import hostlist
+from runpack.base.regex import Regex
 from runpack.base.shell import library
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm, variables
@@ -14,7 +15,7 @@ from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
 from runpack.schedulers.slurm_partitions import gpus_in
 from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS, ask, field
 
-_ALLOCATION = re.compile(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
+_ALLOCATION = Regex(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
 
 
 class Allocation(Scheduler):

@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 
+from runpack.base.regex import Regex
 from runpack.schedulers.slurm_queue import field
 
-_GPUS = re.compile(r"(?:^|,)gpu(?::([^:,]+))?(?::no_consume)?:(\d+)(?=,|$)")
+_GPUS = Regex(r"(?:^|,)gpu(?::([^:,]+))?(?::no_consume)?:(\d+)(?=,|$)")
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
+from runpack.base.regex import Regex
 from runpack.recipe.sbatch import Options
 from runpack.runtimes.checks import Check
 from runpack.schedulers import variables
@@ -17,9 +18,7 @@ from runpack.schedulers.queue import Objection, Queue, QueuedJob, Standing, Subm
 
 _TIMEOUT = 30
 # Where to find Slurm and whom to charge. All else that a shell may hold describes some other job.
-USER_SETTINGS = re.compile(
-    r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)"
-)
+USER_SETTINGS = Regex(r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)")
 _HOPELESS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
 _UNCONFIGURED = "establish a configuration source|process configuration file"
 _HOW_TO_CONFIGURE = "Load your cluster's Slurm module, or set SLURM_CONF. To run on this machine, use `run --local`."

@@ -7,15 +7,16 @@ import re
 
 from runpack.agent import environment
 from runpack.agent.network.names import is_of_the_network
+from runpack.base.regex import Regex
 from runpack.runtimes.apptainer import INJECTING_VARIABLES
 
 GPU_CHOICE = environment.GPU_CHOICE
-_OF_ANOTHER_JOB = re.compile(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)_.*")
+_OF_ANOTHER_JOB = Regex(r"(SLURMD?|SBATCH|SRUN|SALLOC|SQUEUE|SCANCEL|PMIX?)_.*")
 
 
-def inherited(*kept: re.Pattern[str]) -> dict[str, str]:
+def inherited(*kept: Regex[str] | re.Pattern[str]) -> dict[str, str]:
     """All but those that would leak another job's or container's settings into a new one, unless they are `kept`."""
-    leaking = (INJECTING_VARIABLES, GPU_CHOICE, _OF_ANOTHER_JOB)
+    leaking: tuple[Regex[str] | re.Pattern[str], ...] = (INJECTING_VARIABLES, GPU_CHOICE, _OF_ANOTHER_JOB)
     return {
         name: value
         for name, value in os.environ.items()

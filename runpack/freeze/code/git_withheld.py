@@ -7,19 +7,19 @@ import hashlib
 import itertools
 import os
 import posixpath
-import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from runpack.base.files import chunks
 from runpack.base.git import Git
+from runpack.base.regex import Regex
 from runpack.bundle.git_index import SUBMODULE_MODE
 from runpack.paths import filetypes
 from runpack.recipe.patterns import Patterns
 
 EMPTY_BLOBS = frozenset(hashlib.new(algorithm, b"blob 0\0").hexdigest() for algorithm in ("sha1", "sha256"))
-_TREE_RECORD = re.compile(r"([0-7]+) \w+ (\w+)\t([^\0]+)\0")
+_TREE_RECORD = Regex(r"([0-7]+) \w+ (\w+)\t([^\0]+)\0")
 
 
 class Version(NamedTuple):

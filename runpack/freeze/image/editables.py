@@ -11,9 +11,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 
 # The line in which the import hook of setuptools, or of the `editables` library, names its targets.
-_HOOK_TARGETS = re.compile(r"^(?:MAPPING\b[^=]*= |F\.map_module)(.+)$", re.MULTILINE)
+_HOOK_TARGETS = Regex(r"^(?:MAPPING\b[^=]*= |F\.map_module)(.+)$", re.MULTILINE)
 
 
 def source_dirs(prefix: Path, site_dirs: Sequence[Path]) -> tuple[Path, ...]:

@@ -14,6 +14,7 @@ from pathlib import Path
 from runpack import __version__
 from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
+from runpack.base.regex import Regex
 from runpack.bundle.blob import Blob
 from runpack.freeze.image import inventory
 from runpack.freeze.image.inventory import Inventory
@@ -21,7 +22,7 @@ from runpack.freeze.image.source import SCRIPTS, ImageRequest
 from runpack.freeze.image.variables import of_a_script, parse, secret_warning, secrets_among
 from runpack.runtimes import apptainer
 
-_NO_SUCH_PROGRAM = re.compile(r"executable file not found|env: .*No such file")
+_NO_SUCH_PROGRAM = Regex(r"executable file not found|env: .*No such file")
 _ACTIVATION_TIMEOUT = 600
 
 

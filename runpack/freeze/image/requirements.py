@@ -16,6 +16,7 @@ import platformdirs
 from runpack import __version__
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import LAYER_MARKER, Layer
 from runpack.credentials.names import without_credentials
@@ -34,13 +35,13 @@ _MEMO_FORMAT = 2
 # Of the user's settings for pip: where packages come from, and how to get there.
 _SOURCES = ("index-url", "extra-index-url", "find-links", "no-index")
 _ROUTES = ("cert", "client-cert", "proxy", "trusted-host", "timeout", "default-timeout")
-_LOCAL_PATH = re.compile(
+_LOCAL_PATH = Regex(
     r"(?:^(?P<option>-[rcef]|--(?:requirement|constraint|editable|find-links))[\s=]*"
     r"|@\s*(?=file:)|^(?=\.|\S*/|\S+\.(?:whl|gz|zip)))"
     r"(?:file:(?://)?)?(?P<path>[^\s\[;#]+)"
 )
 _PROJECT_FILES = ("pyproject.toml", "setup.cfg", "setup.py")
-_LEFT_BY_PIP = re.compile(r"build|__pycache__|\.git|.*\.egg-info")
+_LEFT_BY_PIP = Regex(r"build|__pycache__|\.git|.*\.egg-info")
 
 
 def add(inside: Inside, of_base: Inventory, file: Path) -> tuple[Layer, Inside, Inventory]:

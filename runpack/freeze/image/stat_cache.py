@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import os
-import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple, TypedDict
 
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 
 MOST_LINKS = 40  # as in the kernel
 _BATCH = 500  # an install shows in the first batch, and the check ends there
@@ -45,7 +45,7 @@ def still_holds(receipt: Receipt) -> bool:
     ) and all(digest == _digest(map(stamp_of, paths)) for paths, digest in receipt["batches"])
 
 
-def digest_of_tree(path: Path, skipped: re.Pattern[str] | None = None, follow_links: bool = True) -> str:
+def digest_of_tree(path: Path, skipped: Regex[str] | None = None, follow_links: bool = True) -> str:
     """A digest that changes whenever a file, or anything in a folder, does, but for folders that match `skipped`."""
     found, entered = [] if path.is_dir() else [str(path)], {os.path.realpath(path)}
     for folder, folders, files in os.walk(path, followlinks=follow_links):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import posixpath
-import re
 import shlex
 
+from runpack.base.regex import Regex
 from runpack.importer.launch import environments, probes
 from runpack.importer.remarks import Refusal
 from runpack.importer.shell.builtins import whole_path
@@ -30,7 +30,7 @@ _ON_THE_SIDE = frozenset("aws curl git gsutil ln rm rmdir tensorboard touch trun
 _ENVIRONMENT = frozenset(
     "activate conda deactivate mamba micromamba pip pip3 pipenv poetry pyenv spack uv venv virtualenv workon".split()
 )
-_IN_PLACE = re.compile(r"-[Enr]*i|--in-place")
+_IN_PLACE = Regex(r"-[Enr]*i|--in-place")
 _LOGINS = {"wandb": "WANDB_API_KEY", "huggingface-cli": "HF_TOKEN", "hf": "HF_TOKEN"}
 _PER_NODE = "Import the command of one node: runpack starts it on each. `launcher: node` fits any wrapper script."
 _DRIVERS = {

@@ -8,13 +8,14 @@ from dataclasses import replace
 from runpack.agent.batch import guests
 from runpack.agent.dialect import Dialect
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.importer.launch.found import Container
 from runpack.importer.shell.builtins import change_folder
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call
 from runpack.recipe.sbatch import Options
 
-RUNTIME_VARIABLE = re.compile(r"(?:SINGULARITY|APPTAINER)(?:ENV)?_")
+RUNTIME_VARIABLE = Regex(r"(?:SINGULARITY|APPTAINER)(?:ENV)?_")
 
 _SHIFTER = Dialect({"V": "volume", "e": "env", "i": "image", "m": "module", "w": "workdir"}, guests.DIALECT.takes_value)
 _CANNOT_CARRY = {
@@ -23,9 +24,9 @@ _CANNOT_CARRY = {
     "fusemount": "A bundle cannot hold a --fusemount.",
 }
 # Anywhere else, a file is more likely the host's, through one of the cluster's own binds.
-_OF_THE_IMAGE = re.compile(r"/(ext3|opt|usr|etc|app|\.?v?env|(ana|mini)?conda\d?|miniforge\d?)/[\w./+-]+")
-_SQUASHED = re.compile(r"\.(sqsh|sqf|sqfs|squashfs)(:ro)?$")
-_FAMILIAR = re.compile(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|.*\.sh)")
+_OF_THE_IMAGE = Regex(r"/(ext3|opt|usr|etc|app|\.?v?env|(ana|mini)?conda\d?|miniforge\d?)/[\w./+-]+")
+_SQUASHED = Regex(r"\.(sqsh|sqf|sqfs|squashfs)(:ro)?$")
+_FAMILIAR = Regex(r"(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|bash|sh|.*\.sh)")
 
 
 def enter(shell: Shell, call: Call) -> tuple[Container, list[str]] | None:

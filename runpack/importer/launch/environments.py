@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import posixpath
-import re
 
+from runpack.base.regex import Regex
 from runpack.importer.shell.builtins import whole_path
 from runpack.importer.shell.machine import Shell
 
-ACTIVATION = re.compile(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
-_HOLDS_PYTHON = re.compile(r"((conda|mamba|miniforge|mambaforge|venv)\d*|envs/[^/]+)/(conda)?bin/?$")
+ACTIVATION = Regex(r"(.*/)?(activate|conda\.sh|mamba\.sh)")
+_HOLDS_PYTHON = Regex(r"((conda|mamba|miniforge|mambaforge|venv)\d*|envs/[^/]+)/(conda)?bin/?$")
 _ACTIVATE = "Activate this environment before `runpack build`, which freezes it: "
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from runpack import launchers
+from runpack.base.regex import Regex
 from runpack.importer import header
 from runpack.importer.launch import chores, containers, environments, outputs, project, staging, starters
 from runpack.importer.launch.found import Launch, Placement
@@ -20,7 +21,7 @@ from runpack.importer.shell.state import Call, Doubt, Status
 from runpack.recipe import counts
 from runpack.recipe.command import PYTHON
 
-_ENVIRONMENT_PROGRAM = re.compile(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
+_ENVIRONMENT_PROGRAM = Regex(r"(.+)/bin/(?:python[\d.]*|torchrun|accelerate|deepspeed)")
 
 
 class Job:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import posixpath
 import re
 
+from runpack.base.regex import Regex
 from runpack.importer.launch import chores
 from runpack.importer.launch.variables import Variables
 from runpack.importer.shell import tree
@@ -20,8 +21,8 @@ _KNOWN = {
     r"nvidia-smi (-L|--list-gpus|--query-gpu\S+ \S+noheader)[^|]*\|\s*wc -l\W*$|torch\.cuda\.device_count"
     r"|echo \W*CUDA_VISIBLE_DEVICES\W*\|\s*(tr [^|]*\|\s*wc -[lw]|awk [^|]*print NF)\W*$": "gpus_per_node",
 }
-_SHELL_HOOK = re.compile(r"(conda|mamba)\d?['\"]? ['\"]?shell\b.*\bhook\b|pyenv (virtualenv-)?init")
-_OTHER_HOOK = re.compile(r"pixi shell-hook|spack .*--sh\b|direnv (hook|export)|modulecmd |ssh-agent")
+_SHELL_HOOK = Regex(r"(conda|mamba)\d?['\"]? ['\"]?shell\b.*\bhook\b|pyenv (virtualenv-)?init")
+_OTHER_HOOK = Regex(r"pixi shell-hook|spack .*--sh\b|direnv (hook|export)|modulecmd |ssh-agent")
 
 
 def stand_in(shell: Shell, substitution: tree.Substitution, variables: Variables, job: Counts, in_task: bool) -> str:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import ast
-import re
 import warnings
+
+from runpack.base.regex import Regex
 
 _LIBRARIES = frozenset(
     "accelerate datasets deepspeed jax lightning numpy os peft platform pytorch_lightning socket sys tensorflow torch "
     "torchvision transformers".split()
 )
-_ONLY_ASKS = re.compile(
+_ONLY_ASKS = Regex(
     r"print|range|len|round|str|exit|format|get|getenv|gethostname|version|python_version|SystemExit"
     r"|is_\w+|\w*device_count|\w*devices|current_device|get_device_\w+|default_backend"
 )

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable
 
+from runpack.base.regex import Regex
 from runpack.importer import texts
 from runpack.importer.launch.environments import ACTIVATION
 from runpack.importer.remarks import BadSyntax
@@ -12,7 +12,7 @@ from runpack.importer.shell import parser
 from runpack.importer.shell.builtins import whole_path
 from runpack.importer.shell.machine import Shell
 
-_NEEDS_THE_HOST = re.compile(r"(?m)^[^#\n]*\b(srun|mpirun|module load|activate|singularity|apptainer)\b")
+_NEEDS_THE_HOST = Regex(r"(?m)^[^#\n]*\b(srun|mpirun|module load|activate|singularity|apptainer)\b")
 
 
 def has_script(shell: Shell, path: str) -> bool:

@@ -6,11 +6,12 @@ import posixpath
 import re
 import shlex
 
+from runpack.base.regex import Regex
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call
 
 _COPIERS = frozenset("cp ln mv rsync sbcast tar unzip".split())
-_OF_THE_NODE = re.compile(r"(\$tmp|/tmp|/dev/shm)\b")
+_OF_THE_NODE = Regex(r"(\$tmp|/tmp|/dev/shm)\b")
 
 
 def is_wanted(shell: Shell, call: Call) -> bool:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 
 from runpack.agent.batch import srun_options
+from runpack.base.regex import Regex
 from runpack.importer.launch import containers
 from runpack.importer.shell.machine import Shell
 from runpack.importer.shell.state import Call, State
@@ -16,7 +17,7 @@ from runpack.recipe.command import PYTHON
 
 _SRUN = srun_options.DIALECT
 # Matched against the words, joined by spaces.
-_WRAPPER = re.compile(
+_WRAPPER = Regex(
     r"(?:\S*/)?(?:nohup|command(?! -)|time(?: -[pv])*|stdbuf(?: -\S+)+|nice(?: -n \S+)?|env(?= [\w/.]| -u)(?: -u \S+)*"
     r"|(?P<left_out>timeout(?: -[sk] \S+| -\S+)* \S+|(?:uv|poetry|pipenv|pdm|pixi|conda|mamba|micromamba) run"
     r"(?: -(?:[enp]|-(?:directory|env-file|environment|extra|group|name|prefix|project|python|with)) \S+| -\S+)*))(?= )"

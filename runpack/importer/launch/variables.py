@@ -6,6 +6,7 @@ import getpass
 import os
 import re
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import looks_secret
 from runpack.credentials.scanner import Scanner
 from runpack.importer.header import Header
@@ -27,10 +28,10 @@ _OPTIONS = {
     "GPUS_PER_TASK": "gpus-per-task",
 }
 _OF_A_TASK = {"SLURM_NODEID": "node_rank", "SLURM_LOCALID": "local_rank", "SLURM_PROCID": "node_rank"}
-_ONLY_IN_THE_JOB = re.compile(r"SLURM_(JOB_)?NODELIST|SLURMD_NODENAME|SLURM_ARRAY_JOB_ID|HOSTNAME|RANDOM|SECONDS|\$")
-_ADDRESS = re.compile(r"(?i)(master|main|head)(_?node|_process)?_?(addr(ess)?|ip)")
-_PORT = re.compile(r"(?i)(master|main|head|rdzv)(_?node|_process)?_?port")
-_PROGRAM = re.compile(r".*\.(py|sh)|(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|srun|singularity|apptainer)")
+_ONLY_IN_THE_JOB = Regex(r"SLURM_(JOB_)?NODELIST|SLURMD_NODENAME|SLURM_ARRAY_JOB_ID|HOSTNAME|RANDOM|SECONDS|\$")
+_ADDRESS = Regex(r"(?i)(master|main|head)(_?node|_process)?_?(addr(ess)?|ip)")
+_PORT = Regex(r"(?i)(master|main|head|rdzv)(_?node|_process)?_?port")
+_PROGRAM = Regex(r".*\.(py|sh)|(.*/)?(python[\d.]*|torchrun|accelerate|deepspeed|srun|singularity|apptainer)")
 _GIVE_TASKS = {"ntasks", "ntasks-per-node", "ntasks-per-gpu"}
 _A_NODE = "the name of one node of the job; the program can find it in ${{ hostnames }}"
 _SHORTEST_SECRET = 8

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base.files import numbered
+from runpack.base.regex import Regex
 from runpack.base.report import counted
 from runpack.importer.launch.found import Launch
 from runpack.importer.recipe import resources, shape, steps, sweep, yamltext
@@ -26,7 +27,7 @@ from runpack.recipe.command import script_of
 
 MAX_STEPS = 100
 _FAILURES_TRIED = 4  # each costs a pass through the script
-_LOG = re.compile(r"(?i)(?<![a-z])log|\.(out|err|sh)$")  # or a script that was followed
+_LOG = Regex(r"(?i)(?<![a-z])log|\.(out|err|sh)$")  # or a script that was followed
 
 
 @dataclass(frozen=True)

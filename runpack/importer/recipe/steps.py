@@ -6,6 +6,7 @@ import posixpath
 import re
 from dataclasses import dataclass, replace
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import looks_secret
 from runpack.importer.launch.containers import RUNTIME_VARIABLE
 from runpack.importer.launch.found import Launch, mention_of
@@ -21,14 +22,12 @@ _SIZES, _RANKS = ("WORLD_SIZE", "LOCAL_WORLD_SIZE"), ("RANK", "LOCAL_RANK")
 _SET_BY_LAUNCHER = {"single": (), "node": _SIZES}  # every other sets the ranks too
 _INSTEAD_OF_NODES = "Where it is read, use NODE_RANK, NNODES, MASTER_ADDR, SLURM_JOB_NODELIST or ${{ hostnames }}."
 _VISIBLE = "CUDA_VISIBLE_DEVICES"
-_CHOOSES_GPUS = re.compile(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
-_SET_BY_SLURM = re.compile(rf"(SLURM|SRUN|SBATCH|SALLOC)_|{_CHOOSES_GPUS.pattern}$")
-_HOLDS_A_COMMAND = re.compile(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
-_NEEDLESS_OPTION = re.compile(r"--role=.*|--rdzv[_-]conf=is_host=[^,]*")  # a label in the log, and plumbing
-_SURELY_WORK = re.compile(r"(.*/)?(python[\d.]*|bash|sh)|.*\.sh")
-_ANOTHER_LAUNCHER = re.compile(
-    r"(.*/)?(torchrun|srun|singularity|apptainer|docker|podman|enroot)|torch\.distributed\..*"
-)
+_CHOOSES_GPUS = Regex(r"(CUDA|ROCR|HIP)_VISIBLE_DEVICES")
+_SET_BY_SLURM = Regex(rf"(SLURM|SRUN|SBATCH|SALLOC)_|{_CHOOSES_GPUS.pattern}$")
+_HOLDS_A_COMMAND = Regex(r"(?i)(.*_)?(cmd|command|launcher|launch|program|script|args|arguments|options)")
+_NEEDLESS_OPTION = Regex(r"--role=.*|--rdzv[_-]conf=is_host=[^,]*")  # a label in the log, and plumbing
+_SURELY_WORK = Regex(r"(.*/)?(python[\d.]*|bash|sh)|.*\.sh")
+_ANOTHER_LAUNCHER = Regex(r"(.*/)?(torchrun|srun|singularity|apptainer|docker|podman|enroot)|torch\.distributed\..*")
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from typing import Any
 
 import yaml
 
+from runpack.base.regex import Regex
 from runpack.recipe.values import read_bare
 from runpack.recipe.words import join_command
 
-_BARE = re.compile(r"(?:-+(?=\w)|[\w/.$~+])[^\s#]*(?: [^\s#]+)*")
-_BARE_IN_BRACES = re.compile(r"-?[\w/.+][\w/.+=@-]*")
+_BARE = Regex(r"(?:-+(?=\w)|[\w/.$~+])[^\s#]*(?: [^\s#]+)*")
+_BARE_IN_BRACES = Regex(r"-?[\w/.+][\w/.+=@-]*")
 _WIDTH = 100
 
 

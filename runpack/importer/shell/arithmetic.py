@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from runpack.base.regex import Regex
 from runpack.importer.shell.symbols import MARK
 
 if TYPE_CHECKING:
@@ -32,9 +33,9 @@ _LEVELS: tuple[dict[str, Callable[[int, int], int]], ...] = (
 )
 _BINARY = {sign: (level, function) for level, signs in enumerate(_LEVELS) for sign, function in signs.items()}
 _IN_JINJA = {"+": "+", "-": "-", "*": "*", "/": "//", "%": "%"}
-_TOKEN = re.compile(rf"(?:[\w#]|{MARK.pattern})+(?:\[[^\]]*\])?|\+\+|--|\*\*|<<|>>|&&|\|\||[-+*/%<>=!]=|\S")
-_VARIABLE = re.compile(r"([A-Za-z_]\w*)(?:\[(.*)\])?")
-_DECIMAL = re.compile(r"0|[1-9][0-9]{0,17}")
+_TOKEN = Regex(rf"(?:[\w#]|{MARK.pattern})+(?:\[[^\]]*\])?|\+\+|--|\*\*|<<|>>|&&|\|\||[-+*/%<>=!]=|\S")
+_VARIABLE = Regex(r"([A-Za-z_]\w*)(?:\[(.*)\])?")
+_DECIMAL = Regex(r"0|[1-9][0-9]{0,17}")
 
 
 def calculate(shell: Shell, formula: str, line: int) -> str:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from runpack.base.regex import Regex
 from runpack.importer.shell import conditions, expansion, parser, tree, utilities
 from runpack.importer.shell.arithmetic import calculate
 from runpack.importer.shell.state import Call, Doubt, Jump, Status
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
     from runpack.importer.shell.machine import Shell
 
 _LETTERS = {"e": "errexit", "a": "allexport"}
-_SETS_UP = re.compile(r"(?i)(.*_)?(activat(e|ion)|conda|mamba|v?env|modules?)(_.*)?")
+_SETS_UP = Regex(r"(?i)(.*_)?(activat(e|ion)|conda|mamba|v?env|modules?)(_.*)?")
 
 
 def run(shell: Shell, name: str, call: Call) -> Status | None:

@@ -9,6 +9,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
+from runpack.base.regex import Regex
 from runpack.importer.shell import expansion, tree
 from runpack.importer.shell.arithmetic import calculate
 from runpack.importer.shell.state import Doubt, Status
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _NUMERIC = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _BINARY = {*_NUMERIC, "=", "==", "!=", "=~", "<", ">", "-nt", "-ot", "-ef"}
 # Python's matcher can take forever on a repeat inside a repeat, or on many repeats in a row.
-_RISKY_REGEX = re.compile(r"\)[*+{]|\[:|([*+{].*){4}")
+_RISKY_REGEX = Regex(r"\)[*+{]|\[:|([*+{].*){4}")
 _LONGEST_MATCHED = 200
 
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from runpack.base.regex import Regex
 from runpack.importer.shell import tree
 from runpack.importer.shell.arithmetic import calculate
 from runpack.importer.shell.editing import edit
@@ -17,9 +18,9 @@ from runpack.importer.shell.tree import Text, Word
 if TYPE_CHECKING:
     from runpack.importer.shell.machine import Shell
 
-_BRACES = re.compile(r"\{(?:([^{}]*,[^{}]*)|(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?)\}")
-_NARROW_WILDCARD = re.compile(r"\?|\[!?(\d{1,10}|\w-\w)\]")
-_FILE_NAME = re.compile(r"[^:\s]*(/[^:\s/]*|\.\w+)")
+_BRACES = Regex(r"\{(?:([^{}]*,[^{}]*)|(-?\d{1,9})\.\.(-?\d{1,9})(?:\.\.-?(\d{1,9}))?)\}")
+_NARROW_WILDCARD = Regex(r"\?|\[!?(\d{1,10}|\w-\w)\]")
+_FILE_NAME = Regex(r"[^:\s]*(/[^:\s/]*|\.\w+)")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from runpack.agent.dialect import Dialect
+from runpack.base.regex import Regex
 from runpack.importer.shell.lexer import unescape
 from runpack.importer.shell.state import Call
 
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 _Flags = dict[str, str | None]
 _Filter = Callable[[_Flags, list[str], list[str]], str | None]  # of the options, the other words and the lines
 
-_AWK = re.compile(
+_AWK = Regex(
     r"\s*(?:(NR|\$\d{1,3})\s*==\s*(\w{1,40})\s*(?:\+\s*(\d{1,9})\s*)?)?"
     r"(?:\{\s*print\s*(?:\$(\d{1,3}|NF)\s*)?(?:;\s*)?(exit\s*)?\})?\s*",
     re.ASCII,

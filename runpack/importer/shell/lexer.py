@@ -7,21 +7,22 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 
+from runpack.base.regex import Regex
 from runpack.importer.remarks import BadSyntax
 from runpack.importer.shell import tree
 from runpack.importer.shell.tree import Part, Redirect, Text, Word
 
 Token = Word | Redirect | tree.Test | tree.Calculation | tuple[str, int]  # the last is an operator and its line
 
-_GAP = re.compile(r"(?:[ \t]|\\\n)*")
-_OPERATOR = re.compile(r";;&|;;|;&|&&|\|\||\|&|[;&|()\n]")
-_REDIRECT = re.compile(r"(?:\d{0,2}(?:<<<|<<-|<<|>>|>&|<&|>\||<>|>|<)|&>>?)(?!\()")
-_NAME = re.compile(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
-_BRACED = re.compile(r"([#!](?=[\w@*]))?([A-Za-z_]\w*|\d{1,9}|[@*#?$!-])", re.ASCII)
-_MODIFIER = re.compile(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@*]|(?=\})")
-_PLAIN = re.compile(r"[\w.,=+-]+|.", re.S)
-_ANSI_STRING = re.compile(r"\$'((?:[^'\\]|\\.)*)'", re.S)
-_BACKTICKS = re.compile(r"`((?:[^`\\]|\\.)*)`", re.S)
+_GAP = Regex(r"(?:[ \t]|\\\n)*")
+_OPERATOR = Regex(r";;&|;;|;&|&&|\|\||\|&|[;&|()\n]")
+_REDIRECT = Regex(r"(?:\d{0,2}(?:<<<|<<-|<<|>>|>&|<&|>\||<>|>|<)|&>>?)(?!\()")
+_NAME = Regex(r"[A-Za-z_]\w*|[\d@*#?$!-]", re.ASCII)
+_BRACED = Regex(r"([#!](?=[\w@*]))?([A-Za-z_]\w*|\d{1,9}|[@*#?$!-])", re.ASCII)
+_MODIFIER = Regex(r":?[-=+?]|##?|%%?|/[/#%]?|\^\^?|,,?|[:@*]|(?=\})")
+_PLAIN = Regex(r"[\w.,=+-]+|.", re.S)
+_ANSI_STRING = Regex(r"\$'((?:[^'\\]|\\.)*)'", re.S)
+_BACKTICKS = Regex(r"`((?:[^`\\]|\\.)*)`", re.S)
 _WORD_ENDS = " \t\n;&|()<>"
 
 
@@ -258,7 +259,7 @@ class Lexer:
         self._at += len(text) * seen
         return seen
 
-    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+    def _take(self, pattern: Regex[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self._at):
             self._at = found.end()
         return found

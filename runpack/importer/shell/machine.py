@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Protocol
 
+from runpack.base.regex import Regex
 from runpack.importer.remarks import Refusal, Topic
 from runpack.importer.shell import builtins, control, expansion, tree
 from runpack.importer.shell.arithmetic import calculate
@@ -14,7 +15,7 @@ from runpack.importer.shell.state import Call, Doubt, File, Jump, Opaque, State,
 from runpack.importer.shell.symbols import Symbols
 
 _DECLARING = ("export", "declare", "typeset", "local", "readonly")
-_TARGET = re.compile(r"(\w+)(?:\[(.*)\])?(\+?)", re.S)
+_TARGET = Regex(r"(\w+)(?:\[(.*)\])?(\+?)", re.S)
 
 
 class World(Protocol):

@@ -6,18 +6,18 @@ split into words and parsed again by a second shell, and still be written out as
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from runpack.base.regex import Regex
 from runpack.importer.remarks import Refusal
 
 _FIRST, _LAST = 0xF0000, 0x10FFFD
-MARK = re.compile(f"[{chr(_FIRST)}-{chr(_LAST)}]")
+MARK = Regex(f"[{chr(_FIRST)}-{chr(_LAST)}]")
 GLOB = "glob({})"
 _DEEPEST_FORMULA = 6
-_PLAIN = re.compile(r"(?:-(?=[0-9]))?[\w./:,@%+][\w./:,@%+=-]*")
+_PLAIN = Regex(r"(?:-(?=[0-9]))?[\w./:,@%+][\w./:,@%+=-]*")
 
 Kind = Literal[
     "setting",  # a value that the script gives to a variable: a param

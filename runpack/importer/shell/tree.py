@@ -5,8 +5,10 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass, replace
 
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*(\[.*?\])?\+?=", re.ASCII)
-_KEYED_ITEM = re.compile(r"\[.*?\]=")
+from runpack.base.regex import Regex
+
+_ASSIGNMENT = Regex(r"[A-Za-z_]\w*(\[.*?\])?\+?=", re.ASCII)
+_KEYED_ITEM = Regex(r"\[.*?\]=")
 
 
 @dataclass(frozen=True)

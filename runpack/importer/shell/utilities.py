@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from runpack.base.regex import Regex
 from runpack.importer.shell import filters
 from runpack.importer.shell.arithmetic import calculate
 from runpack.importer.shell.lexer import unescape
@@ -16,7 +17,7 @@ from runpack.importer.shell.symbols import MARK, is_plain
 if TYPE_CHECKING:
     from runpack.importer.shell.machine import Shell
 
-_PLACEHOLDER = re.compile(r"(%%|%[-0]?\d{0,2}[a-zA-Z.])")
+_PLACEHOLDER = Regex(r"(%%|%[-0]?\d{0,2}[a-zA-Z.])")
 
 
 def run(shell: Shell, name: str, call: Call) -> Status | None:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from datetime import date, timedelta
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import words_of
 from runpack.runs.record import Record
 
@@ -19,7 +20,7 @@ _ALWAYS = frozenset(
     "elapsed fps gflops hfu ips latency mfu mps qps runtime runtimes sps tflop tflops throughput timer timers "
     "timestamp timing timings took tps ups utilization vram wallclock walltime wps".split()
 )
-_SURELY = re.compile(
+_SURELY = Regex(
     r"\bETA\b|(?i:(?:score|pred|prediction|evaluator|rollout)[\W_]time|[cg]pu[\W_](?:util|percent|usage)|tok_s\b|s/it\b)"
 )
 # These measure the execution only if every other word of the name is about the execution too.
@@ -42,8 +43,8 @@ _EXECUTION = frozenset(
     "total train trial unix update usage used user utc val valid validate warmup was write".split()
 )
 _STEMS = tuple(word[:4] for word in _EXECUTION if len(word) > 2)  # for `training` and `evaluation`
-_RATE = re.compile(r"(?:(?<![a-z])per[\W_]?|/)(?:s|sec|second|min|minute)(?![a-z])|PerSec", re.IGNORECASE)
-_UNIT = re.compile(
+_RATE = Regex(r"(?:(?<![a-z])per[\W_]?|/)(?:s|sec|second|min|minute)(?![a-z])|PerSec", re.IGNORECASE)
+_UNIT = Regex(
     r"(?! (?:min|h|(?-i:S)) +[-\d.]+(?![\d.]| ?(?:s|min)))"  # a name with its number, as in `mean 0.5 min 0.1`
     r"[ ]?(?:(?:[nµum]?s|m?secs?|(?:milli)?seconds?|mins?|minutes?|h|hrs?|hours?|[kmgt]i?b|bytes|fps|[gt]flops?)"
     r"(?:/\w+)?|(?:\w+ ?)?(?:/|per )(?:s|sec|second|min|minute|hour)|(?:h ?\d+)?m ?[\d.]+s)(?![\w=:]|-[a-z])",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
+from runpack.base.regex import Regex
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.patterns import Patterns
 from runpack.runs.results.clocks import Occasion
@@ -19,7 +20,7 @@ _BOOKKEEPING = Patterns(
     ".deepspeed_env .nfs*".split()
 )
 # Dates, times, hosts and Slurm's job id, as Hydra, Lightning and TensorBoard put them into names.
-_CLOCK_IN_NAME = re.compile(
+_CLOCK_IN_NAME = Regex(
     r"(?<=\.tfevents\.).*?(?=(?:\.\d{1,2})?$)|(?<![^/])[A-Z][a-z]{2}\d\d_\d\d-\d\d-\d\d_[^/]*"
     r"|(?<!\d)(?:20\d{6}[-_T]?\d{4}(?:\d\d)?|20\d\d([-_])\d\d\1\d\d|\d\d([-:_])\d\d\2\d\d|1[5-9]\d{8}(?:\.\d+)?)(?!\d)"
     r"|(?<=/version_)\d+"

@@ -7,7 +7,6 @@ import itertools
 import json
 import math
 import os
-import re
 import tempfile
 from array import array
 from collections import Counter
@@ -18,13 +17,14 @@ from typing import IO
 
 from runpack.base.errors import DamagedError
 from runpack.base.files import write_atomically
+from runpack.base.regex import Regex
 from runpack.bundle.archive import Member
 from runpack.bundle.manifest import FORMAT
 
 PRINTED = " (printed)"  # after a name that metrics.json has too
 _BUFFERED = 100_000  # values, over all curves
 _ON_A_LINE = 2000
-_KEY = re.compile(rb'\s*\{?("(?:[^"\\]|\\.)*"): *([\[{]?)')
+_KEY = Regex(rb'\s*\{?("(?:[^"\\]|\\.)*"): *([\[{]?)')
 
 
 def json_safe(value: float) -> float | str:

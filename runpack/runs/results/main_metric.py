@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import words_of
 from runpack.runs.results.clocks import is_clock
 
@@ -18,7 +18,7 @@ _HIGHER = frozenset(
     "ndcg pearson precision psnr recall return reward rewards rouge sacrebleu spearman spearmanr ssim "
     "success".split()
 )
-_HIGHER_AS_SPELT = re.compile(r"mAP|(?i:(?<![a-z])(?:f1|r2|(?:map|top|pass|hits)[@_-]?\d+|exact[_ ]match|map$)(?!\d))")
+_HIGHER_AS_SPELT = Regex(r"mAP|(?i:(?<![a-z])(?:f1|r2|(?:map|top|pass|hits)[@_-]?\d+|exact[_ ]match|map$)(?!\d))")
 # The spread of a score, or a setting that goes with a loss, has no better end.
 _NEITHER = frozenset("coef coefficient lambda lr norm scale smoothing std stderr var variance weight".split())
 _PROGRESS = frozenset("batch epoch epochs it iter iteration learning rank seed step steps".split())

@@ -12,25 +12,26 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import may_be_secret, words_of
 from runpack.runs.results.clocks import Occasion, is_clock, is_score, unit_at_start
 
 _LONGEST_LINE = 1 << 20  # a longer one is read as several
 _LONGEST_REMEMBERED = 1000
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
-_ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
+_ESCAPE = Regex(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 # What libraries say of the machine and of themselves.
-_CHATTER = re.compile(r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|\] \[c00d\]|:0+: \w*Warning: ")
+_CHATTER = Regex(r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|\] \[c00d\]|:0+: \w*Warning: ")
 # What a program says only when a cache is cold or warm, or a resource is busy.
-_NOTICE = re.compile(
+_NOTICE = Regex(
     r"download|cach(?:e|ing)|extract|compil|warning|\bwarn\b|retry|waiting|already|\block|fetch|resolving|generating"
     r"|\b(?:building|creating|loading|preparing|reusing|using|found|map|filter)\b",
     re.IGNORECASE,
 )
-_BAR = re.compile(r"\[0+:00(?::00)?[<,][^\]]*\]?")
+_BAR = Regex(r"\[0+:00(?::00)?[<,][^\]]*\]?")
 # Where rich wraps the metrics beside a bar depends on how many digits its speed has.
-_WRAPPED_BAR = re.compile(r"━ +\d+/\S+ +\d+:\d\d:\d\d .*(?:\n {20,}\S.*)+")
-_NOISE = re.compile(
+_WRAPPED_BAR = Regex(r"━ +\d+/\S+ +\d+:\d\d:\d\d .*(?:\n {20,}\S.*)+")
+_NOISE = Regex(
     r"\w+://\S+|(?<![\w)\]+%])[~.]*/[^\s'\",]+"  # URLs and paths
     r"|\b(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day\b|(?<=:00 )(?:[AP]M\b|[A-Z]{3,4} 0000\b)|\bversion_0+"
     r"|\b(?:January|February|March|April|June|July|August|September|October|November|December) 00?(?:, 0000)?"
@@ -45,21 +46,21 @@ _NOISE = re.compile(
     r"|[\w/-]+\.(?:py|cpp|cc|c|h|hpp):0+|0x[0a-f]+|\b[0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}\b"
     r"|\b(?:device|dtype|grad_fn|requires_grad)=[^\s,)]+|\b(?:INFO|DEBUG|WARNING|ERROR)\b(?::root:|:__main__:)?"
 )
-_NUMBER = re.compile(
+_NUMBER = Regex(
     r"(?<![\w.@])(?<![\w*][-/])(?:[-+]?(?:(?:0{1,3}(?:,000)+(?![0.]0)|0+)(?:\.0+|\.(?=[,\])e]))?|\.0+)(?:[eE][-+]?0+)?"
     r"(?![0_]|[a-fA-F]+0)|[-+]?(?:nan|NaN|inf|Infinity)\b)"
 )
 _TOKEN = r"[^\W\d][\w/@.-]*"
 _WRAPPERS = r"(?:(?:[\w.]*(?:[tT]ensor|[aA]rray|float\w*|int0+|Decimal)\(|[\[('\"])\s*)*"
-_NAME_BEFORE = re.compile(
+_NAME_BEFORE = Regex(
     rf"(?<![\w/@.-])(?P<name>{_TOKEN}(?: {_TOKEN}){{0,3}})(?: ?[(\[](?P<unit>[^\s()\[\]]{{1,12}})[)\]])?"
     rf"(?P<link>['\"\]]?\s*(?:=|:|->|=>|\.{{3,}}|[|│┃])\s*|['\"],\s*|\s+|(?=[(\[]))(?P<wrap>{_WRAPPERS})$"
 )
-_BARE_TENSOR = re.compile(r"(?:[tT]ensor|[aA]rray)\([\[\s]*$")
-_NAME_AFTER = re.compile(r"%? ([^\W\d_]{2,})\b(?![:=])")
-_OWN_UNIT = re.compile(r"[^\W\d][\w/]*| (?:m?s|secs?|seconds|[kKMG]i?B|\w+/s(?:ec)?)\b(?![:=-])")
-_AVERAGE = re.compile(r"%? ?\( *")  # as in `loss 1.2 (1.3)`
-_GOES_ON = re.compile(rf"[\s,\[\]()'\"]*{_WRAPPERS}")
+_BARE_TENSOR = Regex(r"(?:[tT]ensor|[aA]rray)\([\[\s]*$")
+_NAME_AFTER = Regex(r"%? ([^\W\d_]{2,})\b(?![:=])")
+_OWN_UNIT = Regex(r"[^\W\d][\w/]*| (?:m?s|secs?|seconds|[kKMG]i?B|\w+/s(?:ec)?)\b(?![:=-])")
+_AVERAGE = Regex(r"%? ?\( *")  # as in `loss 1.2 (1.3)`
+_GOES_ON = Regex(rf"[\s,\[\]()'\"]*{_WRAPPERS}")
 _LINKING = frozenset("a an and at by for from in is of on the to was with".split())
 _STEP_NAMES = ("global_step", "global step", "step", "steps", "iteration", "iter", "it", "epoch")
 _NEVER_METRICS = frozenset("apikey passphrase passwd password pin secret version".split())
@@ -69,8 +70,8 @@ _CIRCUMSTANCES = frozenset(
     "pids port ppid proc process slurm thread threads tid uid version worker workers".split()
 )
 _SHORTEST_KEY = 7  # digits. A shorter `token` or `key` is a word's id or the like
-_DIGITS = re.compile(r"(?:(?<![\w.])-)?\.?0+(?:\.0+)*")
-_SET = re.compile(r"\{[^{}]*\}")
+_DIGITS = Regex(r"(?:(?<![\w.])-)?\.?0+(?:\.0+)*")
+_SET = Regex(r"\{[^{}]*\}")
 
 
 class Slot(NamedTuple):

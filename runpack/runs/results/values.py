@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from runpack.base.files import chunks
+from runpack.base.regex import Regex
 from runpack.credentials.names import words_of
 from runpack.runs.results import tensorboard
 from runpack.runs.results.clocks import Occasion, is_clock, is_moment
@@ -24,11 +25,11 @@ from runpack.runs.results.printed import is_notice
 
 TOO_LARGE = "too large"
 _LARGEST_JSON = 128 << 20  # it is read whole
-_MEASUREMENT = re.compile(r".*\d.*|", re.DOTALL)  # "3.2 s" may be a time, but "morning" is a value
+_MEASUREMENT = Regex(r".*\d.*|", re.DOTALL)  # "3.2 s" may be a time, but "morning" is a value
 _LARGEST_TEXT = 1 << 20
 _LARGEST_PICKLE = 16 << 20
 _TEXTS = (".txt", ".yaml", ".yml", ".md")
-_SETTING = re.compile(r"^[ \t-]*([^\W\d][\w /()]{0,60}?) *[:=] *\d[\d.:e+-]* ?\w{0,7}$", re.MULTILINE)
+_SETTING = Regex(r"^[ \t-]*([^\W\d][\w /()]{0,60}?) *[:=] *\d[\d.:e+-]* ?\w{0,7}$", re.MULTILINE)
 _CIRCUMSTANCES = frozenset("hostname job_id jobid pid slurm_job_id".split())
 _DELIMITERS = ",\t;"
 

@@ -19,21 +19,22 @@ from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
 from runpack.base.files import identity
 from runpack.base.model import Model
+from runpack.base.regex import Regex
 from runpack.bundle import sif_format
 from runpack.bundle.store import Store
 from runpack.runtimes import apptainer, squashfs
 from runpack.runtimes.apptainer import Apptainer
 from runpack.runtimes.singularity.settings import Settings
 
-SPLITS_BIND = re.compile(r"[,:\n]")
+SPLITS_BIND = Regex(r"[,:\n]")
 
 _COMPRESSIONS = ("zstd", "gzip")
 _LENT_BY_HOST = ("bin", "lib", "lib64", "usr")  # a shell, so that the images can be empty
 _REPORT = """test -d "$0" && echo "$SINGULARITY_CONTAINER" || exit
 while read -r line; do echo "$line"; done </proc/self/mounts; true"""
-_ON_LOOP_DEVICE = re.compile(r"^/dev/loop\d+ /opt/layer ", re.MULTILINE)
-_BY_POLICY = re.compile(r"configuration disallows|prohibited by|not in an allowed|not owned by required")
-_THROUGH_FUSE = re.compile(r"^\S+ /opt/layer fuse", re.MULTILINE)
+_ON_LOOP_DEVICE = Regex(r"^/dev/loop\d+ /opt/layer ", re.MULTILINE)
+_BY_POLICY = Regex(r"configuration disallows|prohibited by|not in an allowed|not owned by required")
+_THROUGH_FUSE = Regex(r"^\S+ /opt/layer fuse", re.MULTILINE)
 _TIMEOUT = 120
 
 

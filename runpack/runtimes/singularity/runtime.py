@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter
 from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variables
 from runpack.bundle.bundle import Bundle
@@ -27,7 +27,7 @@ from runpack.runtimes.singularity.abilities import SPLITS_BIND, Abilities
 from runpack.runtimes.singularity.fitting import Fitting
 from runpack.runtimes.singularity.site_binds import SiteBinds
 
-_SPECIAL = re.compile(r'[,"\n]')
+_SPECIAL = Regex(r'[,"\n]')
 
 
 class Singularity(Runtime):

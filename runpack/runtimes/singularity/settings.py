@@ -13,10 +13,11 @@ from pathlib import Path
 from typing import Literal
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 
 Kind = Literal["sif", "squashfs", "dir"]  # of an image, as `allow container` names them
 
-_DIRECTIVE = re.compile(r"^\s*([a-zA-Z _-]+)[ \t]*=(.*)$", re.MULTILINE)
+_DIRECTIVE = Regex(r"^\s*([a-zA-Z _-]+)[ \t]*=(.*)$", re.MULTILINE)
 _LOOP_DEVICES = 256
 _LIMITS = ("limit container paths", "limit container owners", "limit container groups")
 _SWITCHES = {

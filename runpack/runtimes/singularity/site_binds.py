@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.base.shell import ScriptPath, line
 from runpack.bundle.image import Image
 from runpack.bundle.manifest import Manifest
@@ -20,7 +20,7 @@ from runpack.paths.classify import PRIVATE_FOLDERS, is_of_kernel, is_system, out
 from runpack.paths.mounts import Mount, nested_points
 from runpack.runtimes.singularity.settings import Settings
 
-_NOT_IN_LIST = re.compile(r'[,"\n]')  # of --no-mount
+_NOT_IN_LIST = Regex(r'[,"\n]')  # of --no-mount
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from runpack.base.regex import Regex
 from runpack.credentials import secret_values
 from runpack.job import secrets
 from runpack.recipe.site import Site
 from runpack.runtimes.checks import Check
 
 _SHORTEST = 4
-_LONG_QUOTE = re.compile(r"(?m)^(\| .{300}).+")  # cut last, since a part of a secret would not be found
+_LONG_QUOTE = Regex(r"(?m)^(\| .{300}).+")  # cut last, since a part of a secret would not be found
 
 
 def without_secrets(checks: Sequence[Check], site: Site) -> list[Check]:

@@ -7,6 +7,7 @@ import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from runpack.base.regex import Regex
 from runpack.job.plan.shape import merge
 from runpack.recipe import sbatch
 from runpack.recipe.resources import Resources
@@ -14,8 +15,8 @@ from runpack.schedulers.slurm_queue import ask
 
 SINFO = ("sinfo", "--noheader", "--all", "--Node", "--format=%N|%t|%c|%G|%l|%s|%P")
 _MINUTES = 10
-_OUT_OF_USE = re.compile(r"down|drain|drng|fail|inval|futr|unk|.*\*")
-_GPUS = re.compile(r"(?:^|,)gpu:(?:([^:(,]+):)?(?:no_consume:)?[1-9]\d*(?=$|[,(])")
+_OUT_OF_USE = Regex(r"down|drain|drng|fail|inval|futr|unk|.*\*")
+_GPUS = Regex(r"(?:^|,)gpu:(?:([^:(,]+):)?(?:no_consume:)?[1-9]\d*(?=$|[,(])")
 
 
 class _Node(NamedTuple):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from runpack.base import process
 from runpack.base.errors import RunpackError, ToolError
+from runpack.base.regex import Regex
 from runpack.bundle import sif_format
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import pinned
@@ -20,7 +21,7 @@ from runpack.freeze.image.source import ImageRequest
 from runpack.runtimes import apptainer, squashfs
 
 _TEMPORARY = ("APPTAINER_TMPDIR", "SINGULARITY_TMPDIR")
-_OUT_OF_ROOM = re.compile("no space left|quota exceeded", re.IGNORECASE)
+_OUT_OF_ROOM = Regex("no space left|quota exceeded", re.IGNORECASE)
 _QUICK_PACKING = ("--mksquashfs-args", "-comp zstd -Xcompression-level 3")  # five times quicker than gzip
 
 

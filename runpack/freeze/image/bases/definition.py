@@ -9,14 +9,15 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder, dockerfile, registry
 from runpack.freeze.image.source import Base, ImageRequest
 from runpack.freeze.image.stat_cache import digest_of_tree
 
-_STAGE = re.compile(r"^(?=bootstrap\s*:)", re.IGNORECASE | re.MULTILINE)
-_SECTION = re.compile(r"^[ \t]*%(\w+)(.*)\n?", re.MULTILINE)
-_FIRST_WORD = re.compile(r'\s*(?:"([^"]+)"|([^\s#]\S*))')
+_STAGE = Regex(r"^(?=bootstrap\s*:)", re.IGNORECASE | re.MULTILINE)
+_SECTION = Regex(r"^[ \t]*%(\w+)(.*)\n?", re.MULTILINE)
+_FIRST_WORD = Regex(r'\s*(?:"([^"]+)"|([^\s#]\S*))')
 _FROM_REGISTRY = ("docker", "oras")
 _FROM_DISK = ("localimage", "docker-archive", "oci-archive", "oci")
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from runpack.base import process
 from runpack.base.errors import RunpackError, suggest
+from runpack.base.regex import Regex
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder, oci_layout, without_engine
 from runpack.freeze.image.source import Base, ImageRequest
@@ -18,10 +19,10 @@ from runpack.runtimes import engine
 if TYPE_CHECKING:
     from docker import APIClient
 
-_NEEDS_CONTEXT = re.compile(r"^\s*(COPY|ADD)\b", re.IGNORECASE | re.MULTILINE)
-_NEEDS_BUILDKIT = re.compile(r"BuildKit|unknown (flag|instruction)", re.IGNORECASE)
+_NEEDS_CONTEXT = Regex(r"^\s*(COPY|ADD)\b", re.IGNORECASE | re.MULTILINE)
+_NEEDS_BUILDKIT = Regex(r"BuildKit|unknown (flag|instruction)", re.IGNORECASE)
 _BUILDKIT_HINT = "If it needs BuildKit, run `docker build -t NAME .` and use the image docker-daemon://NAME."
-_COLOUR = re.compile(r"\x1b\[\d*m")
+_COLOUR = Regex(r"\x1b\[\d*m")
 
 
 def from_engine(request: ImageRequest) -> Base:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from runpack.base.errors import RunpackError
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter
 from runpack.credentials.names import without_credentials
 from runpack.freeze.image.bases import builder, mirrors, registry_api
@@ -12,7 +13,7 @@ from runpack.freeze.image.bases.pinned import Pinned
 from runpack.freeze.image.bases.repository import HUB, HUB_API, Repository
 from runpack.freeze.image.source import Base, ImageRequest
 
-_REFERENCE = re.compile(
+_REFERENCE = Regex(
     r"(?:(?P<host>localhost|[\w.-]+:\d+|[\w-]+(?:\.[\w-]+)+)/)?(?P<name>[a-z0-9][a-z0-9._/-]*)"
     rf"(?::(?P<tag>\w[\w.-]*))?(?:@(?P<digest>{registry_api.DIGEST}))?",
     re.ASCII,

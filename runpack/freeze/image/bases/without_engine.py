@@ -18,6 +18,7 @@ from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.bundle.blob import Blob
 from runpack.freeze.image.bases import builder, registry
 from runpack.freeze.image.source import Base, ImageRequest
@@ -30,10 +31,10 @@ _WAYS_OUT = (
 _OF_NO_EFFECT = ("CMD", "ENTRYPOINT", "EXPOSE", "HEALTHCHECK", "LABEL", "MAINTAINER", "STOPSIGNAL", "VOLUME")
 _PRIVATE_FOLDERS = ("/tmp", "/var/tmp")
 _SET_BY_A_SHELL = {"HOME", "HOSTNAME", "LANG", "PWD", "SHELL", "TERM", "USER"}
-_PATH = re.compile(r"[\w@%+=./-]+")
+_PATH = Regex(r"[\w@%+=./-]+")
 _WORD = r"(?:[\w@%+=:,./-]|\$\w|\$\{\w+(?::[-+][\w:./$-]*)?\})+"
 _VALUE = rf"""(?:{_WORD}(?<!=)|"(?:[^"\\`$]|\$\w|\$\{{\w+\}})*"|'[^']*')"""
-_ASSIGNMENT = re.compile(rf"([A-Za-z_]\w*)=({_VALUE})(?:\s+|$)")
+_ASSIGNMENT = Regex(rf"([A-Za-z_]\w*)=({_VALUE})(?:\s+|$)")
 
 
 class Instruction(NamedTuple):

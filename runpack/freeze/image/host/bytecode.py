@@ -16,15 +16,16 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from runpack.base import process
+from runpack.base.regex import Regex
 from runpack.base.report import Reporter, counted
 from runpack.freeze.image.entries import Folder, HostFile, ImageEntries
 from runpack.freeze.image.source import SCRIPTS
 from runpack.freeze.image.stat_cache import stamp_of
 
 _HEADER = struct.Struct("<4xIII")  # flags, and the time and size of the source
-_IN_RECORD = re.compile(r"^([^,\n]*\.pyc),", re.MULTILINE)
-_IN_EGG_INFO = re.compile(r"^\.\./(.*\.pyc)$", re.MULTILINE)
-_RELEASE = re.compile(r"/lib(?:64)?/python(\d)\.(\d+)/")
+_IN_RECORD = Regex(r"^([^,\n]*\.pyc),", re.MULTILINE)
+_IN_EGG_INFO = Regex(r"^\.\./(.*\.pyc)$", re.MULTILINE)
+_RELEASE = Regex(r"/lib(?:64)?/python(\d)\.(\d+)/")
 _BATCH = 250  # fixed, because what a process compiled earlier can change the bytes that it writes
 _MOST_PROCESSES = 8
 

@@ -7,13 +7,14 @@ import re
 from pathlib import Path
 
 from runpack.base import process
+from runpack.base.regex import Regex
 from runpack.freeze.image.entries import Link
 from runpack.freeze.image.host import distribution
 from runpack.freeze.image.host.tree import ImageTree
 
 BINUTILS = ("as", "ld", "ld.bfd", "ar", "ranlib", "nm", "objdump", "readelf", "strip", "make", "ninja")
 _HELPERS = ("cc1", "cc1plus", "collect2", "lto-wrapper", "liblto_plugin.so", "as", "ld")
-_LINKED_BY_DEFAULT = re.compile(
+_LINKED_BY_DEFAULT = Regex(
     r"\w*crt\w*\.o|specs|libgomp\.spec"
     r"|lib(c|m|mvec|pthread|dl|rt|util|gcc_s|stdc\+\+|gomp|atomic|aio)\.so"
     r"|lib(gcc|gcc_eh|[\w+]+_nonshared|pthread|dl|rt|util|stdc\+\+fs)\.a"
@@ -32,7 +33,7 @@ _HEADER_FOLDERS = (
     "rdma",
     "sys",
 )
-_SHARED_HEADERS = re.compile(r"/usr/include(/\w+-linux-\w+)?")
+_SHARED_HEADERS = Regex(r"/usr/include(/\w+-linux-\w+)?")
 
 
 def add_compiler(tree: ImageTree, python_headers: str) -> bool:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import fnmatch
 import re
 
+from runpack.base.regex import Regex
+
 PATH = ("/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin")
 LOCAL = "/usr/local"
 
@@ -26,19 +28,19 @@ PUBLIC = """
 """.split()
 
 # It must match the kernel of the node that runs the job, so `--nv` brings it from there.
-GPU_DRIVER = re.compile(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so(\.[\d.]+)?")
-_GPU_DRIVERS_PROGRAM = re.compile(r"nvidia-(smi|debugdump|persistenced|modprobe|cuda-mps-\w+)")
+GPU_DRIVER = Regex(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so(\.[\d.]+)?")
+_GPU_DRIVERS_PROGRAM = Regex(r"nvidia-(smi|debugdump|persistenced|modprobe|cuda-mps-\w+)")
 # They work only with their own cluster's release and settings.
-_SLURM = re.compile(
+_SLURM = Regex(
     r"s(acct(mgr)?|alloc|attach|batch|bcast|cancel|control|crontab|diag|info|prio|queue|report|run|share|stat|trigger)"
     r"|slurm(ctl|db|rest|step)?d(-wlm)?"
 )
-_NOT_NEEDED = re.compile(
+_NOT_NEEDED = Regex(
     r"/usr(/local)?/share/(man|doc|doc-base|info|help|gtk-doc|locale|locale-langpack)(/.*)?"
     r"|(/usr)?/lib/(modules|firmware|debug|\.build-id|sysimage)(/.*)?",
     re.S,
 )
-_LIBRARY_FOLDER = re.compile(r"(/usr)?/lib(64|/\w+-linux-\w+)?/?")
+_LIBRARY_FOLDER = Regex(r"(/usr)?/lib(64|/\w+-linux-\w+)?/?")
 
 
 def is_system(path: str) -> bool:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import re
 from collections import deque
 from collections.abc import Iterable, Sequence
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.freeze.image.entries import Generated, HostFile, ImageEntry
 from runpack.freeze.image.host import distribution, elf, gpu_driver, linker_cache
 from runpack.freeze.image.host.linker_cache import Cached
@@ -16,7 +16,7 @@ from runpack.freeze.image.host.software import Software
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.host.whole import WholeSystem
 
-SHARED_LIBRARY = re.compile(r"[^/]+\.so(\.[\w.]+)?")
+SHARED_LIBRARY = Regex(r"[^/]+\.so(\.[\w.]+)?")
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 # For a minimal base: opened by name at run time, or needed by the driver that `--nv` brings.

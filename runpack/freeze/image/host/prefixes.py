@@ -13,6 +13,7 @@ from pathlib import Path
 
 from runpack.base.files import is_within
 from runpack.base.hostpath import holds_home
+from runpack.base.regex import Regex
 from runpack.freeze.image.host import distribution, walk
 from runpack.freeze.image.host.shell import Shell
 from runpack.paths import filetypes
@@ -20,8 +21,8 @@ from runpack.paths import filetypes
 _CODE_FOLDERS = ("bin", "sbin", "lib", "lib64", "libexec", "include")
 _PARTS = (*_CODE_FOLDERS, "share")
 _INSTALLERS_RECORDS = (".spack/spec.*", "easybuild/easybuild-*.log*")
-_VERSIONED = re.compile(r"(.*[-_a-z])?\d+\.\d+.*")
-_SOFTWARE_FILE = re.compile(r".*\.(so(\.[\w.]+)?|a|h|hpp|jar|pc|pm|py|sh)")
+_VERSIONED = Regex(r"(.*[-_a-z])?\d+\.\d+.*")
+_SOFTWARE_FILE = Regex(r".*\.(so(\.[\w.]+)?|a|h|hpp|jar|pc|pm|py|sh)")
 _SHARED_PREFIXES = ("/usr", "/usr/lib", "/usr/lib64", "/usr/share", "/usr/include", distribution.LOCAL)
 _NO_PREFIX_IS_LARGER = 40_000_000_000
 

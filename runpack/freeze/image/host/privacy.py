@@ -10,12 +10,12 @@ import functools
 import json
 import operator
 import os
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.bundle.store import Store
 from runpack.credentials import in_text
 from runpack.credentials.names import without_credentials
@@ -31,14 +31,14 @@ from runpack.freeze.image.variables import telling_values
 from runpack.paths import filetypes
 
 # Paths from the top of a prefix.
-_SETTINGS = re.compile(
+_SETTINGS = Regex(
     r"pip\.conf|pyvenv\.cfg|\.?(conda|mamba)rc|uv\.toml|bin/[^/]*[aA]ctivate[^/]*|conda-meta/(state|history)"
     r"|condarc\.d/.*|etc/(conda/(?!test-files/).*|pip\.conf|uv/.*)"
 )
-_PACKAGES = re.compile(r"(lib(32|64)?|include|conda-meta)/")
-_STARTUP_FILE = re.compile(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
-_RECORDED_URLS = re.compile(r".*(\.dist-info/direct_url\.json|/conda-meta/[^/]+\.json|/\.git/config)")
-_LISTING = re.compile(r".*(\.dist-info/RECORD|\.egg-info/installed-files\.txt|/conda-meta/[^/]+\.json)")
+_PACKAGES = Regex(r"(lib(32|64)?|include|conda-meta)/")
+_STARTUP_FILE = Regex(r".*/(site|dist)-packages/[^/]+\.pth|.*/(site|user)customize\.py")
+_RECORDED_URLS = Regex(r".*(\.dist-info/direct_url\.json|/conda-meta/[^/]+\.json|/\.git/config)")
+_LISTING = Regex(r".*(\.dist-info/RECORD|\.egg-info/installed-files\.txt|/conda-meta/[^/]+\.json)")
 
 
 @dataclass

@@ -6,21 +6,22 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from runpack.base.regex import Regex
 from runpack.freeze.image.host import distribution, walk
 from runpack.freeze.image.host.shell import Shell
 
 _OF_THE_HOST = ("runpack", "apptainer", "singularity", "run-singularity")
 _IN_A_WORD = frozenset(b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_.+-")
 _SPLITS_WORDS = bytes(byte if byte in _IN_A_WORD else ord(" ") for byte in range(256))
-_BY_PATH = re.compile(rb"(?<![\w.})/-])/(?:[\w.+-]+/)+bin/[\w.+-]+")
+_BY_PATH = Regex(rb"(?<![\w.})/-])/(?:[\w.+-]+/)+bin/[\w.+-]+")
 # What comes before and after a command in a string, a shell script or a config. A variable's name has neither.
 _STARTS_ANOTHER = (
     rb"\b(?:exec|srun|time|timeout|env|xargs|nice|nohup|stdbuf|taskset|if|then|else|do|which)(?:\s+[-\d$]\S*)*"
 )
-_BEFORE = re.compile(rb"""(?:^|["'`|;&]|\$\(|/bin/|(?:%s|\b[A-Z_]+=\S+)\s)\s*$""" % _STARTS_ANOTHER)
-_AFTER = re.compile(rb"""["'`;)]|[ \t]*$|[ \t]+[^=\s]""", re.MULTILINE)
-_COMMENT = re.compile(rb"^\s*#|\s#\s")
-_AN_OPTION = re.compile(rb" --?[A-Za-z]")
+_BEFORE = Regex(rb"""(?:^|["'`|;&]|\$\(|/bin/|(?:%s|\b[A-Z_]+=\S+)\s)\s*$""" % _STARTS_ANOTHER)
+_AFTER = Regex(rb"""["'`;)]|[ \t]*$|[ \t]+[^=\s]""", re.MULTILINE)
+_COMMENT = Regex(rb"^\s*#|\s#\s")
+_AN_OPTION = Regex(rb" --?[A-Za-z]")
 _LONGEST_WRAPPER = 1 << 16
 
 

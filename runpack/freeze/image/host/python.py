@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import fnmatch
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from runpack.base.files import is_within
+from runpack.base.regex import Regex
 from runpack.freeze.image.entries import Folder
 from runpack.freeze.image.environment import ActiveEnvironment, is_system_prefix, venv_settings
 from runpack.freeze.image.host import minimal
@@ -18,10 +18,10 @@ from runpack.freeze.image.inventory import Inventory
 from runpack.paths.aliases import names_of
 
 NAME_WITHOUT_COLON = "/.runpack/environment"  # for PATH, which cannot hold one
-_NOT_OF_THE_STDLIB = re.compile(r".*/(python[^/]+/(site-packages|dist-packages|test)|libpython[^/]*\.a)")
+_NOT_OF_THE_STDLIB = Regex(r".*/(python[^/]+/(site-packages|dist-packages|test)|libpython[^/]*\.a)")
 # What conda's builds of OpenSSL, ncurses and Python read from their own prefix.
 _BASE_PYTHON_DATA = ("share/zoneinfo", "share/terminfo/x")
-_SHEBANG = re.compile(rb"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n]*?)/bin/python""")
+_SHEBANG = Regex(rb"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n]*?)/bin/python""")
 
 
 def add_environment(

@@ -6,23 +6,24 @@ import json
 import re
 from collections.abc import Mapping
 
+from runpack.base.regex import Regex
 from runpack.credentials.names import looks_secret, without_credentials
 from runpack.freeze.image.variables import telling_values
 
-_SCRIPT = re.compile(r".*(/bin/[^/]*[aA]ctivate[^/]*|\.(ba|c|z)?sh|\.fish|\.ps1)")
-_VARIABLES_AS_JSON = re.compile(r".*/(conda-meta/state|env_vars\.d/[^/]+)")
+_SCRIPT = Regex(r".*(/bin/[^/]*[aA]ctivate[^/]*|\.(ba|c|z)?sh|\.fish|\.ps1)")
+_VARIABLES_AS_JSON = Regex(r".*/(conda-meta/state|env_vars\.d/[^/]+)")
 _SHELL_WORD = r"""(?:'[^']*'|"(?:\\.|[^"\\])*"|\$\([^)]*\)|`[^`]*`|\\.|[^\s;&|'"])+"""
 # As sh, csh, fish and PowerShell write it.
-_ASSIGNMENT = re.compile(
+_ASSIGNMENT = Regex(
     r"(?:(?P<command>\bsetenv +|\bset +(?:-+\w+ +)+|\$[eE]nv:)|(?<![\w-]))"
     r"(?P<name>[A-Za-z_]\w*)(?(command)[ =]+|:?=)"
 )
-_VALUE = re.compile(_SHELL_WORD, re.DOTALL)
-_QUOTED_REST = {'"': re.compile(r'(?:\\.|[^"\\])*'), "'": re.compile(r"[^']*")}
-_REFERENCE = re.compile(r'"?\$\{?(\w+)\}?"?')
-_SETTING = re.compile(r"""^(?P<start>[\s#;-]*["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*)(?P<value>\S.*)$""", re.M)
-_ENVIRON = re.compile(r"""(os\.environ(?:\[|\.setdefault\()(["'])(\w+)\2(?:\]\s*=|,)\s*)(["'])(.+?)\4""")
-_SWITCH = re.compile(r"true|false|none|null|[{\[]", re.IGNORECASE)
+_VALUE = Regex(_SHELL_WORD, re.DOTALL)
+_QUOTED_REST = {'"': Regex(r'(?:\\.|[^"\\])*'), "'": Regex(r"[^']*")}
+_REFERENCE = Regex(r'"?\$\{?(\w+)\}?"?')
+_SETTING = Regex(r"""^(?P<start>[\s#;-]*["']?(?P<name>[\w.-]+)["']?[ \t]*[=:][ \t]*)(?P<value>\S.*)$""", re.M)
+_ENVIRON = Regex(r"""(os\.environ(?:\[|\.setdefault\()(["'])(\w+)\2(?:\]\s*=|,)\s*)(["'])(.+?)\4""")
+_SWITCH = Regex(r"true|false|none|null|[{\[]", re.IGNORECASE)
 
 
 def without_secrets(path: str, text: str, secrets: Mapping[str, str]) -> tuple[str, list[str]]:

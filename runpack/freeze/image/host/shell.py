@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from runpack.agent.network.names import PROVIDERS, is_of_the_network
+from runpack.base.regex import Regex
 from runpack.freeze import variables
 from runpack.paths import filetypes
 
@@ -17,11 +18,9 @@ _LOADED_FROM = (
     *("R_LIBS", "R_LIBS_SITE"),
 )
 _SEARCHED = ("PATH", "LIBRARY_PATH", "CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "PKG_CONFIG_PATH")
-_LOCALE = re.compile(
-    r"LANG(UAGE)?|LC_(ALL|CTYPE|COLLATE|MESSAGES|MONETARY|NUMERIC|TIME|PAPER|NAME|ADDRESS|MEASUREMENT)"
-)
+_LOCALE = Regex(r"LANG(UAGE)?|LC_(ALL|CTYPE|COLLATE|MESSAGES|MONETARY|NUMERIC|TIME|PAPER|NAME|ADDRESS|MEASUREMENT)")
 # In Lua and in Tcl.
-_SET_BY_A_MODULE = re.compile(r"""\b(?:setenv|pushenv|(?:pre|ap)pend[-_]path)[\s({"']+(\w+)""")
+_SET_BY_A_MODULE = Regex(r"""\b(?:setenv|pushenv|(?:pre|ap)pend[-_]path)[\s({"']+(\w+)""")
 
 
 class Shell:

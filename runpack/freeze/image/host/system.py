@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterable, Sequence
 
+from runpack.base.regex import Regex
 from runpack.freeze.image.entries import Folder, Generated, Link
 from runpack.freeze.image.host import distribution, gpu_driver
 from runpack.freeze.image.host.tree import ImageTree
@@ -16,7 +16,7 @@ _CA_BUNDLES = (
     "/etc/pki/tls/certs/ca-bundle.crt",
     "/etc/ssl/ca-bundle.pem",
 )
-_CA_BY_HASH = re.compile(r"[0-9a-f]{8}\.\d+")
+_CA_BY_HASH = Regex(r"[0-9a-f]{8}\.\d+")
 
 _MOUNT_POINTS = (
     "/dev",
