@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterable
 
 
@@ -29,6 +28,8 @@ class ToolError(RunpackError):
 
 def suggest(word: str, known: Iterable[str]) -> str:
     """A hint for a name that is not among the known ones."""
+    import difflib  # every command loads this file, and few meet a mistake
+
     choices = sorted(known)
     same_letters = [choice for choice in choices if choice.lower() == word.lower()]
     if close := same_letters or difflib.get_close_matches(word, choices, n=1):

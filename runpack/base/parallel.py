@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
 _T = TypeVar("_T")
@@ -20,6 +20,17 @@ def in_parallel(
     work: Callable[[_T], _R], items: Iterable[_T], cost: Callable[[_T], int | None]
 ) -> Iterator[tuple[_T, _R]]:
     """Each item with its result, in order and in bounded memory. `cost` is in bytes; None if no file is read."""
+    batches = _batches(items, cost)
+    first = list(itertools.islice(batches, 2))
+    if len(first) == 1:  # a thread would only be waited for
+        yield from [(item, work(item)) for item in first[0][0]]
+    else:
+        yield from _in_threads(work, itertools.chain(first, batches))
+
+
+def _in_threads(work: Callable[[_T], _R], batches: Iterable[tuple[list[_T], bool]]) -> Iterator[tuple[_T, _R]]:
+    from concurrent.futures import Future, ThreadPoolExecutor  # slow to load
+
     threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
     pending: deque[Future[list[tuple[_T, _R]]]] = deque()
 
@@ -28,7 +39,7 @@ def in_parallel(
 
     pool = ThreadPoolExecutor(threads)
     try:
-        for batch, reads in _batches(items, cost):
+        for batch, reads in batches:
             if not reads and not pending:
                 yield from done(batch)
                 continue

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.report import Advance, Reporter, counted, human_size
@@ -21,7 +22,9 @@ from runpack.bundle.code import CodeRoot
 from runpack.bundle.manifest import MANIFEST, MAX_TEXT, RECIPE, Manifest, parse_saved
 from runpack.bundle.readers import EVERYONE, NOBODY, Readers
 from runpack.bundle.store import Store
-from runpack.recipe.frozen import Recipe
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class Bundle:
 
     @functools.cached_property
     def recipe(self) -> Recipe:
+        from runpack.recipe.frozen import Recipe  # slow to load, and `status` mostly does without
+
         return parse_saved(Recipe, self.read(RECIPE), f"the recipe of {self.label}")
 
     @property

@@ -9,18 +9,20 @@ import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runpack.base.errors import RunpackError
 from runpack.base.report import counted
 from runpack.cli import network_view, outcome, places_view, terminal, usage_view, watch_view
-from runpack.recipe.frozen import Recipe
 from runpack.recipe.values import as_text
 from runpack.reproduction.redaction import Redactor
 from runpack.runs.catalog import Run
 from runpack.runs.record import LIVE_STATES, Record
 from runpack.runs.results import metrics
 from runpack.runs.results.curves import Curve, Curves
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
 
 _BARS = "▁▂▃▄▅▆▇█"
 _WIDTH = 40

@@ -16,7 +16,8 @@ from runpack.recipe.document import Location
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Config, Recipe, Step, Total
 from runpack.recipe.resources import Resources
-from runpack.recipe.schema import Settings, WrittenRecipe, WrittenStep
+from runpack.recipe.schema import WrittenRecipe, WrittenStep
+from runpack.recipe.settings import Settings
 from runpack.recipe.values import BareWord
 
 _SHAPE_NAMES = {"nodes", "gpus_per_node", "procs_per_node", "world_size"}

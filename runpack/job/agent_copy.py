@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import os
 import sys
 from pathlib import Path
 
@@ -16,8 +17,7 @@ from runpack.runtimes import copies
 
 
 def folder_in(store: Store) -> Path:
-    digest = hashlib.sha256(repr([sys.implementation.cache_tag, *sorted(_files().items())]).encode())
-    return store.root / "agents" / digest.hexdigest()[:16]
+    return store.root / "agents" / _digest()
 
 
 def install(store: Store) -> None:
@@ -41,7 +41,16 @@ def _compile(folder: Path) -> None:
 
 
 @functools.cache
+def _digest() -> str:
+    hashes = {name: hashlib.sha256(content).hexdigest() for name, content in _files().items()}
+    return hashlib.sha256(repr([sys.implementation.cache_tag, *sorted(hashes.items())]).encode()).hexdigest()[:16]
+
+
+@functools.cache
 def _files() -> dict[str, bytes]:
-    root = Path(agent.__file__).parent
-    found = (path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {str(path.relative_to(root)): path.read_bytes() for path in found}
+    root, found = os.path.dirname(agent.__file__), {}
+    for folder, folders, names in os.walk(root):
+        folders[:] = [name for name in folders if name != "__pycache__"]
+        for path in filter(os.path.isfile, (f"{folder}/{name}" for name in names)):
+            found[path.removeprefix(f"{root}/")] = Path(path).read_bytes()
+    return found

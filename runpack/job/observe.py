@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from runpack.base.errors import RunpackError
 from runpack.bundle.store import Store
@@ -19,9 +19,10 @@ from runpack.runs.catalog import Run
 from runpack.runs.events import History
 from runpack.runs.record import LIVE_STATES, Attempt, Failure, Record, State
 from runpack.schedulers import foreground
-from runpack.schedulers import table as schedulers
 from runpack.schedulers.queue import Queue, QueuedJob, Standing, array_of
-from runpack.schedulers.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from runpack.schedulers.scheduler import Scheduler
 
 _OUTCOMES: dict[str, Standing] = {
     "completed": ("completed", None),
@@ -218,6 +219,8 @@ class Observer:
 
 
 def scheduler_of(run: Run) -> Scheduler:
+    from runpack.schedulers import table as schedulers  # slow to load, and a run that has ended does without
+
     return schedulers.named(run.record.executor)
 
 
@@ -239,12 +242,14 @@ def _with_store(run: Run) -> Run:
 
 def _results(run: Run, attempts: Sequence[Attempt]) -> dict[str, Any]:
     # These are needed once in a run's life, and slow to load.
-    from runpack.job import results, work_changes
+    from runpack.job import results
     from runpack.paths import placeholders
 
     placeholders.release(run.folder.path)
     facts = results.collect(run, attempts[-1].number if attempts else 0)
     if len(attempts) > 1 or (attempts and run.record.parent):
+        from runpack.job import work_changes
+
         with contextlib.suppress(RunpackError, OSError):  # results_error tells of it
             facts["code_changes"] = work_changes.of_bundle(run.record.bundle, run.record.store).edits_that_ran(run)
     return facts

@@ -9,11 +9,16 @@ from runpack.base.errors import RunpackError
 from runpack.recipe import site
 from runpack.recipe.site import Site
 from runpack.runs.home import Home
-from runpack.schedulers import table as schedulers
 
 
 def find_home(site_choice: str | None = None) -> Home:
-    return Home(_with_shells_clusters(site.choose(site_choice, schedulers.cluster_name)))
+    return Home(_with_shells_clusters(site.choose(site_choice, _cluster_name)))
+
+
+def _cluster_name() -> str | None:
+    from runpack.schedulers import table as schedulers  # slow to load, and only a choice among sites asks
+
+    return schedulers.cluster_name()
 
 
 def _with_shells_clusters(chosen: Site) -> Site:

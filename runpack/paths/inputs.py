@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runpack.base.files import is_within
 from runpack.base.regex import Regex
@@ -21,9 +22,11 @@ from runpack.bundle.paths import HostPath
 from runpack.bundle.store import Store
 from runpack.paths import fingerprint as efforts
 from runpack.paths.fingerprint import Effort, fingerprint
-from runpack.recipe.frozen import Recipe
 from runpack.recipe.site import Site
 from runpack.runs.record import Binding
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
 
 Mounted = HostPath | Binding
 _CACHE_VARIABLE = Regex(r"CACHE|_HOME$|^WANDB_|_EXTENSIONS_DIR$")

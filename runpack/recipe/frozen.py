@@ -7,9 +7,10 @@ from typing import Annotated, Any
 from pydantic import Field, SerializerFunctionWrapHandler, model_serializer
 
 from runpack.base.model import AbsolutePath, Model
+from runpack.recipe.fields import Label, LauncherName, Variables
 from runpack.recipe.launch_script import LaunchScript
 from runpack.recipe.resources import Count, Line
-from runpack.recipe.schema import Label, LauncherName, Settings, StepPlace, Variables
+from runpack.recipe.settings import Settings, StepPlace
 from runpack.recipe.values import Text, Value
 
 

@@ -13,8 +13,8 @@ import platformdirs
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError, suggest
 from runpack.base.regex import Regex
+from runpack.recipe.fields import Filled, Identifier, Variables
 from runpack.recipe.resources import Count, Line, Natural, OneOrMore, Resources
-from runpack.recipe.schema import Filled, Identifier, Variables
 from runpack.recipe.section import Section
 from runpack.recipe.values import Text
 

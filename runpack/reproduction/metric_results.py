@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from runpack.base.model import Model
 from runpack.base.report import counted
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.schema import Metric
+from runpack.recipe.settings import Metric
 from runpack.runs.results.compared import ComparedFiles
 from runpack.runs.results.curves import Curve, Curves, json_safe, printed_name
 from runpack.runs.results.metrics import IN_BAR, OTHER_RANKS, is_about_the_clock, is_own_curve

@@ -10,7 +10,7 @@ from runpack.agent.starting import CANNOT_START
 from runpack.base.model import Model
 from runpack.base.report import counted
 from runpack.recipe.frozen import Recipe
-from runpack.recipe.schema import Metric
+from runpack.recipe.settings import Metric
 from runpack.reproduction.file_results import (
     LOG_TEXT,
     METRICS_OUTPUT,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from runpack.agent.network import nccl, settings
+from runpack.agent.network import nccl
 from runpack.credentials import secret_values
 from runpack.runs import reports
 from runpack.runs.catalog import Run
@@ -13,6 +13,8 @@ from runpack.runs.record import LIVE_STATES, NcclChoice, Network, Record
 
 
 def reported(folder: RunFolder, attempt: int) -> Network:
+    from runpack.agent.network import settings  # slow to load, and a run that has ended has this in its record
+
     given = next(reports.read(folder.reports(attempt), settings.REPORT, Network), Network())
     return Network(
         variables={n: value for n, value in given.variables.items() if not any(secret_values.in_value(n, value))},

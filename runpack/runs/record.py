@@ -12,8 +12,8 @@ from runpack.bundle.fingerprint import Changes, Fingerprint
 from runpack.bundle.manifest import FORMAT
 from runpack.bundle.path_kinds import kind_of
 from runpack.bundle.paths import HostPath
+from runpack.recipe.fields import Identifier, Label, LauncherName
 from runpack.recipe.resources import Count, Line, Natural, Resources
-from runpack.recipe.schema import Identifier, Label, LauncherName
 from runpack.recipe.site import Site
 from runpack.recipe.values import Text, Value
 

@@ -16,7 +16,7 @@ from runpack.importer.remarks import Notes
 from runpack.importer.script import Script
 from runpack.recipe import counts, sbatch
 from runpack.recipe.resources import PLAIN_KEYS, Resources
-from runpack.recipe.schema import Requeue
+from runpack.recipe.settings import Requeue
 
 Keys = dict[str, Any]
 

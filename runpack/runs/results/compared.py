@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable
+from typing import TYPE_CHECKING
 
 from runpack.base.regex import Regex
-from runpack.recipe.frozen import Recipe
 from runpack.recipe.patterns import Patterns
 from runpack.runs.results.clocks import Occasion
 
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
+
 # These are read as the program's output is, without their clocks.
-_LOGS = Patterns(
+_LOGS = (
     "*.log *.log.[0-9]* log.txt log_rank*.txt **/logs/**/*.txt **/logs/**/*.out **/logs/**/*.err slurm-*.out nohup.out "
-    "events.out.tfevents.*".split()
+    "events.out.tfevents.*"
 )
-_BOOKKEEPING = Patterns(
+_BOOKKEEPING = (
     "wandb/ mlruns/ .aim/ .neptune/ .hydra/ .cache/ *.lock *.pid *.pyc *.pt.trace.json* training_args.bin "
-    ".deepspeed_env .nfs*".split()
+    ".deepspeed_env .nfs*"
 )
 # Dates, times, hosts and Slurm's job id, as Hydra, Lightning and TensorBoard put them into names.
 _CLOCK_IN_NAME = Regex(
@@ -44,7 +48,7 @@ class ComparedFiles:
 
     def is_log(self, name: str) -> bool:
         """Whether the file counts as a log does."""
-        return not (self._include or self.excludes(name) or _matches(_BOOKKEEPING, name)) and _matches(_LOGS, name)
+        return not (self._include or self.excludes(name) or _is_among(_BOOKKEEPING, name)) and _is_among(_LOGS, name)
 
     def excludes(self, name: str) -> bool:
         return _matches(self._exclude, name)
@@ -52,7 +56,7 @@ class ComparedFiles:
 
 def is_incidental(name: str) -> bool:
     """Whether it is a log, or what a tracker or a library keeps for itself."""
-    return _matches(_BOOKKEEPING, name) or _matches(_LOGS, name)
+    return _is_among(_BOOKKEEPING, name) or _is_among(_LOGS, name)
 
 
 def inner_name(name: str) -> str:
@@ -70,3 +74,13 @@ def timeless(name: str, occasions: Iterable[Occasion]) -> str:
 def _matches(patterns: Patterns, name: str) -> bool:
     """A pattern may start at the run's top, or at the folder that the program wrote to."""
     return patterns.match(inner_name(name)) or patterns.match(name)
+
+
+def _is_among(listed: str, name: str) -> bool:
+    return _matches(_parsed(listed), name)
+
+
+@functools.cache
+def _parsed(listed: str) -> Patterns:
+    """On first use, since that is slow, and a run may have left no file."""
+    return Patterns(listed.split())

@@ -11,11 +11,10 @@ import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.bundle.archive import Member
-from runpack.recipe.frozen import Recipe
 from runpack.runs import logs
 from runpack.runs.catalog import Run
 from runpack.runs.folder import RunFolder
@@ -24,6 +23,9 @@ from runpack.runs.results.curves import Curve, Curves, Recorder, json_safe, read
 from runpack.runs.results.log_text import LogText
 from runpack.runs.results.printed import Form, first_number, form_of, lines_of, number_in
 from runpack.runs.results.span import Span
+
+if TYPE_CHECKING:
+    from runpack.recipe.frozen import Recipe
 
 METRICS_FILE = "metrics.json"
 OTHER_RANKS = " (other ranks)"

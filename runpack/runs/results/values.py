@@ -7,7 +7,6 @@ import hashlib
 import io
 import json
 import os
-import pickletools
 import re
 import zipfile
 import zlib
@@ -182,6 +181,8 @@ def _of_container(path: Path, occasion: Occasion) -> str | None:
 
 def _opcodes(pickled: bytes | io.BytesIO) -> list[tuple[str, Any]]:
     """Reading them runs nothing."""
+    import pickletools  # slow to load
+
     found = ((code.name, argument) for code, argument, _ in pickletools.genops(pickled))
     return [(name, argument) for name, argument in found if not name.endswith(("FRAME", "PUT", "MEMOIZE"))]
 

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.git import git_at, git_is_installed
-from runpack.base.model import Model
 from runpack.bundle.image import Image
 from runpack.credentials.names import without_credentials
 from runpack.freeze.code.privacy import CREDENTIALS
@@ -31,45 +28,18 @@ from runpack.freeze.image.host import (
     walk,
 )
 from runpack.freeze.image.host.bytecode import Bytecode
+from runpack.freeze.image.host.facts import Composed, Host
 from runpack.freeze.image.host.libraries import Libraries
 from runpack.freeze.image.host.packing import Packer
 from runpack.freeze.image.host.prefixes import Prefixes
 from runpack.freeze.image.host.shell import Shell, paths_in
 from runpack.freeze.image.host.software import Software
 from runpack.freeze.image.host.tree import ImageTree
-from runpack.freeze.image.host.whole import WholeSystem
 from runpack.freeze.image.inventory import Inventory
 from runpack.freeze.image.source import ImageRequest
 from runpack.freeze.image.stat_cache import StatCache
 from runpack.freeze.image.variables import secret_warning, secrets_among
 from runpack.paths import filetypes
-
-
-@dataclass(frozen=True)
-class Host:
-    """What is known of this machine before any file of the environment is read."""
-
-    active: ActiveEnvironment
-    extensions: Sequence[str]  # the code's compiled files
-    shell: Shell
-    system: WholeSystem | None  # None for a minimal base
-    programs: programs.Programs
-    needs: needs.Needs
-    in_local: Sequence[str]  # what a run mounts below /usr/local
-
-
-class Composed(Model):
-    image: Image
-    requirements: str
-    conda_list: str | None
-    settings_files: tuple[str, ...]
-    private: dict[str, str]  # path -> why it is left out
-    rewritten: tuple[str, ...]
-    permissions: int
-    warnings: tuple[str, ...]
-    taken: dict[str, str]  # each prefix outside the environment -> why it was needed, if it is large
-    left: tuple[str, ...]  # large trees
-    loose: tuple[str, ...]
 
 
 def compose(request: ImageRequest, host: Host, stats: StatCache) -> Composed:

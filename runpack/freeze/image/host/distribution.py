@@ -27,6 +27,7 @@ PUBLIC = """
     /var/lib/aspell /var/lib/ghostscript /var/lib/mecab /var/lib/texmf
 """.split()
 
+SHARED_LIBRARY = Regex(r"[^/]+\.so(\.[\w.]+)?")
 # It must match the kernel of the node that runs the job, so `--nv` brings it from there.
 GPU_DRIVER = Regex(r"lib(cuda|cudadebugger|nvcuvid|nvoptix|nvidia-[\w-]+|\w+_nvidia)\.so(\.[\d.]+)?")
 _GPU_DRIVERS_PROGRAM = Regex(r"nvidia-(smi|debugdump|persistenced|modprobe|cuda-mps-\w+)")

@@ -8,15 +8,12 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 
 from runpack.base.files import is_within
-from runpack.base.regex import Regex
 from runpack.freeze.image.entries import Generated, HostFile, ImageEntry
 from runpack.freeze.image.host import distribution, elf, gpu_driver, linker_cache
+from runpack.freeze.image.host.facts import WholeSystem
 from runpack.freeze.image.host.linker_cache import Cached
 from runpack.freeze.image.host.software import Software
 from runpack.freeze.image.host.tree import ImageTree
-from runpack.freeze.image.host.whole import WholeSystem
-
-SHARED_LIBRARY = Regex(r"[^/]+\.so(\.[\w.]+)?")
 
 _SYSTEM_FOLDERS = ("/lib64", "/usr/lib64", "/lib", "/usr/lib")
 # For a minimal base: opened by name at run time, or needed by the driver that `--nv` brings.
@@ -170,7 +167,7 @@ class Libraries:
 def _may_be_binary(path: str, entry: ImageEntry) -> bool:
     if not isinstance(entry, HostFile) or path.endswith((".py", ".h")):
         return False
-    return bool(entry.stamp.mode & 0o111 or SHARED_LIBRARY.fullmatch(os.path.basename(path)))
+    return bool(entry.stamp.mode & 0o111 or distribution.SHARED_LIBRARY.fullmatch(os.path.basename(path)))
 
 
 def _expand(folders: Iterable[str], binary: str) -> list[str]:

@@ -7,14 +7,17 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
 from runpack.freeze.image.host import programs
 from runpack.freeze.image.host.programs import Programs
 from runpack.freeze.image.host.shell import Shell
-from runpack.freeze.image.host.software import Software
-from runpack.freeze.image.inventory import Inventory
 from runpack.freeze.image.source import ImageRequest
+
+if TYPE_CHECKING:
+    from runpack.freeze.image.host.software import Software
+    from runpack.freeze.image.inventory import Inventory
 
 _COMPILERS = ("cc", "gcc", "g++")  # torch and Triton call them, whatever the code says
 _COMPILE_CUDA = ("deepspeed", "flashinfer-python", "pycuda")

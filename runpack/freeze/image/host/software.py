@@ -12,9 +12,9 @@ from runpack.base.hostpath import unfollowed
 from runpack.freeze.code.privacy import OWNER_ONLY
 from runpack.freeze.image.entries import Folder, Generated, HostFile, Link
 from runpack.freeze.image.host import distribution, privacy, programs, walk
+from runpack.freeze.image.host.facts import WholeSystem
 from runpack.freeze.image.host.prefixes import Prefixes
 from runpack.freeze.image.host.tree import ImageTree
-from runpack.freeze.image.host.whole import WholeSystem
 from runpack.freeze.image.stat_cache import Stamp
 from runpack.paths import filetypes
 from runpack.paths.aliases import names_of

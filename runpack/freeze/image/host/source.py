@@ -13,9 +13,8 @@ from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
 from runpack.base.report import human_size
 from runpack.freeze.image.environment import ActiveEnvironment, find_active, venv_settings
-from runpack.freeze.image.host import distribution, needs, whole
-from runpack.freeze.image.host.compose import Composed, Host, compose
-from runpack.freeze.image.host.libraries import SHARED_LIBRARY
+from runpack.freeze.image.host import distribution, needs
+from runpack.freeze.image.host.facts import Composed, Host, WholeSystem
 from runpack.freeze.image.host.programs import Programs
 from runpack.freeze.image.host.shell import Shell
 from runpack.freeze.image.source import FrozenImage, ImageRequest
@@ -24,6 +23,7 @@ from runpack.paths.aliases import names_of
 
 SYSTEM_VARIABLE = "RUNPACK_SYSTEM"
 _MEMO_FORMAT = 5  # raise it with any change to what is remembered, so that older memos are not read
+_SYSTEM_MEMO_FORMAT = 2  # the same for the whole system, and with any change to what whole.py takes
 _ABOVE_PACKAGES = ("src", "lib", "python")
 
 
@@ -46,6 +46,8 @@ def freeze(request: ImageRequest) -> FrozenImage:
     key = _key(request, host)
     composed = _recall(request, key)
     if not composed:
+        from runpack.freeze.image.host.compose import compose  # slow to load
+
         stats, installed = StatCache(), _installed(active)
         composed = compose(request, host, stats)
         if _installed(active) != installed:
@@ -72,7 +74,7 @@ def _examine(request: ImageRequest, active: ActiveEnvironment, extensions: list[
     choice = request.wanted.system or os.environ.get(SYSTEM_VARIABLE) or "whole"
     if choice not in ("whole", "minimal"):
         raise RunpackError(f"{SYSTEM_VARIABLE} is {choice!r}", "Set it to whole or minimal, or unset it.")
-    system = whole.freeze(request) if choice == "whole" else None
+    system = _whole_system(request) if choice == "whole" else None
     large_trees = system.large_trees if system else ()
     own = [os.path.realpath(folder) for folder in (active.prefix, active.python, *request.code_roots)]
 
@@ -89,6 +91,22 @@ def _examine(request: ImageRequest, active: ActiveEnvironment, extensions: list[
     mounted = map(os.path.realpath, (Path.home(), *request.code_roots, *request.project.data, *request.project.named))
     in_local = sorted({path for path in mounted if path.startswith(f"{distribution.LOCAL}/")})
     return Host(active, extensions, shell, system, programs, needs.of_the_project(request, programs), in_local)
+
+
+def _whole_system(request: ImageRequest) -> WholeSystem:
+    """Pack the system, unless one stat of each folder shows that no package has changed."""
+    key = json.dumps([__version__, _SYSTEM_MEMO_FORMAT, os.uname().nodename])
+    memo = request.store.recall("system", key)
+    if memo and still_holds(memo["receipt"]):
+        known = WholeSystem.model_validate(memo["system"])
+        if request.store.has(known.base):
+            return known
+    from runpack.freeze.image.host import whole  # slow to load
+
+    stats = StatCache()
+    made = whole.make(request, stats)
+    request.store.remember("system", key, {"system": made.model_dump(), "receipt": stats.receipt()})
+    return made
 
 
 def _shell_variables(host: Host, composed: Composed) -> dict[str, str]:
@@ -165,5 +183,5 @@ def _extensions(folder: str, in_package: bool = False) -> Iterator[str]:
             is_package = os.path.exists(f"{entry.path}/__init__.py")
             if is_package or (in_package and entry.name != "__pycache__") or entry.name in _ABOVE_PACKAGES:
                 yield from _extensions(entry.path, is_package)
-        elif ".so" in entry.name and SHARED_LIBRARY.fullmatch(entry.name):
+        elif ".so" in entry.name and distribution.SHARED_LIBRARY.fullmatch(entry.name):
             yield entry.path

@@ -8,48 +8,24 @@ import os
 import stat
 from pathlib import Path
 
-from runpack import __version__
 from runpack.base.files import is_within
-from runpack.base.model import Model
-from runpack.bundle.blob import Blob
 from runpack.credentials.scanner import Scanner
 from runpack.freeze.image.entries import Folder, Generated, HostFile, ImageEntries, Link, is_program
 from runpack.freeze.image.host import distribution, gpu_driver, linker_cache, privacy, system, walk
+from runpack.freeze.image.host.facts import WholeSystem
 from runpack.freeze.image.host.layers import Part
 from runpack.freeze.image.host.packing import Packer
 from runpack.freeze.image.host.tree import ImageTree
 from runpack.freeze.image.source import ImageRequest
-from runpack.freeze.image.stat_cache import Stamp, StatCache, stamp_of, still_holds
+from runpack.freeze.image.stat_cache import Stamp, StatCache, stamp_of
 from runpack.paths import filetypes
 
-_MEMO_FORMAT = 2  # raise it with any change to what is taken or remembered
 _WORTH_SHARING = 1_000_000
 _CERTIFICATES = ("/etc/ssl/certs", "/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/tls/cert.pem")
 
 
-class WholeSystem(Model):
-    base: Blob
-    own_folders: tuple[str, ...]
-    programs: tuple[str, ...]  # their paths
-    libraries: tuple[tuple[str, str, int], ...]  # what its ld.so.cache lists
-    large_trees: tuple[str, ...]  # empty folders in the base, over which a bundle that needs one mounts it
-
-
-def freeze(request: ImageRequest) -> WholeSystem:
-    """Pack the system, unless one stat of each folder shows that no package has changed."""
-    key = json.dumps([__version__, _MEMO_FORMAT, os.uname().nodename])
-    memo = request.store.recall("system", key)
-    if memo and still_holds(memo["receipt"]):
-        known = WholeSystem.model_validate(memo["system"])
-        if request.store.has(known.base):
-            return known
-    stats = StatCache()
-    made = _make(request, stats)
-    request.store.remember("system", key, {"system": made.model_dump(), "receipt": stats.receipt()})
-    return made
-
-
-def _make(request: ImageRequest, stats: StatCache) -> WholeSystem:
+def make(request: ImageRequest, stats: StatCache) -> WholeSystem:
+    """With any change to what this takes, raise the format of its memo in source.py."""
     tree = ImageTree(stats)
     system.add_certificates(tree, _CERTIFICATES)
     for path in [path for path in tree.entries if path.startswith(f"{distribution.LOCAL}/")]:
