@@ -22,7 +22,6 @@ from runpack.bundle.code import CodeRoot
 from runpack.bundle.frozen_files import frozen_members
 from runpack.bundle.manifest import Manifest
 from runpack.freeze.image.source import FrozenImage
-from runpack.job import subject
 from runpack.paths import filetypes, trust
 from runpack.recipe import template
 from runpack.recipe.draft import Draft
@@ -41,6 +40,8 @@ class Lender:
         wanted = draft.written.image
         if wanted.source == "host" or re.match(r"[\w-]+:", wanted.source):
             return None
+        from runpack.job import subject  # slow to load
+
         path = draft.path(wanted.source, "image")
         if filetypes.is_run_folder(str(path)) or (
             path.is_file() and filetypes.is_bundle(str(path), path.stat().st_size)

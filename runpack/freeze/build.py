@@ -43,7 +43,7 @@ from runpack.paths.inputs import with_fingerprints
 from runpack.recipe.draft import Draft
 from runpack.recipe.frozen import Recipe
 from runpack.runs.home import Home
-from runpack.runtimes import table as runtimes
+from runpack.runtimes.building import for_building
 
 if TYPE_CHECKING:
     from runpack.freeze.script.needs import ScriptNeeds
@@ -241,7 +241,7 @@ def _freeze_image(
         base_dir=surveyor.draft.folder,
         code_roots=[Path(root.mount_points[0]) for root in code.roots],
         store=home.store,
-        runtime=runtimes.for_building(home.site),
+        runtime=for_building(home.site),
         reporter=surveyor.reporter,
         project=Project(
             lambda: _texts(recipe, surveyor, code), data, tuple(named.paths), surveyor.scanner, environment

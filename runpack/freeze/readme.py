@@ -19,7 +19,7 @@ from runpack.paths.mounts import FILES_FOLDER, Mount, arrange, frozen_mounts
 from runpack.recipe.frozen import Recipe
 from runpack.recipe.placeholders import Placeholder
 from runpack.runs.record import Shape
-from runpack.runtimes.singularity.runtime import mount_option
+from runpack.runtimes.singularity.mount_options import mount_option
 
 # Every other late value is 0.
 _LONE = {"master_addr": "127.0.0.1", "master_port": "29500", "tmp": "/tmp", "hostnames": "localhost"}

@@ -103,7 +103,7 @@ def _files(
     counted: list[Product] = []
     ignored = 0
     for product in itertools.chain(products, noted or ()):
-        counts = selection.has(product.name) or selection.is_log(product.name)
+        counts = not product.is_folder and (selection.has(product.name) or selection.is_log(product.name))
         if product.is_late and (counts or product.is_folder or product.name.endswith(metrics.METRICS_FILE)):
             late.append(product.name)
         if product.is_own and not product.is_folder:

@@ -7,8 +7,6 @@ from dataclasses import replace
 from runpack.base.report import Reporter
 from runpack.bundle.store import Store
 from runpack.recipe.site import Site
-from runpack.runtimes import apptainer
-from runpack.runtimes.apptainer import Apptainer
 from runpack.runtimes.checks import Check
 from runpack.runtimes.docker.runtime import Docker
 from runpack.runtimes.runtime import Runtime
@@ -37,16 +35,11 @@ def or_fallback(runtime: Runtime, store: Store, *, dry_run: bool, reporter: Repo
     return runtime
 
 
-def for_building(site: Site) -> Apptainer:
-    """Images are built with Apptainer, whichever runtime is to run them."""
-    return apptainer.require(_program(site))
-
-
 def examine(site: Site) -> list[Check]:
     """Every runtime's checks. The default must work unless another does, and another only if the site names it."""
     others = [(runtime.check(), runtime.name == site.runtime) for runtime in _others(site)]
     needs_default = not site.setup and not any(checks[0].ok for checks, _ in others)
-    every = [(_DEFAULT(site, _program(site)).check(), needs_default), *others]
+    every = [(_DEFAULT(site, default_program(site)).check(), needs_default), *others]
     return [check for (first, *rest), required in every for check in (replace(first, required=required), *rest)]
 
 
@@ -54,5 +47,6 @@ def _others(site: Site) -> list[Runtime]:
     return [kind(site, name) for name, kind in RUNTIMES.items() if kind is not _DEFAULT]
 
 
-def _program(site: Site) -> str | None:
+def default_program(site: Site) -> str | None:
+    """The program that the site names for the default runtime, if it names one."""
     return None if site.runtime in RUNTIMES else site.runtime

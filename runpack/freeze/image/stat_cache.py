@@ -31,18 +31,14 @@ class Receipt(TypedDict):
 
 
 def stamp_of(path: str) -> Stamp | None:
-    try:
-        status = os.lstat(path)
-    except OSError:
-        return None
-    return Stamp(status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+    return Stamp._make(bare) if (bare := _bare_stamp_of(path)) else None
 
 
 def still_holds(receipt: Receipt) -> bool:
     """Whether the stat cache that gave `receipt` would see the same today."""
     return all(
         (stamp := stamp_of(folder)) and stat.S_ISDIR(stamp.mode) for folder in receipt["passed_folders"]
-    ) and all(digest == _digest(map(stamp_of, paths)) for paths, digest in receipt["batches"])
+    ) and all(digest == _digest(map(_bare_stamp_of, paths)) for paths, digest in receipt["batches"])
 
 
 def digest_of_tree(path: Path, skipped: Regex[str] | None = None, follow_links: bool = True) -> str:
@@ -129,5 +125,14 @@ def unreadable(path: str, error: OSError) -> RunpackError:
     )
 
 
-def _digest(stamps: Iterable[Stamp | None]) -> str:
+def _bare_stamp_of(path: str) -> tuple[int, ...] | None:
+    """As a plain tuple, which is quicker to make for the many files of an environment."""
+    try:
+        status = os.lstat(path)
+    except OSError:
+        return None
+    return status.st_mode, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _digest(stamps: Iterable[tuple[int, ...] | None]) -> str:
     return hashlib.sha256(b"\n".join([b"%d %d %d %d" % stamp if stamp else b"" for stamp in stamps])).hexdigest()

@@ -32,7 +32,7 @@ from runpack.recipe.launch_script import ARRAY_AXIS, LaunchScript
 from runpack.recipe.schema import WrittenRecipe
 from runpack.recipe.template import literal
 from runpack.runs.home import Home
-from runpack.runtimes import table as runtimes
+from runpack.runtimes.building import for_building
 
 
 @dataclass(frozen=True)
@@ -90,7 +90,7 @@ class ScriptNeeds:
             base_dir=Path(self.script.submit_folder),
             code_roots=(),
             store=home.store,
-            runtime=runtimes.for_building(home.site),
+            runtime=for_building(home.site),
             reporter=reporter,
         )
         sources = {name: {"from": name.replace("$", "$$")} for name in self.script.container_names}

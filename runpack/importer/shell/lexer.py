@@ -259,7 +259,7 @@ class Lexer:
         self._at += len(text) * seen
         return seen
 
-    def _take(self, pattern: Regex[str]) -> re.Match[str] | None:
+    def _take(self, pattern: Regex[str] | re.Pattern[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self._at):
             self._at = found.end()
         return found

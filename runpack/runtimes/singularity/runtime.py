@@ -7,9 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from runpack.base.errors import RunpackError
-from runpack.base.regex import Regex
 from runpack.base.report import Reporter
-from runpack.base.shell import ScriptPath, ShellCode, library, line, with_variables
+from runpack.base.shell import ScriptPath, library, line, with_variables
 from runpack.bundle.bundle import Bundle
 from runpack.bundle.image import Image
 from runpack.bundle.store import Store
@@ -25,9 +24,8 @@ from runpack.runtimes.runtime import ContainerSpec, Invocation, Runtime
 from runpack.runtimes.singularity import abilities, checks, site_binds
 from runpack.runtimes.singularity.abilities import SPLITS_BIND, Abilities
 from runpack.runtimes.singularity.fitting import Fitting
+from runpack.runtimes.singularity.mount_options import bind_option, mount_option
 from runpack.runtimes.singularity.site_binds import SiteBinds
-
-_SPECIAL = Regex(r'[,"\n]')
 
 
 class Singularity(Runtime):
@@ -165,21 +163,7 @@ class Singularity(Runtime):
             )
         if has_mount_option or awkward:
             return [word for mount in mounts for word in ("--mount", mount_option(mount))]
-        return [word for mount in mounts for word in ("--bind", _bind_option(mount))]
-
-
-def mount_option(mount: Mount) -> ShellCode:
-    """--mount is CSV, so unlike --bind it can carry a path with a comma or a colon."""
-    source = replace(mount.source, rest=mount.source.rest.replace('"', '""'))
-    mark = '"' if _SPECIAL.search(source.rest) else ""
-    target = '"dst=' + mount.target.replace('"', '""') + '"' if _SPECIAL.search(mount.target) else f"dst={mount.target}"
-    flags = (",image-src=/" if mount.is_layer else "") + (",ro" if mount.read_only else "")
-    return source.within(f"type=bind,{mark}src=", f"{mark},{target}{flags}")
-
-
-def _bind_option(mount: Mount) -> ShellCode:
-    flags = ",".join([*(["image-src=/"] if mount.is_layer else []), *(["ro"] if mount.read_only else [])])
-    return mount.source.within("", f":{mount.target}" + (f":{flags}" if flags else ""))
+        return [word for mount in mounts for word in ("--bind", bind_option(mount))]
 
 
 def _without_helpers(able: Abilities, reporter: Reporter) -> Abilities:
