@@ -11,6 +11,7 @@ from typing import IO
 
 from runpack.base.errors import RunpackError, ToolError
 from runpack.base.files import CHUNK
+from typing import NamedTuple
 
 Argv = Sequence[str | os.PathLike[str]]
 Child = subprocess.Popen[bytes]
@@ -21,8 +22,7 @@ STDOUT = subprocess.STDOUT
 _REPLAYED_LINES = 15
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     code: int
     stdout: bytes
     stderr: bytes

@@ -19,12 +19,13 @@ from runpack.base.report import Advance
 from runpack.bundle import owner, readers
 from runpack.bundle.blob import Blob
 from runpack.bundle.readers import Readers
+from typing import NamedTuple
+from typing import NamedTuple
 
 _MAX_MEMBERS = 100_000
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(NamedTuple):
     """A member to write."""
 
     name: str
@@ -32,8 +33,7 @@ class Entry:
     note: str = ""  # kept in the header's link field, which tar ignores for a regular file
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(NamedTuple):
     """A member found in a tar."""
 
     file: Path
