@@ -5,13 +5,11 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from runpack.base.errors import RunpackError, ToolError
 from runpack.base.files import CHUNK
-from typing import NamedTuple
 
 Argv = Sequence[str | os.PathLike[str]]
 Child = subprocess.Popen[bytes]

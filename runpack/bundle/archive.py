@@ -8,9 +8,8 @@ import hashlib
 import os
 import tarfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO
+from typing import IO, NamedTuple
 
 from runpack.base.errors import DamagedError, RunpackError
 from runpack.base.files import CHUNK, chunks
@@ -19,8 +18,6 @@ from runpack.base.report import Advance
 from runpack.bundle import owner, readers
 from runpack.bundle.blob import Blob
 from runpack.bundle.readers import Readers
-from typing import NamedTuple
-from typing import NamedTuple
 
 _MAX_MEMBERS = 100_000
 

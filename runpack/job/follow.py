@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from runpack.base.report import Reporter
 from runpack.job.observe import Observer, scheduler_of
+from runpack.runs import events
 from runpack.runs.catalog import Run
 from runpack.runs.logs import Tail
 from runpack.runs.record import LIVE_STATES
@@ -14,6 +15,7 @@ from runpack.runs.record import LIVE_STATES
 Echo = Callable[[bytes], None]
 
 _FIRST_QUESTION, _RAREST_QUESTION = 2.0, 30.0  # seconds between questions to the queue
+_QUIET_LOOK = 0.5  # seconds between looks at a run that has no new events
 
 
 def wait(run: Run, echo: Echo | None, reporter: Reporter, tail: Tail | None = None) -> Run:
@@ -26,11 +28,13 @@ def wait(run: Run, echo: Echo | None, reporter: Reporter, tail: Tail | None = No
 
 def watch(run: Run, reporter: Reporter) -> Iterator[Run]:
     """Yields the run often, and last when it has ended. It reads files each time, and the queue ever more rarely."""
-    started = time.monotonic()
+    started = next_look = time.monotonic()
     interval, next_question, reason = _FIRST_QUESTION, started + _FIRST_QUESTION, None
     while True:
-        observer = Observer(ask_queue=(asking := time.monotonic() >= next_question))
-        run = observer.refresh(run)
+        now = time.monotonic()
+        observer = Observer(ask_queue=(asking := now >= next_question))
+        if asking or now >= next_look or run.record.points or events.size(run.folder) != run.record.events_seen:
+            run, next_look = observer.refresh(run), now + _QUIET_LOOK
         yield run
         if run.record.state not in LIVE_STATES:
             return

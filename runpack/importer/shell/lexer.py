@@ -14,6 +14,7 @@ from runpack.importer.shell.tree import Part, Redirect, Text, Word
 
 Token = Word | Redirect | tree.Test | tree.Calculation | tuple[str, int]  # the last is an operator and its line
 
+_TEST_OPERATOR = Regex(r"&&|\|\||[()<>&|]")
 _GAP = Regex(r"(?:[ \t]|\\\n)*")
 _OPERATOR = Regex(r";;&|;;|;&|&&|\|\||\|&|[;&|()\n]")
 _REDIRECT = Regex(r"(?:\d{0,2}(?:<<<|<<-|<<|>>|>&|<&|>\||<>|>|<)|&>>?)(?!\()")
@@ -106,7 +107,7 @@ class Lexer:
             is_regex = bool(words) and words[-1].source == "=~"
             if self._at >= len(self._text) or self._sees(";"):
                 raise self._unclosed("[[", start)
-            if not is_regex and (operator := self._take(re.compile(r"&&|\|\||[()<>&|]"))):
+            if not is_regex and (operator := self._take(_TEST_OPERATOR)):
                 words.append(Word((Text(operator[0], False),), operator[0], line))
             elif not self._skip("\n"):
                 words.append(self._word(" \t\n" if is_regex else _WORD_ENDS))
@@ -259,7 +260,7 @@ class Lexer:
         self._at += len(text) * seen
         return seen
 
-    def _take(self, pattern: Regex[str] | re.Pattern[str]) -> re.Match[str] | None:
+    def _take(self, pattern: Regex[str]) -> re.Match[str] | None:
         if found := pattern.match(self._text, self._at):
             self._at = found.end()
         return found
