@@ -9,7 +9,6 @@ from runpack.base.model import Model
 from runpack.bundle.blob import Blob
 from runpack.bundle.image import Image
 from runpack.freeze.image.environment import ActiveEnvironment
-from runpack.freeze.image.host.needs import Needs
 from runpack.freeze.image.host.programs import Programs
 from runpack.freeze.image.host.shell import Shell
 
@@ -20,6 +19,15 @@ class WholeSystem(Model):
     programs: tuple[str, ...]  # their paths
     libraries: tuple[tuple[str, str, int], ...]  # what its ld.so.cache lists
     large_trees: tuple[str, ...]  # empty folders in the base, over which a bundle that needs one mounts it
+
+
+@dataclass(frozen=True)
+class Needs:
+    """Real or named paths, each with what needs it."""
+
+    files: dict[str, str]
+    folders: dict[str, str]
+    insisted: list[str]  # those that the recipe lists
 
 
 @dataclass(frozen=True)

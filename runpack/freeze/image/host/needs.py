@@ -5,12 +5,12 @@ from __future__ import annotations
 import glob
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
 from runpack.freeze.image.host import programs
+from runpack.freeze.image.host.facts import Needs
 from runpack.freeze.image.host.programs import Programs
 from runpack.freeze.image.host.shell import Shell
 from runpack.freeze.image.source import ImageRequest
@@ -21,15 +21,6 @@ if TYPE_CHECKING:
 
 _COMPILERS = ("cc", "gcc", "g++")  # torch and Triton call them, whatever the code says
 _COMPILE_CUDA = ("deepspeed", "flashinfer-python", "pycuda")
-
-
-@dataclass(frozen=True)
-class Needs:
-    """Real or named paths, each with what needs it."""
-
-    files: dict[str, str]
-    folders: dict[str, str]
-    insisted: list[str]  # those that the recipe lists
 
 
 def of_the_project(request: ImageRequest, on_path: Programs) -> Needs:
