@@ -10,8 +10,8 @@ import os
 import re
 import tarfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within, numbered
@@ -29,8 +29,7 @@ from runpack.recipe.frozen import Recipe
 from runpack.runs.home import Home
 
 
-@dataclass(frozen=True)
-class Lender:
+class Lender(NamedTuple):
     bundle: Bundle
     label: str
 

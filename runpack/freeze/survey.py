@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
@@ -27,8 +28,7 @@ from runpack.recipe.draft import Draft
 _MOST_LEARNED = 200  # loose files; each is a mount
 
 
-@dataclass(frozen=True)
-class Survey:
+class Survey(NamedTuple):
     """What a build made of each path: frozen as code or as a loose file, or left on the host."""
 
     code: FrozenCode

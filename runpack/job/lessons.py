@@ -9,9 +9,8 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import platformdirs
 
@@ -30,8 +29,7 @@ class Lesson(Model):
     run: str
 
 
-@dataclass(frozen=True)
-class Lessons:
+class Lessons(NamedTuple):
     """A folder with a file for each lesson, and a link to each run that may still add some."""
 
     path: Path

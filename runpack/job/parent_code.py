@@ -6,8 +6,8 @@ import hashlib
 import operator
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import write_atomically
@@ -28,8 +28,7 @@ _NAMED = 10
 Versions = dict[str, tuple[str, str]]  # by path: its digest in the parent's bundle and in the new one, or ""
 
 
-@dataclass(frozen=True)
-class ParentCode:
+class ParentCode(NamedTuple):
     ancestry: Ancestry
     versions: dict[str, Versions]  # by the names of the new bundle's roots
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import platform
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack import launchers
 from runpack.base.errors import RunpackError
@@ -23,8 +23,7 @@ from runpack.schedulers.scheduler import Capacity, Scheduler
 _FOR_THE_QUEUE = ("partition", "account", "mem")
 
 
-@dataclass(frozen=True)
-class Placement:
+class Placement(NamedTuple):
     scheduler: Scheduler
     capacity: Capacity
     runtime: Runtime  # the one asked for, which has not been looked for yet

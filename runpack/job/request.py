@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runpack import launchers
 from runpack.base.errors import RunpackError
@@ -25,8 +25,7 @@ from runpack.runtimes.runtime import Runtime
 from runpack.schedulers.scheduler import Scheduler
 
 
-@dataclass(frozen=True)
-class Sweep:
+class Sweep(NamedTuple):
     """The parameters that each point of a run is given. A plain run has one point."""
 
     overrides: dict[str, Any]  # from --set

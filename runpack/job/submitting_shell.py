@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.agent.network.names import is_of_the_network
 from runpack.runs.folder import RunFolder
@@ -12,8 +12,7 @@ from runpack.runs.folder import RunFolder
 _FILE = "shell-variables"
 
 
-@dataclass(frozen=True)
-class SubmittingShell:
+class SubmittingShell(NamedTuple):
     """Kept with the run, so that a resume or a reproduction from another shell gets the same. No archive has it."""
 
     plain: Mapping[str, str]

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.launchers import batch_size, total
@@ -27,8 +27,7 @@ if TYPE_CHECKING:
 NODE_RANK, MASTER_ADDR, MASTER_PORT = Placeholder("node_rank"), Placeholder("master_addr"), Placeholder("master_port")
 
 
-@dataclass(frozen=True)
-class Cluster:
+class Cluster(NamedTuple):
     """What a launcher may know of the place where a run starts."""
 
     srun_options: Sequence[str] = ()  # the site's, which come after a launcher's

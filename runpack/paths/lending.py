@@ -10,7 +10,6 @@ import os
 import tarfile
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,8 +35,7 @@ class Lent(NamedTuple):
     modified: float
 
 
-@dataclass(frozen=True)
-class Extras:
+class Extras(NamedTuple):
     """What the bundle lacks of one checkout."""
 
     in_place: Sequence[Path]  # data and private files, which a new build would mount

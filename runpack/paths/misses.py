@@ -9,8 +9,8 @@ import re
 import stat
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.agent import layout
 from runpack.agent.watcher.misses import MACHINES_PROGRAM
@@ -69,8 +69,7 @@ def _followed(link: str, real_folder: Callable[[str], str]) -> str:
     return link
 
 
-@dataclass(frozen=True)
-class Judge:
+class Judge(NamedTuple):
     """Compares one run's notes with this host."""
 
     spec: WatchSpec

@@ -6,6 +6,7 @@ import os
 from dataclasses import dataclass
 from enum import Enum, auto
 from pathlib import Path
+from typing import NamedTuple
 
 
 class Access(Enum):
@@ -17,8 +18,7 @@ class Access(Enum):
     WRITE_SHARED = auto()  # such as a cache, which all runs share
 
 
-@dataclass(frozen=True)
-class Requester:
+class Requester(NamedTuple):
     """Who named a path."""
 
     name: str

@@ -6,6 +6,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.agent import layout
 from runpack.base import hostpath
@@ -30,8 +31,7 @@ _OWN_OUTPUT = HostPath.model_construct(
 )
 
 
-@dataclass(frozen=True)
-class Inheritance:
+class Inheritance(NamedTuple):
     """What a run starts with, from the run that `--from` named."""
 
     outputs: tuple[tuple[str, str], ...] = ()  # folder to copy, and where to

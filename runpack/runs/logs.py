@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.files import chunks
 from runpack.runs import events
@@ -32,8 +33,7 @@ class Tail:
             return
 
 
-@dataclass(frozen=True)
-class RankLog:
+class RankLog(NamedTuple):
     step: str
     rank: int
     path: Path

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import functools
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from runpack.base import hostpath
 from runpack.base.errors import RunpackError
@@ -17,8 +16,7 @@ if TYPE_CHECKING:
     from runpack.bundle.bundle import Bundle
 
 
-@dataclass(frozen=True)
-class Project:
+class Project(NamedTuple):
     """A git work tree or, outside one, a folder."""
 
     top: str  # its real path

@@ -8,15 +8,14 @@ from __future__ import annotations
 import contextlib
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import write_atomically
 
 
-@dataclass(frozen=True)
-class Register:
+class Register(NamedTuple):
     path: Path
 
     @classmethod

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import re
 import shutil
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import platformdirs
 
@@ -29,8 +29,7 @@ NEWER_HINT = "To install one without root: runpack setup --prefix DIR, and put D
 SETUP_HINT = "Load your cluster's module for it, or install one without root: runpack setup"
 
 
-@dataclass(frozen=True)
-class Apptainer:
+class Apptainer(NamedTuple):
     program: Path
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.agent import layout
 from runpack.base.report import Reporter
@@ -16,8 +16,7 @@ from runpack.recipe.site import Site
 from runpack.runtimes.checks import Check
 
 
-@dataclass(frozen=True)
-class ContainerSpec:
+class ContainerSpec(NamedTuple):
     """What a container is to hold, whichever runtime starts it."""
 
     image: Image
@@ -31,8 +30,7 @@ class ContainerSpec:
         return [self.image.python, "-I", "-S", layout.AGENT]
 
 
-@dataclass(frozen=True)
-class Invocation:
+class Invocation(NamedTuple):
     """How a task gets into its container. Each step runs: srun SRUN_OPTIONS PROGRAM ARGUMENTS."""
 
     arguments: Sequence[str]  # kept in one array; they end with the agent's command

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -32,8 +31,7 @@ class Objection(NamedTuple):
     is_about_array: bool = False  # and not about how many jobs there are in all
 
 
-@dataclass(frozen=True)
-class QueuedJob:
+class QueuedJob(NamedTuple):
     id: str  # `12`, or `12_3` in an array
     number: str  # as the job knows itself, which differs from the id in an array
     folder: str  # where it starts

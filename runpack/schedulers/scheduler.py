@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.base.report import Reporter
 from runpack.recipe.sbatch import Options
@@ -12,8 +13,7 @@ from runpack.schedulers import variables
 from runpack.schedulers.queue import Queue
 
 
-@dataclass(frozen=True)
-class Capacity:
+class Capacity(NamedTuple):
     """What the user already holds: this machine, or an allocation. A batch job asks for its own."""
 
     nodes: int = 1

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.base.regex import Regex
 from runpack.schedulers.slurm_queue import field
@@ -11,8 +11,7 @@ from runpack.schedulers.slurm_queue import field
 _GPUS = Regex(r"(?:^|,)gpu(?::([^:,]+))?(?::no_consume)?:(\d+)(?=,|$)")
 
 
-@dataclass(frozen=True)
-class Node:
+class Node(NamedTuple):
     """What jobs can have of a node, which leaves out the cores and the memory that its system keeps."""
 
     name: str
@@ -24,8 +23,7 @@ class Node:
     gpus: dict[str, int]  # by type
 
 
-@dataclass(frozen=True)
-class Partition:
+class Partition(NamedTuple):
     """Each value is its own or else the cluster's, and 0 where neither has one."""
 
     name: str

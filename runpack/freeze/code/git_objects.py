@@ -12,8 +12,7 @@ import tempfile
 import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import IO
+from typing import IO, NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.git import Git
@@ -63,8 +62,7 @@ def tags_of(git: Git, commits: Collection[str]) -> dict[str, str]:
     return {name: named for name, named, annotated in rows if (annotated or named) in commits}
 
 
-@dataclass(frozen=True)
-class ObjectPacker:
+class ObjectPacker(NamedTuple):
     git: Git
     subfolder: str | None  # the contents of files outside it stay out
     withheld: Collection[str]  # and so do these blobs

@@ -8,7 +8,6 @@ import itertools
 import os
 import posixpath
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from runpack.base.files import chunks
@@ -30,8 +29,7 @@ class Version(NamedTuple):
     object_id: str
 
 
-@dataclass(frozen=True)
-class WalkResult:
+class WalkResult(NamedTuple):
     """What the walk of a root made of its paths, which are absolute."""
 
     root: str

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.freeze.code.scopes import Scope
 from runpack.paths import filetypes
@@ -12,8 +12,7 @@ CREDENTIALS = "credentials"
 OWNER_ONLY = "only you may read it"
 
 
-@dataclass(frozen=True)
-class Candidate:
+class Candidate(NamedTuple):
     """A file that would be frozen unless it is private."""
 
     path: Path

@@ -8,8 +8,8 @@ import posixpath
 import re
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within, numbered
@@ -32,8 +32,7 @@ from runpack.recipe.patterns import Patterns
 _PAUSES = (0.2, 1.0)  # seconds before each new try, when a file changed under the build
 
 
-@dataclass(frozen=True)
-class FrozenCode:
+class FrozenCode(NamedTuple):
     roots: tuple[CodeRoot, ...]  # the one that holds the main folder first; a root may lie inside another
     in_place: tuple[Path, ...]  # not frozen, though a run may need them
     private: tuple[Path, ...]  # those of `in_place` that may hold a credential, or that only their owner may read
@@ -104,8 +103,7 @@ def freeze_code(
     )
 
 
-@dataclass(frozen=True)
-class _Root:
+class _Root(NamedTuple):
     name: str
     mount_points: tuple[str, ...]
     rules: Rules

@@ -28,8 +28,7 @@ _OUTPUT, _ENVIRONMENT, _BUNDLE, _RUN = "output or cache", "another environment",
 ROUTINE_REASONS = (_OUTPUT, _ENVIRONMENT, _BUNDLE, _RUN)  # nobody expects these to be frozen
 
 
-@dataclass(frozen=True)
-class Rules:
+class Rules(NamedTuple):
     include: Patterns
     included_names: Collection[str]  # the last part of each pattern
     exclude: Patterns

@@ -6,8 +6,8 @@ import os
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base import process
 from runpack.base.errors import RunpackError
@@ -22,8 +22,7 @@ _ACTIVATE_HINT = (
 )
 
 
-@dataclass(frozen=True)
-class ActiveEnvironment:
+class ActiveEnvironment(NamedTuple):
     prefix: Path  # by the name that the shell uses, which may lead through a symlink
     source_dirs: tuple[Path, ...]  # the projects of editable installs, and folders that .pth files add
 

@@ -8,7 +8,7 @@ import platform
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from runpack import __version__
 from runpack.base import hostpath
@@ -80,8 +80,7 @@ class ImageRequest:
         return blob
 
 
-@dataclass(frozen=True)
-class Base:
+class Base(NamedTuple):
     """A SIF in the store."""
 
     blob: Blob

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.base.report import Reporter
 from runpack.bundle.bundle import Bundle
@@ -11,8 +11,7 @@ from runpack.recipe.site import Site
 from runpack.runs.record import Flags
 
 
-@dataclass(frozen=True)
-class RunContext:
+class RunContext(NamedTuple):
     """A run whose bundle's paths have been located."""
 
     bundle: Bundle

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import os
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.runs import events
 from runpack.runs.catalog import Run
@@ -13,8 +13,7 @@ from runpack.runs.record import Record
 _SKEW = 2  # seconds between the clocks of two file systems, or lost by one that keeps whole seconds
 
 
-@dataclass(frozen=True)
-class Span:
+class Span(NamedTuple):
     attempts: tuple[tuple[float, float], ...]  # the start and end of each
     device: int | None = None  # of the file system whose clock gave the last end
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import posixpath
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
@@ -26,8 +26,7 @@ _OWN_RUNTIME = "or whether you may use a runtime of your own: runpack setup --pr
 _INSTALL = "If the site has a command that installs images, put it in `install_image` in a site file."
 
 
-@dataclass(frozen=True)
-class Fitting:
+class Fitting(NamedTuple):
     able: Abilities
     settings: Settings
     site: Site

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from runpack.base.model import Model
 from runpack.bundle.blob import Blob
@@ -30,8 +31,7 @@ class Needs:
     insisted: list[str]  # those that the recipe lists
 
 
-@dataclass(frozen=True)
-class Host:
+class Host(NamedTuple):
     """What is known of this machine before any file of the environment is read."""
 
     active: ActiveEnvironment
