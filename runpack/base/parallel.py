@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -20,40 +22,37 @@ def in_parallel(
     work: Callable[[_T], _R], items: Iterable[_T], cost: Callable[[_T], int | None]
 ) -> Iterator[tuple[_T, _R]]:
     """Each item with its result, in order and in bounded memory. `cost` is in bytes; None if no file is read."""
-    batches = _batches(items, cost)
-    first = list(itertools.islice(batches, 2))
-    if len(first) == 1:  # a thread would only be waited for
-        yield from [(item, work(item)) for item in first[0][0]]
-    else:
-        yield from _in_threads(work, itertools.chain(first, batches))
-
-
-def _in_threads(work: Callable[[_T], _R], batches: Iterable[tuple[list[_T], bool]]) -> Iterator[tuple[_T, _R]]:
-    from concurrent.futures import Future, ThreadPoolExecutor  # slow to load
-
     threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
     pending: deque[Future[list[tuple[_T, _R]]]] = deque()
 
     def done(batch: list[_T]) -> list[tuple[_T, _R]]:
         return [(item, work(item)) for item in batch]
 
-    pool = ThreadPoolExecutor(threads)
+    pool = None
     try:
-        for batch, reads in batches:
-            if not reads and not pending:
+        for batch, is_for_a_thread in _batches(items, cost):
+            if not is_for_a_thread and not pending:
                 yield from done(batch)
                 continue
+            pool = pool or _new_pool(threads)
             pending.append(pool.submit(done, batch))
             while pending and (pending[0].done() or len(pending) > 4 * threads):
                 yield from pending.popleft().result()
         while pending:
             yield from pending.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        if pool:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _new_pool(threads: int) -> Executor:
+    from concurrent.futures import ThreadPoolExecutor  # slow to load, and a few small files do without
+
+    return ThreadPoolExecutor(threads)
 
 
 def _batches(items: Iterable[_T], cost: Callable[[_T], int | None]) -> Iterator[tuple[list[_T], bool]]:
-    """Each with whether it reads any file. Handing one small file to a thread costs more than reading it."""
+    """Each with whether it is worth a thread. Handing one small file to a thread costs more than reading it."""
     batch: list[_T] = []
     size, reads = 0, False
     for item in items:
@@ -63,4 +62,4 @@ def _batches(items: Iterable[_T], cost: Callable[[_T], int | None]) -> Iterator[
         if len(batch) >= _BATCH_FILES or size >= _BATCH_BYTES:
             yield batch, reads
             batch, size, reads = [], 0, False
-    yield batch, reads
+    yield batch, False  # the last one would only be waited for

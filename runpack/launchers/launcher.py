@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
 from runpack.launchers import batch_size, total
@@ -27,7 +27,8 @@ if TYPE_CHECKING:
 NODE_RANK, MASTER_ADDR, MASTER_PORT = Placeholder("node_rank"), Placeholder("master_addr"), Placeholder("master_port")
 
 
-class Cluster(NamedTuple):
+@dataclass(frozen=True)
+class Cluster:
     """What a launcher may know of the place where a run starts."""
 
     srun_options: Sequence[str] = ()  # the site's, which come after a launcher's

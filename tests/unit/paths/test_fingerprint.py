@@ -1,3 +1,4 @@
+import importlib
 import itertools
 import os
 import shutil
@@ -108,6 +109,7 @@ def test_memory_does_not_grow_with_the_number_of_files(tmp_path, store, monkeypa
     monkeypatch.setattr(walk, "_SORTED_AT_ONCE", 1000)
     monkeypatch.setattr(module, "_SIZED_AHEAD", 100)
     monkeypatch.setattr("runpack.base.files.CHUNK", 4096)
+    monkeypatch.setattr("runpack.base.parallel._BATCH_FILES", 8)  # how many batches wait depends on the threads' pace
     done = itertools.count()
 
     class Progress(Reporter):
@@ -119,6 +121,7 @@ def test_memory_does_not_grow_with_the_number_of_files(tmp_path, store, monkeypa
     names = [f"{number:x}".ljust(200, "_") for number in range(12_000)]
     for name in names:
         (folder / name).write_bytes(b"1")
+    importlib.import_module("concurrent.futures.thread")  # or its first use would count
     tracemalloc.start()
     found = take(folder, store, reporter=Progress())
     peak = tracemalloc.get_traced_memory()[1]
