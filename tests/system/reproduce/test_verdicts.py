@@ -6,8 +6,7 @@ import pytest
 
 from tests.stack import tools, wait_for
 from tests.stack.workspace import delete_tree
-from tests.support.experiments import drift, forge, snapshot
-from tests.system.reproduce.lab import Lab
+from tests.support.experiments import ReproductionLab, drift, forge, snapshot
 
 ON_EACH_NODE = """
 import json, os, pathlib, socket, sys, layers
@@ -23,7 +22,7 @@ if rank == "0":
 def finished(_workstation, _new_user, tiny_venv):
     """A lab and a local run in it, which its tests leave as it is. Both its site and a flag moved its data."""
     with _new_user(*_workstation) as user:
-        lab = Lab(user, tiny_venv)
+        lab = ReproductionLab(user, tiny_venv)
         lab.build_training("--thin")
         user.write("by-site/a.txt", "1")
         user.write("by-flag/a.txt", "2")

@@ -1,3 +1,0 @@
-from tests.support.experiments import ReproductionLab as Lab
-
-__all__ = ["Lab"]
