@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import posixpath
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -130,9 +129,9 @@ class ScriptPlan:
         if mode := self.script.options.get("open-mode"):
             variables["SLURM_OPEN_MODE"] = mode[0]
         if tasks := sorted(self.array_tasks):
-            gaps = {later - task for task, later in itertools.pairwise(tasks)}
+            step = re.search(r":(\d+)", self.script.options["array"] or "")  # Slurm takes the first that is written
             facts = {"ID": self.params[ARRAY_AXIS], "COUNT": len(tasks), "MIN": tasks[0], "MAX": tasks[-1]}
-            facts["STEP"] = gaps.pop() if len(gaps) == 1 and len(tasks) > 2 else 1
+            facts["STEP"] = int(step[1]) if step else 1
             variables |= {f"SLURM_ARRAY_TASK_{name}": str(value) for name, value in facts.items()}
         return variables
 

@@ -9,7 +9,7 @@ from tests.support.submitting import SCRIPTS
 PROCESSES = {
     "arguments_sourced_files_and_folders": 6,
     "array_from_1": 2,
-    "array_with_gaps": 3,
+    "array_with_gaps": 2,
     "background_steps": 1,
     "exported_function": 3,
     "files_of_tasks_and_written_configs": 5,
