@@ -17,7 +17,6 @@ from runpack.bundle.code import GitState, is_system_text, is_tree_path
 from runpack.bundle.git_index import IndexEntry, parse_index
 from runpack.bundle.store import Store
 
-_PLAIN_BRANCH = Regex(r"\w[\w-]*(/\w[\w-]*)*", re.ASCII)  # git need not be asked about these
 # Not `ext::command` and its kin, which name a program to run.
 _PLAIN_REMOTE = Regex(r"(?:(?:https?|ssh|git|file)://|/|\w[\w.@-]*:(?!:|//))(?!-)[^\x00-\x1f]*")
 # Git accepts missing blobs only if some remote promises them. This one leads nowhere, so nothing is fetched.
@@ -84,8 +83,7 @@ def _accept_missing_blobs(git: Git, git_dir: Path) -> None:
 def _restore_head(git: Git, state: GitState) -> None:
     if state.branch is not None:
         reference = f"refs/heads/{state.branch}"
-        is_plain = _PLAIN_BRANCH.fullmatch(state.branch)
-        if not is_plain and (not is_system_text(reference) or git.ask("check-ref-format", reference) is None):
+        if not is_system_text(reference) or git.ask("check-ref-format", reference) is None:
             raise DamagedError(f"{state.branch!r} is not the name of a git branch")
         git.run("symbolic-ref", "HEAD", reference)
     if state.commit:

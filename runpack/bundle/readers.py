@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
-import re
 import stat
 import struct
 from collections.abc import Collection, Iterable
@@ -111,7 +109,4 @@ def _acl(path: Path) -> list[tuple[int, int, int]]:
 @functools.cache
 def _umask() -> int:
     """The process's umask. `os.umask` tells it only by changing it, under the threads that pack layers."""
-    with contextlib.suppress(OSError):
-        if found := re.search(rb"^Umask:\s+([0-7]+)", Path("/proc/self/status").read_bytes(), re.MULTILINE):
-            return int(found[1], 8)
-    return int(process.run(["/bin/sh", "-c", "umask"]).text, 8)  # before Linux 4.7
+    return int(process.run(["/bin/sh", "-c", "umask"]).text, 8)
