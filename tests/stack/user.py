@@ -36,7 +36,7 @@ class User:
         self._started = []
 
     def run(self, *argv, cwd=None, env=None, check=True, input=None, timeout=300):
-        process = self._spawn(argv, cwd, env, stdin=subprocess.PIPE)
+        process = self._spawn(argv, cwd, env, subprocess.PIPE)
         try:
             output = process.communicate(_as_bytes(input or ""), timeout)
             timed_out = False
@@ -58,7 +58,7 @@ class User:
 
     def start(self, *argv, cwd=None, env=None):
         """Its pid is the command's, and it leads a process group. stdout and stderr are text pipes."""
-        return self._spawn(argv, cwd, env, stdin=subprocess.DEVNULL, **_TEXT)
+        return self._spawn(argv, cwd, env, subprocess.DEVNULL, **_TEXT)
 
     def write(self, path, content, mode=0o644):
         file = self.dir / path
@@ -118,24 +118,29 @@ class User:
             if process.returncode is None:
                 _kill(process)
 
-    def _spawn(self, argv, cwd, env, **options):
-        process = subprocess.Popen(
-            self.command_line(argv, cwd),
-            env={name: _as_word(value) for name, value in (self.env | (env or {})).items()},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-            preexec_fn=_give_pipes,
-            **options,
-        )
+    def _spawn(self, argv, cwd, env, stdin, **text):
+        with _users_pipe(text) as (output, stdout), _users_pipe(text) as (errors, stderr):
+            process = subprocess.Popen(
+                self.command_line(argv, cwd),
+                env={name: _as_word(value) for name, value in (self.env | (env or {})).items()},
+                stdin=stdin,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+                **text,
+            )
+        process.stdout, process.stderr = output, errors
         self._started.append(process)
         return process
 
 
-def _give_pipes():
-    """Only a pipe's owner can open it again as /dev/stdout."""
-    for descriptor in (1, 2):
-        os.fchown(descriptor, account.UID, account.GID)
+@contextmanager
+def _users_pipe(text):
+    """Only a pipe's owner can open it again as /dev/stdout. A `preexec_fn` for that would copy this large process."""
+    reading, writing = os.pipe()
+    os.fchown(writing, account.UID, account.GID)
+    with open(writing, "wb") as end:
+        yield os.fdopen(reading, "r" if text else "rb", **text), end
 
 
 def _kill(process):

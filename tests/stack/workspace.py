@@ -5,7 +5,7 @@ import secrets
 from contextlib import contextmanager
 
 from tests.stack.host import Host
-from tests.stack.system import area, call, locked
+from tests.stack.system import IS_ROOT, area, call, locked
 
 
 @contextmanager
@@ -44,7 +44,8 @@ def remove(folder):
 
 def delete_tree(folder):
     if folder.exists():
-        call("chmod", "-R", "u+rwX", folder)  # tests make read-only folders
+        if not IS_ROOT:
+            call("chmod", "-R", "u+rwX", folder)  # tests make read-only folders
         call("rm", "-rf", "--one-file-system", folder)
 
 
