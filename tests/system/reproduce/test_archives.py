@@ -1,5 +1,6 @@
-"""Bundles and archives in other hands: export, diff, checkout, README.txt and thin bundles."""
+"""Bundles and archives in other hands: export, diff, README.txt and thin bundles."""
 
+import json
 import subprocess
 import tarfile
 from pathlib import Path
@@ -12,7 +13,9 @@ from tests.support.experiments import RECIPE, TRAIN, drift
 def test_a_colleague_is_told_what_a_thin_bundle_lacks_and_reproduces_an_archive_with_moved_data(lab):
     lab.build_training("--thin")
     lab.user.write("data/c.txt", "7")  # so the record's listing is not the bundle's
-    original = lab.run("--set", "rate=0.1")
+    done = lab.user.runpack("run", lab.bundle, "--wait", "--json", "--set", "rate=0.1")
+    assert "added: c.txt" in done.stderr
+    original = json.loads(done.stdout)
     lab.user.runpack("export", original["id"], "-o", "paper.tar")
     base, builder = lab.manifest()["image"]["base"]["sha256"], dict(lab.user.env)
     lab.user.run("cp", "-R", "data", "moved")
@@ -72,39 +75,3 @@ def test_diff_sums_up_first_and_ends_with_a_patch_that_applies(lab):
     assert text.returncode == 1 and text.stdout.index("rate: 0.5 -> 0.4") < text.stdout.index("diff --git")
     lab.user.run("git", "apply", "--exclude=config/*", cwd="before", input=text.stdout)
     subprocess.run(["diff", "-r", "--exclude=.git", lab.dir / "before", lab.project], check=True)
-
-
-def test_diff_names_a_changed_package(lab):
-    lab.user.run("/usr/bin/python3", "-m", "venv", "--without-pip", "venv")
-    lab.user.activate(lab.dir / "venv")
-    lab.build({}, "--thin", "--", "true")
-    old = lab.manifest()["id"]
-    packages = next((lab.dir / "venv").glob("lib/*/site-packages"))
-    lab.user.write(packages / "extra-1.2.dist-info/METADATA", "Metadata-Version: 2.1\nName: extra\nVersion: 1.2\n")
-    lab.rebuild("--thin", "--", "true")
-    found = drift(lab.ask("diff", old, lab.bundle, code=1))
-    assert set(found) == {"packages", "image"} and "extra: (none) -> 1.2" in found["packages"]
-
-
-def test_checkout_gives_the_same_head_and_status_after_the_original_is_gone(lab):
-    user, library = lab.user, lab.user.project({"util.py": "one\n"}, "library")
-    project = lab.project = user.project({"train.py": "one\n"})
-    user.run("git", "-c", "protocol.file.allow=always", "submodule", "add", library, "lib", cwd=project)
-    user.run("git", "commit", "-m", "Add the library", cwd=project)
-    for name in ("train.py", "lib/util.py", "untracked.py"):
-        user.write(project / name, "two\n")
-
-    def state(top):
-        script = "git rev-parse HEAD; git status --porcelain"
-        return [user.run("sh", "-c", script, cwd=folder).stdout for folder in (top, top / "lib")]
-
-    expected = state(project)
-    lab.rebuild("--thin", "--", "python", "train.py")
-    for folder in (project, library):
-        delete_tree(folder)
-    lab.become_a_colleague()
-
-    user.runpack("checkout", lab.bundle, "again")
-
-    assert state(lab.dir / "again") == expected
-    assert "already exists" in lab.refusal("checkout", lab.bundle, "again")

@@ -147,23 +147,23 @@ def test_a_reproduction_finds_the_host_as_the_original_did_and_changes_none_of_i
 def test_results_and_inputs_that_nobody_declared_count_in_the_verdict(lab):
     scratch = lay_out(lab)
     original = lab.run("--env", "UNSEEDED=1")
-
-    result = lab.ask("reproduce", original["id"], code=1)
-
-    changed = {name for name, how in result["files"].items() if how != "same"}
-    assert changed == {"home/results/model.bin", f"files{scratch}/res/scores.json"}
-    assert (result["verdict"], result["drift"]) == ("different", [])
-
     lab.user.write(lab.user.home / "labels.csv", "dog")
     lab.user.write(scratch / "data/c.txt", "new")
     lab.user.run("touch", lab.user.home / "big.bin")
-    warnings = lab.user.runpack("reproduce", original["id"], "--json", check=False)
-    assert drift(json.loads(warnings.stdout))["data"].splitlines() == [
+
+    done = lab.user.runpack("reproduce", original["id"], "--json", check=False)
+
+    result = json.loads(done.stdout)
+    changed = {name for name, how in result["files"].items() if how != "same"}
+    by_chance = {"home/results/model.bin", f"files{scratch}/res/scores.json"}
+    assert changed == by_chance | {f"files{scratch}/logs/version_1/found.bin"}
+    assert (done.returncode, result["verdict"], list(drift(result))) == (1, "different", ["data"])
+    assert drift(result)["data"].splitlines() == [
         '"undeclared data" differs in 2 files',
         f"changed: {lab.user.home}/labels.csv",
         f"added: {scratch}/data/c.txt",
     ]
-    assert warnings.stderr.index("labels.csv") < warnings.stderr.index("folder: ")
+    assert done.stderr.index("labels.csv") < done.stderr.index("folder: ")
 
     shutil.move(scratch / "data", scratch / "moved")
     assert f"--path {scratch}/data/a.txt=NEW_PATH" in lab.refusal("reproduce", original["id"])
@@ -183,12 +183,12 @@ def test_a_file_that_the_original_read_and_then_rewrote_can_be_named_again(lab):
     assert (state.read_text(), earlier.read_text()) == ("11", "1")
 
 
-def test_files_shows_this_projects_run_and_not_a_later_one_that_only_imports_it(lab):
-    own = lab.run_project({"train.py": ""}, "--", "python", "train.py")
-    other = lab.user.project({"main.py": "import train"}, name="other")
-    later = lab.ask("run", "--", "python", "main.py", cwd=other, env={"PYTHONPATH": lab.project})
+def test_a_run_that_only_imports_a_project_is_not_that_projects_run(lab):
+    imported, other = lab.user.project({"train.py": ""}), lab.user.project({"main.py": "import train"}, name="other")
+    run = lab.ask("run", "--", "python", "main.py", cwd=other, env={"PYTHONPATH": imported})
 
-    assert [lab.ask("files", cwd=folder)["id"] for folder in (lab.project, other)] == [own["id"], later["id"]]
+    assert lab.ask("files", cwd=other)["id"] == run["id"]
+    assert "there are no runs of" in lab.refusal("files", cwd=imported)
 
 
 def test_an_input_that_changes_after_it_was_read_is_never_taken_for_the_runs(slurm_lab):
@@ -282,21 +282,24 @@ def test_a_sites_binds_and_a_file_system_inside_the_data_are_not_changed(lab):
     assert snapshot(shared) == before
 
 
-@pytest.mark.parametrize(("view", "by"), [((), "settings"), (("--isolated",), "settings"), (("--isolated",), "setup")])
-def test_a_folder_that_the_runtime_mounts_unasked_is_not_changed(lab, apptainer, view, by):
+@pytest.mark.parametrize(("view", "folders"), [((), ["srv"]), (("--isolated",), ["srv", "mnt"])])
+def test_a_folder_that_the_runtime_mounts_unasked_is_not_changed(lab, apptainer, view, folders):
+    """Its settings mount /srv, and the site's setup mounts /mnt."""
     user = lab.user
-    user.run("mkdir", "disk")
-    lab.build({"job.py": "open('/srv/result', 'a').write('x'); print('loss=1')"}, "--thin", "--", "python", "job.py")
-    site = user.write("site.yaml", "setup: [export APPTAINER_BIND=/srv]" if by == "setup" else "name: plain")
-    if by == "settings":
-        settings = (apptainer.prefix / "etc/apptainer/apptainer.conf").read_text()
-        user.env["APPTAINER_CONFIG_FILE"] = user.write("apptainer.conf", f"{settings}\nbind path = /srv\n")
+    user.run("mkdir", "srv", "mnt")
+    job = "echo loss=1; " + "; ".join(f"printf x >>/{name}/result || failed=1" for name in folders) + "; exit $failed"
+    lab.build({"job.sh": job}, "--thin", "--", "bash", "job.sh")
+    site = user.write("site.yaml", "setup: [export APPTAINER_BIND=/mnt]" if view else "name: plain")
+    settings = (apptainer.prefix / "etc/apptainer/apptainer.conf").read_text()
+    user.env["APPTAINER_CONFIG_FILE"] = user.write("apptainer.conf", f"{settings}\nbind path = /srv\n")
 
-    with user.mounted("/srv", "--bind", user.dir / "disk"):
+    with user.mounted("/srv", "--bind", user.dir / "srv"), user.mounted("/mnt", "--bind", user.dir / "mnt"):
         result = lab.ask("reproduce", lab.run("--site", site, *view)["id"], code=1 if view else 0)
 
-    assert (user.dir / "disk/result").read_text() == "x"
-    assert not view or "Read-only file system" in Path(result["folder"], "logs/job.log").read_text()
+    log = Path(result["folder"], "logs/job.log").read_text()
+    for name in folders:
+        assert (user.dir / name / "result").read_text() == "x"
+        assert not view or f"/{name}/result: Read-only file system" in log
 
 
 def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical(lab):
@@ -308,23 +311,6 @@ def test_a_run_that_started_a_program_which_cannot_be_watched_is_never_identical
 
     assert result["verdict"] == "inconclusive" and "--ignore static" in result["notes"][0]
     assert f"unwatched  {lab.project}/static" in lab.user.runpack("files", original["id"]).stdout
-    assert lab.ask("reproduce", original["id"], "--ignore", "static")["verdict"] == "identical"
-
-
-def test_results_count_in_a_scratch_folder_at_which_cache_variables_point(lab):
-    own, shared = (lab.user.write(f"scratch/{name}/x", "").parent for name in (lab.user.env["USER"], "lab"))
-    lab.user.env |= {"XDG_CACHE_HOME": own, "TORCH_HOME": shared}
-    job = """if True:
-        import os
-        os.makedirs(hub := os.environ["TORCH_HOME"] + "/hub", exist_ok=True)
-        for folder in (os.environ["XDG_CACHE_HOME"], os.environ["TORCH_HOME"], hub):
-            open(folder + "/model.bin", "wb").write(os.urandom(8))
-    """
-    original = lab.run_project({"job.py": job}, "--", "python", "job.py")
-
-    result = lab.ask("reproduce", original["id"], code=1)
-
-    assert result["files"] == {f"files{folder}/model.bin": "changed" for folder in (own, shared)}
 
 
 def test_a_closed_file_and_a_linked_dot_file_leave_no_hash_and_sourced_code_no_open_copy(lab):

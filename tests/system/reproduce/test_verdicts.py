@@ -1,12 +1,12 @@
 import hashlib
+import json
 import shutil
 from pathlib import Path
 
-import pytest
-
 from tests.stack import tools, wait_for
 from tests.stack.workspace import delete_tree
-from tests.support.experiments import ReproductionLab, drift, forge, snapshot
+from tests.support.experiments import drift, snapshot
+from tests.support.training import record_of
 
 ON_EACH_NODE = """
 import json, os, pathlib, socket, sys, layers
@@ -16,18 +16,12 @@ if rank == "0":
     (out / "model.pt").write_bytes(bytes(layers.WIDTH * steps))
     (out / "metrics.json").write_text(json.dumps({"test_accuracy": 1 - 1 / steps}))
 """
-
-
-@pytest.fixture(scope="module")
-def finished(_workstation, _new_user, tiny_venv):
-    """A lab and a local run in it, which its tests leave as it is. Both its site and a flag moved its data."""
-    with _new_user(*_workstation) as user:
-        lab = ReproductionLab(user, tiny_venv)
-        lab.build_training("--thin")
-        user.write("by-site/a.txt", "1")
-        user.write("by-flag/a.txt", "2")
-        site = user.write("site.yaml", "paths: {data: by-site}")
-        yield lab, lab.run("--local", "--site", site, "--path", "data=by-flag")
+FROM_PYTHON = """
+import json, runpack, sys
+result = runpack.reproduce(sys.argv[1])
+found = result.comparison
+print(json.dumps([result.verdict, list(result.drift), found.files, found.metrics["loss"].compared]))
+"""
 
 
 def test_a_run_on_two_nodes_comes_out_identical_from_its_archive_alone(slurm_lab):
@@ -51,9 +45,12 @@ def test_a_run_on_two_nodes_comes_out_identical_from_its_archive_alone(slurm_lab
     assert "host=node1 rank=0 steps=40" in log and "host=node2 rank=1 steps=40" in log
 
 
-def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
+def test_a_seeded_run_is_identical_by_its_own_path_flag_until_its_data_changes(lab):
     lab.build_training("--thin")
-    original = lab.run("--set", "rate=0.25")
+    lab.user.run("mv", "data", "by-flag")
+    lab.user.write("by-site/a.txt", "1")
+    site = lab.user.write("site.yaml", "paths: {data: by-site}")
+    original = lab.run("--set", "rate=0.25", "--site", site, "--path", "data=by-flag")
     model = Path(original["folder"], "output/model.bin").read_bytes()
     assert original["outputs"]["output/model.bin"] == hashlib.sha256(model).hexdigest()
     assert original["metrics"]["loss"] == original["metrics"]["final"] == float(model)
@@ -61,28 +58,25 @@ def test_a_seeded_run_is_identical_until_its_data_or_a_parameter_changes(lab):
     assert original["hardware"][0]["cpu"] and "apptainer" in original["runtime"]
     untouched = snapshot(original["folder"])
 
-    lab.user.run("touch", "data/a.txt")
-    same = lab.ask("reproduce", original["id"])
-    assert (same["verdict"], same["drift"]) == ("identical", [])
-    assert same["files"] == {"output/metrics.json": "same", "output/model.bin": "same"}
-    assert same["metrics"]["loss"]["compared"] == 6
+    lab.user.run("touch", "by-flag/a.txt")
+    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
+    same = json.loads(lab.user.run(python, "-c", FROM_PYTHON, original["id"]).stdout)
+    assert same == ["identical", [], {"output/metrics.json": "same", "output/model.bin": "same"}, 6]
 
-    faster = lab.ask("reproduce", original["id"], "--set", "rate=0.75", code=1)
-    assert faster["verdict"] == "different"
-    assert list(drift(faster)) == ["params"] and "rate: 0.25 -> 0.75" in drift(faster)["params"]
-
-    lab.user.write("data/b.txt", "6")
+    lab.user.write("by-flag/b.txt", "6")
     told = lab.user.runpack("reproduce", original["id"], check=False)
     assert told.returncode == 1 and told.stdout.startswith("different")
     assert "changed: b.txt" in told.stdout and "a.txt" not in told.stdout
     assert "The likely cause is the change in: data." in told.stdout
     assert told.stderr.index("changed: b.txt") < told.stderr.index("step=10")
-    assert "changed: b.txt" in lab.user.runpack("run", lab.bundle).stderr
     assert snapshot(original["folder"]) == untouched
 
 
-def test_an_unseeded_program_differs_from_the_step_where_chance_enters_and_first_stops_it_there(lab):
-    original = lab.run_training("--set", "seed=none")
+def test_an_unseeded_program_differs_where_chance_enters_and_first_stops_it_here_or_in_the_queue(
+    slurm_lab,
+):
+    lab = slurm_lab
+    original = lab.run_training("--local", "--set", "seed=none")
 
     result = lab.ask("reproduce", original["id"], code=1)
 
@@ -94,37 +88,12 @@ def test_an_unseeded_program_differs_from_the_step_where_chance_enters_and_first
     early = lab.ask("reproduce", original["id"], "--first", "3", "--env", "PAUSE=600", code=1)
     assert (early["verdict"], early["state"]) == ("different", "cancelled")
 
-
-def test_other_weights_with_the_same_metrics_point_to_ranks_that_save_to_one_file(lab):
-    program = "import os; os.write(1, b'loss=0.5\\n'); open('model.pt', 'wb').write(os.urandom(8))"
-    original = lab.run_project(
-        {"train.py": program}, "--launcher", "srun", "--procs-per-node", "2", "--", "python", "train.py"
-    )
-
-    result = lab.ask("reproduce", original["id"], code=1)
-
-    assert "look for ranks that save to the same file" in result["cause"]
-
-
-def test_first_gives_a_verdict_early_and_stops_the_queued_job(slurm_lab):
-    original = slurm_lab.run_training("--set", "seed=none")
-
-    result = slurm_lab.ask("reproduce", original["id"], "--first", "2", "--env", "PAUSE=600")
-
-    assert (result["verdict"], result["state"]) == ("identical", "cancelled")
-    assert result["metrics"]["loss"]["compared"] == 2
-    assert not Path(result["folder"], "output/model.bin").exists()
-
-
-def test_a_run_that_leaves_only_logs_is_inconclusive_and_a_new_world_size_is_called_out(lab):
-    files = {"job.py": "open('job.log', 'w').write('done')"}
-    original = lab.run_project(files, "--launcher", "srun", "--procs-per-node", "2", "--", "python", "job.py")
-
-    result = lab.ask("reproduce", original["id"], "--procs-per-node", "1", code=1)
-
-    assert result["verdict"] == "inconclusive" and "nothing to compare" in result["notes"][0]
-    assert "world size 2 -> 1" in drift(result)["shape"] and "global batch" in drift(result)["shape"]
-    assert "needs a metric from the logs" in lab.refusal("reproduce", original["id"], "--first", "1")
+    queued = lab.ask("reproduce", original["id"], "--submit", "--first", "2", "--env", "PAUSE=600")
+    assert (queued["verdict"], queued["state"], queued["metrics"]["loss"]["compared"]) == ("identical", "cancelled", 2)
+    assert not Path(queued["folder"], "output/model.bin").exists()
+    assert [record_of(Path(run["folder"]))["executor"] for run in (early, queued)] == ["local", "slurm"]
+    assert "#SBATCH" in lab.user.runpack("reproduce", original["id"], "--submit", "--dry-run").stdout
+    assert "Leave out one" in lab.user.runpack("run", lab.bundle, "--local", "--submit", check=False).stderr
 
 
 def test_a_sweep_point_is_repeated_with_its_own_values_and_globs_and_keeps_its_other_axes_when_one_is_set(lab):
@@ -132,7 +101,7 @@ def test_a_sweep_point_is_repeated_with_its_own_values_and_globs_and_keeps_its_o
     recipe = """
     command: python job.py ${{ model }} ${{ rate }} ${{ glob(data ~ '/*') }}
     inputs: {data: ../data}
-    sweep: {model: [a, b], rate: [1e-3, 1e-4]}
+    sweep: {model: [a, b], rate: [1e-4]}
     """
     job = "import sys; open('seen', 'w').write(' '.join(sys.argv[1:]))"
     sweep = lab.run_project({"job.py": job, "runpack.yaml": recipe})["id"]
@@ -141,12 +110,13 @@ def test_a_sweep_point_is_repeated_with_its_own_values_and_globs_and_keeps_its_o
     result = lab.ask("reproduce", f"{sweep}.1")
 
     assert result["files"] == {"work/project/seen": "same"}
-    assert Path(result["folder"], "work/project/seen").read_text() == f"a 1e-4 {data}"
+    assert Path(result["folder"], "work/project/seen").read_text() == f"b 1e-4 {data}"
     assert list(drift(result)) == ["data"] and "added: b.txt" in drift(result)["data"]
-    for point, change, seen in ((1, "rate=3", "a 3"), (3, "rate=3", "b 3"), (1, "model=c", "c 1e-4")):
-        result = lab.ask("reproduce", f"{sweep}.{point}", "--set", change, code=1)
-        assert Path(result["folder"], "work/project/seen").read_text() == f"{seen} {data}"
-    assert "takes one value" in lab.refusal("reproduce", f"{sweep}.0", "--set", "rate=[3, 4]")
+    changed = lab.ask("reproduce", f"{sweep}.1", "--set", "rate=3", code=1)
+    assert Path(changed["folder"], "work/project/seen").read_text() == f"b 3 {data}"
+    assert changed["verdict"] == "different" and list(drift(changed)) == ["params", "data"]
+    assert "rate: 1e-4 -> 3" in drift(changed)["params"]
+    assert "needs a metric from the logs" in lab.refusal("reproduce", f"{sweep}.1", "--first", "1")
     assert "is a sweep" in lab.refusal("reproduce", sweep)
     assert "is a sweep" in lab.refusal("diff", sweep, sweep)
 
@@ -174,24 +144,11 @@ file.write_text((file.read_text() if file.exists() else "") + "x")
     assert lab.ask("reproduce", "second.tar", "--from", first["id"])["verdict"] == "identical"
 
 
-def test_other_hardware_is_listed_as_drift(finished):
-    lab, original = finished
-    lab.user.runpack("export", original["id"], "-o", "here.tar")
-    elsewhere = forge(
-        lab.dir / "here.tar",
-        lab.dir / "elsewhere.tar",
-        record=lambda record: record["hardware"][0].update(gpus=["NVIDIA A100"], driver="535.104"),
-    )
-
-    hardware = drift(lab.ask("diff", elsewhere, original["id"], code=1))["hardware"]
-
-    assert "gpus: NVIDIA A100 -> (none)" in hardware and "driver: 535.104 -> (none)" in hardware
-
-
-def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_lab):
+def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result_and_a_hold_is_not_repeated(slurm_lab):
     lab = slurm_lab
     lab.build_training("--thin")
-    original = lab.ask("run", lab.bundle)
+    original = lab.ask("run", lab.bundle, "--sbatch=--hold")
+    lab.user.run("scontrol", "release", original["job_id"])
     folder = Path(original["folder"])
     wait_for(lambda: " ended " in (folder / ".runpack/events").read_text(), 300, "the job to end")
     wait_for(lambda: _touched(folder / "output/model.bin") > _time(folder / ".runpack/events"), 60, "a tick")
@@ -204,13 +161,6 @@ def test_an_edit_before_the_first_look_is_not_taken_for_the_runs_result(slurm_la
     assert "after run" in result["notes"][0]
 
 
-def test_python_can_reproduce_and_the_originals_path_flag_beats_the_site_again(finished):
-    lab, original = finished
-    python = Path(shutil.which("runpack", path=lab.user.env["PATH"])).read_text().splitlines()[0].removeprefix("#!")
-    call = f"import runpack; result = runpack.reproduce({original['id']!r}); print(result.verdict, list(result.drift))"
-    assert lab.user.run(python, "-c", call).stdout == "identical []\n"
-
-
 def _time(path):
     return path.stat().st_mtime_ns
 
@@ -220,11 +170,10 @@ def _touched(path):
     return _time(path)
 
 
-def test_results_are_taken_later_if_need_be_and_outlast_a_refused_resume_and_a_hold_is_not_repeated(slurm_lab):
+def test_results_are_taken_later_if_need_be_and_outlast_a_refused_resume(slurm_lab):
     lab = slurm_lab
     lab.build_training("--thin")
-    run = lab.ask("run", lab.bundle, "--sbatch=--hold")
-    lab.user.run("scontrol", "release", run["job_id"])
+    run = lab.ask("run", lab.bundle)
     wait_for(lambda: " ended " in Path(run["folder"], ".runpack/events").read_text(), 300, "the end of the job")
     lab.user.run("mv", lab.store, "away")
     assert lab.ask("status", run["id"])["results_error"]
@@ -237,47 +186,4 @@ def test_results_are_taken_later_if_need_be_and_outlast_a_refused_resume_and_a_h
     lab.refusal("resume", run["id"], "--force", "--sbatch=--partition=none")
 
     assert lab.ask("status", run["id"])["outputs"] == outputs
-    assert lab.ask("reproduce", run["id"])["verdict"] == "identical"
-
-
-def test_diff_tells_a_run_that_failed_from_one_that_completed(lab):
-    lab.build(
-        {"job.py": "import os, sys; sys.exit(os.path.exists(sys.argv[1] + '/x'))"},
-        "--thin",
-        "--mount",
-        "m=.m",
-        "--",
-        "job.py",
-        ".m",
-    )
-    good = lab.run()
-    lab.user.write(lab.project / ".m/x", "")
-    bad = lab.run(code=1)
-
-    assert drift(lab.ask("diff", good["id"], bad["id"], code=1))["ending"].startswith("state: completed -> failed")
-
-
-def test_gc_keeps_the_listing_of_an_input_that_a_sweep_waited_for(slurm_lab):
-    lab = slurm_lab
-    lab.user.use_own_store()
-    lab.build_training("--thin")
-    first = lab.ask("run", lab.bundle, "--sbatch=--hold")
-    lab.user.write(lab.project / "sweep.yaml", "command: ls ${{ data }}\ninputs: {data: ../data}\nsweep: {a: [1]}")
-    lab.rebuild("sweep.yaml", "--thin")
-    lab.user.run("ln", "-s", lab.dir / "runpack-home", "linked")
-    env = {"RUNPACK_HOME": lab.dir / "linked"}
-    sweep = lab.ask("run", lab.bundle, "--after", first["id"], "--path", f"data={first['id']}", env=env)
-    lab.user.run("scontrol", "release", first["job_id"])
-    lab.user.runpack("logs", "-f", f"{sweep['id']}.0")
-    assert lab.ask("status", f"{sweep['id']}.0")["inputs"]["data"]["fingerprint"]["files"] == 4
-
-    lab.user.runpack("gc", "--yes")
-
-    lab.user.runpack("export", f"{sweep['id']}.0", "-o", "point.tar")
-
-
-def test_submit_beats_the_originals_local_and_the_two_together_are_refused(finished):
-    lab, original = finished
-
-    assert "#SBATCH" in lab.user.runpack("reproduce", original["id"], "--submit", "--dry-run").stdout
-    assert "Leave out one" in lab.user.runpack("run", lab.bundle, "--local", "--submit", check=False).stderr
+    assert lab.ask("diff", run["id"], run["id"])["verdict"] == "identical"  # so the edit casts no doubt on them

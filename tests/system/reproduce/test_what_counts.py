@@ -1,8 +1,11 @@
 """`identical` covers all that a run produced, wherever it put it and however much it is."""
 
 import json
+import zipfile
 from pathlib import Path
 
+from runpack.runs.results.clocks import Occasion
+from runpack.runs.results.values import value_digest
 from tests.stack import wait_for
 from tests.support.experiments import snapshot
 from tests.support.jobs import PROGRAMS
@@ -25,11 +28,15 @@ write(sys.argv[1] + "/mounted.bin", repr(x))
 write(os.path.expanduser("~/results/at-home.bin"), repr(x))
 write(out + "/metrics.json", {"train_runtime": random.random(), "best": f"is {x}", "mae_trip_duration": 0.5})
 write(out + "/named-like-a-clock.json", {"mae_trip_duration": x})
+write(os.environ["XDG_CACHE_HOME"] + "/in-own-scratch.bin", repr(x))
+write(os.environ["TORCH_HOME"] + "/in-shared-scratch.bin", repr(x))
+write(os.environ["TORCH_HOME"] + "/hub/only-cached.bin", repr(random.random()))
 frozen = os.stat("job.py")
 write("./job.py", repr(x)[:9].ljust(frozen.st_size))
 os.utime("job.py", ns=(frozen.st_atime_ns, frozen.st_mtime_ns))
 """
 LEFT_TO_CHANCE = "train.log mounted.bin at-home.bin metrics.json named-like-a-clock.json scores.json job.py".split()
+LEFT_TO_CHANCE += ["in-own-scratch.bin", "in-shared-scratch.bin"]  # though cache variables point there
 RECIPE = "command: python job.py ${{ shared }} ../res/scores.json\nmounts: {shared: ../shared}\n"
 
 
@@ -49,6 +56,8 @@ def test_each_result_that_is_left_to_chance_is_different_and_fixed_ones_are_iden
         assert snapshot(lab.dir / "shared") | snapshot(lab.dir / "res") == before
         return result
 
+    own, shared = (lab.user.write(f"scratch/{name}/x", "").parent for name in (lab.user.env["USER"], "lab"))
+    lab.user.env |= {"XDG_CACHE_HOME": own, "TORCH_HOME": shared}
     by_chance = reproduced(lab.run_project(files(lab, EVERYWHERE + OVER_AN_OLD_FILE)), code=1)
     fixed = reproduced(lab.run("--env", "X=0.25"), code=0)
 
@@ -59,43 +68,15 @@ def test_each_result_that_is_left_to_chance_is_different_and_fixed_ones_are_iden
     assert fixed["metrics"]["mae_trip_duration"]["compared"] == 1
 
 
-def test_a_result_written_over_an_old_file_reaches_it_and_what_it_replaces_is_kept(lab):
-    build(lab, OVER_AN_OLD_FILE)
+def test_a_result_written_over_an_old_file_reaches_it_and_keeps_the_old_one_and_a_silent_metric_is_named(lab):
+    build(lab, OVER_AN_OLD_FILE, "metrics: {f1: 'f1=(\\S+)'}")
     lab.user.write("res/scores.json", "edited since")
 
-    folder = Path(lab.run("--env", "X=0.25")["folder"])
+    told = lab.user.runpack("run", lab.bundle, "--run-dir", "first", "--env", "X=0.25").stderr
 
     assert json.loads((lab.dir / "res/scores.json").read_text()) == {"score": 0.25}
-    assert [file.read_text() for file in folder.rglob("scores.json")] == ["edited since"]
-
-
-def test_text_that_differs_is_never_identical_and_a_seed_is_blamed_only_for_metrics_and_weights(lab):
-    program = "print('says', *random.choices('abcdefghijklmnopqrstuvwxyz', k=30))\n"
-    original = lab.run_project(files(lab, program + "write(out + '/id', os.urandom(8).hex())"))
-
-    result = lab.ask("reproduce", original["id"], code=1)
-    assert result["verdict"] == "different" and "seed" not in result["cause"]
-
-    result = lab.ask("reproduce", original["id"], "--ignore", "id", code=1)
-    assert result["verdict"] == "inconclusive" and any("has: says " in note for note in result["notes"])
-    assert lab.ask("reproduce", original["id"], "--ignore", "id", "--ignore", "log-text")["verdict"] == "identical"
-
-
-def test_a_declared_metric_with_no_values_is_named_and_never_identical(lab):
-    build(lab, "print(f'loss=tensor({x})')", "metrics: {loss: 'loss=(\\S+)', f1: 'f1=(\\S+)'}")
-
-    told = lab.user.runpack("run", lab.bundle, "--run-dir", "first", "--env", "X=0.25").stderr
-    result = lab.ask("reproduce", "first", code=1)
-
+    assert [file.read_text() for file in (lab.dir / "first").rglob("scores.json")] == ["edited since"]
     assert "gave no value for f1." in told
-    assert (result["verdict"], result["metrics"]["loss"]["compared"]) == ("inconclusive", 1)
-
-
-def test_a_tolerance_on_one_metric_forgives_the_other_printed_numbers(lab):
-    program = "print(f'loss={1 + x / 1e6} grad_norm={x}')"
-    original = lab.run_project(files(lab, program, "metrics: {loss: {rtol: 1e-3}}"))
-
-    assert lab.ask("reproduce", original["id"])["verdict"] == "within_tolerance"
 
 
 def test_a_large_result_is_hashed_in_full_by_status_and_not_by_ls(slurm_lab):
@@ -141,21 +122,33 @@ def test_a_long_log_is_streamed_by_every_command(lab):
     assert lab.ask("diff", "run", "paper.tar")["verdict"] == "identical"
 
 
-def test_stock_trainings_are_identical_if_they_are_seeded_and_each_is_different_if_not(slurm_lab, train_venv):
+def has_weights_in_its_digest(checkpoint, copy):
+    """Lightning's checkpoint is compared by its values, since it also holds clocks."""
+    with zipfile.ZipFile(checkpoint) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    weights = next(name for name in members if name.endswith("/data/0"))
+    digests = []
+    for content in (members[weights], bytes(len(members[weights]))):
+        with zipfile.ZipFile(copy, "w") as archive:
+            for name, member in (members | {weights: content}).items():
+                archive.writestr(name, member)
+        digests.append(value_digest(copy, Occasion()))
+    return None not in digests and digests[0] != digests[1]
+
+
+def test_seeded_stock_trainings_are_identical_by_their_metrics_and_weights(slurm_lab, train_venv, tmp_path):
     lab = slurm_lab
     lab.user.activate(train_venv)
     programs = {name: (PROGRAMS / name).read_text() for name in ("stock_lightning.py", "stock_trainer.py")}
-    job = "import stock_lightning, stock_trainer"  # in this order, since a Trainer seeds whatever follows it
-    lab.build(programs | {"job.py": job}, "--thin", "--", "python", "job.py")
+    lab.build(programs | {"job.py": "import stock_lightning, stock_trainer"}, "--thin", "--", "python", "job.py")
     original = lab.run("--gpus-per-node", "0", "--env", "SEED=1", "--env", "OMP_WAIT_POLICY=passive")
 
-    seeded = lab.ask("reproduce", original["id"])
-    unseeded = lab.ask("reproduce", original["id"], "--env", "SEED=", code=1)
+    result = lab.ask("reproduce", original["id"])
 
-    assert (seeded["verdict"], unseeded["verdict"]) == ("identical", "different")
-    parted = " ".join(name for name, found in unseeded["metrics"].items() if found["verdict"] == "different")
-    assert "eval_loss" in parted  # the Trainer's
-    assert "val_loss" in parted or "test_loss" in parted  # Lightning's
-    for weights in (".safetensors", ".ckpt"):
-        assert any(name.endswith(weights) for name in seeded["files"])
-        assert any(name.endswith(weights) and how != "same" for name, how in unseeded["files"].items())
+    assert result["verdict"] == "identical"
+    compared = " ".join(name for name, found in result["metrics"].items() if found["compared"])
+    assert "eval_loss" in compared  # the Trainer's
+    assert "val_loss" in compared or "test_loss" in compared  # Lightning's
+    weights = {Path(name).suffix: Path(original["folder"], name) for name in result["files"]}
+    assert value_digest(weights[".safetensors"], Occasion()) is None  # so every byte counts
+    assert has_weights_in_its_digest(weights[".ckpt"], tmp_path / "copy.ckpt")

@@ -130,6 +130,32 @@ def test_rm_deletes_several_or_none_if_one_is_unclear(runs):
     assert listed() == ["cccccccc", "dddddddd"]
 
 
+def test_rm_takes_no_run_that_lies_inside_another_whether_it_is_listed_or_not(runs):
+    outer, inner = (runs.add(letter * 8).folder.path for letter in "ab")
+    inner.rename(outer / "inner")
+    inner.symlink_to(outer / "inner")
+
+    for forget in (lambda: None, inner.unlink):
+        forget()
+        with pytest.raises(RunpackError, match=r"holds another run, in .*/inner"):
+            runpack("rm", "--yes", "--force", str(outer))
+    runpack("rm", "--yes", str(outer), str(outer / "inner"))
+    assert not outer.exists()
+
+
+def test_rm_orphans_no_run_that_continued_another_or_was_given_its_outputs(runs):
+    first = runs.add("aaaaaaaa").folder
+    runs.add("bbbbbbbb", parent="aaaaaaaa")
+    runs.add("cccccccc", flags=Flags(paths={"data": str(first.output)}))
+
+    with pytest.raises(RunpackError, match="could not be repeated without it") as refusal:
+        runpack("rm", "--yes", "aaaaaaaa")
+
+    assert sorted(refusal.value.message.split()[-2:]) == ["bbbbbbbb", "cccccccc"]
+    runpack("rm", "--yes", "--force", "aaaaaaaa")
+    assert listed() == ["bbbbbbbb", "cccccccc"]
+
+
 @pytest.mark.parametrize(
     "text", ["", "\n", "a\n\nb", "a\n" * 9000, "x" * 8191 + "\n" + "y" * 20_000 + "\nz\n"], ids=len
 )

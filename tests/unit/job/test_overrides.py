@@ -5,6 +5,7 @@ import json
 import pytest
 
 from runpack.base.errors import RunpackError
+from runpack.job.plan.params import read_overrides, same_point, sweep_points
 from tests.support.planning import load, plan
 
 RECIPE = """
@@ -66,3 +67,15 @@ def test_each_spelling_of_false_is_false_in_a_condition_and_a_config(tmp_path, v
 def test_a_word_for_a_number_and_any_text_for_a_text_reach_the_program(tmp_path, setting):
     name, value = setting.split("=")
     assert value in plan(load(tmp_path, RECIPE), params={name: value}).steps[0].group.command
+
+
+@pytest.mark.parametrize("changes", [{"lr": "3"}, {"model": "c"}, {"lr": "3", "amp": "false"}])
+def test_a_repeated_point_keeps_its_other_axes_when_some_are_set(tmp_path, changes):
+    recipe = load(tmp_path, SWEEP)
+    pinned = read_overrides(recipe, changes)
+
+    for index, point in enumerate(sweep_points(recipe, {})):
+        repeated = sweep_points(recipe, pinned)[same_point(recipe, index, {}, changes)]
+        assert repeated == point | {name: value for name, (value,) in pinned.items()}
+    with pytest.raises(RunpackError, match="takes one value"):
+        same_point(recipe, 0, {}, {"lr": "[3, 4]"})
