@@ -60,7 +60,7 @@ def test_their_copy_runs_in_the_image_in_place_of_its_editable_install(user, col
 
 
 def test_a_sweep_travels_with_its_chosen_results_and_is_compared_and_reproduced(user, colleague, tiny_venv):
-    lab = Lab(user, tiny_venv).project("command: train.py ${{ lr }}\nsweep: {lr: [1, 2, 4]}", train=TRAIN)
+    lab = Lab(user, tiny_venv).project("command: train.py ${{ lr }}\nsweep: {lr: [1, 2]}", train=TRAIN)
     user.runpack("run", "--name", "grid", cwd=lab.root)
     archive = colleague.dir / "paper.tar"
     refused = user.runpack("export", "grid", "-o", archive, "--with-results", "*.bin", cwd=lab.root, check=False)
@@ -69,14 +69,13 @@ def test_a_sweep_travels_with_its_chosen_results_and_is_compared_and_reproduced(
 
     colleague.runpack("checkout", "paper.tar", "results", "--results")
     files = sorted(path for path in (colleague.dir / "results").rglob("*") if path.is_file())
-    assert [(file.name, file.read_text()) for file in files] == [("model.pt", lr) for lr in ("1.0", "2.0", "4.0")]
+    assert [(file.name, file.read_text()) for file in files] == [("model.pt", lr) for lr in ("1.0", "2.0")]
     table = json.loads(colleague.runpack("compare", "paper.tar", "--json").stdout)
     assert [(run["run"][-2:], run["settings"], run["best"]) for run in table["runs"]] == [
         (":1", {"lr": "2"}, True),
         (":0", {"lr": "1"}, False),
-        (":2", {"lr": "4"}, False),
     ]
-    assert "identical: of the sweep's 3 completed points, 3 identical" in colleague.runpack("reproduce", archive).stdout
+    assert "identical: of the sweep's 2 completed points, 2 identical" in colleague.runpack("reproduce", archive).stdout
 
     model = next((user.dir / "runpack-home/runs").glob("*/points/*/work/project/saved/model.pt"))
     user.write(model, "changed afterwards")

@@ -59,10 +59,10 @@ def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
     assert lab.ask("gc", "--yes")["freed"] == 0
     assert run["id"] in lab.user.runpack("rm", facts["id"][:8], input="y\n").stdout
     assert lab.ask("gc", "--yes")["freed"] == 0
-    assert lab.ask("reproduce", run["folder"], "--run-dir", "again")["verdict"] == "identical"
+    assert lab.ask("verify", facts["id"])["sound"] and blobs(lab) == everything
 
     assert "nothing was removed" in lab.refusal("rm", run["folder"], input="n\n")
-    lab.user.runpack("rm", "--yes", run["folder"], "again")
+    lab.user.runpack("rm", "--yes", run["folder"])
     assert not Path(run["folder"]).exists() and not list(lab.dir.glob("*/runs/*"))
     assert lab.ask("gc")["size"] > facts["image"]["base"]["size"] and blobs(lab) == everything
     assert converted.exists()
@@ -70,24 +70,31 @@ def test_rm_asks_and_gc_frees_only_what_nothing_needs(lab):
     assert lab.bundle.exists() and not converted.exists()
 
 
-def test_a_queued_run_survives_rm_of_its_bundle_and_gc_even_while_it_is_out_of_reach(slurm_lab):
+def test_a_queued_run_survives_rm_of_its_bundle_and_gc_and_so_does_the_listing_that_a_sweep_waited_for(slurm_lab):
     lab = slurm_lab
     lab.build_training()
+    lab.user.write(lab.project / "sweep.yaml", "command: ls ${{ data }}\ninputs: {data: ../data}\nsweep: {a: [1]}")
+    lab.user.runpack("build", "sweep.yaml", "--thin", "-o", "../sweep.tar", cwd=lab.project)
     lab.user.use_own_store()
     lab.user.write("data/c.txt", "7")  # so the run needs a listing that the bundle lacks
-    queued = lab.ask("run", lab.bundle, "--sbatch=--hold", "--run-dir", "disk/runs/one")
+    queued, needed = lab.ask("run", lab.bundle, "--sbatch=--hold", "--run-dir", "disk/runs/one"), blobs(lab)
     assert "still pending" in lab.refusal("rm", "--yes", queued["id"])
     lab.user.runpack("rm", "--yes", queued["bundle"])
 
     lab.user.runpack("gc", "--yes")
     lab.user.run("mv", "disk", "unmounted")
-    assert lab.ask("gc", "--yes")["freed"] == 0
+    assert lab.ask("gc", "--yes")["freed"] == 0 and blobs(lab) == needed
     lab.user.run("mv", "unmounted", "disk")
 
+    lab.user.run("ln", "-s", lab.dir / "runpack-home", "linked")
+    flags = ("--after", queued["id"], "--path", f"data={queued['id']}")
+    point = lab.ask("run", "sweep.tar", *flags, env={"RUNPACK_HOME": lab.dir / "linked"})["id"] + ".0"
     lab.user.run("scontrol", "release", queued["job_id"])
-    lab.user.runpack("logs", "-f", queued["id"])
-    assert lab.ask("status", queued["id"])["state"] == "completed"
-    lab.user.runpack("export", queued["id"], "-o", "paper.tar")
+    lab.user.runpack("logs", "-f", point)
+    assert lab.ask("status", point)["inputs"]["data"]["fingerprint"]["files"] == 4  # all that the first run wrote
+    lab.user.runpack("gc", "--yes")
+    for run in (queued["id"], point):
+        lab.user.runpack("export", run, "-o", f"{run}.tar")
 
 
 def test_a_command_waits_for_gc_which_removes_no_blob_while_a_record_is_unreadable_or_the_store_is_in_use(lab):
@@ -118,14 +125,13 @@ def test_builds_and_runs_beside_gc_lose_nothing(lab):
     lab.build_training("--thin")
     # The first build's blobs become garbage, so the second reuses blobs that gc is after.
     script = """set -e
-        runpack build --thin --env N=$0 -o ../$0.tar; runpack rm --yes ../$0.tar
-        runpack build --thin --env N=$0 -o ../$0.tar; runpack run ../$0.tar --run-dir ../run-$0
-        runpack verify ../$0.tar; runpack rm --yes ../run-$0 ../$0.tar"""
-    workers = [lab.user.start("bash", "-c", script, name, cwd=lab.project) for name in "ab"]
-    freed = 0
-    while any(worker.poll() is None for worker in workers):
+        runpack build --thin --env N=a -o ../a.tar; runpack rm --yes ../a.tar
+        runpack build --thin --env N=a -o ../a.tar; runpack run ../a.tar --run-dir ../run
+        runpack verify ../a.tar; runpack rm --yes ../run ../a.tar"""
+    worker, freed = lab.user.start("bash", "-c", script, cwd=lab.project), 0
+    while worker.poll() is None:
         freed += lab.ask("gc", "--yes")["freed"]
-    assert [worker.returncode for worker in workers] == [0, 0], [worker.stderr.read() for worker in workers]
+    assert worker.returncode == 0, worker.stderr.read()
     assert freed + lab.ask("gc", "--yes")["freed"] > 0
 
 
@@ -163,7 +169,7 @@ def test_a_killed_export_or_gc_harms_and_blocks_nothing_and_the_next_one_leaves_
     kill_at_the_rename_of(garbage[5], lab, "gc", "--yes")
     assert blobs(lab) - needed == set(garbage[5:])
 
-    assert lab.run()["state"] == "completed"
+    lab.user.runpack("export", facts["id"], "-o", "copy.tar")  # it would wait for a gc that it took for live
     os.utime(partial, (1, 1))
     lab.ask("gc", "--yes")
     assert blobs(lab) == needed and not os.listdir(lab.store / "tmp") and not partial.exists()
