@@ -15,4 +15,4 @@ cat <<EOT >ds_config.json
 EOT
 cd "$SLURM_SUBMIT_DIR" || exit
 sed -i "s/nodes: .*/nodes: $SLURM_NNODES/" conf/train.yaml
-srun python dump.py --deepspeed ds_config.json conf/train.yaml
+srun --ntasks=2 --ntasks-per-node=1 python dump.py --deepspeed ds_config.json conf/train.yaml

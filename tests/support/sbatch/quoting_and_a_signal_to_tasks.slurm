@@ -6,7 +6,7 @@ export CMD=" \
     --name 'two words' \
     --rank \$SLURM_PROCID \
     "
-srun bash -c '$LAUNCHER --node $SLURM_PROCID $CMD'
+srun -N1 -n1 --relative=1 bash -c '$LAUNCHER --node $SLURM_PROCID $CMD'
 srun --jobid "$SLURM_JOBID" bash -c "$LAUNCHER $CMD" 2>&1 | tee -a train.log
 
 srun bash -c 'trap "python dump.py saved; exit" USR1; touch "up$SLURM_PROCID"; while :; do sleep 0.1; done' &

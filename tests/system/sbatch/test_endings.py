@@ -93,7 +93,7 @@ os.makedirs(sys.argv[2], exist_ok=True)
 open(f"{sys.argv[2]}/model-{os.environ['SLURM_PROCID']}", "w").write(str(random.random()))
 """
 TRAINING = """
-#SBATCH -N 2 --ntasks-per-node=2
+#SBATCH -N 2 --ntasks-per-node=1
 set -x
 export MASTER_PORT=$((RANDOM + 10000))
 echo "START TIME: $(date), job $SLURM_JOB_ID"
@@ -109,8 +109,8 @@ def test_a_script_is_reproduced(bench):
 
     assert json.loads(done.stdout)["verdict"] == "identical", done.stdout
     assert "loss" in run.status()["metrics"]
-    assert "model-3" in bench.user.runpack("files", run.folder).stdout
-    assert bench.user.runpack("logs", run.folder, "--rank", "3").stdout.count("loss=") == 5
+    assert "model-1" in bench.user.runpack("files", run.folder).stdout
+    assert bench.user.runpack("logs", run.folder, "--rank", "1").stdout.count("loss=") == 5
     assert {file: file.read_bytes() for file in (*bench.root.glob("slurm-*"), bench.user.home / "train.log")} == before
 
 

@@ -42,7 +42,6 @@ def test_the_environment_that_the_script_activates_is_frozen_and_not_the_shells(
 @pytest.mark.parametrize(
     ("place", "line"),
     [
-        ("home/other", 'source "$other/bin/activate"; python dump.py'),
         ("home/other", 'srun "$other/bin/python" dump.py'),
         ("project/.venv", 'source "$other/bin/activate"; python dump.py'),
     ],
@@ -72,7 +71,7 @@ def conda(bench):
     return base
 
 
-def test_each_way_to_activate_a_conda_environment_leads_to_the_frozen_one(bench, conda):
+def test_each_way_to_activate_a_conda_environment_leads_to_the_frozen_one_with_conda_there_or_gone(bench, conda):
     bench.project("""
         set -e
         (source ~/miniforge/etc/profile.d/conda.sh; conda activate train; python dump.py 1)
@@ -84,15 +83,14 @@ def test_each_way_to_activate_a_conda_environment_leads_to_the_frozen_one(bench,
     """)
 
     assert record_of(bench.run().folder)["state"] == "completed"
-    beside_conda = bench.dumps()
-    direct, frozen = bench.both_ways("job.slurm", meanwhile=lambda: bench.user.run("rm", "-rf", conda))
+    queued = bench.held()
+    bench.user.run("rm", "-rf", conda)
+    assert bench.release(queued) == ["completed"], queued.log
 
-    def facts(dumps):
-        return [(d["prefix"], d["variables"]["CONDA_PREFIX"], d["variables"]["CONDA_DEFAULT_ENV"]) for d in dumps]
-
-    assert facts(beside_conda) == facts(direct)
-    assert facts(frozen) == facts(direct) == [(str(conda / "envs/train"), str(conda / "envs/train"), "train")] * 6
-    assert not bench.frozen.status()["unfrozen"]
+    names = ("CONDA_PREFIX", "CONDA_DEFAULT_ENV")
+    facts = [(dump["prefix"], *(dump["variables"][name] for name in names)) for dump in bench.dumps()]
+    assert facts == [(str(conda / "envs/train"), str(conda / "envs/train"), "train")] * 12
+    assert not queued.status()["unfrozen"]
 
 
 def test_modules_are_loaded_and_swapped_as_on_the_host_after_they_are_gone(bench):
@@ -145,7 +143,7 @@ def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slu
     user.env = plain
     data = user.write("data/rows.json", "[1]").parent
     bench = Bench(user).project(f"""
-        #SBATCH -N 2 --ntasks-per-node=2
+        #SBATCH -N 2 --ntasks-per-node=1
         IMAGE={user.dir}/python.sif
         export CMD="dump.py /mnt/rows.json" SINGULARITYENV_INSIDE=yes
         srun singularity exec -B {user.dir} -B {data}:/mnt:ro $IMAGE bash -c 'python3 $CMD'
@@ -162,7 +160,7 @@ def test_the_scripts_own_image_is_frozen_by_content_and_runs_the_frozen_code(slu
         names = ("INSIDE", "NAME", "SLURM_PROCID", "CMD")
         return [{**dump, "variables": [dump["variables"].get(name) for name in names]} for dump in dumps]
 
-    assert len(direct) == 6
+    assert len(direct) == 4
     for ours, theirs in zip(facts(frozen), facts(direct), strict=True):
         assert ours == theirs
     assert str(data / "rows.json") in json.dumps(

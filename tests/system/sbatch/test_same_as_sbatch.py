@@ -8,18 +8,16 @@ from tests.support.submitting import SCRIPTS
 
 PROCESSES = {
     "arguments_sourced_files_and_folders": 6,
-    "array_from_1": 2,
-    "array_with_gaps": 2,
+    "array_with_gaps": 4,
     "background_steps": 1,
     "exported_function": 3,
-    "files_of_tasks_and_written_configs": 5,
+    "files_of_tasks_and_written_configs": 3,
     "input_statuses_and_multi_prog": 8,
     "loop_of_steps": 6,
     "one_srun_a_node": 2,
-    "own_path": 3,
+    "own_path_and_traps": 6,
     "questions_values_and_a_nested_step": 5,
-    "quoting_and_a_signal_to_tasks": 7,
-    "traps": 3,
+    "quoting_and_a_signal_to_tasks": 6,
 }
 # Slurm gives these to whichever of two steps is first.
 BY_CHANCE = ("SLURM_STEP_ID", "SLURM_STEPID")

@@ -58,14 +58,17 @@ def test_a_script_may_come_on_standard_input_from_home_with_no_environment_activ
     assert (slurm_user.home / "said").read_text() == "42\n"
 
 
-def test_the_project_that_a_script_changes_to_is_frozen(bench):
+def test_the_project_that_a_script_changes_to_is_frozen_and_lint_findings_do_not_block(bench):
     bench.project("true")
-    script = bench.user.write("home/jobs/a.slurm", f"#!/bin/bash\ncd {bench.root}\nsrun python dump.py")
+    script = bench.user.write(
+        "home/jobs/a.slurm", f"#!/bin/bash\n#SBATCH -n 2\ncd {bench.root}\nsrun python dump.py $SLURM_PROCID"
+    )
     run = bench.held(script, cwd=bench.user.home)
+    assert "a.slurm:4: error: $SLURM_PROCID is expanded by the batch shell" in run.result.stderr
     bench.user.run("rm", "-rf", bench.root)
 
     assert bench.release(run) == ["completed"], run.log
-    assert [dump["code"] for dump in bench.dumps()] == ["frozen"]
+    assert [dump["code"] for dump in bench.dumps()] == ["frozen"] * 2
 
 
 def test_flags_beat_variables_which_beat_the_header(bench):
@@ -84,12 +87,6 @@ def test_what_slurm_refuses_leaves_nothing(bench):
     run = bench.project("true").submit("--partition=none", "job.slurm", check=False)
     assert (run.result.returncode, run.result.stdout, run.folder.exists()) == (2, "", False)
     assert "Slurm refused" in run.result.stderr
-
-
-def test_lint_findings_are_shown_and_do_not_block(bench):
-    run = bench.project("#SBATCH -n 2\nsrun python dump.py --rank $SLURM_PROCID").held()
-    assert "job.slurm:3: error: $SLURM_PROCID is expanded by the batch shell" in run.result.stderr
-    assert bench.user.run("squeue", "-h", "-j", run.result.stdout.strip(), "-o", "%T").stdout == "PENDING\n"
 
 
 def test_a_bundle_of_a_script_runs_on_more_nodes_and_without_slurm(bench):
