@@ -6,12 +6,14 @@ import os
 import pytest
 
 from runpack.agent.watcher.notes import Use
-from tests.support.jobs import MODEST
-from tests.support.training import build, printed, record_of, run
+from tests.support.direct import await_record
+from tests.support.jobs import MODEST, Run
+from tests.support.signalling import warn_of_the_time_limit
+from tests.support.training import build, printed, record_of
 
 # Needs no torch, which would cost each rank seconds.
 SHOW = """
-import os, socket, sys
+import os, signal, socket, sys, time
 names = "RANK LOCAL_RANK WORLD_SIZE CUDA_VISIBLE_DEVICES FSDP_VERSION"
 names += " ACCELERATE_USE_CPU ACCELERATE_DEEPSPEED_ZERO_STAGE"
 facts = {name.lower(): os.environ.get(name, "") for name in names.split()}
@@ -32,11 +34,14 @@ if "HOST_DATA" in os.environ:
         return torch.tensor(int(files[0].read_text()))
     samples = list(torch.utils.data.DataLoader(sorted(data.glob("*.txt")), num_workers=2, collate_fn=load))
     safetensors.torch.save_file({"all": torch.stack(samples)}, f"{data}/{os.environ['RANK']}.safetensors")
-if "accelerate" in sys.argv:
-    import accelerate, torch
-    accelerator = accelerate.Accelerator()
-    os.write(1, b"total=%d\\n" % accelerator.reduce(torch.tensor(accelerator.process_index + 1), "sum"))
-    accelerator.end_training()
+if "saves" in sys.argv:
+    told = []
+    signal.signal(signal.SIGUSR1, lambda *_: told.append(1))
+    os.write(1, b"is waiting\\n")
+    while not told:
+        time.sleep(0.05)
+    time.sleep(1)  # a second signal would arrive in this time
+    os.write(1, b"signals=%d\\n" % len(told))
 """
 ELSEWHERE = """
 compute_environment: LOCAL_MACHINE
@@ -50,6 +55,8 @@ gpu_ids: 4,5,6,7
 mixed_precision: 'no'
 use_cpu: false
 """
+# A run that would be requeued then ends as `timeout`.
+SAVES_ONCE = "requeue: {limit: 0}\n"
 FILES = {
     "show.py": SHOW,
     "pkg/__init__.py": "",
@@ -61,21 +68,25 @@ FILES = {
 
 
 @pytest.fixture
-def built(slurm_user, train_venv):
-    def build_command(command, files=None):
+def project_of(slurm_user, train_venv):
+    def write_project(command, recipe="", files=None):
         slurm_user.activate(train_venv)
-        project = slurm_user.project(FILES | (files or {}))
-        build(slurm_user, project, "--", *command.split())
-        return project
+        return slurm_user.project(FILES | {"runpack.yaml": f"command: {command}\n{recipe}"} | (files or {}))
 
-    return build_command
+    return write_project
 
 
-def run_at(user, project, nodes, procs, *more, where="slurm"):
-    """Checks each rank's place, and returns the run's folder."""
-    flags = ["--local"] if where == "local" else []
+def run_at(user, project, nodes, procs, *more, where="slurm", warns=False):
+    """Builds bundle.tar and runs it, checks each rank's place, and returns the run's folder."""
+    run = Run(user, folder := user.dir / "run")
+    flags = ["--local"] if where == "local" else [] if warns else ["--wait"]
+    flags += ["--thin", "-o", "bundle.tar", "--run-dir", folder, "--nodes", nodes, "--procs-per-node", procs]
     inside = ["salloc", f"--nodes={nodes}", f"--ntasks-per-node={procs}"] if where == "salloc" else []
-    folder = run(user, project, *flags, "--nodes", nodes, "--procs-per-node", procs, *more, inside=inside)
+    user.run(*inside, "runpack", "run", *flags, *more, cwd=project, timeout=900)
+    if warns:
+        run.await_log("is waiting", count=nodes * procs, timeout=900)
+        warn_of_the_time_limit(run)
+        assert await_record(run)["state"] == "timeout"
     assert record_of(folder)["executor"] == {"salloc": "allocation"}.get(where, where)
     ranks = printed(folder, "host")
     places = [(int(rank["rank"]), int(rank["local_rank"]), int(rank["world_size"])) for rank in ranks]
@@ -97,16 +108,14 @@ def column(folder, name):
     return [line[name] for line in printed(folder, name)]
 
 
-def test_one_accelerate_bundle_runs_alone_on_a_cpu_and_together_on_gpus_that_torch_cannot_use(slurm_user, built):
-    project = built("accelerate launch show.py")
+def test_accelerate_runs_alone_on_a_cpu(slurm_user, project_of):
+    folder = run_at(slurm_user, project_of("accelerate launch show.py"), 1, 1, where="local")
 
-    assert column(run_at(slurm_user, project, 1, 1, where="local"), "accelerate_use_cpu") == ["True"]
-    together = run_at(slurm_user, project, 1, 2, "--gpus-per-node", 2, *MODEST, "--", "accelerate")
-    assert column(together, "total") == ["3"] * 2
+    assert column(folder, "accelerate_use_cpu") == ["True"]
 
 
-def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm_user, built):
-    project = built("accelerate launch --config_file deepspeed.yaml show.py")
+def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm_user, project_of):
+    project = project_of("accelerate launch --config_file deepspeed.yaml show.py")
     folder = run_at(slurm_user, project, 2, 2, where="local")
 
     assert column(folder, "accelerate_deepspeed_zero_stage") == ["3"] * 4
@@ -115,37 +124,36 @@ def test_accelerate_keeps_a_deepspeed_config_but_not_its_counts_or_its_ssh(slurm
     assert used["deepspeed_config"]["deepspeed_multinode_launcher"] == "standard"
 
 
-def test_accelerate_keeps_an_fsdp_config_and_runs_a_module_on_the_gpus_that_slurm_gave(slurm_user, built):
-    project = built("accelerate launch --config_file fsdp.yaml -m pkg.show")
-    folder = run_at(slurm_user, project, 2, 1, "--gpus-per-node", 2, *MODEST)
+def test_accelerate_keeps_an_fsdp_config_and_its_ranks_get_slurms_gpus_and_the_signal_once(slurm_user, project_of):
+    project = project_of("accelerate launch --config_file fsdp.yaml -m pkg.show saves", SAVES_ONCE)
+    folder = run_at(slurm_user, project, 2, 2, "--gpus-per-node", 2, "--time", "1h", *MODEST, warns=True)
 
-    assert column(folder, "fsdp_version") == ["2"] * 2
-    assert column(folder, "cuda_visible_devices") == ["0,1"] * 2
-    as_configured = slurm_user.runpack("run", "bundle.tar", "--dry-run", cwd=project).stdout
+    assert column(folder, "fsdp_version") == ["2"] * 4
+    assert column(folder, "cuda_visible_devices") == ["0,1"] * 4
+    assert column(folder, "accelerate_use_cpu") == ["true"] * 4  # this torch cannot use them, so each would train alone
+    assert column(folder, "signals") == ["1"] * 4
+    as_configured = slurm_user.runpack("run", "bundle.tar", "--time", "1h", "--dry-run", cwd=project).stdout
     assert "#SBATCH --nodes=4\n" in as_configured
     assert "--num_processes=32" in as_configured
 
 
-def test_deepspeed_runs_a_module_on_two_nodes_of_this_machine_and_passes_its_local_rank(slurm_user, built):
-    folder = run_at(slurm_user, built("deepspeed --num_gpus 8 --module pkg.show first"), 2, 2, where="local")
-
-    assert column(folder, "arguments") == ["--local_rank=0,first", "--local_rank=1,first"] * 2
-
-
-def test_deepspeed_workers_keep_the_gpu_that_slurm_gave(slurm_user, built):
-    project = built("deepspeed show.py")
+def test_deepspeeds_ranks_get_their_local_rank_the_gpu_that_slurm_gave_and_the_signal_once(slurm_user, project_of):
+    project = project_of("deepspeed --num_gpus 8 --module pkg.show saves", SAVES_ONCE)
     hold = ("srun", "--nodelist=node2", "--gres=gpu:1", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES; exec sleep 900")
     holder = slurm_user.start(*hold)
     if (taken := holder.stdout.readline().strip()) == "1":  # another test's job has the first
         taken = slurm_user.start(*hold).stdout.readline().strip()
         holder.terminate()
-    folder = run_at(slurm_user, project, 1, 1, "--gpus-per-node", 1, *MODEST, "--sbatch=--nodelist=node2")
+    folder = run_at(slurm_user, project, 2, 2, "--gpus-per-node", 1, "--time", "1h", *MODEST, warns=True)
 
-    assert (taken, column(folder, "cuda_visible_devices")) == ("0", ["1"])
+    assert column(folder, "arguments") == ["--local_rank=0,saves", "--local_rank=1,saves"] * 2
+    on_node2 = [rank["cuda_visible_devices"] for rank in printed(folder, "host") if rank["host"] == "node2"]
+    assert (taken, on_node2) == ("0", ["1", "1"])
+    assert column(folder, "signals") == ["1"] * 4
 
 
-def test_torch_distributed_launch_passes_its_local_rank_and_its_loaders_are_watched(slurm_user, built):
-    project = built("python -m torch.distributed.launch --nproc_per_node 8 --master_port 1 show.py torch")
+def test_torch_distributed_launch_passes_its_local_rank_and_its_loaders_are_watched(slurm_user, project_of):
+    project = project_of("python -m torch.distributed.launch --nproc_per_node 8 --master_port 1 show.py torch")
     samples = {slurm_user.write(f"home/data/{number}.txt", str(number)).name for number in range(6)}
     slurm_user.write("home/data/0.safetensors", "of an earlier day")
     folder = run_at(slurm_user, project, 1, 2, "--env", f"HOST_DATA={slurm_user.home}/data", where="salloc")
@@ -157,11 +165,12 @@ def test_torch_distributed_launch_passes_its_local_rank_and_its_loaders_are_watc
     assert column(folder, "total") == ["3"] * 2
 
 
-def test_batch_sizes_that_cannot_fit_the_run_are_refused_before_the_queue(slurm_user, built):
+def test_batch_sizes_that_cannot_fit_the_run_are_refused_before_the_queue(slurm_user, project_of):
     sizes = {"train_batch_size": 32, "train_micro_batch_size_per_gpu": 4, "gradient_accumulation_steps": 2}
     through = "distributed_type: DEEPSPEED\ndeepspeed_config: {deepspeed_config_file: ds.json}\n"
     files = {"ds.json": json.dumps(sizes), "through.yaml": through}
-    project = built("accelerate launch --config_file through.yaml show.py", files)
+    project = project_of("accelerate launch --config_file through.yaml show.py", files=files)
+    build(slurm_user, project)
 
     refused = slurm_user.runpack("run", "bundle.tar", "--nodes", 2, cwd=project, check=False)
     assert refused.returncode == 2

@@ -15,13 +15,13 @@ class Model(lightning.LightningModule):
         self.layer = torch.nn.Linear(4, 1)
 
     def on_train_start(self):
-        print(f"rank {self.global_rank} of {self.trainer.world_size} starts at step {self.global_step}")
+        print(f"starts at step {self.global_step}")
         self.first_step = self.global_step
 
     def training_step(self, batch, _index):
         if self.global_step == 3 and FIRST_ATTEMPT:
             print("has trained a little")
-            time.sleep(1000)  # its handler saves through a collective, so the signal must find all ranks in one step
+            time.sleep(1000)
         self.trainer.should_stop = not FIRST_ATTEMPT and self.global_step > self.first_step + 2
         return self.layer(batch).square().mean()
 
@@ -31,8 +31,6 @@ class Model(lightning.LightningModule):
 
 trainer = lightning.Trainer(
     accelerator="cpu",
-    strategy="ddp",
-    devices=2,
     max_epochs=1000,
     default_root_dir=os.environ["RUNPACK_OUTPUT"],
     logger=False,

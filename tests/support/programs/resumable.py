@@ -7,7 +7,6 @@ without a break, for comparison.
 import hashlib
 import os
 import signal
-import socket
 import sys
 import time
 
@@ -53,7 +52,7 @@ def train(may_pause):
 
 
 def save_at_the_signal(step, *state):
-    print(f"rank {rank} on {socket.gethostname()} waits at step {step}")
+    print(f"rank {rank} waits at step {step}")
     while not signals:
         time.sleep(0.05)
     time.sleep(1)  # a second signal would arrive in this time
