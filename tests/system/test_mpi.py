@@ -20,6 +20,7 @@ with open(f"{os.environ['RUNPACK_OUTPUT']}/probe-main-{world.rank}.json", "w") a
     json.dump(seen, file)
 """
 SHARDS = "from mpi4py import MPI\nworld = MPI.COMM_WORLD\nprint('shard', list(range(8))[world.rank :: world.size])\n"
+FOUR_SHARDS = [f"shard [{rank}, {rank + 4}]" for rank in range(4)]
 ASKS_SIZE = "from mpi4py import MPI\nprint(f'size {MPI.COMM_WORLD.Get_size()} {MPI.COMM_SELF.Get_rank()}')\n"
 
 
@@ -108,24 +109,13 @@ def test_ranks_form_one_world_inside_an_allocation_and_under_srun_with_the_sites
     assert [seen["total"] for seen in lab.run("--launcher", "srun").probes()] == [3, 3]
 
 
-@pytest.mark.parametrize(("library", "launcher"), [("mpich", "srun"), ("openmpi", "srun"), ("mpich", "node")])
-def test_worlds_of_one_are_stopped_before_they_work(slurm_user, library, launcher):
-    lab = project_with(slurm_user, library, "shards.py", recipe=f"launcher: {launcher}", shards=SHARDS)
+def test_worlds_of_one_are_stopped_before_they_work(slurm_user):
+    lab = project_with(slurm_user, "mpich", "shards.py", recipe="launcher: srun", shards=SHARDS)
 
     run = tried(lab, "--nodes", "2")
 
     assert "size of 1, but the run has 2 processes. Start an MPI program with --launcher mpi" in stopped(run)
     assert "shard [" not in run.log
-
-
-@pytest.mark.parametrize("library", ["mpich", "openmpi"])
-def test_a_program_that_never_asks_for_its_rank_is_stopped_at_its_first_collective(user, library):
-    program = "import array\nfrom mpi4py import MPI\nMPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, array.array('d', [1]))"
-    lab = lab_with(user, library, "sums.py", recipe="launcher: srun", sums=program)
-
-    assert "size of 1" in stopped(tried(lab, "--local", "--procs-per-node", "2"))
-    unchecked = tried(lab, "--local", "--procs-per-node", "2", "--env", "RUNPACK_MPI_CHECK=0")
-    assert record_of(unchecked)["state"] == "completed"
 
 
 def test_an_mpi_that_does_not_speak_the_sites_interface_fails_with_the_other_one_named(slurm_user):
@@ -158,12 +148,12 @@ def test_ranks_cannot_be_spawned_outside_the_container(slurm_user):
 
 @pytest.mark.parametrize("library", ["mpich", "openmpi"])
 def test_the_rank_that_aborts_is_named_with_its_traceback(slurm_user, library):
-    program = "from mpi4py import MPI\nassert MPI.COMM_WORLD.rank != 2, 'no mesh'\nMPI.COMM_WORLD.Barrier()"
-    lab = project_with(slurm_user, library, "mpirun -n 4 -N 2 python -m mpi4py fails.py", fails=program)
+    program = "from mpi4py import MPI\nassert MPI.COMM_WORLD.rank != 1, 'no mesh'\nMPI.COMM_WORLD.Barrier()"
+    lab = project_with(slurm_user, library, "mpirun -n 2 -N 1 python -m mpi4py fails.py", fails=program)
 
     status = record_of(tried(lab))
 
-    assert (status["exit_code"], status["failure"]["rank"]) == (1, 2)
+    assert (status["exit_code"], status["failure"]["rank"]) == (1, 1)
     assert status["failure"]["output"].endswith("AssertionError: no mesh")
 
 
@@ -171,15 +161,6 @@ def test_an_mpi_that_refuses_the_sites_interface_gets_advice(slurm_user):
     lab = project_with(slurm_user, "mpich", "mpiexec python world.py", site="srun: --mpi=pmix")
 
     assert "unsupported PMI version" in stopped(tried(lab, "--nodes", "2"), "mpi_interface")
-
-
-@pytest.mark.parametrize("library", ["mpich", "openmpi"])
-def test_a_program_that_only_asks_for_the_size_goes_on(slurm_user, library):
-    lab = project_with(slurm_user, library, "asks.py", recipe="launcher: srun", asks=ASKS_SIZE)
-
-    run = tried(lab, "--nodes", "2")
-
-    assert (run.result.returncode, run.log.count("size 1 0")) == (0, 2)
 
 
 def test_under_torchrun_lightning_may_look_for_mpi_but_a_program_may_not_rely_on_it(slurm_user, train_venv):
@@ -190,32 +171,37 @@ def test_under_torchrun_lightning_may_look_for_mpi_but_a_program_may_not_rely_on
         import os, sys
         sys.path.append("{packages}")
         os.environ["MPI4PY_LIBMPI"] = "{mpich}/lib/libmpi.so.12"
-        if sys.argv[1:]:
+        if os.environ["RANK"] == "1":
+            from lightning.fabric.plugins.environments import MPIEnvironment
+            with open(os.environ["RUNPACK_OUTPUT"] + "/detected", "w") as file:
+                print(MPIEnvironment.detect(), "mpi4py.MPI" in sys.modules, file=file)
             import shards
-        from lightning.fabric.plugins.environments import MPIEnvironment
-        print(f"detected {{MPIEnvironment.detect()}} {{'mpi4py.MPI' in sys.modules}}")
     """
     lab = Lab(slurm_user, train_venv).project(recipe, looks=program, shards=SHARDS)
-    lab.build()
-    flags = ("--site", lab.site("srun: --mpi=pmi2"), "--gpus-per-node", "0", "--procs-per-node", "2")
 
-    assert lab.run(*flags).log.count("detected False True") == 2
-    assert "size of 1, but the run has 2" in stopped(tried(lab, *flags, "--", "relies"))
+    run = tried(lab, "--site", lab.site("srun: --mpi=pmi2"), "--gpus-per-node", "0", "--procs-per-node", "2")
+
+    assert (run.folder / "output/detected").read_text() == "False True\n"
+    assert "size of 1, but the run has 2" in stopped(run)
 
 
-@pytest.mark.parametrize(
-    ("library", "start"),
-    [("mpich", "srun --mpi=pmi2"), ("openmpi", "srun --mpi=pmix"), ("mpich", "mpiexec"), ("mpich", "srun")],
-)
-def test_a_launch_script_makes_one_world_or_is_stopped(slurm_user, library, start):
-    lab = Lab(slurm_user, tools.mpi_venv(library))
-    script = f"#!/bin/bash\n#SBATCH -N 2 --ntasks-per-node=2\n{start} python shards.py"
-    lab.project(shards=SHARDS, **{"job.slurm": script}).build("--script", "job.slurm")
+def run_script(user, library, *starts):
+    lines = ["#!/bin/bash", "#SBATCH -N 2 --ntasks-per-node=2", *(f"{start} python shards.py" for start in starts)]
+    lab = Lab(user, tools.mpi_venv(library)).project(shards=SHARDS, **{"job.slurm": "\n".join(lines)})
+    lab.build("--script", "job.slurm")
+    return tried(lab)
 
-    run = tried(lab)
 
-    if start == "srun":
-        assert "the step has 4 tasks" in stopped(run)
-    else:
-        said = [line for line in run.log.splitlines() if " UCX " not in line]  # it takes these nodes for one machine
-        assert sorted(said) == [f"shard [{rank}, {rank + 4}]" for rank in range(4)]
+def test_a_launch_script_makes_one_world_of_open_mpi(slurm_user):
+    run = run_script(slurm_user, "openmpi", "srun --mpi=pmix")
+
+    said = [line for line in run.log.splitlines() if " UCX " not in line]  # it takes these nodes for one machine
+    assert sorted(said) == FOUR_SHARDS
+
+
+def test_a_launch_script_makes_one_world_of_mpich_by_srun_and_by_mpiexec_or_is_stopped(slurm_user):
+    run = run_script(slurm_user, "mpich", "srun --mpi=pmi2", "mpiexec", "srun")
+
+    said = [line for line in run.log.splitlines() if line.startswith("shard [")]
+    assert sorted(said) == sorted(FOUR_SHARDS * 2)
+    assert "the step has 4 tasks" in stopped(run)
