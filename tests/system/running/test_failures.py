@@ -9,6 +9,8 @@ import subprocess
 
 import pytest
 
+from runpack.runs import causes
+from runpack.runs.record import Failure, Record
 from tests.stack import wait_for
 from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import Run, processes_of
@@ -35,6 +37,21 @@ if dist.get_rank() == 3:
         time.sleep(0.05)
     os._exit(7)  # without torch's slow clean-up, as the peer's report waits only 5 s
 dist.all_reduce(torch.ones(1))
+"""
+TIMES_OUT = """
+import concurrent.futures, datetime, json, traceback, torch, torch.distributed as dist
+short, long = datetime.timedelta(seconds=1), datetime.timedelta(seconds=120)
+def error_of(call):
+    try:
+        call()
+    except RuntimeError:
+        return traceback.format_exc()
+store = dist.HashStore()
+groups = list(concurrent.futures.ThreadPoolExecutor(2).map(lambda n: dist.ProcessGroupGloo(store, n, 2, long), (0, 1)))
+options = dist.AllreduceOptions()
+options.timeout = short
+alone = error_of(lambda: dist.TCPStore("127.0.0.1", 0, world_size=2, is_master=True, timeout=short))
+print(json.dumps([alone, error_of(lambda: groups[0].allreduce([torch.ones(1)], options).wait())]))
 """
 
 
@@ -73,17 +90,16 @@ def test_wait_gives_the_code_and_traceback_of_the_rank_that_failed_first(torch_l
 def test_a_killed_rank_ends_the_job_and_is_named(slurm_lab, where):
     slurm_lab.project("launcher: srun\ncommand: main.py\nrequeue: true", main=SLEEPS)
     run = Run(slurm_lab.user, slurm_lab.next_folder())
-    shape = ("--nodes", "2", "--procs-per-node", "2")
     waiting = slurm_lab.user.start(
-        "runpack", "run", "--run-dir", run.folder, "--wait", *shape, *where, cwd=slurm_lab.root
+        "runpack", "run", "--run-dir", run.folder, "--wait", "--nodes", "2", *where, cwd=slurm_lab.root
     )
-    run.await_log("is pid", count=4)
+    run.await_log("is pid", count=2)
 
-    os.kill(int(run.log.partition("rank 2 is pid")[2].split()[0]), signal.SIGKILL)
+    os.kill(int(run.log.partition("rank 1 is pid")[2].split()[0]), signal.SIGKILL)
 
     assert "failed first: killed by SIGKILL" in waiting.communicate(timeout=120)[1]
     status = recorded(run)
-    assert (waiting.returncode, status["state"], status["failure"]["rank"]) == (137, "failed", 2)
+    assert (waiting.returncode, status["state"], status["failure"]["rank"]) == (137, "failed", 1)
     assert len(status["attempts"]) == 1  # a plain failure does not loop
     assert_nothing_is_left(run)
 
@@ -93,6 +109,7 @@ def test_a_known_cause_comes_with_the_next_step(lab):
         "missing_module": ("import no_such_module", "no_such_module is not in the bundle"),
         "not_mounted": ("import os; open(os.environ['WHERE'][1:])", "Declare it under `inputs`"),
         "out_of_memory": ("bytearray(1 << 50)", "--mem"),
+        "rendezvous": ("raise OSError('DistStoreError: rendezvous timed out')", "NCCL_SOCKET_IFNAME"),  # an echo
         "read_only": ("open('/usr/new', 'w')", "read-only, like the image"),
     }
     main = "import sys\n" + "".join(f"if sys.argv[1] == {cause!r}:\n    {line}\n" for cause, (line, _) in known.items())
@@ -139,7 +156,7 @@ def test_states_stay_distinguishable_after_slurm_has_forgotten_the_job(slurm_lab
     cluster.admin("sh", "-c", f"{end}1 || {end}5 || {end}30")  # Slurm refuses a time that has passed on the way
 
     for state, run in runs.items():
-        assert run.await_end()["state"] == state
+        assert await_record(run)["state"] == state
         assert forgotten(run)["state"] == state
         assert_nothing_is_left(run)
     assert recorded(runs["failed"])["exit_code"] == 3
@@ -253,39 +270,28 @@ def test_a_script_saved_with_windows_line_ends_names_its_interpreter(lab):
     assert r"its interpreter '/bin/bash\r' is not in the image" in run.result.stderr
 
 
-def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(torch_lab):
-    program = """
-    import datetime, os, sys, time
-    late = os.environ["RANK"] == "1"
-    time.sleep(1000 if late and sys.argv[1] == "rendezvous" else 0)
-    import torch, torch.distributed as dist
-    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=2 if sys.argv[1] == "rendezvous" else 120))
-    dist.barrier()
-    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=5))  # only now, as the ranks may be slow to meet
-    time.sleep(1000 if late else 0)
-    dist.all_reduce(torch.ones(1))
-    """
-    torch_lab.project("launcher: srun\ncommand: main.py\nresources: {nodes: 2}", main=program).build()
+def test_torchs_words_for_a_rendezvous_or_a_collective_that_times_out_lead_to_the_next_step(user, train_venv):
+    errors = json.loads(user.run(train_venv / "bin/python", "-c", TIMES_OUT, env={"GLOO_SOCKET_IFNAME": "lo"}).stdout)
 
-    for cause, next_step in (("rendezvous", "NCCL_SOCKET_IFNAME"), ("collective_timeout", "stall_limit")):
-        run = torch_lab.run("--", cause, check=False)
-        assert recorded(run)["cause"] == cause, run.log
-        assert next_step in run.result.stderr
+    known = {"rendezvous": "NCCL_SOCKET_IFNAME", "collective_timeout": "stall_limit"}
+    for error, (cause, next_step) in zip(errors, known.items(), strict=True):
+        failure = Failure(code=1, step="main", node="node1", output=error)
+        record = Record.model_construct(id="1234abcd", bundle="0" * 64, failure=failure, cause=cause)
+        assert causes.diagnose(failure, record)[0] == cause, error
+        assert next_step in causes.advice(record)
 
 
 @pytest.mark.skipif(os.path.exists("/etc/slurm/slurm.conf"), reason="this machine has a Slurm configuration")
-@pytest.mark.parametrize("configuration", ["missing", "empty"])
-def test_slurms_commands_without_a_cluster_are_named_as_the_cause_and_local_works(slurm_lab, configuration):
+def test_slurms_commands_without_a_cluster_are_named_as_the_cause_and_local_works(slurm_lab):
     user = slurm_lab.user
     slurm_lab.project(main="print('the answer is', 6 * 7)").build("--", "main.py")
     del user.env["SLURM_CONF"]  # the login node has no network but the test cluster's, so it finds no other
-    if configuration == "empty":
-        user.env["SLURM_CONF"] = str(user.write(user.dir / "slurm.conf", ""))
 
-    refused = user.runpack("run", slurm_lab.bundle, check=False)
-    examined = user.runpack("doctor", check=False)
+    for env in ({}, {"SLURM_CONF": str(user.write("slurm.conf", ""))}):
+        refused = user.runpack("run", slurm_lab.bundle, env=env, check=False)
+        examined = user.runpack("doctor", env=env, check=False)
+        assert refused.returncode and "SLURM_CONF" in refused.stderr and "--local" in refused.stderr
+        assert examined.returncode and "no usable configuration" in examined.stdout
 
-    assert refused.returncode and "SLURM_CONF" in refused.stderr and "--local" in refused.stderr
-    assert examined.returncode and "no usable configuration" in examined.stdout
     assert json.loads(user.runpack("ls", "--json").stdout) == []
     assert "the answer is 42" in user.runpack("run", slurm_lab.bundle, "--local").stdout

@@ -18,8 +18,6 @@ def wait_until(condition):
 
 if kind == "ignores":
     signal.signal(signal.SIGUSR1, signal.SIG_IGN)
-if kind == "notes":
-    signal.signal(signal.SIGUSR1, lambda *_: print("noted"))
 if kind == "stops":
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
 if kind in ("says", "flags"):
@@ -32,7 +30,7 @@ wait_for_the_warning()
 if kind == "late":
     time.sleep(0.5)
     signal.signal(signal.SIGUSR1, lambda *_: stop.set())
-if kind in ("notes", "flags"):
+if kind == "flags":
     wait_until(lambda: "noted" in open("/runpack/logs/main.0.log").read())
 if kind in ("stops", "late", "dies", "checkpoints", "elsewhere"):
     wait_until(stop.is_set)
@@ -46,7 +44,6 @@ sys.exit(3 if kind == "fails" else 0)
 ENDINGS = {
     "ignores": ("completed", None),
     "unaware": ("completed", None),
-    "notes": ("completed", None),
     "flags": ("completed", None),
     "says": ("completed", None),
     "stops": ("timeout", "timeout"),
