@@ -24,8 +24,10 @@ def person(user):
 
 def copy_of_condas_python(user, prefix):
     """The cluster reaches no channel, so the Python is one that is here already."""
-    user.run("mkdir", "-p", prefix.parent)
-    user.run("cp", "-r", tools.conda_python().parents[1], prefix)
+    unused = "./include ./share libpython3* libtcl* libtk* tcl8* tk8* idlelib lib2to3 distutils ensurepip tkinter"
+    script = 'target=$1; shift; mkdir -p "$target"; tar -C "$0" -c "$@" . | tar -x -C "$target"'
+    # tar keeps the files' times, and so their bytecode stays good.
+    user.run("sh", "-c", script, tools.conda_python().parents[1], prefix, *(f"--exclude={n}" for n in unused.split()))
     return prefix
 
 
@@ -85,6 +87,10 @@ MODE = "fast"
 
 def test_poetry_chooses_the_environment(person):
     root = person.project({"pyproject.toml": "[tool.poetry]\npackage-mode = false\n", "main.py": SHOW})
+    # A pip, and the Python that Poetry itself runs on, would take long to pack.
+    person.run("mkdir", "bin")
+    person.run("ln", "-s", tools.PYTHON, "bin/python")
+    person.env |= {"PATH": f"{person.dir}/bin:{person.env['PATH']}", "POETRY_VIRTUALENVS_OPTIONS_NO_PIP": "true"}
 
     done = person.runpack("run", "--", "poetry", "run", "--no-ansi", "python", "main.py", cwd=root)
 
