@@ -77,10 +77,11 @@ def project_of(slurm_user, train_venv):
 
 
 def run_at(user, project, nodes, procs, *more, where="slurm", warns=False):
-    """Builds bundle.tar and runs it, checks each rank's place, and returns the run's folder."""
+    """Runs bundle.tar, built now if need be, checks each rank's place, and returns the run's folder."""
     run = Run(user, folder := user.dir / "run")
     flags = ["--local"] if where == "local" else [] if warns else ["--wait"]
-    flags += ["--thin", "-o", "bundle.tar", "--run-dir", folder, "--nodes", nodes, "--procs-per-node", procs]
+    flags += ["bundle.tar"] if (project / "bundle.tar").exists() else ["--thin", "-o", "bundle.tar"]
+    flags += ["--run-dir", folder, "--nodes", nodes, "--procs-per-node", procs]
     inside = ["salloc", f"--nodes={nodes}", f"--ntasks-per-node={procs}"] if where == "salloc" else []
     user.run(*inside, "runpack", "run", *flags, *more, cwd=project, timeout=900)
     if warns:
@@ -154,6 +155,7 @@ def test_deepspeeds_ranks_get_their_local_rank_the_gpu_that_slurm_gave_and_the_s
 
 def test_torch_distributed_launch_passes_its_local_rank_and_its_loaders_are_watched(slurm_user, project_of):
     project = project_of("python -m torch.distributed.launch --nproc_per_node 8 --master_port 1 show.py torch")
+    build(slurm_user, project)  # so that the bundle knows nothing of the data
     samples = {slurm_user.write(f"home/data/{number}.txt", str(number)).name for number in range(6)}
     slurm_user.write("home/data/0.safetensors", "of an earlier day")
     folder = run_at(slurm_user, project, 1, 2, "--env", f"HOST_DATA={slurm_user.home}/data", where="salloc")
