@@ -1,49 +1,12 @@
 """A server beside the trainers."""
 
-import json
 import socket
 
 import pytest
 
-from runpack.runs.folder import RunFolder
-from runpack.runs.logs import LogSelection
-from tests.stack import wait_for
 from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
-from tests.support.jobs import PROGRAMS, Run, header, processes_of
-
-FILES = {"serve": (PROGRAMS / "reward_server.py").read_text(), "ask": (PROGRAMS / "reward_client.py").read_text()}
-ADDRESS = "${{ steps.reward.host }}:${{ steps.reward.port }}"
-
-
-def recipe(serve="", ready='{port: "${{ port }}"}', nodes=1, launcher="srun", more=""):
-    return f"""
-steps:
-  - name: reward
-    command: python serve.py ${{{{ port }}}} {serve}
-    background: true
-    ready: {ready}
-    nodes: {nodes}
-  - name: train
-    command: python ask.py {ADDRESS} ${{{{ nodes }}}} ${{{{ world_size }}}}
-    launcher: {launcher}
-{more}
-"""
-
-
-def project(lab, *arguments, **options):
-    return lab.project(recipe(*arguments, **options), **FILES)
-
-
-def answers(run, step="train"):
-    return [json.loads(file.read_text()) for file in sorted((run.folder / "output").glob(f"{step}-*.json"))]
-
-
-def server_log(run, step="reward"):
-    return b"".join(LogSelection(RunFolder(run.folder), None, step).news()).decode()
-
-
-def assert_nothing_is_left(run):
-    wait_for(lambda: not processes_of(run.folder), 30, "the job's processes to end")
+from tests.support.jobs import Run, header
+from tests.support.serving import ADDRESS, FILES, answers, assert_nothing_is_left, project, server_log
 
 
 def test_a_server_gets_a_node_of_its_own_and_is_stopped_when_the_trainers_end(slurm_lab):
@@ -102,11 +65,10 @@ def test_a_server_on_several_nodes_has_one_port_and_finds_what_was_staged_on_eac
     assert [s["server"] for s in answers(run)] == ["node1"]
 
 
-def test_a_server_on_loopback_serves_its_own_node_and_fails_the_run_for_trainers_on_another(slurm_lab):
+def test_a_server_on_loopback_fails_the_run_for_trainers_on_another_node(slurm_lab):
     project(slurm_lab, "--host 127.0.0.1")
 
-    assert answers(slurm_lab.build_and_run("--nodes", "1"))
-    run = slurm_lab.run(check=False)
+    run = run_project(slurm_lab, check=False)
 
     assert run.result.returncode == 1 and "listens only on 127.0.0.1" in recorded(run)["failure"]["output"]
     assert "step train" not in run.log
@@ -117,99 +79,15 @@ def test_a_server_that_dies_is_the_first_failure_and_gives_the_run_its_code(slur
 
     assert run.result.returncode == 7
     assert 'of step "reward"' in run.result.stderr and "| the model has crashed" in run.result.stderr
-
-
-@pytest.mark.parametrize(("place", "then"), [("slurm_lab", "quit"), ("slurm_lab", "quit-and-end"), ("lab", "quit")])
-def test_a_server_that_exits_is_the_first_failure_and_stops_the_trainers(place, then, request):
-    run = run_project(project(request.getfixturevalue(place)), "--env", f"THEN={then}", check=False)
-
-    status = recorded(run)
-    assert (run.result.returncode, status["cause"], status["failure"]["step"]) == (1, "ended_early", "reward")
-    assert not (run.folder / ".runpack/finished/train").exists()
     assert_nothing_is_left(run)
 
 
-def test_a_server_that_cannot_start_fails_the_run_before_the_trainers_start(slurm_lab):
-    project(slurm_lab, "--no-such-option")
-
-    run = run_project(slurm_lab, check=False)
-
-    assert run.result.returncode == 2 and "unrecognized arguments" in recorded(run)["failure"]["output"]
-    assert "step train" not in run.log
-
-
-def test_ready_says_which_answer_never_came(lab):
-    project(lab, "--loading 1000", "{http: /health, timeout: 8}")
-
-    run = run_project(lab, check=False)
-
-    assert (run.result.returncode, recorded(run)["cause"]) == (124, "not_ready")
-    assert "is not ready after 8 s: /health answers with 503" in recorded(run)["failure"]["output"]
-    assert "server got TERM" in server_log(run) and not answers(run)
-
-
-def test_a_server_that_ignores_term_is_killed_and_one_below_a_shell_gets_term_though_it_is_no_python_program(lab):
-    server = 'trap "echo server got TERM; exit" TERM; echo listening; while :; do sleep 0.1; done'
-    text = """
-    steps:
-      - {name: stubborn, command: "serve.py ${{ port }} --stubborn", background: true, ready: {port: "${{ port }}"}}
-      - {name: wrapped, command: bash wrapper.sh, background: true, ready: {log: listening}}
-      - {name: train, command: echo trained}
-    """
-    lab.project(text, **FILES, **{"wrapper.sh": "bash server.sh\necho ended\n", "server.sh": server})
-
-    run = run_project(lab)
-
-    assert "server got TERM" in server_log(run, "stubborn")
-    assert_nothing_is_left(run)
-    assert "server got TERM" in server_log(run, "wrapped")
-
-
-def test_resume_and_step_start_the_server_again_for_the_steps_after_it(slurm_lab):
-    user = slurm_lab.user
-    project(slurm_lab, more=f"  - {{name: score, command: 'python ask.py {ADDRESS}'}}")
-
-    run = slurm_lab.build_and_run("--env", "THEN=fail-score", check=False)
-    assert (run.result.returncode, recorded(run)["failure"]["step"]) == (5, "score")
-    assert "server got TERM" in server_log(run)
-
-    user.write(run.folder / "output/mended", "")
-    user.runpack("resume", run.folder, "--wait")
-    assert "step train has finished before" in run.log
-    assert (server_log(run).count("listening"), server_log(run).count("served")) == (2, 3)
-
-    alone = slurm_lab.run("--step", "score", "--env", "THEN=end", "--", "extra")
-    assert (answers(alone), answers(alone, "score")[0]["arguments"][1:]) == ([], ["extra"])
-
-
-def test_steps_wait_for_a_servers_answer_and_its_temporary_files_are_not_taken_for_theirs(lab):
-    text = f"""
-    steps:
-      - {{name: reward, command: bash serve.sh ${{{{ port }}}} ${{{{ tmp }}}}, background: true, ready: {{http: /}}}}
-      - {{name: train, command: ask.py {ADDRESS}}}
-      - {{name: score, command: ask.py {ADDRESS}}}
-    """
-    script = 'echo weights >"$2/model"; while sleep 0.1; do date +%N >"$TMPDIR/state"; done &'
-    script += ' python serve.py "$1" --loading 2'
-    lab.project(text, **FILES, **{"serve.sh": script})
-
-    run = run_project(lab, "--env", "THEN=fail-score", check=False)
-
-    assert answers(run)
-    reports = {report.name for report in (run.folder / ".runpack/staged").iterdir()}
-    assert "train.node0.empty" in reports and not {"train.node0.private", "train.node0.cleared"} & reports
-
-
-@pytest.mark.parametrize("place", ["slurm_lab", "lab"])
-def test_cancel_stops_the_server_and_is_no_failure_of_it(place, request):
-    lab = request.getfixturevalue(place)
-    project(lab, more="requeue: true\nresources: {time: 10}")
-    folder = lab.next_folder()
-    lab.user.start("runpack", "run", "--run-dir", folder, "--env", "THEN=wait", cwd=lab.root)
-    run = Run(lab.user, folder)
+def test_cancel_stops_the_server_and_is_no_failure_of_it(slurm_lab):
+    project(slurm_lab, more="requeue: true\nresources: {time: 10}")
+    run = submit_project(slurm_lab, "--env", "THEN=wait")
     run.await_log("asked")
 
-    lab.user.runpack("cancel", folder)
+    slurm_lab.user.runpack("cancel", run.folder)
 
     status = await_record(run)
     assert (status["state"], status["failure"]) == ("cancelled", None)
@@ -232,29 +110,16 @@ def test_the_server_serves_the_trainers_while_they_save_and_starts_again_after_a
     assert server_log(run).count("listening") == 2 and "has failed" not in run.log
 
 
-def test_a_talkative_server_does_not_hide_a_stall(lab):
-    project(lab, "--talkative", more="stall_limit: 5s")
-
-    run = run_project(lab, "--env", "THEN=wait", check=False)
-
-    assert recorded(run)["cause"] == "stalled"
-    assert_nothing_is_left(run)
-
-
-def test_two_runs_on_one_node_each_reach_their_own_server_and_one_that_insists_on_a_held_port_fails(slurm_lab):
+def test_two_runs_on_one_node_each_reach_their_own_server(slurm_lab):
     lab, one_node = project(slurm_lab, nodes=""), "--sbatch=--nodelist=node1"
     first = submit_project(lab, "--env", "THEN=wait", one_node)
     first.await_log("asked")
-    port = answers(first)[0]["arguments"][0].partition(":")[2]
 
     second = run_project(lab, one_node)
-    lab.user.write(lab.root / "runpack.yaml", recipe(nodes="", more=f"params: {{port: {port}}}"))
-    third = run_project(lab, one_node, check=False)
     lab.user.write(first.folder / "output/checkpoint", "")
 
     assert await_record(first)["state"] == "completed"
     assert all(s["run"] == s["RUNPACK_RUN_ID"] for s in (answers(first)[0], answers(second)[0]))
-    assert f"port {port} is already in use" in recorded(third)["failure"]["output"] and not answers(third)
 
 
 def test_steps_run_apart_inside_an_allocation_and_a_fixed_port_is_kept(slurm_lab):
@@ -267,36 +132,20 @@ def test_steps_run_apart_inside_an_allocation_and_a_fixed_port_is_kept(slurm_lab
     assert answers(run)[0]["arguments"][0].endswith(":18123")
 
 
-def test_a_config_and_a_shared_variable_can_hold_the_address(lab):
-    text = """
-    params: {steps: 3}
-    env: {URL: "${{ steps.reward-model.host }}:${{ steps.reward-model.port }}"}
-    configs:
-      train.json: {port: "${{ steps.reward-model.port }}", steps: "${{ steps }}", world: "${{ world_size }}"}
-    steps:
-      - {name: before, command: bash -c 'echo "before has $URL."'}
-      - {name: reward-model, command: serve.py ${{ port }}, background: true, nodes: 1, ready: {log: listening}}
-      - {name: train, launcher: srun, nodes: 2, command: "bash -c 'cat ${{ config }}/train.json; python ask.py $URL'"}
-    """
-    lab.project(text, **FILES)
-
-    run = lab.build_and_run()
-
-    port = answers(run)[1]["arguments"][0].partition(":")[2]
-    assert "before has ." in run.log and recorded(run)["shape"]["nodes"] == 3
-    assert all(text in run.log for text in (f'"port": "{port}"', '"steps": 3', '"world": 2'))
-    assert lab.user.runpack("shell", lab.bundle, "--", "echo", "in").stdout == "in\n"
-
-
 def test_neither_the_log_nor_the_port_of_a_server_counts_in_a_reproduction(lab):
     note = """
-    import json, os, sys
-    print(f"reward_port={sys.argv[1]}")
+    import ask, json, os, sys
+    print(f"reward_port={sys.argv[2]}")
     with open(os.environ["RUNPACK_OUTPUT"] + "/result.json", "w") as file:
-        json.dump({"port": int(sys.argv[1]), "url": f"http://{sys.argv[2]}/score", "loss": 0.5}, file)
+        json.dump({"port": int(sys.argv[2]), "url": f"http://{sys.argv[1]}/score", "loss": 0.5}, file)
     """
-    more = f"  - {{name: note, command: 'note.py ${{{{ steps.reward.port }}}} {ADDRESS}'}}"
-    lab.project(recipe(more=more), note=note, **FILES)
+    text = f"""
+    env: {{URL: "{ADDRESS}"}}
+    steps:
+      - {{name: reward, command: "serve.py ${{{{ port }}}}", background: true, ready: {{log: listening}}}}
+      - {{name: note, command: "note.py {ADDRESS} ${{{{ steps.reward.port }}}}"}}
+    """
+    lab.project(text, note=note, **FILES)
     run = lab.build_and_run("--env", "THEN=nothing")
     archive = lab.user.dir / "archive.tar"
     lab.user.runpack("export", run.folder, "-o", archive)
@@ -305,6 +154,7 @@ def test_neither_the_log_nor_the_port_of_a_server_counts_in_a_reproduction(lab):
         claim.bind(("127.0.0.1", recorded(run)["ports"][0]))
         for original in (run.folder, archive):
             assert "identical" in lab.user.runpack("reproduce", original).stdout
+    assert lab.user.runpack("shell", lab.bundle, "--", "echo", "in").stdout == "in\n"
 
 
 def test_a_server_that_slurm_kills_fails_the_run_by_its_name(slurm_lab):

@@ -2,10 +2,11 @@
 
 import json
 import re
+import textwrap
 
 from tests.stack import tools, wait_for
 from tests.stack.system import CHECKOUT
-from tests.support.direct import await_record, recorded, submit_project
+from tests.support.direct import await_record, submit_project
 from tests.support.jobs import MODEST
 from tests.support.keyboard import on_terminal
 
@@ -19,12 +20,14 @@ STOPS = """
 WAITS = """
     import os, socket, time
     held = b"x" * 200_000_000
+    def stuck():
+        open("/tmp/private", "w").write(socket.gethostname())
+        print("ready")
+        while not os.path.exists("go"):
+            time.sleep(0.1)
     if not os.fork():  # as a data loader does
         time.sleep(600)
-    open("/tmp/private", "w").write(socket.gethostname())
-    print("ready")
-    while not os.path.exists("go"):
-        time.sleep(0.1)
+    stuck()
 """
 CLIENT = """
 from jupyter_client.manager import run_kernel
@@ -49,10 +52,9 @@ def debug(terminal):
     assert terminal.wait() == 0
 
 
-def test_breakpoint_stops_a_rank_of_a_local_run_and_without_a_keyboard_says_how_to(lab):
-    lab.project("command: main.py\nlauncher: srun\nresources: {procs_per_node: 2}", main=STOPS)
+def test_breakpoint_stops_a_rank_of_a_local_run(lab):
+    lab.project("command: main.py\nlauncher: srun\nresources: {procs_per_node: 2}", main=STOPS).build()
 
-    assert recorded(lab.build_and_run(check=False))["cause"] == "breakpoint"
     with on_terminal(lab.user, "runpack", "run", lab.bundle) as terminal:
         debug(terminal)
 
@@ -77,15 +79,25 @@ def test_shell_with_resources_opens_on_a_compute_node(slurm_lab):
     assert slurm_lab.user.runpack("shell", slurm_lab.bundle, "--", "uname", "-n").stdout == "head\n"
 
 
+def show_stacks_as_the_manual_says(run):
+    attach = ("attach", run.folder, "--node", "1", "--")
+    mark = run.user.dir.name  # these nodes share their processes, with each other and with other tests
+    listed = run.user.runpack(*attach, "pgrep", "-af", "main.py").stdout
+    run.user.runpack(*attach, "kill", "-USR2", *re.findall(rf"^(\d+) \S*python\S* main.py {mark}$", listed, re.M))
+    run.await_log("in stuck")
+
+
 def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
-    lab.project(f"command: main.py\nlauncher: srun\nenv: {{PATH: {lab.root}/bin}}", main=WAITS)
+    recipe = f"command: main.py {user.dir.name}\nlauncher: srun\nenv: {{PATH: {lab.root}/bin}}"
+    lab.project(recipe, main=in_the_manual("python") + textwrap.dedent(WAITS))
     user.write(lab.root / "bin/nvidia-smi", NVIDIA_SMI, 0o755)
     run = submit_project(lab, "--nodes", "2", "--gpus-per-node", "1", *MODEST)
     run.await_log("ready", 2)
 
     assert user.runpack("attach", run.folder, "--node", "node2", "--", "cat", "/tmp/private").stdout == "node2"
     assert user.runpack("attach", run.folder, "--", "no-such-program", check=False).returncode == 127
+    show_stacks_as_the_manual_says(run)
 
     memory = []
 
@@ -103,22 +115,6 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
         assert await_record(run)["state"] == "completed"
     assert "PEAK GPU MEMORY" in user.runpack("status", run.folder).stdout
     assert "is not running" in user.runpack("attach", run.folder, check=False).stderr
-
-
-def test_a_rank_that_hangs_shows_its_stack_as_the_manual_says(slurm_lab):
-    lab, user = slurm_lab, slurm_lab.user
-    hangs = "import time\ndef stuck():\n    print('ready'), time.sleep(600)\nstuck()\n"
-    mark = user.dir.name  # these nodes share their processes, with each other and with other tests
-    lab.project(f"command: train.py {mark}\nlauncher: srun", train=in_the_manual("python") + hangs)
-    run = submit_project(lab, "--nodes", "2")
-    run.await_log("ready", 2)
-
-    listed = user.runpack("attach", run.folder, "--node", "1", "--", "pgrep", "-af", "train.py").stdout
-    rank, *_ = re.findall(rf"^(\d+) \S*python\S* train.py {mark}$", listed, re.MULTILINE)
-    user.runpack("attach", run.folder, "--node", "1", "--", "kill", "-USR2", rank)
-
-    run.await_log("in stuck")
-    assert run.status()["state"] == "running"
 
 
 def test_a_jupyter_kernel_has_a_runs_code_and_results_as_the_manual_says(user):

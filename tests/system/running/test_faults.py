@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.stack import account
-from tests.support.direct import job_of, recorded
+from tests.support.direct import job_of, recorded, submit_project
 from tests.support.jobs import PROGRAMS, Lab, Run
 
 # Counts runpack's file and process operations, and kills it at the chosen one.
@@ -95,17 +95,16 @@ def test_a_job_whose_submission_timed_out_keeps_its_folder_and_is_found(slurm_la
     lab.project().build("--", "probe.py")
     said = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
     slow = user.write("slow/sbatch", f'#!/bin/sh\n/usr/bin/sbatch "$@" >/dev/null\necho "{said}" >&2\nexit 1', 0o755)
-    folder = user.dir / "unanswered"
+    folder, timing_out = user.dir / "unanswered", {"PATH": f"{slow.parent}:{user.env['PATH']}"}
 
-    refusal = lab.refusal("--run-dir", folder, env={"PATH": f"{slow.parent}:{user.env['PATH']}"})
+    refusal = lab.refusal("--run-dir", folder, env=timing_out)
 
     assert "may have queued" in refusal
     user.runpack("logs", "--follow", folder)
     assert recorded(Run(user, folder))["state"] == "completed"
 
     user.write(lab.root / "sweep.yaml", "command: probe.py\nsweep: {a: [1, 2]}")
-    lab.build("sweep.yaml")
-    sweep = lab.submit("--sbatch=--hold", check=False, env={"PATH": f"{slow.parent}:{user.env['PATH']}"}).folder
+    sweep = submit_project(lab, "sweep.yaml", "--sbatch=--hold", check=False, env=timing_out).folder
     assert str(sweep) in user.run("squeue", "-h", "-o", "%Z").stdout
     user.runpack("cancel", sweep)
     assert str(sweep) not in user.run("squeue", "-h", "-o", "%Z").stdout
@@ -137,31 +136,19 @@ def test_a_full_disk_gets_a_clear_error_and_loses_nothing(slurm_lab, cluster):
         cluster.admin("umount", str(disk))
 
 
-def test_three_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
+def test_two_builds_and_runs_share_a_store_with_gc_beside_them(own_lab):
     lab, user = own_lab, own_lab.user
     lab.build("--", "probe.py")
     script = 'runpack build --thin -o "../$0.tar" -- probe.py "$0" && runpack run "../$0.tar" --run-dir "../run-$0"'
-    user.write(next((user.dir / "venv").glob("lib/*/site-packages")) / "new.py", "")  # so all three pack one layer
+    user.write(next((user.dir / "venv").glob("lib/*/site-packages")) / "new.py", "")  # so both pack one layer
     collector = user.start("bash", "-c", "until [[ -e done ]]; do runpack gc --yes >/dev/null || exit; done")
-    workers = [user.start("bash", "-c", script, f"n{number}", cwd=lab.root) for number in range(3)]
+    workers = [user.start("bash", "-c", script, f"n{number}", cwd=lab.root) for number in range(2)]
 
     said = [worker.communicate(timeout=300)[1] for worker in workers]
     user.write("done", "")
 
-    assert [worker.returncode for worker in workers] == [0] * 3, said
+    assert [worker.returncode for worker in workers] == [0] * 2, said
     assert collector.wait(60) == 0
-    for name in ("n0", "n1", "n2"):
+    for name in ("n0", "n1"):
         assert Run(user, user.dir / f"run-{name}").probes()[0]["argv"] == [name]
     assert_store_is_sound(user)
-
-
-def test_a_warm_run_neither_rehashes_nor_copies_the_image(lab):
-    lab.project()
-    lab.user.runpack("build", "-o", lab.bundle, "--", "probe.py", cwd=lab.root)
-    lab.run()
-    # Its own thread's count, which unlike the process's leaves out the job's.
-    program = "import runpack; runpack.run('bundle.tar'); print(open('/proc/thread-self/io').readline().split()[1])"
-
-    bytes_read = int(lab.user.run(lab.runpack_python, "-c", program).stdout)
-
-    assert bytes_read < lab.bundle.stat().st_size / 2

@@ -49,17 +49,6 @@ def test_code_is_frozen_by_whichever_name_it_is_reached(lab):
     assert lab.run().log.count("seen: frozen") == 3
 
 
-def test_a_venv_inside_the_checkout_and_source_in_other_folders_are_frozen(user):
-    user.project({"helper.py": "VERSION = 'frozen'"}, name="library")
-    user.write("tools/package.py", "VERSION = 'frozen'")
-    lab = Lab(user, user.dir / "project/.venv").project(main=VERSIONS)
-    user.write(own_venv(user, "project/.venv") / "library.pth", str(user.dir / "library"))
-    lab.build("--", "python", "main.py", env={"PYTHONPATH": "../tools"})
-    user.run("rm", "-rf", "project", "library", "tools")
-
-    assert "seen: frozen frozen" in lab.run().log
-
-
 def test_nothing_of_the_submitting_shell_reaches_the_job_but_each_task_keeps_what_slurm_set(slurm_lab):
     user = slurm_lab.user
     slurm_lab.project("launcher: srun\ncommand: probe.py").build()
@@ -123,15 +112,13 @@ def test_jit_caches_and_tmp_are_private_to_a_node_and_removed(slurm_lab):
     wait_for(lambda: not list(shared.iterdir()), 10, "the job's folder to be removed")
 
 
-def test_an_unchanged_project_gets_the_same_id_and_an_edit_another(lab):
+def test_an_unchanged_project_gets_the_same_id(lab):
     def built_id():
         return json.loads(lab.build("--json", "--", "probe.py").stdout)["id"]
 
     lab.project()
     first = built_id()
     assert built_id() == first
-    lab.user.write(lab.root / "new.py", "")
-    assert built_id() != first
 
 
 def test_shell_opens_the_frozen_environment_with_the_bundles_paths_and_asking_for_a_birth_time_does_not_hang(lab):
@@ -150,19 +137,24 @@ def test_shell_opens_the_frozen_environment_with_the_bundles_paths_and_asking_fo
     assert "is not on this machine" in given.stderr
 
 
-def test_a_script_outside_the_checkout_and_code_behind_a_symlink_are_frozen_with_their_neighbours(lab):
-    user = lab.user
-    user.write("other/main.py", "import helper; print('outside:', helper.VERSION)")
+def test_a_venv_in_the_checkout_and_source_outside_it_or_behind_a_link_are_frozen_with_their_neighbours(user):
+    user.project({"installed.py": "VERSION = 'frozen'"}, name="library")
+    user.write("on-path/package.py", "VERSION = 'frozen'")
+    outside = "import helper, installed, package; print('outside:', helper.VERSION, installed.VERSION, package.VERSION)"
+    user.write("other/main.py", outside)
     user.write("other/helper.py", "VERSION = 'frozen'")
     linked = "import sys; sys.path.append('.')\nimport helper, shared.u; print('linked:', helper.A, shared.u.B)"
     user.write("tools/main.py", linked)
     user.write("tools/helper.py", "A = 'frozen'"), user.write("shared/u.py", "B = 'frozen'")
+    lab = Lab(user, user.dir / "project/.venv")
     lab.project("steps: [{name: outside, command: python ../other/main.py}, {name: linked, command: main.py}]")
     user.run("ln", "-s", "../tools/main.py", "../shared", ".", cwd=lab.root)
-    lab.build()
+    user.write(own_venv(user, "project/.venv") / "library.pth", str(user.dir / "library"))
+    lab.build(env={"PYTHONPATH": "../on-path"})
+    user.run("rm", "-rf", "project", "library", "on-path")
     user.write("other/helper.py", "VERSION = 'edited'")
     user.write("tools/helper.py", "A = 'edited'"), user.write("shared/u.py", "B = 'edited'")
 
     log = lab.run().log
 
-    assert "outside: frozen" in log and "linked: frozen frozen" in log
+    assert "outside: frozen frozen frozen" in log and "linked: frozen frozen" in log

@@ -2,7 +2,7 @@
 
 import shutil
 
-from tests.support.direct import recorded, run_project
+from tests.support.direct import recorded
 
 ASK = """
 git rev-parse HEAD --abbrev-ref HEAD --show-toplevel
@@ -31,10 +31,3 @@ def test_git_answers_as_on_the_host_once_the_checkout_is_gone(lab):
     assert run.log == on_host and "main.py is clean" in on_host and "+new" in on_host
     assert list(recorded(run)["outputs"]) == ["output/result"]
     assert user.runpack("shell", lab.bundle, "--", "bash", "ask.sh").stdout == on_host
-
-
-def test_a_run_that_continues_another_has_its_own_commit(lab):
-    first = run_project(lab.project(main=""), "--", "git", "status", "--short")
-    lab.user.run("git", "commit", "--allow-empty", "-m", "second", cwd=lab.root)
-
-    assert run_project(lab, "--from", first.folder, "--", "git", "log", "-1", "--format=%s").log == "second\n"

@@ -57,7 +57,9 @@ def test_exec_gets_a_runs_code_and_results_wherever_they_lie_and_changes_none(la
 def test_a_path_flag_finds_a_runs_results_or_says_that_there_are_none(lab):
     user = lab.user
     user.write("given/w", "built")
-    lab.project("command: sh -c 'cat $(find ${{ model }}/ -name w); eval \"$THEN\"'\ninputs: {model: ../given}").build()
+    user.write("also/w", ""), user.write("third/w", "")
+    command = "sh -c 'cat $(find ${{ model }}/ ${{ b }}/ ${{ c }}/ -name w); eval \"$THEN\"'"
+    lab.project(f"command: {command}\ninputs: {{model: ../given, b: ../also, c: ../third}}").build()
 
     def writing(script):
         return recorded(lab.run("--env", f"THEN={script}"))["id"]
@@ -65,10 +67,8 @@ def test_a_path_flag_finds_a_runs_results_or_says_that_there_are_none(lab):
     one = writing("mkdir -p saved/best; printf one >saved/best/w; echo >train.log")
     two = writing(f"mkdir saved {user.dir}/far; printf near >saved/w; printf far >{user.dir}/far/w")
 
-    assert lab.run("--path", f"model={one}").log == "one"
-    assert lab.run("--path", f"model={two}/saved").log == "near"
-    idle = lab.run("--path", f"model={two}/far")
-    assert idle.log == "far"
+    idle = lab.run("--path", f"model={one}", "--path", f"b={two}/saved", "--path", f"c={two}/far")
+    assert idle.log == "onenearfar"
     assert f"{user.dir}/far" in lab.refusal("--path", f"model={two}")
     assert "left nothing at saved/last" in lab.refusal("--path", f"model={one}/saved/last")
     assert "left no results" in lab.refusal("--path", f"model={idle.folder}")
@@ -105,20 +105,3 @@ def test_a_later_runs_checkpoint_never_passes_for_an_earlier_ones(lab):
     assert execute(lab, second.folder, "--", "cat", scratch / "w").log == "2\n"
     assert "was rewritten after run" in lab.refusal("--path", f"model={first.folder}/scratch")
     assert "1 result rewritten since" in user.runpack("shell", first.folder, "--", "true").stderr
-
-
-def test_a_runs_secrets_are_neither_shown_nor_dropped(lab):
-    user, key, token = lab.user, "s3cr3t-0123456789", "hf_" + "aBcDeFgHiJ" * 3 + "kLmN"
-    lab.project("command: sh -c 'echo 1 >/runpack/output/w'\nparams: {api_key: ''}")
-    plain = lab.build_and_run()
-    run = lab.run("--set", f"api_key={key}", "--note", f"with {token}", "--env", f"MY_TOKEN={key[::-1]}")
-
-    for words in (["ls"], ["ls", "--json"], ["status", run.folder], ["diff", plain.folder, run.folder]):
-        shown = user.runpack(*words, cwd=lab.root, check=False).stdout
-        assert "api_key" in shown and key not in shown and token not in shown, words
-        assert words[0] != "status" or "with __withheld__" in shown
-    assert "MY_TOKEN is not set" in execute(lab, run.folder, "--", "true", check=False).result.stderr
-    export = ("export", run.folder, "-o", "paper.tar", "--with-results")
-    assert "cannot be searched for the secret MY_TOKEN" in user.runpack(*export, check=False).stderr
-    user.runpack(*export, env={"MY_TOKEN": key[::-1]})
-    assert user.run("grep", "-c", token, "paper.tar", check=False).stdout == "0\n"

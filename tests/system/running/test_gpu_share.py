@@ -1,4 +1,4 @@
-"""What a GPU job and its steps get of their nodes, on each release of Slurm.
+"""What a GPU job and its steps get of their nodes, on the oldest and the newest Slurm.
 
 A job with a node's share takes the whole of it, so these tests have a cluster to themselves.
 """
@@ -55,19 +55,24 @@ def seen(run):
     return {file.name: json.loads(file.read_text()) for file in (run.folder / "output").iterdir()}
 
 
-@pytest.mark.parametrize("release", on("22.05", "24.11", "newest"))
+@pytest.mark.parametrize("release", on("22.05", "newest"))
 def test_a_gpu_job_has_its_share_in_the_queue_and_all_that_it_holds_in_an_allocation(slurm_lab, cluster, release):
     slurm_lab.project(STEPS, main=MAIN)
 
     check_the_queue(slurm_lab)
     check_allocations(slurm_lab)
-    if release == "24.11":
-        check_partitions(slurm_lab)
-        check_a_submit_filter(slurm_lab, cluster)
     if release == "22.05":
         check_a_step_beside_another(slurm_lab)
     if release == "newest":
         check_the_words_for_a_cancel(slurm_lab.user, cluster)
+
+
+@pytest.mark.cluster(settings=SETTINGS, gres={"Name": GRES})
+def test_the_share_heeds_the_partition_and_a_submit_filter(slurm_lab, cluster):
+    slurm_lab.project(STEPS, main=MAIN).build()
+
+    check_partitions(slurm_lab)
+    check_a_submit_filter(slurm_lab, cluster)
 
 
 def check_the_queue(lab):

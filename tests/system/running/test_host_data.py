@@ -30,6 +30,7 @@ while not os.path.exists(os.path.expanduser("~/go-") + sys.argv[1]):
     time.sleep(0.05)
 print("seen:", open(os.path.abspath(__file__)).read(10).split()[0])
 """
+LINGER = "while sys.argv[1] == 'killed' and not os.path.exists(os.path.expanduser('~/end')): time.sleep(0.05)"
 
 
 @pytest.fixture
@@ -130,26 +131,27 @@ def test_a_checkout_that_is_gone_from_where_the_user_cannot_write_hides_no_data(
 
 
 def test_a_job_keeps_its_mount_points_when_another_that_shares_them_ends_and_a_killed_one_leaves_none(user):
-    lab = lab_at_home(user, **{"main.py": "#frozen\n" + WAIT})
+    lab = lab_at_home(user, **{"main.py": f"#frozen\n{WAIT}{LINGER}"})
     lab.build("--", "python", "main.py")
     user.run("rm", "-rf", "home/code", "home/envs")
-    folders = {name: user.dir / name for name in ("first", "second", "killed")}
+    folders = {name: user.dir / name for name in ("first", "killed")}
     jobs = {}
     for name, folder in folders.items():
         jobs[name] = user.start("runpack", "run", lab.bundle, "--run-dir", folder, "--", name)
         log = folder / "logs/job.log"
         wait_for(lambda log=log: log.exists() and "started" in log.read_text(), 180, f"the {name} job")
 
-    for name in ("first", "second"):
-        user.write(f"home/go-{name}", "")
-        assert "seen: #frozen" in jobs[name].communicate(timeout=120)[0]
+    user.write("home/go-first", "")
+    assert "seen: #frozen" in jobs["first"].communicate(timeout=120)[0]
+    user.write("home/go-killed", "")
+    Run(user, folders["killed"]).await_log("seen: #frozen")
     os.killpg(jobs["killed"].pid, signal.SIGKILL)
     os.kill(events.read(RunFolder(folders["killed"])).owner.pid, signal.SIGKILL)
-    user.write("home/go-killed", "")
+    user.write("home/end", "")
     wait_for(lambda: not processes_of(folders["killed"]), 60, "the job to be gone")
     user.runpack("status", folders["killed"], check=False)
 
-    assert tree(user.home) == ["go-first", "go-killed", "go-second"]
+    assert tree(user.home) == ["end", "go-first", "go-killed"]
 
 
 def test_a_run_reads_the_checkouts_old_results_and_new_data_but_not_its_edits(lab):

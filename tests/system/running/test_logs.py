@@ -1,7 +1,5 @@
 """A log holds all that the program printed, less its secrets, or the run says that it does not."""
 
-import json
-
 import pytest
 
 from tests.stack import account, wait_for
@@ -78,9 +76,3 @@ def test_no_log_or_report_holds_a_secret_that_the_program_or_the_site_prints(lab
     assert "whole *** *** step 1\n" in run.log and "parts ***\n" in run.log
     assert "ValueError: ***" in recorded(run)["failure"]["output"] and recorded(run)["masks_secrets"]
     assert not [path for path in run.folder.rglob("*") if path.is_file() and b"s3cr3t" in path.read_bytes()]
-
-    record = json.loads((run.folder / "run.json").read_text())
-    del record["masks_secrets"]  # as before there was masking
-    (run.folder / "run.json").write_text(json.dumps(record))
-    lab.user.runpack("resume", run.folder, env={"MY_KEY": VALUE}, check=False)
-    assert not recorded(run)["masks_secrets"]

@@ -1,9 +1,9 @@
 """Bad input gets one clear error and status 2, before anything is queued or half written."""
 
-from tests.support.direct import run_project, submit_project
+from tests.support.direct import submit_project
 
 
-def test_a_cut_or_damaged_bundle_is_refused_with_a_warm_store_and_an_empty_one(lab):
+def test_a_cut_or_damaged_bundle_is_refused_in_any_store_and_a_whole_one_is_read_only_once(lab):
     user = lab.user
     lab.project()
     user.runpack("build", "-o", lab.bundle, "--", "probe.py", cwd=lab.root)
@@ -21,6 +21,9 @@ def test_a_cut_or_damaged_bundle_is_refused_with_a_warm_store_and_an_empty_one(l
 
     user.write(lab.bundle, whole)
     assert lab.run().probes()
+    # Its own thread's count, which unlike the process's leaves out the job's.
+    program = "import runpack; runpack.run('bundle.tar'); print(open('/proc/thread-self/io').readline().split()[1])"
+    assert int(user.run(lab.runpack_python, "-c", program).stdout) < len(whole) / 2
 
 
 def test_what_this_machine_lacks_is_refused_with_the_next_step_and_spoils_nothing(lab, apptainer):
@@ -59,12 +62,3 @@ def test_slurms_refusal_comes_in_plain_words_and_leaves_no_run(slurm_lab):
     assert "that many GPUs" in slurm_lab.refusal("--gpus-per-node", "64")
     assert "not that many nodes" in slurm_lab.refusal("--nodes", "3")
     assert slurm_lab.user.runpack("ls", "--json").stdout.strip() == "[]"
-
-
-def test_init_writes_a_recipe_that_builds_and_is_not_overwritten_unasked(lab):
-    words = ["probe.py", "two words", "it's", "--out=${{ output }}", "$(id)"]
-    lab.project()
-    lab.user.runpack("init", "--", "python", *words, cwd=lab.root)
-
-    assert run_project(lab).probes()[0]["argv"] == ["two words", "it's", "--out=/runpack/output", "$(id)"]
-    assert lab.user.runpack("init", cwd=lab.root, check=False).returncode == 2

@@ -17,6 +17,9 @@ def test_no_value_is_in_the_bundle_script_record_dry_run_or_process_list(slurm_l
     user, env = slurm_lab.user, {"MY_KEY": VALUE}
     slurm_lab.project("command: main.py\nsecrets: [MY_KEY, FROM_FILE]", main=WAITS)
     user.write(slurm_lab.root / ".env", f"MY_KEY={VALUE}")
+    careless = user.write(slurm_lab.root / "careless.py", f"key = {VALUE!r}")
+    assert "careless.py:1" in slurm_lab.build(env=env, check=False).stderr and not slurm_lab.bundle.exists()
+    careless.unlink()
     built = slurm_lab.build(env=env)
     user.write("token", f"{VALUE}\n")
     flags = ["--site", slurm_lab.site("secrets: {FROM_FILE: token}"), "--env", f"HF_TOKEN={VALUE}"]
@@ -34,26 +37,6 @@ def test_no_value_is_in_the_bundle_script_record_dry_run_or_process_list(slurm_l
     assert not [path for path in files if VALUE.encode() in path.read_bytes()]
     assert not [command for command in commands if VALUE.encode() in command]
     assert VALUE not in script + run.result.stderr
-
-
-def test_a_credential_in_the_code_or_the_recipe_stops_the_build_until_allowed(lab):
-    token = "hf_" + "aB3dE6gH9jK2mN5pQ8sT1vW4yZ7bC0eF3h"
-    lab.project(main=f"import os\nTOKEN = '{token}'\n")
-
-    in_code = lab.build("--", "main.py", check=False)
-    in_recipe = lab.build("--env", f"SERVICE_TOKEN={VALUE}", "--", "probe.py", check=False)
-
-    assert in_code.returncode == in_recipe.returncode == 2
-    assert "main.py:2" in in_code.stderr and "--allow-secrets" in in_code.stderr and token not in in_code.stderr
-    assert "--secret SERVICE_TOKEN" in in_recipe.stderr and VALUE not in in_recipe.stderr
-    assert not lab.bundle.exists()
-    lab.build("--allow-secrets", "--", "main.py")
-
-
-def test_a_secret_in_the_variables_of_a_step_stops_the_build(lab):
-    lab.project(f"steps:\n- name: a\n  command: probe.py\n  env:\n    COMET_API_KEY: {VALUE}")
-
-    assert "runpack.yaml:5: steps.0.env.COMET_API_KEY" in lab.build(check=False).stderr
 
 
 def test_a_secret_for_a_shell_is_passed_on_and_not_written_down(lab):

@@ -5,7 +5,7 @@ import os
 import time
 
 from tests.stack import wait_for
-from tests.support.direct import job_of, run_project
+from tests.support.direct import job_of
 from tests.support.jobs import Run
 
 WAIT = "import time; print('started', flush=True); time.sleep(600)"
@@ -59,14 +59,3 @@ def test_a_run_in_an_allocation_ends_with_it_though_it_could_not_say_so(slurm_la
     (run.folder / "run.json").write_text(record)
 
     assert run.status()["state"] in ("cancelled", "unknown")
-
-
-def test_rm_refuses_a_run_that_was_resumed_since_the_last_look(slurm_lab):
-    user = slurm_lab.user
-    slurm_lab.project("command: 'false'\nsweep: {a: [1, 2]}")
-    sweep = run_project(slurm_lab, check=False)
-
-    user.runpack("resume", sweep.folder / "points/1", "--sbatch=--hold")
-
-    assert "Stop it first" in user.runpack("rm", "--yes", sweep.folder, check=False).stderr
-    user.runpack("cancel", sweep.folder)

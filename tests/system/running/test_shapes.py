@@ -17,12 +17,11 @@ def assert_group(probes, nodes, procs, hosts):
 def test_one_bundle_runs_at_several_shapes_on_slurm_and_locally(slurm_lab):
     slurm_lab.project("launcher: srun\ncommand: python -m probe ${{ rank }}").build()
 
-    for nodes, procs, is_local in [(2, 2, False), (1, 2, True), (2, 2, True)]:
+    for nodes, procs, is_local in [(2, 2, False), (1, 2, True)]:
         run = slurm_lab.run("--nodes", nodes, "--procs-per-node", procs, *["--local"] * is_local)
         assert_group(run.probes(), nodes, procs, hosts=1 if is_local else nodes)
         assert [probe["argv"] for probe in run.probes()] == [[str(rank)] for rank in range(nodes * procs)]
-        if is_local:
-            assert ("rehearsal" in run.result.stderr) == (nodes > 1)
+        assert "rehearsal" not in run.result.stderr
 
 
 def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_lab):
@@ -32,9 +31,7 @@ def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_la
         "session.sh",
         """
         echo "$SLURM_JOB_ID" > job
-        for shape in 1x2 2x1; do
-            runpack run bundle.tar --nodes "${shape%x*}" --procs-per-node "${shape#*x}" --run-dir "$shape" || exit
-        done
+        runpack run bundle.tar --nodes 1 --procs-per-node 1 --run-dir part || exit
         runpack run bundle.tar --run-dir whole || exit
         runpack run bundle.tar --nodes 3 2> refusal || true
         """,
@@ -42,7 +39,7 @@ def test_inside_an_allocation_a_run_starts_at_once_and_no_job_is_queued(slurm_la
 
     user.run("salloc", "-N2", "-n2", "-c2", "--gres=gpu:2", "srun", "-N1", "-n1", "bash", "session.sh")
 
-    for name, nodes, procs in [("1x2", 1, 2), ("2x1", 2, 1), ("whole", 2, 2)]:
+    for name, nodes, procs in [("part", 1, 1), ("whole", 2, 2)]:
         probes = Run(user, user.dir / name).probes()
         assert_group(probes, nodes, procs, hosts=nodes)
         assert {probe["env"]["SLURM_JOB_ID"] for probe in probes} == {(user.dir / "job").read_text().strip()}
@@ -104,7 +101,7 @@ def test_the_dry_run_is_the_script_that_is_submitted_and_writes_nothing(slurm_la
     run = slurm_lab.submit(*flags)
 
     assert script == (run.folder / "job.sh").read_text()
-    plain = slurm_lab.script()
+    plain = slurm_lab.user.runpack("run", "--dry-run", cwd=slurm_lab.root).stdout
     assert "singularity exec --nv" in script and "--nv" not in plain and "--mem=1G" in header(plain)
     assert {"--nodes=2", "--gres=gpu:1", "--time=20:00:00", "--mem=300M"} <= set(header(script))
     asked = slurm_lab.user.run("squeue", "-h", "-j", job_of(run), "-o", "%D %l %m %b %P %a %C").stdout

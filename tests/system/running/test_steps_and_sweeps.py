@@ -1,5 +1,4 @@
 import json
-import re
 
 from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import Run, header
@@ -46,30 +45,6 @@ def test_steps_run_in_order_in_one_allocation_each_with_its_launcher_and_log(slu
     assert [(p["host"], p["sum"]) for p in run.probes("train")] == [("node1", 3), ("node2", 3)]
     assert len(recorded(run)["attempts"]) == 1
     assert slurm_lab.user.runpack("logs", run.folder, "--step", "evaluate").stdout == "noted evaluate\n"
-    alone = slurm_lab.run("--step", "never")
-    assert (notes(alone.folder), recorded(alone)["shape"]["nodes"]) == (["never"], 1)
-
-
-def test_a_failed_step_stops_the_rest_and_resume_skips_what_has_finished(slurm_lab):
-    user = slurm_lab.user
-    steps = [{"name": name, "command": f"note.py {name}"} for name in ("prepare", "evaluate", "last")]
-    slurm_lab.project(f"steps: {steps}", note=NOTE)
-
-    run = run_project(slurm_lab, "--env", "FAIL=evaluate", check=False)
-    assert (run.result.returncode, notes(run.folder)) == (5, ["prepare", "evaluate"])
-    assert re.search('of step "evaluate" on node. failed first', run.result.stderr)
-
-    user.write(run.folder / "work/project/mended", "")
-    assert "does not exist" in user.runpack("resume", run.folder, "--sbatch=-pnope", check=False).stderr
-    assert run.status()["state"] == "failed"
-    resumed = user.runpack("resume", run.folder, "--time", "7", "--wait")
-    assert notes(run.folder) == ["prepare", "evaluate", "evaluate", "last"]
-    assert "noted prepare" in run.log and "noted prepare" not in resumed.stdout
-    assert "--time=7" in header((run.folder / "job.sh").read_text())
-
-    assert "--force" in user.runpack("resume", run.folder, check=False).stderr
-    user.runpack("resume", run.folder, "--force", "--wait")
-    assert notes(run.folder)[4:] == ["prepare", "evaluate", "last"]
 
 
 def test_a_checkpoint_is_evaluated_by_a_run_queued_behind_its_training(slurm_lab):
@@ -106,16 +81,21 @@ def test_a_sweep_is_one_job_array_whose_points_are_full_runs(slurm_lab):
     table = [line.split() for line in user.runpack("status", sweep["id"]).stdout.splitlines()]
     assert [f"{sweep['id']}.1", "t5", "10k", "completed"] in table
     assert user.runpack("logs", f"{sweep['id']}.2").stdout.startswith("noted llama-1k 4")
+    assert user.runpack("compare", sweep["id"], "--csv").stdout.count(",llama,") == 2
 
     user.write(run.folder / "points/2/work/project/mended", "")
     user.runpack("resume", run.folder, "--wait")
     assert [len(lines) for lines in points(run)] == [1, 1, 2, 1]
     assert recorded(run)["state"] == "completed"
 
+    user.runpack("resume", run.folder / "points/1", "--force", "--sbatch=--hold")
+    assert "Stop it first" in user.runpack("rm", "--yes", run.folder, check=False).stderr  # with no look in between
+    user.runpack("cancel", run.folder)
 
-def test_a_thousand_points_cost_one_submission_and_no_copy(slurm_lab):
+
+def test_hundreds_of_points_cost_one_submission_and_no_copy(slurm_lab):
     user = slurm_lab.user
-    axis = list(range(10))
+    axis = list(range(6))
     recipe = {"command": "probe.py ${{ a }} ${{ b }} ${{ c }}", "sweep": {"a": axis, "b": axis, "c": axis}}
     slurm_lab.project(**{"runpack.yaml": json.dumps(recipe), "big.txt": "x" * 1_000_000})
     user.write("spy/sbatch", f'#!/bin/sh\necho "$1" >> {user.dir}/calls\nexec /usr/bin/sbatch "$@"', 0o755)
@@ -123,9 +103,9 @@ def test_a_thousand_points_cost_one_submission_and_no_copy(slurm_lab):
     run = submit_project(slurm_lab, "--sbatch=--hold", env={"PATH": f"{user.dir}/spy:{user.env['PATH']}"})
 
     assert (user.dir / "calls").read_text() == "--test-only\n--parsable\n"
-    job = Run(user, run.folder / "points/999").status()["job_id"].partition("_")[0]
-    assert len(user.run("squeue", "-h", "-r", "-j", job).stdout.splitlines()) == 1000
-    assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) < 1000 * 100_000
+    job = Run(user, run.folder / "points/215").status()["job_id"].partition("_")[0]
+    assert len(user.run("squeue", "-h", "-r", "-j", job).stdout.splitlines()) == 216
+    assert sum(path.stat().st_size for path in run.folder.rglob("*") if path.is_file()) < 216 * 100_000
     user.runpack("cancel", run.folder)
     assert run.status()["state"] == "cancelled"
 

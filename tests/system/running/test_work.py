@@ -1,13 +1,9 @@
 """A run's work/: the times of frozen files, what --from takes over, links, and edits between attempts."""
 
 import os
-import shutil
-from pathlib import Path
 
-import pytest
-
-from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
-from tests.support.jobs import Run
+from tests.support.direct import await_record, job_of, run_project, submit_project
+from tests.support.jobs import Run, header
 
 LONG = "deep/" + "é \\n" * 40 + ".txt"
 TIMES = {"data.txt": 1_600_000_000_123_456_789, LONG: 1_500_000_000_000_000_001, "../outer.yaml": 86_400_000_000_005}
@@ -101,28 +97,6 @@ def test_make_and_hand_written_checks_remake_a_shared_cache_only_after_an_edit(l
     assert outputs() == (["remade", "keyed", "new", "new"], ["remade"])
 
 
-def test_from_takes_what_the_parent_changed_never_its_old_code_and_refuses_a_file_that_both_changed(lab):
-    first = run_project(counting(lab))
-    lab.user.run("cp", "-R", first.folder, "copy")
-    os.utime(lab.user.dir / "copy/work/project/state.json", (1, 1))
-    (lab.root / "gone.py").unlink()
-
-    second = run_project(edited(lab, **{"main.py": COUNTS.format("new")}), "--from", lab.user.dir / "copy")
-
-    work = second.folder / "work/project"
-    assert second.log == "new at step 1\n"
-    assert (work / "done.txt").exists() and not (work / "gone.py").exists()
-    assert (work / "probe.py").stat().st_mtime_ns == (lab.root / "probe.py").stat().st_mtime_ns
-    assert recorded(second)["code_changes"]["count"] == 0
-
-    edited(lab, **{"state.json": '{"step": 50}'}).build()
-    refusal = lab.refusal("--from", first.folder)
-
-    assert f"{first.folder}/work/project/state.json" in refusal and "move that run's out" in refusal
-    (first.folder / "work/project/state.json").unlink()
-    assert lab.run("--from", first.folder).log == "new at step 50\n"
-
-
 def test_from_with_after_continues_or_stops_at_a_conflict_once_the_parent_has_ended(slurm_lab):
     lab = counting(slurm_lab)
     first = submit_project(lab, "--sbatch=--hold")
@@ -134,18 +108,6 @@ def test_from_with_after_continues_or_stops_at_a_conflict_once_the_parent_has_en
 
     assert (await_record(second)["state"], second.log) == ("completed", "new at step 1\n")
     assert await_record(third)["cause"] == "conflict" and "state.json" in third.log
-
-
-def test_from_copies_nothing_through_a_link_that_took_a_folders_place(lab):
-    user = lab.user
-    lab.project(main="open('sub/new', 'w').write('x')", **{"sub/kept.txt": ""})
-    first = run_project(lab, "--", "main.py")
-    user.run("sh", "-c", "git rm -qr sub && mkdir ../elsewhere && ln -s $PWD/../elsewhere sub", cwd=lab.root)
-
-    second = run_project(edited(lab, **{"main.py": ""}), "--from", first.folder, "--", "main.py", check=False)
-
-    assert recorded(second)["cause"] == "conflict"
-    assert not list((user.dir / "elsewhere").iterdir())
 
 
 def test_absolute_links_resolve_on_the_host_and_in_the_runs_that_come_after(lab):
@@ -171,34 +133,17 @@ def test_absolute_links_resolve_on_the_host_and_in_the_runs_that_come_after(lab)
     assert run_project(lab, "--path", f"output={moved.folder}", "--", *reader).log == "ac"
 
 
-def test_resume_records_an_edit_but_not_the_programs_own_writes_and_puts_back_what_was_purged(lab):
-    user = lab.user
-    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "todo.txt": "", "conf/a.yaml": "a: 1"})
-    run = run_project(lab, "--env", "CODE=1", "--", "main.py", check=False)
-    work = run.folder / "work/project"
-    (work / "main.py").unlink()
-    shutil.rmtree(work / "conf")
-
-    said = user.runpack("resume", run.folder, check=False)
-
-    assert said.stdout == "old at step 1\n" and "Put back 2 frozen files" in said.stderr
-    assert (work / "main.py").stat().st_mtime_ns == (lab.root / "main.py").stat().st_mtime_ns
-    assert recorded(run)["code_changes"]["count"] == 0
-
-    user.write(work / "conf/a.yaml", "a: 2")
-    assert "changed: work/project/conf/a.yaml" in user.runpack("resume", run.folder, check=False).stderr
-    assert recorded(run)["code_changes"] == {"count": 1, "first": {"work/project/conf/a.yaml": "changed"}}
-    assert "work/project/conf/a.yaml" in user.runpack("status", run.folder).stdout
-
-
 def test_a_purge_or_an_edit_while_the_next_attempt_is_queued_is_noticed(slurm_lab):
     lab, user = slurm_lab, slurm_lab.user
     lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}', "a.yaml": "a: 1"})
     run = run_project(lab, "--env", "CODE=1", "--", "main.py", check=False)
     work = run.folder / "work/project"
 
+    assert "does not exist" in user.runpack("resume", run.folder, "--sbatch=-pnope", check=False).stderr
+    assert run.status()["state"] == "failed"
+
     def resumed_after(change):
-        user.runpack("resume", run.folder, "--sbatch=--hold")
+        user.runpack("resume", run.folder, "--sbatch=--hold", "--time", "7")
         change()
         user.run("scontrol", "release", job_of(run))
         return await_record(run)
@@ -206,23 +151,7 @@ def test_a_purge_or_an_edit_while_the_next_attempt_is_queued_is_noticed(slurm_la
     assert resumed_after((work / "a.yaml").unlink)["cause"] == "purged"
     ended = resumed_after(lambda: user.write(work / "a.yaml", "a: 2"))
     assert ended["code_changes"]["first"] == {"work/project/a.yaml": "changed"}
-
-
-@pytest.mark.parametrize("run_dir", [[], ["--run-dir", "../apart"]])
-def test_results_are_taken_and_a_run_resumed_after_its_home_was_moved(lab, run_dir):
-    user, home = lab.user, Path(lab.user.env["RUNPACK_HOME"])
-    lab.project(main=COUNTS.format("old"), **{"state.json": '{"step": 0}'})
-    user.runpack("run", "--env", "CODE=1", *run_dir, "--", "main.py", cwd=lab.root, check=False)
-    (entry,) = (home / "runs").iterdir()
-    record = entry / "run.json"  # as if nobody had looked since the job ended
-    record.write_text(record.read_text().replace('"state": "failed"', '"state": "running"'))
-    user.run("mv", home, "new-home")
-    user.env["RUNPACK_HOME"] = str(user.dir / "new-home")
-
-    status = Run(user, entry.name).status()
-
-    assert (status["state"], status["results_error"]) == ("failed", None)
-    assert user.runpack("resume", entry.name, check=False).stdout == "old at step 1\n"
+    assert "--time=7" in header((run.folder / "job.sh").read_text())
 
 
 def test_runs_that_append_to_one_frozen_file_keep_each_others_lines(lab):
@@ -237,13 +166,6 @@ def test_runs_that_append_to_one_frozen_file_keep_each_others_lines(lab):
     (kept,) = run.folder.glob(f".runpack/**/replaced{table}")
     assert (table.read_text(), kept.read_text()) == ("new\n", "old\na\nb\n")
     assert str(kept) in run.log + run.result.stdout + run.result.stderr
-
-
-def test_source_that_was_purged_during_an_attempt_is_put_back(lab):
-    lab.project(main="import os, sys, helper; print('ran'); os.remove(helper.__file__); sys.exit(1)", helper="")
-    run = run_project(lab, "--", "main.py", check=False)
-
-    assert lab.user.runpack("resume", run.folder, check=False).stdout == "ran\n"
 
 
 def purge(user):

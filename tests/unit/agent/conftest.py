@@ -19,15 +19,19 @@ from runpack.agent.watcher.spec import WatchSpec
 RANKS = LauncherTraits(distributed=True, tasks_are_ranks=True, replaces_visible_gpus=False)
 
 
+def copy_agent(compiled_agent, root):
+    shutil.copytree(compiled_agent, root / "agent", copy_function=os.link)
+    for name, start in (("layout.py", '"'), ("rank.sh", " "), ("bin/scontrol", " ")):
+        file, original = root / "agent" / name, compiled_agent / name
+        file.unlink()
+        file.write_text(original.read_text().replace(f"{start}/runpack", f"{start}{root}"))
+        shutil.copymode(original, file)
+
+
 class Node:
     def __init__(self, root, compiled_agent):
         self.root, self.reports, self.tasks = root, root / "reports", []
-        shutil.copytree(compiled_agent, root / "agent", copy_function=os.link)
-        for name, start in (("layout.py", '"'), ("rank.sh", " "), ("bin/scontrol", " ")):
-            file, original = root / "agent" / name, compiled_agent / name
-            file.unlink()
-            file.write_text(original.read_text().replace(f"{start}/runpack", f"{start}{root}"))
-            shutil.copymode(original, file)
+        copy_agent(compiled_agent, root)
         for folder in ("attempt/signals", "reports", "config", "logs", "work"):
             (root / folder).mkdir(parents=True)
 
