@@ -26,10 +26,10 @@ if has_work:
 """
 
 
-def submitted(lab, launcher, main, *flags, requeue="{before: 60}", nodes=2, procs=1, command="main.py"):
+def submitted(lab, launcher, main, *flags, requeue="{before: 60}", nodes=2, command="main.py"):
     recipe = f"launcher: {launcher}\ncommand: {command}\nrequeue: {requeue}\nresources: {{nodes: {nodes}, time: 1h}}"
     lab.project(recipe, main=main, **{"wrapper.sh": "python main.py\necho after"})
-    return submit_project(lab, "--procs-per-node", procs, *flags)
+    return submit_project(lab, "--procs-per-node", 1, *flags)
 
 
 def outcomes(status):
@@ -37,7 +37,7 @@ def outcomes(status):
 
 
 def test_a_training_over_two_allocations_ends_with_the_weights_of_an_uninterrupted_one(torch_lab):
-    run = submitted(torch_lab, "torchrun", RESUMABLE, nodes=1, procs=2)
+    run = submitted(torch_lab, "torchrun", RESUMABLE)
     run.await_log("waits at step 10", count=2)
 
     warn_of_the_time_limit(run)
