@@ -9,8 +9,6 @@ import subprocess
 
 import pytest
 
-from runpack.runs import causes
-from runpack.runs.record import Failure, Record
 from tests.stack import wait_for
 from tests.support.direct import await_record, job_of, recorded, run_project, submit_project
 from tests.support.jobs import Run, processes_of
@@ -37,21 +35,6 @@ if dist.get_rank() == 3:
         time.sleep(0.05)
     os._exit(7)  # without torch's slow clean-up, as the peer's report waits only 5 s
 dist.all_reduce(torch.ones(1))
-"""
-TIMES_OUT = """
-import concurrent.futures, datetime, json, traceback, torch, torch.distributed as dist
-short, long = datetime.timedelta(seconds=1), datetime.timedelta(seconds=120)
-def error_of(call):
-    try:
-        call()
-    except RuntimeError:
-        return traceback.format_exc()
-store = dist.HashStore()
-groups = list(concurrent.futures.ThreadPoolExecutor(2).map(lambda n: dist.ProcessGroupGloo(store, n, 2, long), (0, 1)))
-options = dist.AllreduceOptions()
-options.timeout = short
-alone = error_of(lambda: dist.TCPStore("127.0.0.1", 0, world_size=2, is_master=True, timeout=short))
-print(json.dumps([alone, error_of(lambda: groups[0].allreduce([torch.ones(1)], options).wait())]))
 """
 
 
@@ -270,15 +253,24 @@ def test_a_script_saved_with_windows_line_ends_names_its_interpreter(lab):
     assert r"its interpreter '/bin/bash\r' is not in the image" in run.result.stderr
 
 
-def test_torchs_words_for_a_rendezvous_or_a_collective_that_times_out_lead_to_the_next_step(user, train_venv):
-    errors = json.loads(user.run(train_venv / "bin/python", "-c", TIMES_OUT, env={"GLOO_SOCKET_IFNAME": "lo"}).stdout)
+def test_a_rendezvous_or_a_collective_that_times_out_comes_with_the_next_step(torch_lab):
+    program = """
+    import datetime, os, sys, time
+    late = os.environ["RANK"] == "1"
+    time.sleep(1000 if late and sys.argv[1] == "rendezvous" else 0)
+    import torch, torch.distributed as dist
+    dist.init_process_group("gloo", timeout=datetime.timedelta(seconds=2 if sys.argv[1] == "rendezvous" else 120))
+    dist.barrier()
+    dist.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=5))  # only now, as the ranks may be slow to meet
+    time.sleep(1000 if late else 0)
+    dist.all_reduce(torch.ones(1))
+    """
+    torch_lab.project("launcher: srun\ncommand: main.py\nresources: {nodes: 2}", main=program).build()
 
-    known = {"rendezvous": "NCCL_SOCKET_IFNAME", "collective_timeout": "stall_limit"}
-    for error, (cause, next_step) in zip(errors, known.items(), strict=True):
-        failure = Failure(code=1, step="main", node="node1", output=error)
-        record = Record.model_construct(id="1234abcd", bundle="0" * 64, failure=failure, cause=cause)
-        assert causes.diagnose(failure, record)[0] == cause, error
-        assert next_step in causes.advice(record)
+    for cause, next_step in (("rendezvous", "NCCL_SOCKET_IFNAME"), ("collective_timeout", "stall_limit")):
+        run = torch_lab.run("--", cause, check=False)
+        assert recorded(run)["cause"] == cause, run.log
+        assert next_step in run.result.stderr
 
 
 @pytest.mark.skipif(os.path.exists("/etc/slurm/slurm.conf"), reason="this machine has a Slurm configuration")
