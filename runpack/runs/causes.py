@@ -11,14 +11,15 @@ from runpack.base.files import is_within
 from runpack.runs.record import Failure, Miss, Record
 
 _PATTERNS = {
-    "gpu_out_of_memory": r"(CUDA|HIP) out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED",
-    "out_of_memory": r"\bMemoryError|DefaultCPUAllocator: can't allocate|Cannot allocate memory",
+    "gpu_out_of_memory": r"(CUDA|HIP) out of memory|CUDA error: out of memory|CUBLAS_STATUS_ALLOC_FAILED"
+    r"|RESOURCE_EXHAUSTED: Out of memory",
+    "out_of_memory": r"MemoryError\b|std::bad_alloc|DefaultCPUAllocator: can't allocate|Cannot allocate memory",
     "disk_full": r"No space left on device|Disk quota exceeded",
     "missing_module": r"No module named '?([\w.]+)",
     "read_only": r"Read-only file system(?:: ['\"](.+?)['\"])?",
     "missing_path": r"No such file or directory: ['\"](.+?)['\"]",
     "rendezvous": r"rendezvous (?:timed out|failed)|RendezvousTimeoutError|client socket has timed out"
-    r"|Timed out after \d+ seconds waiting for clients",
+    r"|Timed out after \d+ seconds waiting for clients|Gloo connectFullMesh failed",
     "collective_timeout": r"Watchdog caught collective operation timeout|Timed out waiting \d+ms for (?:send|recv)",
     "mpi_interface": r"unsupported PMI version|configure and build SLURM|PMI2_Init failed",
     "breakpoint": r"\bBdbQuit\b",
@@ -26,7 +27,8 @@ _PATTERNS = {
 }
 # On a sound machine that is large enough, the same program might have completed.
 OF_THE_MACHINE = frozenset(
-    "disk_full gpu_out_of_memory mpi_interface nccl node_lost out_of_memory purged rendezvous unmounted".split()
+    "collective_timeout disk_full gpu_out_of_memory mpi_interface nccl node_lost out_of_memory purged rendezvous "
+    "unmounted".split()
 )
 HOW_TO_CHOOSE = (
     "To go on from that run's version of a file, copy it into your checkout and build again. "

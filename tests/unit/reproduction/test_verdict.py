@@ -162,6 +162,7 @@ def test_a_pattern_that_would_never_end_is_given_up(tmp_path, monkeypatch):
         ({"code": 137, "rank": 0}, "out_of_memory", "inconclusive"),
         ({"code": 1, "rank": 0}, "gpu_out_of_memory", "inconclusive"),
         ({"code": 1, "rank": 1}, "nccl", "inconclusive"),
+        ({"code": 1, "rank": 1}, "collective_timeout", "inconclusive"),
         ({"code": 1}, "missing_module", "different"),
         ({"code": 1}, None, "different"),
         ({"code": 127, "rank": 0}, None, "different"),
