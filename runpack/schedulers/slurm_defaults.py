@@ -88,7 +88,8 @@ def _candidates(share: FairShare, threads: Options) -> Iterator[Options]:
             yield cpus | {"mem": f"{max(whole >> halvings, 1)}M"}
         yield cpus
     if memory := share.memory(None):
-        yield {"mem": f"{memory}M"}
+        for part in (1, 2, 4, 8):
+            yield {"mem": f"{max(memory // part, 1)}M"}
 
 
 def _threads_of_steps(srun_options: Sequence[str]) -> Options:

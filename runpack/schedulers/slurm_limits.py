@@ -25,19 +25,26 @@ class Limit(NamedTuple):
 
 
 def of_job(config: str, account: str | None, qos: str | None, of_partitions: Iterable[str]) -> list[Limit]:
-    """`config` is from `scontrol show config`. With no `account`, those of all the user's count."""
+    """`config` is from `scontrol show config`. With no `account`, the user's default counts, or else all."""
     if "limits" not in (setting_in(config, "AccountingStorageEnforce") or ""):
         return []
     cluster = setting_in(config, "ClusterName")
     mine = (f"user={getpass.getuser()}", f"cluster={cluster}")
     limits, names = [], set(of_partitions)
-    for name, default, allowed, *amounts in _table("assoc", "Account,DefaultQOS,QOS,MaxTRESPN,MaxTRES,GrpTRES", *mine):
+    associations = _table("assoc", "Account,DefaultQOS,QOS,MaxTRESPN,MaxTRES,GrpTRES", *mine)
+    account = account or _default_among({name for name, *_ in associations})
+    for name, default, allowed, *amounts in associations:
         if not account or name == account.lower():
             names.add((qos or default or ("normal" if "," in allowed else allowed)).lower())
             limits += _limits(amounts)
     for name, *amounts in _table("qos", "Name,MaxTRESPN,MaxTRES,MaxTRESPU,MaxTRESPA,GrpTRES"):
         limits += _limits(amounts) if name in names else []
     return limits
+
+
+def _default_among(accounts: set[str]) -> str | None:
+    rows = _table("user", "DefaultAccount", getpass.getuser()) if len(accounts) > 1 else []
+    return next((name for (name,) in rows if name in accounts), None)
 
 
 def _table(entity: str, columns: str, *conditions: str) -> list[list[str]]:

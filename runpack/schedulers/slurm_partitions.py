@@ -41,8 +41,9 @@ class Partition(NamedTuple):
 
 
 def nodes_in(listing: str) -> list[Node]:
-    """`listing` is from `scontrol --oneliner show nodes`."""
-    return [_node(line) for line in listing.splitlines() if line.startswith("NodeName=")]
+    """`listing` is from `scontrol --oneliner show nodes`. A future node is only a name, and takes no job."""
+    lines = (line for line in listing.splitlines() if line.startswith("NodeName="))
+    return [_node(line) for line in lines if not _text("State", line).startswith("FUTURE")]
 
 
 def partitions_in(listing: str, config: str) -> list[Partition]:

@@ -25,6 +25,7 @@ sbatch*) . "${0%/*}/filter" ;;
 *"show nodes") cat "${0%/*}/nodes" ;;
 *"show job"*) cat "${0%/*}/job" ;;
 *"show assoc"*) cat "${0%/*}/assoc" ;;
+*"show user"*) cat "${0%/*}/user" ;;
 *"show qos"*) cat "${0%/*}/qos" ;;
 esac
 """
@@ -212,6 +213,20 @@ def test_the_share_stays_within_the_limits_of_the_account_and_the_qos(slurm, wis
     assoc = "lab||long,normal|||\nother|wide|wide|mem=10G||\n"
     qos = "normal||cpu=12|||\nlong|||cpu=128,gres/gpu=32,mem=1.50T||\nwide|||||\n"
     assert slurm(wishes, config=config, assoc=assoc, qos=qos) == expected
+
+
+def test_with_no_account_named_only_the_default_one_limits_the_share(slurm):
+    config = CONFIG | {"AccountingStorageEnforce": "limits", "ClusterName": "c"}
+    assoc = "lab|||||cpu=12\nold|||||cpu=1,mem=100M\n"
+    assert slurm(config=config, assoc=assoc, qos="", user="lab\n") == "12 128000M"
+
+
+def test_a_job_that_names_its_cpus_gets_as_much_of_the_memory_as_a_filter_takes(slurm):
+    assert slurm("cpus-per-task=4", filter=refuses("mem=128000M")) == "64000M"
+
+
+def test_a_future_node_does_not_lower_the_share(slurm):
+    assert slurm(nodes=[node(), node("g2", cpus=4, memory=1).replace("IDLE", "FUTURE")]) == "16 128000M"
 
 
 def test_a_cluster_that_hides_its_nodes_gets_a_warning_unless_it_refuses_the_job(slurm):
