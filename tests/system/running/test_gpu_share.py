@@ -1,4 +1,4 @@
-"""What a GPU job and its steps get of their nodes, on the oldest and the newest Slurm.
+"""What a GPU job and its steps get of their nodes, on each release of Slurm.
 
 A job with a node's share takes the whole of it, so these tests have a cluster to themselves.
 """
@@ -55,7 +55,7 @@ def seen(run):
     return {file.name: json.loads(file.read_text()) for file in (run.folder / "output").iterdir()}
 
 
-@pytest.mark.parametrize("release", on("22.05", "newest"))
+@pytest.mark.parametrize("release", on("22.05", "newest", "24.11"))
 def test_a_gpu_job_has_its_share_in_the_queue_and_all_that_it_holds_in_an_allocation(slurm_lab, cluster, release):
     slurm_lab.project(STEPS, main=MAIN)
 
