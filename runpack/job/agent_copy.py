@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 import sys
 from pathlib import Path
 
@@ -48,9 +47,6 @@ def _digest() -> str:
 
 @functools.cache
 def _files() -> dict[str, bytes]:
-    root, found = os.path.dirname(agent.__file__), {}
-    for folder, folders, names in os.walk(root):
-        folders[:] = [name for name in folders if name != "__pycache__"]
-        for path in filter(os.path.isfile, (f"{folder}/{name}" for name in names)):
-            found[path.removeprefix(f"{root}/")] = Path(path).read_bytes()
-    return found
+    root = Path(agent.__file__).parent
+    found = (path for path in root.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
+    return {str(path.relative_to(root)): path.read_bytes() for path in found}

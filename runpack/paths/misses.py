@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 import stat
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +22,6 @@ from runpack.paths.classify import PRIVATE_FOLDERS
 from runpack.runs.record import Miss, MissKind
 
 _MOST = 50
-_MOST_LINKS = 40  # as in the kernel
 _SOFTWARE = Regex(r"/(usr|etc|s?bin|lib(32|64|x32)?|var/lib)(/.*)?", re.S)
 _NO_FILES = Regex(rf"/(proc|sys|dev|run|var/(run|cache)|boot|\.singularity\.d|{layout.ROOT[1:]})(/.*)?|/\.\w+env", re.S)
 _NOT_WORTH_A_WORD = Regex(r".*/(__pycache__|\.git)(/.*)?|.*\.pyc", re.S)
@@ -49,24 +47,14 @@ def lacking_programs(image: Image, search_path: Iterable[str]) -> list[str]:
     """
     known, found = set(image.programs), set()
     frozen = ("/usr/bin/", "/usr/sbin/", "/bin/", "/sbin/", *(f"{layer.mount_points[0]}/" for layer in image.layers))
-    real_folder = functools.cache(os.path.realpath)
-    for folder in dict.fromkeys(map(real_folder, filter(os.path.isabs, search_path))):
+    for folder in dict.fromkeys(map(os.path.realpath, filter(os.path.isabs, search_path))):
         with contextlib.suppress(OSError), os.scandir(folder) as entries:
             for entry in entries:
-                real = _followed(entry.path, real_folder) if entry.is_symlink() else entry.path
+                real = os.path.realpath(entry) if entry.is_symlink() else entry.path
                 is_sure = entry.name in known and real.startswith(frozen) and not real.startswith("/usr/local/")
                 if not is_sure and os.access(real, os.X_OK | os.R_OK) and os.path.isfile(real):
                     found.add(entry.name)
     return sorted(name for name in found if not MACHINES_PROGRAM.fullmatch(name))
-
-
-def _followed(link: str, real_folder: Callable[[str], str]) -> str:
-    """The real path of the file that it leads to. The hundreds of links on PATH lead through a few folders."""
-    with contextlib.suppress(OSError):  # at the first path that is no link
-        for _ in range(_MOST_LINKS):
-            folder, name = os.path.split(os.path.join(os.path.dirname(link), os.readlink(link)))
-            link = os.path.join(real_folder(folder), name)
-    return link
 
 
 class Judge(NamedTuple):

@@ -112,7 +112,7 @@ def record_git_state(
         tags=tags,
         index=store.add_chunks(entry.record for entry in _index(checkout, changes, head, withheld)),
         ignored=tuple(checkout.ignored),
-        object_format=("sha256" if len(commit) == 64 else "sha1") if commit else git.object_format,
+        object_format=git.object_format,
         file_mode=settings.get("core.filemode", "true").lower() not in _OFF,
         autocrlf=settings.get("core.autocrlf", "false").lower() not in _OFF,
         lfs=bool(in_lfs),
