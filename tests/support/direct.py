@@ -2,14 +2,12 @@
 
 from runpack.runs import events
 from runpack.runs.folder import RunFolder
-from tests.support.jobs import Run
 from tests.support.training import record_of
 
 
 def submit_project(lab, *arguments, **options):
     """Builds and submits in one command. `--env` and `--isolated` then go into the bundle."""
-    folder = lab.next_folder()
-    return Run(lab.user, folder, lab.user.runpack("run", "--run-dir", folder, *arguments, cwd=lab.root, **options))
+    return lab.start(*arguments, cwd=lab.root, **options)
 
 
 def run_project(lab, *arguments, **options):

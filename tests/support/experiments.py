@@ -1,6 +1,5 @@
 """A small experiment in plain Python, and the commands that the tests put it through."""
 
-import hashlib
 import json
 import tarfile
 from pathlib import Path
@@ -81,7 +80,7 @@ class ReproductionLab:
         """The bundle's, with its id."""
         with tarfile.open(self.bundle) as tar:
             content = tar.extractfile("manifest.json").read()
-        return json.loads(content) | {"id": hashlib.sha256(content).hexdigest()}
+        return json.loads(content) | {"id": Blob.of(content).sha256}
 
     def refusal(self, *arguments, **options):
         done = self.user.runpack(*arguments, check=False, **options)

@@ -70,17 +70,20 @@ class Lab:
         self._runs += 1
         return self.user.dir / f"run-{self._runs}"
 
-    def submit(self, *arguments, **options):
+    def start(self, *arguments, **options):
+        """`runpack run` with these words, in a new run folder."""
         folder = self.next_folder()
-        return Run(self.user, folder, self.user.runpack("run", self.bundle, "--run-dir", folder, *arguments, **options))
+        return Run(self.user, folder, self.user.runpack("run", "--run-dir", folder, *arguments, **options))
+
+    def submit(self, *arguments, **options):
+        return self.start(self.bundle, *arguments, **options)
 
     def run(self, *arguments, **options):
         return self.submit("--wait", *arguments, **options)
 
     def build_and_submit(self, *arguments, **options):
         """In one command. `--env`, `--isolated` and a command after `--` go into the bundle, for later runs too."""
-        folder, words = self.next_folder(), ("run", "--thin", "-o", self.bundle, "--run-dir")
-        return Run(self.user, folder, self.user.runpack(*words, folder, *arguments, cwd=self.root, **options))
+        return self.start("--thin", "-o", self.bundle, *arguments, cwd=self.root, **options)
 
     def build_and_run(self, *arguments, **options):
         return self.build_and_submit("--wait", *arguments, **options)
