@@ -4,6 +4,7 @@ set -euo pipefail
 
 packages=(
     slurmctld slurmd slurm-client munge iproute2 # the cluster
+    mariadb-server-core mariadb-client-core      # its accounting
     patchelf libpmix-dev                         # later releases of Slurm, and PMIx by the name that Slurm opens
     python3-venv                                 # an interpreter that the ordinary user can read
     g++ python3-dev libibverbs1 ibverbs-providers ca-certificates # what a host image takes along

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from string import Template
 
-from tests.stack import account, slurm, workspace
+from tests.stack import account, accounting, slurm, workspace
 from tests.stack.system import FILES
 from tests.stack.waiting import wait_for
 
@@ -20,13 +20,19 @@ ADDRESSES = {"head": "10.77.0.1", "node1": "10.77.0.11", "node2": "10.77.0.12"}
 
 
 @contextmanager
-def started(release=slurm.DEFAULT, settings=None, cgroup=None, gres=None):
+def started(release=slurm.DEFAULT, settings=None, cgroup=None, gres=None, keeps_accounts=False):
     """`settings`, `cgroup` and `gres` replace or add lines of slurm.conf, cgroup.conf and gres.conf."""
     replacements = slurm.replacements(release)
     with workspace.temporary("cluster") as state:
         cluster = Cluster(state)
-        cluster._configure({"slurm.conf": settings or {}, "cgroup.conf": cgroup or {}, "gres.conf": gres or {}})
-        cluster._boot(replacements)
+        settings = (accounting.settings(cluster, ADDRESSES["head"]) if keeps_accounts else {}) | (settings or {})
+        account.make_folder(cluster.home)
+        _configure(state, {"slurm.conf": settings, "cgroup.conf": cgroup or {}, "gres.conf": gres or {}})
+        cluster._boot_hosts(replacements)
+        cluster._start_munge()
+        if keeps_accounts:
+            accounting.start(cluster, release)
+        cluster._start_slurm()
         yield cluster
 
 
@@ -110,6 +116,26 @@ class Cluster:
             wait_for(self._controller, 60, "the controller to start")
         self.admin("sinfo")  # retries until the controller answers
 
+    def start_neighbour(self, name):
+        """A second cluster on the same hosts, for `--clusters`. It needs `keeps_accounts`."""
+        folder = self.state / name
+        for node in NODES:
+            (folder / "hosts" / node).mkdir(parents=True)
+        own = {
+            "ClusterName": name,
+            "SlurmctldPort": 7817,
+            "SlurmdPort": 7818,
+            "ProctrackType": "proctrack/linuxproc",  # cgroups are named by job ids, which the two have in common
+            "AuthInfo": f"socket={self.state}/munge/socket,cred_expire=10",
+        }
+        _configure(folder, {"slurm.conf": accounting.settings(self, ADDRESSES["head"]) | own})
+        env = {"SLURM_CONF": str(folder / "slurm.conf")}
+        self.head.call("slurmctld", env=env)
+        for node in NODES:
+            self.host(node).call("slurmd", "-c", "-N", node, env=env)
+        states = ("sinfo", "--noheader", "--partition=main", "--format=%T")
+        wait_for(lambda: self.head.call(*states, env=env).split() == ["idle"], 60, f"the nodes of {name} to register")
+
     def _controller(self):
         file = self.state / "slurmctld.pid"
         pid = int(file.read_text() or 0) if file.exists() else None
@@ -119,24 +145,10 @@ class Cluster:
         state = self.admin("sinfo", "--noheader", "--partition=main", f"--nodes={name}", "--format=%T")
         return state.strip().replace("down*", "down")
 
-    def _boot(self, replacements):
-        self._boot_hosts(replacements)
-        self._start_munge()
+    def _start_slurm(self):
         self.start_controller()
         for name in NODES:
             self.start_node(name)
-
-    def _configure(self, changes):
-        account.make_folder(self.home)
-        (self.state / "logs").mkdir()
-        for name in ("slurm.conf", "gres.conf", "cgroup.conf"):
-            changed = changes.get(name, {})
-            usual = Template((FILES / name).read_text()).substitute(ADDRESSES, state=self.state).splitlines()
-            kept = [line for line in usual if line.partition("=")[0] not in changed]
-            added = [f"{key}={value}" for key, values in changed.items() for value in str(values).splitlines()]
-            (self.state / name).write_text("\n".join([*kept, *added, ""]))
-        shutil.copyfile(FILES / "task-prolog.sh", self.state / "task-prolog.sh")
-        (self.state / "task-prolog.sh").chmod(0o755)
 
     def _boot_hosts(self, replacements):
         for name in ADDRESSES:
@@ -157,3 +169,15 @@ class Cluster:
         self.admin("mungekey", f"--keyfile={folder}/key")
         files = [f"--{kind}-file={folder}/{kind}" for kind in ("key", "log", "pid", "seed")]
         self.admin("munged", f"--socket={folder}/socket", *files)
+
+
+def _configure(folder, changes):
+    for name in ("slurm.conf", "gres.conf", "cgroup.conf"):
+        changed = changes.get(name, {})
+        usual = Template((FILES / name).read_text()).substitute(ADDRESSES, state=folder).splitlines()
+        kept = [line for line in usual if line.partition("=")[0] not in changed]
+        added = [f"{key}={value}" for key, values in changed.items() for value in str(values).splitlines()]
+        (folder / name).write_text("\n".join([*kept, *added, ""]))
+    (folder / "logs").mkdir()
+    shutil.copyfile(FILES / "task-prolog.sh", folder / "task-prolog.sh")
+    (folder / "task-prolog.sh").chmod(0o755)

@@ -9,17 +9,26 @@ from tests.stack.system import call
 DEFAULT = "24.11"
 # Each with the Debian suite that has it. The machine's own is 22.05, and `newest` moves with Debian's next release.
 SUITES = {"22.05": None, "24.11": "trixie", "newest": "testing"}
-_PACKAGES = ("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "libpmix2t64")
+_PACKAGES = (
+    *("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "libpmix2t64"),
+    *("slurmdbd", "slurm-wlm-mysql-plugin"),
+)
 _SOURCE = "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian {} main\n"
 _LIBRARIES = next(Path("/usr/lib").glob("*-linux-gnu*/slurm-wlm"), Path("/usr/lib/none")).parent.relative_to("/")
 
 
 def replacements(release):
     """What to mount over which path of a host, so that it has this release in place of the machine's."""
-    if not (suite := SUITES[release]):
+    if not SUITES[release]:
         return {}
-    root = tools.cached(f"slurm-{suite}", repr(_PACKAGES), lambda folder: _install(suite, folder))
+    root = unpacked(release)
     return {path: target for path in _parts(root) if (target := Path("/", path.relative_to(root))).exists()}
+
+
+def unpacked(release):
+    """The folder that a later release's packages are unpacked in."""
+    suite = SUITES[release]
+    return tools.cached(f"slurm-{suite}", repr(_PACKAGES), lambda folder: _install(suite, folder))
 
 
 def _parts(root):
