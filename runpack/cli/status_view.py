@@ -29,8 +29,8 @@ _WIDTH = 40
 _MOST_METRICS = 10
 
 
-def show(run: Run, points: Sequence[Run]) -> None:
-    terminal.show_table(list(_facts(run, points)))
+def show(run: Run, points: Sequence[Run], waiting_reason: str | None = None) -> None:
+    terminal.show_table(list(_facts(run, points, waiting_reason)))
     usage_view.show(run)
     if points:
         terminal.show("")
@@ -50,7 +50,7 @@ def sparkline(curve: Curve) -> str:
     return "".join(_BARS[round((mean - low) / span * 7)] if math.isfinite(mean - low) else "!" for mean in means)
 
 
-def _facts(run: Run, points: Sequence[Run]) -> Iterator[tuple[str, str]]:
+def _facts(run: Run, points: Sequence[Run], waiting_reason: str | None) -> Iterator[tuple[str, str]]:
     record = run.record
     yield "run", f"{record.id} ({record.name})"
     masked = Redactor.of(record).text
@@ -59,6 +59,8 @@ def _facts(run: Run, points: Sequence[Run]) -> Iterator[tuple[str, str]]:
     if note := " ".join(record.note.split()):
         yield "note", masked(note)
     yield "state", outcome.state_of(run)
+    if waiting_reason:
+        yield "reason", waiting_reason
     yield "bundle", record.bundle[:12]
     yield "shape", f"{record.shape} processes, {record.shape.gpus_per_node} GPUs a node"
     yield "folder", str(run.folder.path)

@@ -16,7 +16,7 @@ from runpack.job.observe import Observer, scheduler_of
 from runpack.runs import events
 from runpack.runs.catalog import Run
 from runpack.schedulers import foreground, variables
-from runpack.schedulers.slurm_queue import USER_SETTINGS
+from runpack.schedulers.slurm_client import USER_SETTINGS, addressed_to
 
 
 def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporter) -> int:
@@ -40,7 +40,7 @@ def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporte
             raise RunpackError(f"run {record.id} runs on {history.owner.host}", "Log in there, and attach.")
     elif job := observer.job_of(run, attempt.job_id):
         starter = scheduler.beside(job.number, names[index], os.isatty(0) and os.isatty(1))
-        starter += [f"--clusters={record.job_cluster}"] if record.job_cluster else []
+        starter += addressed_to(record.job_cluster)
     else:
         raise RunpackError(f"job {attempt.job_id} is not among your jobs in this queue", "Attach from its cluster.")
     if not command:

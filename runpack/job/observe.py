@@ -136,6 +136,12 @@ class Observer:
         queue = self._queue(run)
         return (queue.jobs or {}).get(job_id or "") or queue.arrays.get(job_id or "")
 
+    def waiting_reason(self, run: Run) -> str | None:
+        """Why a run that is pending has not started, in the queue's own words."""
+        is_queued = run.record.state == "pending" and scheduler_of(run).is_batch
+        job = self.job_of(run, run.record.job_id) if is_queued else None
+        return job.waits_for if job and self._is_in(job, run) else None
+
     def _is_in(self, job: QueuedJob | None, run: Run) -> bool:
         return job is not None and self._real(job.folder) == self._real(str(run.whole_folder.path))
 

@@ -38,9 +38,13 @@ class Placement(NamedTuple):
         if self.scheduler.is_one_machine:
             runtime = runtimes.or_fallback(runtime, bundle.store, dry_run=dry_run, reporter=reporter)
         else:
-            runtime.are_helpers_signalled = slurm_tracker.signals_every_process
+            runtime.are_helpers_signalled = lambda: slurm_tracker.signals_every_process(self.clusters)
         runtime.sees_host, runtime.containers = sees_host, containers
         return runtime, runtime.prepare(bundle, dry_run=dry_run, reporter=reporter)
+
+    def cluster_name(self) -> str | None:
+        """Of the cluster that the job goes to."""
+        return self.clusters or (self.scheduler.queue.cluster_name() if self.scheduler.queue else None)
 
     def containers(self, recipe: Recipe, flags: Flags, shape: Shape) -> int:
         """The most that such a run has on one machine at a time."""
@@ -72,4 +76,4 @@ def place(flags: Flags, site: Site, *, dry_run: bool, reporter: Reporter) -> Pla
     if not scheduler.is_batch and (idle := [f"--{key}" for key in _FOR_THE_QUEUE if getattr(asked, key)]):
         way = "" if scheduler.is_one_machine else " To queue a job, add --submit."
         reporter.warn(f"nothing is queued, so the run goes without {' and '.join(idle)}.{way}")
-    return Placement(scheduler, capacity, runtime, (site.resources.options() | asked.options()).get("clusters"))
+    return Placement(scheduler, capacity, runtime, site.clusters(asked) if scheduler.is_batch else None)

@@ -84,7 +84,7 @@ def prepare(
     placement = place(flags, home.site, dry_run=dry_run, reporter=reporter)
     scheduler, capacity = placement.scheduler, placement.capacity
     run_id, folder, earlier = _identity(home, run_id, run_dir)
-    visibility.check_places(folder, home, scheduler, reporter)
+    visibility.check_places(folder, home, placement, reporter)
 
     sweep = Sweep.of(bundle.recipe, flags)
     run_shape = shape.decide(home.site.resources, bundle.recipe, flags, bundle.manifest.image, scheduler, capacity)

@@ -81,7 +81,7 @@ def shell(found: Subject, home: Home, flags: Flags, command: Sequence[str], repo
     with home.store.scratch() as scratch:
         folder, scheduler = RunFolder(scratch), placement.scheduler
         if not scheduler.is_one_machine:
-            visibility.check_places(folder, home, scheduler, reporter)
+            visibility.check_places(folder, home, placement, reporter)
         point = Point("shell", folder, fixed, layout.bindings(folder), layout.inheritance(folder, parent))
         plan = make_plan(_on_its_node(request), point)
         run_files.write_files(plan, job_script(plan, interactive=True))

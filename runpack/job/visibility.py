@@ -6,6 +6,7 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from runpack.base.errors import RunpackError
 from runpack.base.files import is_within
@@ -14,22 +15,23 @@ from runpack.paths.aliases import file_system_of, mount_points_below
 from runpack.recipe.site import Site
 from runpack.runs.folder import RunFolder
 from runpack.runs.home import Home
-from runpack.schedulers.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from runpack.job.placement import Placement
 
 HOW_TO_KNOW = "`runpack doctor --job` looks from the nodes."
 _NODE_LOCAL_FOLDERS = ("/tmp", "/var/tmp", "/dev/shm", "/run", "/local", "/lscratch", "/localscratch")
 _NODE_LOCAL_TYPES = ("tmpfs", "ramfs")
 
 
-def check_places(folder: RunFolder, home: Home, scheduler: Scheduler, reporter: Reporter) -> None:
-    cluster_name = scheduler.queue.cluster_name if scheduler.queue else lambda: None
+def check_places(folder: RunFolder, home: Home, placement: Placement, reporter: Reporter) -> None:
     for what, path in (("run folder", folder.path), ("store", home.store.root)):
         if re.search(r'[,"\\]', str(path)) or not str(path).isprintable():
             raise RunpackError(
                 f"the {what} {str(path)!r} has a comma, a quote, a backslash or a control character in its path",
                 "Slurm or the container runtime would misread it. Choose another with --run-dir or RUNPACK_HOME.",
             )
-        if not scheduler.is_one_machine and (words := doubt(path, home.site, cluster_name)):
+        if not placement.scheduler.is_one_machine and (words := doubt(path, home.site, placement.cluster_name)):
             reporter.warn(
                 f"{words} the {what} {path}. "
                 f"Set RUNPACK_HOME, or `store` and `runs` in a site file, to a shared file system. {HOW_TO_KNOW}"

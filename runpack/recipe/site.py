@@ -72,6 +72,10 @@ class Site(Section):
         except ValueError:  # of a site that comes from a record
             raise RunpackError(f'cannot read the binds of site "{self.name}"', "Name its file with --site.") from None
 
+    def clusters(self, asked: Resources | None = None) -> str | None:
+        """Those that a job is sent to by name, if any: as it asks, or else as the site does."""
+        return (self.resources.options() | (asked.options() if asked else {})).get("clusters")
+
 
 def sites_folder() -> Path:
     return platformdirs.user_config_path("runpack") / "sites"

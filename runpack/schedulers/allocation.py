@@ -12,8 +12,9 @@ from runpack.base.shell import library
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
+from runpack.schedulers.slurm_client import USER_SETTINGS, ask, field
 from runpack.schedulers.slurm_partitions import gpus_in
-from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS, ask, field
+from runpack.schedulers.slurm_queue import QUEUE
 
 _ALLOCATION = Regex(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
 

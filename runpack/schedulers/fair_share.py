@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from runpack.agent import hostlist
 from runpack.recipe import counts
-from runpack.recipe.sbatch import Options
+from runpack.recipe.sbatch import Options, seconds_in
 from runpack.schedulers.slurm_limits import Limit, megabytes
 from runpack.schedulers.slurm_partitions import Node, Partition
 
@@ -69,13 +70,17 @@ class FairShare:
             shares.append(share)
             if partition.memory_per_gpu:
                 continue
-            usual = partition.memory_per_cpu * cpus or partition.memory_per_node or node.memory
+            usual = self._usual_memory(partition, node, cpus)
             # With no default a job takes all of a node's memory, and one by the CPU grows with those that are added.
             is_capped = cpus_per_task if partition.memory_per_cpu else not partition.memory_per_node
             is_too_much |= bool(is_capped and usual > share)
             usuals.append(usual)
         is_needed = is_too_much or any(usual < min(shares) * _NEAR_ENOUGH for usual in usuals)
         return min(shares) if is_needed and min(shares) > 0 else None
+
+    def is_billed_too_much(self, added: Options) -> bool:
+        """Whether the job, with those CPUs and that memory, is over a limit on billing on any of its nodes."""
+        return any(self._is_billed_too_much(added, *place) for place in self.places)
 
     @functools.cached_property
     def _job(self) -> counts.Counts:
@@ -102,6 +107,25 @@ class FairShare:
     def _part(self, amount: int, partition: Partition, node: Node) -> int:
         return amount if self._is_whole(partition) else amount * self._gpus // sum(node.gpus.values())
 
+    def _limits(self, partition: Partition) -> list[Limit]:
+        seconds = seconds_in(self.wishes.get("time") or "0") or partition.seconds
+        return [limit.for_job_of(math.ceil(seconds / 60)) for limit in self.limits]
+
+    def _is_billed_too_much(self, added: Options, partition: Partition, node: Node) -> bool:
+        cpus, asked = self._cpus_held(partition, node, counts.number(added.get("cpus-per-task"))), self.wishes | added
+        sizes = {"mem": 1, "mem-per-cpu": cpus, "mem-per-gpu": self._gpus}
+        named = [megabytes(asked[key] or "") * count or node.memory for key, count in sizes.items() if key in asked]
+        memory = named[0] if named else self._usual_memory(partition, node, cpus)
+        types = [self._job.gpu_type] if self._job.gpu_type else node.gpus
+        bill = partition.billing.of_node(cpus, memory, self._gpus, types)
+        return any(
+            0 < x.billing < int(bill * (1 if x.is_per_node else self._job.nodes)) for x in self._limits(partition)
+        )
+
+    def _usual_memory(self, partition: Partition, node: Node, cpus: int) -> int:
+        by_count = partition.memory_per_gpu * self._gpus or partition.memory_per_cpu * cpus
+        return by_count or partition.memory_per_node or node.memory
+
     def _allowed(self, amount: int, limit: Limit) -> int:
         """A limit that covers GPUs too is shared among those, so that the user can still have them all."""
         gpus = self._gpus if limit.is_per_node else self._gpus * self._job.nodes
@@ -109,16 +133,15 @@ class FairShare:
 
     def _cpus(self, partition: Partition, node: Node) -> int:
         share = self._part(_least(node.cpus, partition.max_cpus), partition, node)
-        share = _least(
-            max(share, 1), partition.cpus_per_gpu * self._gpus, *(self._allowed(x.cpus, x) for x in self.limits)
-        )
+        allowed = (self._allowed(limit.cpus, limit) for limit in self._limits(partition))
+        share = _least(max(share, 1), partition.cpus_per_gpu * self._gpus, *allowed)
         cores = share // node.cpus_per_core
         share = cores * min(node.cpus_per_core, _threads_used(self.wishes) or node.cpus_per_core)
         per_cpu = megabytes(self.wishes.get("mem-per-cpu") or "")
         return min(share, self._memory(partition, node) // per_cpu) if per_cpu and partition.allots_memory else share
 
     def _memory(self, partition: Partition, node: Node) -> int:
-        allowed = (self._allowed(limit.memory, limit) for limit in self.limits)
+        allowed = (self._allowed(limit.memory, limit) for limit in self._limits(partition))
         return _least(self._part(node.memory, partition, node), partition.max_memory_per_node, *allowed)
 
     def _cpus_held(self, partition: Partition, node: Node, cpus_per_task: int | None) -> int:

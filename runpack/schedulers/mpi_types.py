@@ -7,7 +7,8 @@ import re
 from runpack.base import process
 from runpack.base.errors import ToolError
 from runpack.schedulers import variables
-from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS
+from runpack.schedulers.slurm_client import USER_SETTINGS
+from runpack.schedulers.slurm_queue import QUEUE
 
 _TIMEOUT = 20
 

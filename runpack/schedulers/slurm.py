@@ -12,7 +12,8 @@ from runpack.recipe import sbatch
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm_defaults, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
-from runpack.schedulers.slurm_queue import QUEUE, USER_SETTINGS, as_words
+from runpack.schedulers.slurm_client import USER_SETTINGS, as_words
+from runpack.schedulers.slurm_queue import QUEUE
 
 _OF_SBATCH_ALONE = ("requeue", "no-requeue", "kill-on-invalid-dep", "ignore-pbs", "get-user-env", "parsable", "batch")
 _WITHOUT_THE_JOBS_CPUS = ("env", "-u", "SLURM_CPUS_PER_TASK", "-u", "SLURM_TRES_PER_TASK")

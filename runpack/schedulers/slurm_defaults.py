@@ -14,13 +14,13 @@ from runpack.recipe import counts
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import slurm_limits
 from runpack.schedulers.fair_share import FairShare, leaves_open
+from runpack.schedulers.slurm_client import TIMEOUT, addressed_to, as_words, ask, config_of, refusal_in
 from runpack.schedulers.slurm_partitions import nodes_in, partitions_in
-from runpack.schedulers.slurm_queue import as_words, ask, refusal_in
 
-_TIMEOUT = 30
 _FROM_THE_SHELL = ("partition", "constraint", "account", "qos")
 _ABOUT_THE_START = ("hold", "begin", "dependency", "kill-on-invalid-dep")
 _WITHOUT = "the job's CPUs and memory are left to the cluster, which may give it one CPU"
+_OVER_BILLING = "it is over a limit on billing"  # which a trial does not look at
 _WAY_ROUND = "Name what the site allows with --cpus-per-node and --mem."
 
 
@@ -40,7 +40,7 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
     if cluster and ("," in cluster or cluster == "all"):
         reporter.warn(f"{_WITHOUT}, as it may go to any of several clusters. {_WAY_ROUND}")
         return {}
-    if not (config := _show("config", cluster)):
+    if not (config := config_of(cluster)):
         return {}
     plain = _try(wishes, env)
     threads = {} if wishes.keys() & {"hint", "threads-per-core"} else _threads_of_steps(srun_options)
@@ -52,7 +52,7 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
         return {}
     first_refusal = ""
     for options in _candidates(share, threads):
-        refusal = _try(wishes | options, env).refusal
+        refusal = _OVER_BILLING if share.is_billed_too_much(options) else _try(wishes | options, env).refusal
         if refusal in ("", plain.refusal):  # the same one has another cause, such as drained nodes, which may pass
             reporter.note(_described(options, wishes, is_whole=not first_refusal))
             return options
@@ -63,8 +63,7 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
 
 
 def _show(what: str, cluster: str | None) -> str:
-    style = [] if what == "config" else ["--all", "--oneliner"]
-    return ask("scontrol", *([f"--clusters={cluster}"] if cluster else []), *style, "show", what) or ""
+    return ask("scontrol", *addressed_to(cluster), "--all", "--oneliner", "show", what) or ""
 
 
 def _share(wishes: Options, cluster: str | None, config: str, plain: Trial) -> FairShare:
@@ -100,7 +99,7 @@ def _threads_of_steps(srun_options: Sequence[str]) -> Options:
 def _try(options: Options, env: Mapping[str, str]) -> Trial:
     words = as_words({name: value for name, value in options.items() if name not in _ABOUT_THE_START})
     try:
-        done = process.run(["sbatch", "--test-only", *words, "--wrap=true"], env=env, check=False, timeout=_TIMEOUT)
+        done = process.run(["sbatch", "--test-only", *words, "--wrap=true"], env=env, check=False, timeout=TIMEOUT)
     except ToolError as error:
         return Trial(error.message)
     said = os.fsdecode(done.stderr + done.stdout)

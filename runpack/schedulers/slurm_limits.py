@@ -7,12 +7,16 @@ from __future__ import annotations
 
 import getpass
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from runpack.schedulers.slurm_queue import ask, field, setting_in
+from runpack.schedulers.slurm_client import ask, field, setting_in
 
-_MEGABYTES = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+MEGABYTES = {"K": 1 / 1024, "": 1, "M": 1, "G": 1024, "T": 1024**2, "P": 1024**3}
+_OF_ACCOUNTS = ("GrpTRES", "GrpTRESRunMins")  # a user's association shows those for one job that it inherits
+_OF_ASSOCIATIONS = ("MaxTRESPN", "MaxTRES", "MaxTRESMins", *_OF_ACCOUNTS)
+_OF_QOS = (*_OF_ASSOCIATIONS, "MaxTRESPU", "MaxTRESPA")
+_Row = dict[str, str]
 
 
 class Limit(NamedTuple):
@@ -21,48 +25,67 @@ class Limit(NamedTuple):
     cpus: int
     memory: int
     gpus: int
-    is_per_node: bool
+    billing: int
+    is_per_node: bool = False
+    is_in_minutes: bool = False
+
+    def for_job_of(self, minutes: int) -> Limit:
+        """What a job of that length can have at once. Slurm fits one with no length, given as 0, to the limit."""
+        if not self.is_in_minutes:
+            return self
+        cpus, memory, gpus, billing = (max(amount // minutes, 1) if amount and minutes else 0 for amount in self[:4])
+        return Limit(cpus, memory, gpus, billing)
 
 
 def of_job(config: str, account: str | None, qos: str | None, of_partitions: Iterable[str]) -> list[Limit]:
     """`config` is from `scontrol show config`. With no `account`, the user's default counts, or else all."""
     if "limits" not in (setting_in(config, "AccountingStorageEnforce") or ""):
         return []
-    cluster = setting_in(config, "ClusterName")
-    mine = (f"user={getpass.getuser()}", f"cluster={cluster}")
-    limits, names = [], set(of_partitions)
-    associations = _table("assoc", "Account,DefaultQOS,QOS,MaxTRESPN,MaxTRES,GrpTRES", *mine)
-    account = account or _default_among({name for name, *_ in associations})
-    for name, default, allowed, *amounts in associations:
-        if not account or name == account.lower():
-            names.add((qos or default or ("normal" if "," in allowed else allowed)).lower())
-            limits += _limits(amounts)
-    for name, *amounts in _table("qos", "Name,MaxTRESPN,MaxTRES,MaxTRESPU,MaxTRESPA,GrpTRES"):
-        limits += _limits(amounts) if name in names else []
-    return limits
+    here = f"cluster={setting_in(config, 'ClusterName')}"
+    associations = _table(
+        "assoc", ("Account", "DefaultQOS", "QOS", *_OF_ASSOCIATIONS), f"user={getpass.getuser()}", here
+    )
+    account = account or _default_among({row["Account"] for row in associations}, here)
+    associations = [row for row in associations if not account or row["Account"] == account.lower()]
+    names = {*of_partitions, *((qos or _usual_qos(row)).lower() for row in associations)}
+    accounts = _with_parents({row["Account"] for row in associations}, here)
+    qualities = (row for row in _table("qos", ("Name", *_OF_QOS)) if row["Name"] in names)
+    rows = (*associations, *accounts, *qualities)
+    return [_limit(column, row[column]) for row in rows for column in _OF_QOS if row.get(column)]
 
 
-def _default_among(accounts: set[str]) -> str | None:
-    rows = _table("user", "DefaultAccount", getpass.getuser()) if len(accounts) > 1 else []
-    return next((name for (name,) in rows if name in accounts), None)
+def _default_among(accounts: set[str], here: str) -> str | None:
+    rows = _table("user", ("DefaultAccount",), getpass.getuser(), here) if len(accounts) > 1 else []
+    return next((row["DefaultAccount"] for row in rows if row["DefaultAccount"] in accounts), None)
 
 
-def _table(entity: str, columns: str, *conditions: str) -> list[list[str]]:
-    answer = ask("sacctmgr", "--noheader", "--parsable2", "show", entity, *conditions, f"format={columns}") or ""
-    return [line.split("|") for line in answer.splitlines() if line.count("|") == columns.count(",")]
+def _usual_qos(association: _Row) -> str:
+    return association["DefaultQOS"] or ("normal" if "," in association["QOS"] else association["QOS"])
 
 
-def _limits(amounts: list[str]) -> list[Limit]:
-    """The first column is the limit for each node."""
-    return [_limit(text, is_per_node=not index) for index, text in enumerate(amounts) if text]
+def _with_parents(names: set[str], here: str) -> Iterator[_Row]:
+    """These accounts and all above them. An association with no user is the account's own."""
+    rows = _table("assoc", ("Account", "ParentName", *_OF_ACCOUNTS), "user=", here)
+    accounts = {row["Account"]: row for row in rows}
+    for name in names:
+        while row := accounts.pop(name, None):
+            yield row
+            name = row["ParentName"]
 
 
-def _limit(text: str, is_per_node: bool) -> Limit:
-    cpus, gpus = (int(field(rf"(?:^|,){name}=(\d+)", text) or 0) for name in ("cpu", "gres/gpu"))
-    return Limit(cpus, megabytes(field(r"(?:^|,)mem=([^,]+)", text) or ""), gpus, is_per_node)
+def _table(entity: str, columns: Sequence[str], *conditions: str) -> list[_Row]:
+    answer = ask("sacctmgr", "--noheader", "--parsable2", "show", entity, *conditions, f"format={','.join(columns)}")
+    rows = (line.split("|") for line in (answer or "").splitlines())
+    return [dict(zip(columns, row, strict=True)) for row in rows if len(row) == len(columns)]
+
+
+def _limit(column: str, text: str) -> Limit:
+    cpus, gpus, billing = (int(field(rf"(?:^|,){name}=(\d+)", text) or 0) for name in ("cpu", "gres/gpu", "billing"))
+    memory = megabytes(field(r"(?:^|,)mem=([^,]+)", text) or "")
+    return Limit(cpus, memory, gpus, billing, is_per_node=column.endswith("PN"), is_in_minutes=column.endswith("Mins"))
 
 
 def megabytes(size: str) -> int:
     """Of a size such as `4G`, or 0 if it is none."""
     found = re.fullmatch(r"(\d{1,15}(?:\.\d+)?)([KMGTP]?)B?", size.upper(), re.ASCII)
-    return int(float(found[1]) * _MEGABYTES[found[2]]) if found else 0
+    return int(float(found[1]) * MEGABYTES[found[2]]) if found else 0

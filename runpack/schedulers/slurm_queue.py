@@ -1,4 +1,4 @@
-"""Talks to Slurm's commands."""
+"""Submits, lists and cancels Slurm's jobs."""
 
 from __future__ import annotations
 
@@ -15,11 +15,20 @@ from runpack.recipe.sbatch import Options
 from runpack.runtimes.checks import Check
 from runpack.schedulers import variables
 from runpack.schedulers.queue import Objection, Queue, QueuedJob, Standing, Submission, Unanswered
+from runpack.schedulers.slurm_client import (
+    TIMEOUT,
+    USER_SETTINGS,
+    addressed_to,
+    as_words,
+    ask,
+    config_of,
+    field,
+    refusal_in,
+    setting_in,
+)
 
-_TIMEOUT = 30
-# Where to find Slurm and whom to charge. All else that a shell may hold describes some other job.
-USER_SETTINGS = Regex(r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)")
-_HOPELESS = ("PartitionConfig", "PartitionNodeLimit", "PartitionTimeLimit", "BadConstraints")
+# Not a job's limits on CPUs, memory and GPUs: Slurm holds those against the nodes that are free just now.
+_HOPELESS = Regex(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|(QOS|Assoc)Max(WallDuration|Node)PerJobLimit")
 _UNCONFIGURED = "establish a configuration source|process configuration file"
 _HOW_TO_CONFIGURE = "Load your cluster's Slurm module, or set SLURM_CONF. To run on this machine, use `run --local`."
 _REFUSALS = {
@@ -49,7 +58,10 @@ _REFUSALS = {
     "can't be reached now|talking to the database|No cluster .* known|specified clusters": (
         "Check --clusters, and SLURM_CLUSTERS in your shell. `sacctmgr show clusters` lists the names."
     ),
-    "violates accounting/QOS": "The request is over a limit of your account or QOS.",
+    "violates accounting/QOS|PerJobLimit": (
+        "The request is over a limit of your account or QOS. "
+        "`sacctmgr show qos` and `sacctmgr show assoc user=$USER` list them."
+    ),
     "dependency problem": "Slurm no longer knows the job to wait for.",
     "Unable to contact": "The controller does not answer. Nothing was queued; try again in a while.",
     "unrecognized option": "This Slurm has no such option. Check `sbatch` in the recipe and the site.",
@@ -76,7 +88,7 @@ _LAST_WORDS = {
 
 class SlurmQueue(Queue):
     def __init__(self, cluster: str | None = None) -> None:
-        self._there = [f"--clusters={cluster}"] if cluster else []
+        self._cluster, self._there = cluster, addressed_to(cluster)
         self.cancel_command = " ".join(["scancel", *self._there])
 
     def at(self, cluster: str | None) -> SlurmQueue:
@@ -115,7 +127,7 @@ class SlurmQueue(Queue):
         return Objection(words, "Invalid job array" in words) if done.code else None
 
     def requeues(self) -> bool:
-        return setting_in(ask("scontrol", *self._there, "show", "config") or "", "JobRequeue") != "0"
+        return setting_in(config_of(self._cluster), "JobRequeue") != "0"
 
     def can_requeue(self, job_id: str) -> bool:
         return (
@@ -143,15 +155,15 @@ class SlurmQueue(Queue):
 
     def _tell(self, command: str, *words: str) -> None:
         env = variables.inherited(USER_SETTINGS)
-        process.run([command, *self._there, *words], env=env, timeout=_TIMEOUT, hint="Try again in a while.")
+        process.run([command, *self._there, *words], env=env, timeout=TIMEOUT, hint="Try again in a while.")
 
     def _refuse_if_it_can_never_start(self, job_id: str) -> None:
-        """Unless the cluster enforces its partitions' limits, Slurm takes such a job and leaves it pending for ever."""
-        answer = ask("squeue", "--noheader", "--all", *self._there, f"--jobs={job_id}", "--format=%r|%P") or ""
-        reason, _, partitions = answer.strip().rpartition("\n")[2].partition("|")
-        if reason in _HOPELESS and "," not in partitions:
+        """Unless the cluster is set to deny it, Slurm takes such a job and leaves it pending for ever."""
+        answer = ask("squeue", "--noheader", "--all", *self._there, f"--jobs={job_id}", "--format=%r|%P|%q") or ""
+        reason, _, choices = answer.strip().rpartition("\n")[2].partition("|")
+        if _HOPELESS.fullmatch(reason) and "," not in choices:  # of several, the reason may be only one's
             self.cancel([job_id])
-            problem = f"Slurm could never start the job in partition {partitions}: {reason}"
+            problem = f"Slurm could never start the job in partition {choices.partition('|')[0]}: {reason}"
             raise RunpackError(problem, _hint_for(reason))
 
     def past_states(self) -> dict[str, Standing]:
@@ -186,20 +198,10 @@ def _job(job_id: str, number: str, slurm_state: str, reason: str, folder: str) -
 def _is_configured() -> bool:
     """Whether the commands know of a cluster, be it up or down."""
     try:
-        process.run(["scontrol", "ping"], env=variables.inherited(USER_SETTINGS), timeout=_TIMEOUT)
+        process.run(["scontrol", "ping"], env=variables.inherited(USER_SETTINGS), timeout=TIMEOUT)
     except ToolError as error:
         return not re.search(_UNCONFIGURED, error.output)
     return True
-
-
-def refusal_in(output: str) -> str:
-    """What sbatch has printed, as one line."""
-    lines = (line.removeprefix("sbatch: ").removeprefix("error: ") for line in output.splitlines())
-    return "; ".join(filter(None, lines))
-
-
-def as_words(options: Options) -> list[str]:
-    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
 
 
 def _hint_for(refusal: str) -> str:
@@ -208,21 +210,4 @@ def _hint_for(refusal: str) -> str:
 
 
 def _setting(name: str) -> str | None:
-    return setting_in(ask("scontrol", "show", "config") or "", name)
-
-
-def setting_in(config: str, name: str) -> str | None:
-    """One value of what `scontrol show config` prints."""
-    return field(rf"(?m)^{name}\s*= (\S+)", config)
-
-
-def field(pattern: str, text: str) -> str | None:
-    return match[1] if (match := re.search(pattern, text)) else None
-
-
-def ask(*argv: str) -> str | None:
-    """What one of Slurm's commands prints, or None if it fails."""
-    try:
-        return process.run(argv, env=variables.inherited(USER_SETTINGS), timeout=_TIMEOUT).text
-    except ToolError:
-        return None
+    return setting_in(config_of(None), name)

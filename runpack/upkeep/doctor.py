@@ -36,6 +36,7 @@ def _place(name: str, path: Path, site: Site, guesses: bool) -> Check:
     if not os.access(existing, os.W_OK):
         return Check(name, False, f"{path} is not writable", move, required=True)
     for queue in schedulers.queues() if guesses else ():
-        if queue.is_installed() and (doubt := visibility.doubt(path, site, queue.cluster_name)):
+        name_of_cluster = site.clusters if site.clusters() else queue.cluster_name
+        if queue.is_installed() and (doubt := visibility.doubt(path, site, name_of_cluster)):
             return Check(name, False, f"{detail}; {doubt} it", f"{move} {visibility.HOW_TO_KNOW}", required=False)
     return Check(name, free >= _ROOM_FOR_AN_IMAGE, detail, f"Free some space with `runpack gc`. {move}", required=False)

@@ -21,4 +21,4 @@ def command(run: options.Run = None, site: options.Site = None, as_json: options
         facts["results"] = [place.model_dump() for place in places_view.find(found)]
         terminal.show_json(facts | ({"runs": list(map(outcome.summary, points))} if points else {}))
     else:
-        status_view.show(found, points)
+        status_view.show(found, points, observer.waiting_reason(found))

@@ -26,7 +26,8 @@ from runpack.runs.record import Flags, Shape
 from runpack.runtimes import table as runtimes
 from runpack.runtimes.checks import Check
 from runpack.schedulers.slurm import Slurm
-from runpack.schedulers.slurm_queue import QUEUE, ask, field
+from runpack.schedulers.slurm_client import config_of, field
+from runpack.schedulers.slurm_queue import QUEUE
 from runpack.upkeep import doctor
 from runpack.upkeep.checkup import (
     findings,
@@ -55,7 +56,7 @@ class Report:
 
 def examine(flags: Flags, reporter: Reporter) -> Report:
     home = find_home(flags.site)
-    checks = [_versions(), *doctor.examine(home, guesses=False), *_slurm_settings()]
+    checks = [_versions(), *doctor.examine(home, guesses=False), *_slurm_settings(home.site.clusters(flags.resources))]
     try:
         _require_a_cluster(home)
         with signals.handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):
@@ -70,8 +71,8 @@ def _versions() -> Check:
     return Check("runpack", True, f"{__version__}, Python {python}, Linux {kernel}")
 
 
-def _slurm_settings() -> Iterator[Check]:
-    config = ask("scontrol", "show", "config") or ""
+def _slurm_settings(cluster: str | None) -> Iterator[Check]:
+    config = config_of(cluster)
     values = {name: field(rf"(?m)^{name}\s*= (\S+)", config) for name in _SLURM_SETTINGS}
     told = [f"{name}={value}" for name, value in values.items() if value and value != "(null)"]
     told += ["SignalChildrenProcesses=yes"] if field(r"(?m)^SignalChildrenProcesses\s*= (yes)", config) else []
@@ -92,7 +93,7 @@ def _require_a_cluster(home: Home) -> None:
 
 def _from_the_nodes(home: Home, flags: Flags, reporter: Reporter) -> Report:
     token, site = secrets.token_hex(16), home.site
-    chosen = size.survey(site.resources, flags.resources)
+    chosen = size.survey(site, flags.resources)
     flags = flags.model_copy(update={"resources": chosen.resources, "submit": True})
     shape = Shape(**chosen.resources.model_dump(include=set(Shape.model_fields)))
     with ExitStack() as stack:

@@ -19,7 +19,8 @@ from runpack.recipe.sbatch import Options
 from runpack.runs.record import LIVE_STATES
 from runpack.schedulers.queue import QueuedJob
 from runpack.schedulers.slurm import Slurm
-from runpack.schedulers.slurm_queue import QUEUE, ask
+from runpack.schedulers.slurm_client import addressed_to, ask
+from runpack.schedulers.slurm_queue import QUEUE
 
 _RAREST_QUESTION = 20.0  # seconds
 _LATE_FILES = 10  # seconds for which a file that a node has written may stay unseen here
@@ -100,10 +101,6 @@ class _Job:
         return not self._is_over
 
     @property
-    def _there(self) -> list[str]:
-        return [f"--clusters={self._cluster}"] if self._cluster else []
-
-    @property
     def may_have_completed(self) -> bool:
         return not self.last or self.last.state == "completed"
 
@@ -117,11 +114,11 @@ class _Job:
         nodes = self._header["nodes"]
         step = [f"--jobid={self.id}", "--overlap", f"--nodes={nodes}", f"--ntasks={nodes}", "--ntasks-per-node=1"]
         read = 'file=$0-$SLURMD_NODENAME; if test -O "$file"; then cat "$file"; fi'  # nodes may share /tmp
-        return ask("srun", *self._there, *step, "--chdir=/", "sh", "-c", read, file) or ""
+        return ask("srun", *addressed_to(self._cluster), *step, "--chdir=/", "sh", "-c", read, file) or ""
 
     def _cancel(self) -> None:
         if not self.id:  # sbatch may have been interrupted after the controller took the job
-            ask("scancel", *self._there, f"--name={self._header['job-name']}", f"--user={os.getuid()}")
+            ask("scancel", *addressed_to(self._cluster), f"--name={self._header['job-name']}", f"--user={os.getuid()}")
         elif not self._is_over:
             QUEUE.at(self._cluster).cancel([self.id])
             self.await_end(_TIME_TO_END)  # or it would write to folders that are being removed

@@ -11,7 +11,8 @@ from runpack.base.regex import Regex
 from runpack.job.plan.shape import merge
 from runpack.recipe import sbatch
 from runpack.recipe.resources import Resources
-from runpack.schedulers.slurm_queue import ask
+from runpack.recipe.site import Site
+from runpack.schedulers.slurm_client import addressed_to, ask
 
 SINFO = ("sinfo", "--noheader", "--all", "--Node", "--format=%N|%t|%c|%G|%l|%s|%P")
 _MINUTES = 10
@@ -37,9 +38,8 @@ class Size:
     cluster_nodes: int = 0
 
 
-def survey(site: Resources, flags: Resources) -> Size:
-    clusters = (site.options() | flags.options()).get("clusters")
-    return choose(site, flags, ask(*SINFO, *([f"--clusters={clusters}"] if clusters else [])) or "")
+def survey(site: Site, flags: Resources) -> Size:
+    return choose(site.resources, flags, ask(*SINFO, *addressed_to(site.clusters(flags))) or "")
 
 
 def choose(site: Resources, flags: Resources, listing: str) -> Size:

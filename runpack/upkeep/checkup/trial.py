@@ -86,7 +86,7 @@ def make(draft: Draft, site: Site, flags: Flags, store: Path, runs: Path, token:
     """Freeze and plan it, and write its folder. `store` and `runs` are temporary folders inside the real ones."""
     trial = Trial()
     quiet = _Quiet(reporter, trial.warnings)
-    home = Home(_site_for_a_trial(site, store, runs, token))
+    home = Home(_site_for_a_trial(site, flags, store, runs, token))
     try:
         with _some_environment(draft.folder.with_name("venv")) as trial.environment:
             reporter.note(f"Freezing a small program with {trial.environment or 'an empty environment'}.")
@@ -106,7 +106,7 @@ def make(draft: Draft, site: Site, flags: Flags, store: Path, runs: Path, token:
     return trial
 
 
-def _site_for_a_trial(site: Site, store: Path, runs: Path, token: str) -> Site:
+def _site_for_a_trial(site: Site, flags: Flags, store: Path, runs: Path, token: str) -> Site:
     """Its set-up lines are silent, since the log may be quoted, and its copies on the nodes have their own folder."""
     in_question = dict.fromkeys([*visibility.names_to_see(store), *visibility.names_to_see(runs)], True)
     return site.model_copy(
@@ -116,7 +116,7 @@ def _site_for_a_trial(site: Site, store: Path, runs: Path, token: str) -> Site:
             "setup": site.setup and ("{", *site.setup, "set +x", "} >/dev/null 2>&1"),
             "stage_image": site.stage_image and f"{site.stage_image}/runpack-doctor-{token}",
             "paths": {},
-            "nodes_see": {schedulers.cluster_name() or "": in_question},
+            "nodes_see": {site.clusters(flags.resources) or schedulers.cluster_name() or "": in_question},
         }
     )
 

@@ -13,6 +13,7 @@ from runpack.recipe.site import Site
 from runpack.schedulers.allocation import Allocation
 from runpack.schedulers.scheduler import Capacity
 from runpack.schedulers.slurm import Slurm
+from runpack.schedulers.slurm_billing import Billing
 from tests.support.jobs import header
 from tests.support.planning import load, plan
 
@@ -24,6 +25,7 @@ sbatch*) . "${0%/*}/filter" ;;
 *"show partitions") cat "${0%/*}/partitions" ;;
 *"show nodes") cat "${0%/*}/nodes" ;;
 *"show job"*) cat "${0%/*}/job" ;;
+*"show assoc user= "*) cat "${0%/*}/accounts" ;;
 *"show assoc"*) cat "${0%/*}/assoc" ;;
 *"show user"*) cat "${0%/*}/user" ;;
 *"show qos"*) cat "${0%/*}/qos" ;;
@@ -74,7 +76,7 @@ def slurm(tmp_path, monkeypatch):
     def added(wishes="", nodes=(node(),), partitions=(partition(),), config=CONFIG, srun=(), **files):  # noqa: B008
         files |= {"nodes": "\n".join(nodes), "partitions": "\n".join(partitions), "calls": ""}
         files["config"] = "".join(f"{key:23} = {value}\n" for key, value in config.items())
-        for name, text in ({"filter": ""} | files).items():
+        for name, text in ({"filter": "", "accounts": ""} | files).items():
             (tmp_path / name).write_text(text)
         words = (word.partition("=") for word in f"nodes=1 ntasks-per-node=1 gres=gpu:2 {wishes}".split())
         said = Said()
@@ -210,15 +212,42 @@ def test_a_submit_filter_has_the_last_word(slurm, rule, expected, said):
 )
 def test_the_share_stays_within_the_limits_of_the_account_and_the_qos(slurm, wishes, expected):
     config = CONFIG | {"AccountingStorageEnforce": "associations,limits,qos", "ClusterName": "c"}
-    assoc = "lab||long,normal|||\nother|wide|wide|mem=10G||\n"
-    qos = "normal||cpu=12|||\nlong|||cpu=128,gres/gpu=32,mem=1.50T||\nwide|||||\n"
+    assoc = "lab||long,normal|||||\nother|wide|wide|mem=10G||||\n"
+    qos = "normal||cpu=12|||||\nlong||||||cpu=128,gres/gpu=32,mem=1.50T|\nwide|||||||\n"
     assert slurm(wishes, config=config, assoc=assoc, qos=qos) == expected
 
 
 def test_with_no_account_named_only_the_default_one_limits_the_share(slurm):
     config = CONFIG | {"AccountingStorageEnforce": "limits", "ClusterName": "c"}
-    assoc = "lab|||||cpu=12\nold|||||cpu=1,mem=100M\n"
+    assoc = "lab||||||cpu=12|\nold||||||cpu=1,mem=100M|\n"
     assert slurm(config=config, assoc=assoc, qos="", user="lab\n") == "12 128000M"
+
+
+@pytest.mark.parametrize(
+    ("wishes", "settings", "limit", "expected"),
+    [
+        ("time=1:00:00", {}, "|cpu=600", "10 128000M"),
+        ("", {"DefaultTime": "NONE", "MaxTime": "1-00:00:00"}, "|cpu=7200", "4 128000M"),
+        ("", {"MaxTime": "UNLIMITED"}, "|cpu=600", "16 128000M"),
+        ("nodes=2", {}, "billing=20|", "8 64000M"),
+        ("", {"TRESBillingWeights": "cpu=1,mem=.125G,gres/gpu:A100=8"}, "billing=47|", "16 128000M"),
+        ("", {"TRESBillingWeights": "cpu=1,mem=.125G,gres/gpu:A100=8"}, "billing=46|", "16"),
+        ("mem=0", {"TRESBillingWeights": "CPU=1,Mem=0.001"}, "billing=520|", "8"),
+    ],
+)
+def test_the_share_stays_within_a_parent_accounts_minutes_and_billing(slurm, wishes, settings, limit, expected):
+    config = CONFIG | {"AccountingStorageEnforce": "limits", "ClusterName": "c"}
+    tables = {"assoc": "lab|||||||\n", "accounts": f"root|||\nlab|school||\nschool|root|{limit}\nother|root|cpu=2|\n"}
+
+    assert slurm(wishes, partitions=[partition(**settings)], config=config, qos="", **tables) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"), [("", 16), ("SMALL_RELATIVE_TO_TIME,MAX_TRES", 8), ("MAX_TRES_GRES", 14)]
+)
+def test_billing_is_counted_as_the_clusters_flags_say(flags, expected):
+    """As in assoc_mgr_tres_weighted of src/common/assoc_mgr.c."""
+    assert Billing("CPU=0.5,Mem=0.25G,GRES/gpu=3", flags).of_node(16, 8192, 2, ["a100"]) == expected
 
 
 def test_a_job_that_names_its_cpus_gets_as_much_of_the_memory_as_a_filter_takes(slurm):
