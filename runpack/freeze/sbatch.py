@@ -159,7 +159,8 @@ def _awaited(options: Options, points: int, home: Home) -> list[str]:
 
 def _is_on(run: Run, clusters: str | None) -> bool:
     theirs = run.record.job_cluster or (run.record.submitter and run.record.submitter.cluster)
-    return not theirs or clusters == "all" or theirs in (clusters or QUEUE.cluster_name() or "").split(",")
+    is_anywhere = not theirs or clusters == "all" or QUEUE.is_shared(run.record.job_id or "")
+    return is_anywhere or theirs in (clusters or QUEUE.cluster_name() or "").split(",")
 
 
 def _refuse_single_turns(run: Run, dependency: str) -> None:

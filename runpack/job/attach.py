@@ -17,6 +17,7 @@ from runpack.runs import events
 from runpack.runs.catalog import Run
 from runpack.schedulers import foreground, variables
 from runpack.schedulers.slurm_client import USER_SETTINGS, addressed_to
+from runpack.schedulers.slurm_queue import QUEUE
 
 
 def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporter) -> int:
@@ -40,7 +41,9 @@ def attach(run: Run, node: str | None, command: Sequence[str], reporter: Reporte
             raise RunpackError(f"run {record.id} runs on {history.owner.host}", "Log in there, and attach.")
     elif job := observer.job_of(run, attempt.job_id):
         starter = scheduler.beside(job.number, names[index], os.isatty(0) and os.isatty(1))
-        starter += addressed_to(record.job_cluster)
+        starter += addressed_to(QUEUE.at(record.job_cluster).cluster_running(job.number))
+    elif observer.found_slurm_down:
+        raise RunpackError(f"Slurm does not answer for job {attempt.job_id}", "Try again in a while.")
     else:
         raise RunpackError(f"job {attempt.job_id} is not among your jobs in this queue", "Attach from its cluster.")
     if not command:

@@ -25,6 +25,9 @@ def run_points(prepared: Prepared, indexes: Sequence[int], echo: Echo | None, re
     env = secrets.into(prepared.request.scheduler.environment({}), prepared.all_secret_values)
     reads_on_demand = prepared.request.scheduler.is_one_machine and not prepared.request.runtime.reads_ahead
     waiting = [prepared.plans[index][0] for index in indexes]
+    if cluster := prepared.request.capacity.cluster:
+        for run in waiting:
+            events.append(run.folder, "cluster", cluster)
     foreground.announce(list(dict.fromkeys(run.folder for run in (prepared.run, *waiting))), os.getpid())
     try:
         with signals.handling(signal.default_int_handler, signal.SIGTERM, signal.SIGHUP):

@@ -59,7 +59,7 @@ class QueueSnapshot:
         return {array_of(job.id): job for job in tasks if "_" in job.id}
 
     @functools.cached_property
-    def past_states(self) -> dict[str, Standing]:
+    def past_states(self) -> dict[str, Standing] | None:
         return self._queue.past_states() if self._queue else {}
 
     @functools.cached_property
@@ -215,13 +215,21 @@ class Observer:
         if history.turns and history.is_cancelled and job and job.state == "pending":  # it will not start again
             return _OUTCOMES["cancelled"]
         if not job:
-            past = queue.past_states.get(history.job_id) if history.job_id and queue.jobs is not None else None
-            return None if past == _OUTCOMES["completed"] else past
+            return self._by_accounts(run, history) if history.job_id and queue.jobs is not None else None
         if job.state == "unknown" or (job.is_ending and history.outcome == "requeued"):
             return so_far
         if job.state == "completed":
             return so_far if _is_recent(run) else None  # its last event may not have reached this node yet
         return _OUTCOMES["cancelled"] if job.cause == "dependency" and history.is_cancelled else (job.state, job.cause)
+
+    def _by_accounts(self, run: Run, history: History) -> Standing | None:
+        """Of a job that the queue has forgotten."""
+        if (states := self._queue(run).past_states) is None:
+            is_open = history.outcome not in _OUTCOMES and _from_traces(run, history)[0] == "unknown"
+            return ("unknown", None) if is_open else None  # with no cause, it is asked for again at the next look
+        job_id = history.job_id or ""
+        past = states.get(job_id) or (None if history.is_started else states.get(array_of(job_id)))
+        return None if past == _OUTCOMES["completed"] else past
 
 
 def scheduler_of(run: Run) -> Scheduler:

@@ -76,4 +76,4 @@ def place(flags: Flags, site: Site, *, dry_run: bool, reporter: Reporter) -> Pla
     if not scheduler.is_batch and (idle := [f"--{key}" for key in _FOR_THE_QUEUE if getattr(asked, key)]):
         way = "" if scheduler.is_one_machine else " To queue a job, add --submit."
         reporter.warn(f"nothing is queued, so the run goes without {' and '.join(idle)}.{way}")
-    return Placement(scheduler, capacity, runtime, site.clusters(asked) if scheduler.is_batch else None)
+    return Placement(scheduler, capacity, runtime, site.clusters(asked) if scheduler.is_batch else capacity.cluster)

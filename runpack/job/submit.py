@@ -197,7 +197,7 @@ def _beside_awaited(prepared: Prepared, header: Options, queue: Queue) -> Option
     """The options that put a job on the cluster of those that it waits for. Elsewhere, their ids are other jobs'."""
     asked = header.get("clusters")
     for other in (run.record for run in prepared.waits_for if run.record.state in LIVE_STATES):
-        if not (asked or other.job_cluster):
+        if not (asked or other.job_cluster) or queue.is_shared(other.job_id or ""):
             continue
         here = queue.cluster_name()
         theirs = other.job_cluster or here

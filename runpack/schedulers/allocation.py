@@ -12,9 +12,9 @@ from runpack.base.shell import library
 from runpack.recipe.sbatch import Options
 from runpack.schedulers import mpi_types, slurm, variables
 from runpack.schedulers.scheduler import Capacity, Scheduler, StepResources
-from runpack.schedulers.slurm_client import USER_SETTINGS, ask, field
+from runpack.schedulers.slurm_client import USER_SETTINGS, addressed_to, ask, field
 from runpack.schedulers.slurm_partitions import gpus_in
-from runpack.schedulers.slurm_queue import QUEUE
+from runpack.schedulers.slurm_queue import QUEUE, WORKING_CLUSTER
 
 _ALLOCATION = Regex(r"SLURM_(JOB_?ID|JOB_NODELIST|NODELIST|JOB_NUM_NODES|CLUSTER_NAME)")
 
@@ -33,11 +33,13 @@ class Allocation(Scheduler):
 
     def capacity(self) -> Capacity | None:
         """That of the allocation that this shell is in, unless it has ended."""
-        job = os.environ.get("SLURM_JOB_ID")
-        listing = ask("scontrol", "--oneliner", "--details", "show", "job", job) if job and QUEUE.is_installed() else ""
+        if not ((job := os.environ.get("SLURM_JOB_ID")) and QUEUE.is_installed()):
+            return None
+        cluster = _other_cluster()
+        listing = ask("scontrol", *addressed_to(cluster), "--oneliner", "--details", "show", "job", job)
         # The id of an array or of a heterogeneous job lists its other parts too.
         facts = next((line for line in (listing or "").splitlines() if line.startswith(f"JobId={job} ")), "")
-        return _held(facts) if " JobState=RUNNING " in facts else None
+        return _held(facts)._replace(cluster=cluster) if " JobState=RUNNING " in facts else None
 
     def interactive(self, wishes: Options, has_terminal: bool) -> list[str]:
         gpus = (f"--{name}={wishes[name]}" for name in ("gres", "gpus-per-node") if name in wishes)
@@ -50,7 +52,14 @@ class Allocation(Scheduler):
         return mpi_types.offered()
 
     def environment(self, header: Options) -> dict[str, str]:
-        return variables.inherited(USER_SETTINGS, _ALLOCATION)
+        elsewhere = {WORKING_CLUSTER: os.environ[WORKING_CLUSTER]} if _other_cluster() else {}
+        return variables.inherited(USER_SETTINGS, _ALLOCATION) | elsewhere
+
+
+def _other_cluster() -> str | None:
+    """The allocation's, after `salloc --clusters` or in a federation. Older releases name their own in any job."""
+    name = os.environ.get(WORKING_CLUSTER, "").partition(":")[0]
+    return name if name and name != QUEUE.cluster_name() else None
 
 
 def _held(facts: str) -> Capacity:

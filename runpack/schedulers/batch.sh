@@ -1,6 +1,8 @@
 #!/bin/bash
 # What is particular to a job that sbatch has queued.
-# shellcheck disable=SC2154
+# shellcheck disable=SC2154,SC2034
+
+other_cluster=
 
 job_id() {
     if [[ -n ${SLURM_ARRAY_JOB_ID:-} ]]; then

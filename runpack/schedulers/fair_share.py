@@ -108,7 +108,9 @@ class FairShare:
         return amount if self._is_whole(partition) else amount * self._gpus // sum(node.gpus.values())
 
     def _limits(self, partition: Partition) -> list[Limit]:
-        seconds = seconds_in(self.wishes.get("time") or "0") or partition.seconds
+        longest = [partition.max_seconds, max((limit.seconds for limit in self.limits), default=0)]
+        usual = partition.default_seconds or min(filter(None, longest), default=0)
+        seconds = seconds_in(self.wishes.get("time") or "0") or usual
         return [limit.for_job_of(math.ceil(seconds / 60)) for limit in self.limits]
 
     def _is_billed_too_much(self, added: Options, partition: Partition, node: Node) -> bool:

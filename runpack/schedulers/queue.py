@@ -84,9 +84,20 @@ class Queue(ABC):
         """Stop a job if it is running, and put it back in the queue."""
         self.cancel([job_id])
 
-    def past_states(self) -> dict[str, Standing]:
-        """Of the jobs that only the cluster's accounts remember."""
+    def past_states(self) -> dict[str, Standing] | None:
+        """Of the jobs that only the cluster's accounts remember, or None if those do not answer just now.
+
+        The tasks of an array that never started are under the array's own id.
+        """
         return {}
+
+    def is_shared(self, job_id: str) -> bool:
+        """Whether that job belongs to a federation, on each of whose clusters its id means the same."""
+        return False
+
+    def cluster_running(self, job_id: str) -> str | None:
+        """Where that job runs, which may be a sibling of the cluster that took it. None is here."""
+        return None
 
     def outcome_in(self, log_ending: str) -> str | None:
         """The outcome that the queue's own last words in a job's log give."""

@@ -20,6 +20,7 @@ class Capacity(NamedTuple):
     gpus_per_node: int = 0  # the fewest that any node has
     cpus_per_node: int = 0  # the same, where the scheduler holds a step to them
     spare_gpus: int = 0  # all that some nodes have beyond the fewest
+    cluster: str | None = None  # if it is on another one than this shell
 
 
 @dataclass(frozen=True)

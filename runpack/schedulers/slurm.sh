@@ -15,7 +15,7 @@ nodes_from() {
 
 why_ended() {
     local facts
-    facts=$(timeout 10 scontrol --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return 0; }
+    facts=$(timeout 10 scontrol ${other_cluster:+"--clusters=$other_cluster"} --oneliner show job "$SLURM_JOB_ID" 2>/dev/null) || { echo unknown; return 0; }
     case $facts in
     *" JobState=RUNNING "*) ;;
     *" Reason=TimeLimit "* | *" JobState=TIMEOUT "*) echo timeout ;;

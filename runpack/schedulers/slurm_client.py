@@ -15,10 +15,15 @@ TIMEOUT = 30
 USER_SETTINGS = Regex(r"SLURM_(CONF|CONF_SERVER|JWT)|(SBATCH|SLURM)_(ACCOUNT|PARTITION|QOS|CONSTRAINT|RESERVATION)")
 
 
+def call(*argv: str, hint: str = "") -> str:
+    """What one of Slurm's commands prints. Raises ToolError."""
+    return process.run(argv, env=variables.inherited(USER_SETTINGS), timeout=TIMEOUT, hint=hint).text
+
+
 def ask(*argv: str) -> str | None:
     """What one of Slurm's commands prints, or None if it fails."""
     try:
-        return process.run(argv, env=variables.inherited(USER_SETTINGS), timeout=TIMEOUT).text
+        return call(*argv)
     except ToolError:
         return None
 

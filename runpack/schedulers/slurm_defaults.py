@@ -15,7 +15,8 @@ from runpack.recipe.sbatch import Options
 from runpack.schedulers import slurm_limits
 from runpack.schedulers.fair_share import FairShare, leaves_open
 from runpack.schedulers.slurm_client import TIMEOUT, addressed_to, as_words, ask, config_of, refusal_in
-from runpack.schedulers.slurm_partitions import nodes_in, partitions_in
+from runpack.schedulers.slurm_limits import Limit
+from runpack.schedulers.slurm_partitions import Partition, nodes_in, partitions_in
 
 _FROM_THE_SHELL = ("partition", "constraint", "account", "qos")
 _ABOUT_THE_START = ("hold", "begin", "dependency", "kill-on-invalid-dep")
@@ -44,8 +45,7 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
         return {}
     plain = _try(wishes, env)
     threads = {} if wishes.keys() & {"hint", "threads-per-core"} else _threads_of_steps(srun_options)
-    of_shell: Options = {key: value for key in _FROM_THE_SHELL if (value := env.get(f"SBATCH_{key.upper()}"))}
-    share = _share(of_shell | threads | wishes, cluster, config, plain)
+    share = _share(_of_shell(env) | threads | wishes, config, plain, reporter)
     if not share.places:
         if not plain.refusal:  # or sbatch will say what is wrong
             reporter.warn(f"{_WITHOUT}, as Slurm shows no node with those GPUs. {_WAY_ROUND}")
@@ -62,19 +62,37 @@ def find(wishes: Options, srun_options: Sequence[str], env: Mapping[str, str], r
     return {}
 
 
-def _show(what: str, cluster: str | None) -> str:
-    return ask("scontrol", *addressed_to(cluster), "--all", "--oneliner", "show", what) or ""
+def limits_on(wishes: Options, env: Mapping[str, str]) -> list[Limit]:
+    """Those of its account and its QOS, as far as they can be read."""
+    wishes, config = _of_shell(env) | wishes, config_of(wishes.get("clusters"))
+    return _limits(wishes, config, _partitions(wishes, config, Trial())) or []
 
 
-def _share(wishes: Options, cluster: str | None, config: str, plain: Trial) -> FairShare:
-    known = partitions_in(_show("partitions", cluster), config)
+def _of_shell(env: Mapping[str, str]) -> Options:
+    return {key: value for key in _FROM_THE_SHELL if (value := env.get(f"SBATCH_{key.upper()}"))}
+
+
+def _show(what: str, wishes: Options) -> str:
+    return ask("scontrol", *addressed_to(wishes.get("clusters")), "--all", "--oneliner", "show", what) or ""
+
+
+def _partitions(wishes: Options, config: str, plain: Trial) -> list[Partition]:
+    known = partitions_in(_show("partitions", wishes), config)
     names = list(filter(None, (wishes.get("partition") or "").split(",")))
     if plain.partition and plain.partition not in names:  # a submit filter may choose it, by the GPUs
         names = [plain.partition]
-    partitions = [found for found in known if (found.name in names if names else found.is_default)]
-    nodes = nodes_in(_show("nodes", cluster))
-    limits = slurm_limits.of_job(config, wishes.get("account"), wishes.get("qos"), (p.qos for p in partitions))
-    return FairShare(wishes, partitions, nodes, limits, plain.cpus // counts.of_job(wishes).nodes)
+    return [found for found in known if (found.name in names if names else found.is_default)]
+
+
+def _limits(wishes: Options, config: str, partitions: Sequence[Partition]) -> list[Limit] | None:
+    return slurm_limits.of_job(config, wishes.get("account"), wishes.get("qos"), {p.name: p.qos for p in partitions})
+
+
+def _share(wishes: Options, config: str, plain: Trial, reporter: Reporter) -> FairShare:
+    partitions, nodes = _partitions(wishes, config, plain), nodes_in(_show("nodes", wishes))
+    if (limits := _limits(wishes, config, partitions)) is None:
+        reporter.warn(f"sacctmgr does not answer, so the job may ask for more than your account allows. {_WAY_ROUND}")
+    return FairShare(wishes, partitions, nodes, limits or (), plain.cpus // counts.of_job(wishes).nodes)
 
 
 def _candidates(share: FairShare, threads: Options) -> Iterator[Options]:

@@ -6,9 +6,9 @@ import re
 from typing import NamedTuple
 
 from runpack.base.regex import Regex
-from runpack.recipe.sbatch import seconds_in
 from runpack.schedulers.slurm_billing import Billing
 from runpack.schedulers.slurm_client import field
+from runpack.schedulers.slurm_limits import seconds
 
 _GPUS = Regex(r"(?:^|,)gpu(?::([^:,]+))?(?::no_consume)?:(\d+)(?=,|$)")
 
@@ -40,7 +40,8 @@ class Partition(NamedTuple):
     memory_per_node: int = 0
     max_memory_per_cpu: int = 0
     max_memory_per_node: int = 0
-    seconds: int = 0  # the time limit of a job that names none
+    default_seconds: int = 0
+    max_seconds: int = 0
     billing: Billing = Billing()
 
 
@@ -101,7 +102,8 @@ def _partition(line: str, cluster: str) -> Partition:
         memory_per_node=per_node,
         max_memory_per_cpu=max_per_cpu,
         max_memory_per_node=max_per_node,
-        seconds=_seconds("DefaultTime", line) or _seconds("MaxTime", line),
+        default_seconds=seconds(_text("DefaultTime", line)),
+        max_seconds=seconds(_text("MaxTime", line)),
         billing=Billing(_text("TRESBillingWeights", line), _text("PriorityFlags", cluster)),
     )
 
@@ -112,7 +114,3 @@ def _text(name: str, line: str) -> str:
 
 def _number(name: str, line: str) -> int:
     return int(field(rf"\b{name}=(\d+)", line) or 0)
-
-
-def _seconds(name: str, line: str) -> int:
-    return seconds_in(field(rf"\b{name}=(\d[\d:-]*)", line) or "0") or 0

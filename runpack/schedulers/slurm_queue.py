@@ -13,14 +13,12 @@ from runpack.base.errors import RunpackError, ToolError
 from runpack.base.regex import Regex
 from runpack.recipe.sbatch import Options
 from runpack.runtimes.checks import Check
-from runpack.schedulers import variables
-from runpack.schedulers.queue import Objection, Queue, QueuedJob, Standing, Submission, Unanswered
+from runpack.schedulers.queue import Objection, Queue, QueuedJob, Standing, Submission, Unanswered, array_of
 from runpack.schedulers.slurm_client import (
-    TIMEOUT,
-    USER_SETTINGS,
     addressed_to,
     as_words,
     ask,
+    call,
     config_of,
     field,
     refusal_in,
@@ -29,6 +27,9 @@ from runpack.schedulers.slurm_client import (
 
 # Not a job's limits on CPUs, memory and GPUs: Slurm holds those against the nodes that are free just now.
 _HOPELESS = Regex(r"Partition(Config|NodeLimit|TimeLimit)|BadConstraints|(QOS|Assoc)Max(WallDuration|Node)PerJobLimit")
+WORKING_CLUSTER = "SLURM_WORKING_CLUSTER"  # by which salloc tells srun of an allocation on another cluster
+_FIRST_FEDERATED_ID = 1 << 26  # the bits above these hold the cluster's number in its federation
+_DATABASE_IS_DOWN = "talking to the database"
 _UNCONFIGURED = "establish a configuration source|process configuration file"
 _HOW_TO_CONFIGURE = "Load your cluster's Slurm module, or set SLURM_CONF. To run on this machine, use `run --local`."
 _REFUSALS = {
@@ -55,7 +56,8 @@ _REFUSALS = {
     ),
     "MaxJobCount|job queue full|unable to accept job": "The queue is full (MaxJobCount). Try again in a while.",
     "Invalid job array": "The cluster allows no job arrays (MaxArraySize is 0). Use `run` inside an allocation.",
-    "can't be reached now|talking to the database|No cluster .* known|specified clusters": (
+    _DATABASE_IS_DOWN: "Other clusters are found through Slurm's database, which does not answer. Try again later.",
+    "can't be reached now|No cluster .* known|specified clusters": (
         "Check --clusters, and SLURM_CLUSTERS in your shell. `sacctmgr show clusters` lists the names."
     ),
     "violates accounting/QOS|PerJobLimit": (
@@ -154,8 +156,7 @@ class SlurmQueue(Queue):
             self.cancel([job_id])
 
     def _tell(self, command: str, *words: str) -> None:
-        env = variables.inherited(USER_SETTINGS)
-        process.run([command, *self._there, *words], env=env, timeout=TIMEOUT, hint="Try again in a while.")
+        call(command, *self._there, *words, hint="Try again in a while.")
 
     def _refuse_if_it_can_never_start(self, job_id: str) -> None:
         """Unless the cluster is set to deny it, Slurm takes such a job and leaves it pending for ever."""
@@ -166,19 +167,35 @@ class SlurmQueue(Queue):
             problem = f"Slurm could never start the job in partition {choices.partition('|')[0]}: {reason}"
             raise RunpackError(problem, _hint_for(reason))
 
-    def past_states(self) -> dict[str, Standing]:
-        """Of the last month. Empty where the cluster keeps no accounts."""
-        mine = ["--starttime=now-30days", f"--user={os.getuid()}", *(self._there or ["--federation"])]
-        answer = ask("sacct", "-nPX", "--format=JobID,State", *mine)
-        rows = (line.split("|") for line in (answer or "").splitlines())
-        states = {row[0]: row[1].partition(" ")[0] for row in rows if len(row) == 2}
+    def past_states(self) -> dict[str, Standing] | None:
+        """Of the last month."""
+        # Without --state, sacct leaves out a job that was held, or waited for another, until its end.
+        ended = ["--starttime=now-30days", "--endtime=now", "--state=BF,CA,CD,DL,F,NF,OOM,PR,TO"]
+        mine = [f"--user={os.getuid()}", *(self._there or ["--federation"])]
+        try:
+            answer = call("sacct", "-nPX", "--format=JobID,State", *ended, *mine)
+        except ToolError as error:
+            return None if re.search(_DATABASE_IS_DOWN, error.output) else {}
+        rows = (line.split("|") for line in answer.splitlines())
+        states = {row[0].partition("_[")[0]: row[1].partition(" ")[0] for row in rows if len(row) == 2}
         return {job_id: _STATES[state] for job_id, state in states.items() if state in _STATES}
+
+    def is_shared(self, job_id: str) -> bool:
+        number = array_of(job_id)
+        return number.isdecimal() and int(number) >= _FIRST_FEDERATED_ID
+
+    def cluster_running(self, job_id: str) -> str | None:
+        if not self.is_shared(job_id):
+            return self._cluster
+        question = ("--noheader", "--all", "--states=all", "--Format=SiblingsActive:", f"--jobs={job_id}")
+        return field(r"(?m)^(?!NA$)([\w.-]+)$", ask("squeue", *self._there, *question) or "") or self._cluster
 
     def outcome_in(self, log_ending: str) -> str | None:
         return next((outcome for words, outcome in _LAST_WORDS.items() if re.search(words, log_ending)), None)
 
     def cluster_name(self) -> str | None:
-        return os.environ.get("SLURM_CLUSTER_NAME") or _setting("ClusterName")
+        of_job = None if WORKING_CLUSTER in os.environ else os.environ.get("SLURM_CLUSTER_NAME")
+        return of_job or _setting("ClusterName")
 
     def architectures(self) -> set[str]:
         return set(re.findall(r"\bArch=(\w+)", ask("scontrol", *self._there, "show", "nodes") or ""))
@@ -198,7 +215,7 @@ def _job(job_id: str, number: str, slurm_state: str, reason: str, folder: str) -
 def _is_configured() -> bool:
     """Whether the commands know of a cluster, be it up or down."""
     try:
-        process.run(["scontrol", "ping"], env=variables.inherited(USER_SETTINGS), timeout=TIMEOUT)
+        call("scontrol", "ping")
     except ToolError as error:
         return not re.search(_UNCONFIGURED, error.output)
     return True

@@ -1,5 +1,8 @@
 """Slurm's accounting on a cluster's head node: slurmdbd, and the MariaDB that it needs."""
 
+import os
+import signal
+from contextlib import contextmanager
 from string import Template
 
 from tests.stack import slurm
@@ -32,5 +35,21 @@ def start(cluster, release):
     file = cluster.state / "slurmdbd.conf"
     file.write_text(Template((FILES / file.name).read_text()).substitute(state=cluster.state))
     file.chmod(0o600)
+    _start_slurmdbd(cluster, release)
+
+
+@contextmanager
+def outage(cluster, release=slurm.DEFAULT):
+    """Meanwhile, slurmdbd is stopped."""
+    pid = int((cluster.state / "slurmdbd.pid").read_text())
+    os.kill(pid, signal.SIGTERM)
+    wait_for(lambda: pid not in cluster.head.processes(), 60, "slurmdbd to stop")
+    try:
+        yield
+    finally:
+        _start_slurmdbd(cluster, release)
+
+
+def _start_slurmdbd(cluster, release):
     cluster.admin(slurm.unpacked(release) / "usr/sbin/slurmdbd")
     wait_for(lambda: cluster.admin("ss", "-Hltn", "sport = 6819"), 120, "slurmdbd to listen")

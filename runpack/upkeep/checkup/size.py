@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,7 +13,9 @@ from runpack.job.plan.shape import merge
 from runpack.recipe import sbatch
 from runpack.recipe.resources import Resources
 from runpack.recipe.site import Site
+from runpack.schedulers import slurm_defaults
 from runpack.schedulers.slurm_client import addressed_to, ask
+from runpack.schedulers.slurm_limits import Limit
 
 SINFO = ("sinfo", "--noheader", "--all", "--Node", "--format=%N|%t|%c|%G|%l|%s|%P")
 _MINUTES = 10
@@ -39,10 +42,11 @@ class Size:
 
 
 def survey(site: Site, flags: Resources) -> Size:
-    return choose(site.resources, flags, ask(*SINFO, *addressed_to(site.clusters(flags))) or "")
+    limits = slurm_defaults.limits_on(merge(site.resources, flags).options(), os.environ)
+    return choose(site.resources, flags, ask(*SINFO, *addressed_to(site.clusters(flags))) or "", limits)
 
 
-def choose(site: Resources, flags: Resources, listing: str) -> Size:
+def choose(site: Resources, flags: Resources, listing: str, limits: Sequence[Limit] = ()) -> Size:
     """The site's nodes, processes and time are meant for training, and so do not count."""
     every = [_Node(*fields) for row in listing.splitlines() if len(fields := row.split("|", 6)) == 7]
     wish = merge(site, flags)
@@ -53,7 +57,9 @@ def choose(site: Resources, flags: Resources, listing: str) -> Size:
     gpus = int(bool(with_gpus)) if wish.gpus_per_node is None else wish.gpus_per_node
     fitting = with_gpus if gpus and with_gpus else usable
 
-    nodes, seconds = 2, _MINUTES * 60
+    seconds = min([_MINUTES * 60, *(limit.seconds for limit in limits if limit.seconds)])
+    totals = [limit for limit in limits if not (limit.is_per_node or limit.is_in_minutes)]
+    nodes = 1 if any(1 in (x.nodes, x.cpus) or 0 < x.gpus < 2 * gpus for x in totals) else 2
     if fitting:
         least, _, most = fitting[0].job_size.partition("-")
         nodes = min(nodes, len({node.name for node in fitting}), int(most) if most.isdecimal() else nodes)

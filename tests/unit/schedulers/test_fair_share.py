@@ -19,16 +19,25 @@ from tests.support.planning import load, plan
 
 STAND_IN = """#!/bin/bash
 echo "${0##*/} $*" >>"${0%/*}/calls"
+columns=${*: -1}
+table() { # the file has a line of COLUMN:VALUE words for each row
+    while read -r row; do
+        for column in $(tr , ' ' <<<"${columns#format=}"); do
+            [[ " $row" =~ \\ $column:([^ ]*) ]]
+            echo "${BASH_REMATCH[1]}"
+        done | paste -sd '|'
+    done <"${0%/*}/$1"
+}
 case "${0##*/} $*" in
 sbatch*) . "${0%/*}/filter" ;;
 *"show config") cat "${0%/*}/config" ;;
 *"show partitions") cat "${0%/*}/partitions" ;;
 *"show nodes") cat "${0%/*}/nodes" ;;
 *"show job"*) cat "${0%/*}/job" ;;
-*"show assoc user= "*) cat "${0%/*}/accounts" ;;
-*"show assoc"*) cat "${0%/*}/assoc" ;;
-*"show user"*) cat "${0%/*}/user" ;;
-*"show qos"*) cat "${0%/*}/qos" ;;
+*"show assoc user= "*) table accounts ;;
+*"show assoc"*) table assoc ;;
+*"show user"*) table user ;;
+*"show qos"*) table qos ;;
 esac
 """
 CONFIG = {"SelectType": "select/cons_tres", "SelectTypeParameters": "CR_CORE_MEMORY", "DefMemPerCPU": 1000}
@@ -76,7 +85,7 @@ def slurm(tmp_path, monkeypatch):
     def added(wishes="", nodes=(node(),), partitions=(partition(),), config=CONFIG, srun=(), **files):  # noqa: B008
         files |= {"nodes": "\n".join(nodes), "partitions": "\n".join(partitions), "calls": ""}
         files["config"] = "".join(f"{key:23} = {value}\n" for key, value in config.items())
-        for name, text in ({"filter": "", "accounts": ""} | files).items():
+        for name, text in ({"filter": "", "accounts": "", "user": ""} | files).items():
             (tmp_path / name).write_text(text)
         words = (word.partition("=") for word in f"nodes=1 ntasks-per-node=1 gres=gpu:2 {wishes}".split())
         said = Said()
@@ -212,32 +221,33 @@ def test_a_submit_filter_has_the_last_word(slurm, rule, expected, said):
 )
 def test_the_share_stays_within_the_limits_of_the_account_and_the_qos(slurm, wishes, expected):
     config = CONFIG | {"AccountingStorageEnforce": "associations,limits,qos", "ClusterName": "c"}
-    assoc = "lab||long,normal|||||\nother|wide|wide|mem=10G||||\n"
-    qos = "normal||cpu=12|||||\nlong||||||cpu=128,gres/gpu=32,mem=1.50T|\nwide|||||||\n"
+    assoc = "Account:lab QOS:long,normal\nAccount:other DefaultQOS:wide QOS:wide MaxTRESPN:mem=10G\n"
+    qos = "Name:normal MaxTRES:cpu=12\nName:long MaxTRESPU:cpu=128,gres/gpu=32,mem=1.50T\nName:wide\n"
     assert slurm(wishes, config=config, assoc=assoc, qos=qos) == expected
 
 
 def test_with_no_account_named_only_the_default_one_limits_the_share(slurm):
     config = CONFIG | {"AccountingStorageEnforce": "limits", "ClusterName": "c"}
-    assoc = "lab||||||cpu=12|\nold||||||cpu=1,mem=100M|\n"
-    assert slurm(config=config, assoc=assoc, qos="", user="lab\n") == "12 128000M"
+    assoc = "Account:lab GrpTRES:cpu=12\nAccount:old GrpTRES:cpu=1,mem=100M\n"
+    assert slurm(config=config, assoc=assoc, qos="", user="DefaultAccount:lab\n") == "12 128000M"
 
 
 @pytest.mark.parametrize(
     ("wishes", "settings", "limit", "expected"),
     [
-        ("time=1:00:00", {}, "|cpu=600", "10 128000M"),
-        ("", {"DefaultTime": "NONE", "MaxTime": "1-00:00:00"}, "|cpu=7200", "4 128000M"),
-        ("", {"MaxTime": "UNLIMITED"}, "|cpu=600", "16 128000M"),
-        ("nodes=2", {}, "billing=20|", "8 64000M"),
-        ("", {"TRESBillingWeights": "cpu=1,mem=.125G,gres/gpu:A100=8"}, "billing=47|", "16 128000M"),
-        ("", {"TRESBillingWeights": "cpu=1,mem=.125G,gres/gpu:A100=8"}, "billing=46|", "16"),
-        ("mem=0", {"TRESBillingWeights": "CPU=1,Mem=0.001"}, "billing=520|", "8"),
+        ("time=1:00:00", {}, "GrpTRESRunMins:cpu=600", "10 128000M"),
+        ("", {"DefaultTime": "NONE", "MaxTime": "1-00:00:00"}, "GrpTRESRunMins:cpu=7200", "4 128000M"),
+        ("", {"MaxTime": "UNLIMITED"}, "GrpTRESRunMins:cpu=600", "16 128000M"),
+        ("nodes=2", {}, "GrpTRES:billing=20", "8 64000M"),
+        ("", {"TRESBillingWeights": "cpu=1,mem=.125G,gres/gpu:A100=8"}, "GrpTRES:billing=47", "16 128000M"),
+        ("", {"TRESBillingWeights": "cpu=1,mem=.125G,gres/gpu:A100=8"}, "GrpTRES:billing=46", "16"),
+        ("mem=0", {"TRESBillingWeights": "CPU=1,Mem=0.001"}, "GrpTRES:billing=520", "8"),
     ],
 )
 def test_the_share_stays_within_a_parent_accounts_minutes_and_billing(slurm, wishes, settings, limit, expected):
     config = CONFIG | {"AccountingStorageEnforce": "limits", "ClusterName": "c"}
-    tables = {"assoc": "lab|||||||\n", "accounts": f"root|||\nlab|school||\nschool|root|{limit}\nother|root|cpu=2|\n"}
+    accounts = f"Account:lab ParentName:school\nAccount:school {limit}\nAccount:other GrpTRES:cpu=2\n"
+    tables = {"assoc": "Account:lab\n", "accounts": accounts}
 
     assert slurm(wishes, partitions=[partition(**settings)], config=config, qos="", **tables) == expected
 
@@ -248,6 +258,27 @@ def test_the_share_stays_within_a_parent_accounts_minutes_and_billing(slurm, wis
 def test_billing_is_counted_as_the_clusters_flags_say(flags, expected):
     """As in assoc_mgr_tres_weighted of src/common/assoc_mgr.c."""
     assert Billing("CPU=0.5,Mem=0.25G,GRES/gpu=3", flags).of_node(16, 8192, 2, ["a100"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("assoc", "qos", "expected"),
+    [
+        ("", "MaxWall:00:30:00 MaxTRESMins:cpu=120", "4 128000M"),
+        ("MaxWall:00:30:00 GrpTRESRunMins:cpu=120", "", "4 128000M"),
+        ("GrpTRES:cpu=12", "LimitFactor:0.500000", "6 128000M"),
+        ("Partition:gpu\nAccount:lab Partition:cpu MaxTRES:cpu=2", "", "16 128000M"),
+    ],
+)
+def test_limits_count_as_slurm_combines_them(slurm, assoc, qos, expected):
+    config = CONFIG | {"AccountingStorageEnforce": "limits", "ClusterName": "c"}
+    tables = {"assoc": f"Account:lab QOS:normal {assoc}\n", "qos": f"Name:normal {qos}\n"}
+
+    assert slurm(partitions=[partition(MaxTime="10:00:00")], config=config, **tables) == expected
+
+
+def test_limits_that_cannot_be_read_draw_a_warning(slurm):
+    assert slurm(config=CONFIG | {"AccountingStorageEnforce": "limits"}) == "16 128000M"
+    assert "sacctmgr does not answer" in slurm.said
 
 
 def test_a_job_that_names_its_cpus_gets_as_much_of_the_memory_as_a_filter_takes(slurm):

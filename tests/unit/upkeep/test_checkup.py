@@ -16,6 +16,7 @@ from runpack.recipe.site import Site
 from runpack.runs.home import Home
 from runpack.runs.record import Shape
 from runpack.runtimes.checks import Check
+from runpack.schedulers.slurm_limits import Limit
 from runpack.upkeep.checkup import findings, offer, queued, runtime_findings, size, trial_findings
 from runpack.upkeep.checkup.facts import Facts
 from runpack.upkeep.checkup.masking import without_secrets
@@ -70,6 +71,21 @@ def test_the_job_fits_the_partition(site, flags, expected):
     chosen = size.choose(Resources(**site), Resources(**flags), SINFO).resources
 
     assert (chosen.nodes, chosen.gpus_per_node, chosen.procs_per_node, chosen.time) == expected
+
+
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        (Limit(nodes=1), (1, "00:10:00")),
+        (Limit(gpus=1), (1, "00:10:00")),
+        (Limit(gpus=1, is_per_node=True), (2, "00:10:00")),
+        (Limit(seconds=300), (2, "00:05:00")),
+    ],
+)
+def test_the_job_fits_the_limits_of_the_account_and_the_qos(limit, expected):
+    chosen = size.choose(Resources(), Resources(partition="gpu"), SINFO, [limit]).resources
+
+    assert (chosen.nodes, chosen.time) == expected
 
 
 def test_a_partition_without_gpus_points_to_one_that_has_them():
