@@ -73,6 +73,7 @@ def main():
         loss = nn.functional.mse_loss(model(points), heights)
         weights = nn.utils.parameters_to_vector(model.parameters()).cpu().numpy()
     say(f"rank={rank} validation_loss={loss:.4f} weights={hashlib.sha256(weights.tobytes()).hexdigest()[:16]}")
+    accelerator.free_memory()  # a wrapped model that outlives its Gloo group can deadlock as it is freed
     accelerator.end_training()
 
 

@@ -29,13 +29,15 @@ def accuracy(result):
     return {"accuracy": (result.predictions.argmax(axis=1) == result.label_ids).mean()}
 
 
-def main():
+def parse_arguments():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lr", type=float, default=2e-3)
     parser.add_argument("--rank", type=int, default=8)
     parser.add_argument("--steps", type=int, default=60)
-    arguments = parser.parse_args()
+    return parser.parse_args()
 
+
+def fine_tune(arguments):
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     warnings.filterwarnings("ignore", "Could not find a config file")  # peft says so whenever it is offline
@@ -69,8 +71,14 @@ def main():
     trainer.remove_callback(PrinterCallback)
     trainer.train()
     trainer.save_model("checkpoints/final")
-    trainer.accelerator.wait_for_everyone()
-    trainer.accelerator.end_training()
+
+
+def main():
+    fine_tune(parse_arguments())
+    # The trainer must be gone by now. A model that outlives its Gloo group can deadlock as it is freed.
+    if torch.distributed.is_initialized():
+        torch.distributed.barrier()
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == "__main__":
