@@ -29,7 +29,7 @@ _WIDTH = 40
 _MOST_METRICS = 10
 
 
-def show(run: Run, points: Sequence[Run], waiting_reason: str | None = None) -> None:
+def show(run: Run, points: Sequence[Run], waiting_reason: str | None) -> None:
     terminal.show_table(list(_facts(run, points, waiting_reason)))
     usage_view.show(run)
     if points:

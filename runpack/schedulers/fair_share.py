@@ -80,7 +80,8 @@ class FairShare:
 
     def is_billed_too_much(self, added: Options) -> bool:
         """Whether the job, with those CPUs and that memory, is over a limit on billing on any of its nodes."""
-        return any(self._is_billed_too_much(added, *place) for place in self.places)
+        is_limited = any(limit.billing for limit in self.limits)
+        return is_limited and any(self._is_billed_too_much(added, *place) for place in self.places)
 
     @functools.cached_property
     def _job(self) -> counts.Counts:
@@ -107,7 +108,12 @@ class FairShare:
     def _part(self, amount: int, partition: Partition, node: Node) -> int:
         return amount if self._is_whole(partition) else amount * self._gpus // sum(node.gpus.values())
 
-    def _limits(self, partition: Partition) -> list[Limit]:
+    @functools.cached_property
+    def _limits(self) -> dict[str, list[Limit]]:
+        """By partition, and so not worked out again for each of thousands of nodes."""
+        return {partition.name: self._limits_in(partition) for partition in self.partitions}
+
+    def _limits_in(self, partition: Partition) -> list[Limit]:
         longest = [partition.max_seconds, max((limit.seconds for limit in self.limits), default=0)]
         usual = partition.default_seconds or min(filter(None, longest), default=0)
         seconds = seconds_in(self.wishes.get("time") or "0") or usual
@@ -121,7 +127,7 @@ class FairShare:
         types = [self._job.gpu_type] if self._job.gpu_type else node.gpus
         bill = partition.billing.of_node(cpus, memory, self._gpus, types)
         return any(
-            0 < x.billing < int(bill * (1 if x.is_per_node else self._job.nodes)) for x in self._limits(partition)
+            0 < x.billing < int(bill * (1 if x.is_per_node else self._job.nodes)) for x in self._limits[partition.name]
         )
 
     def _usual_memory(self, partition: Partition, node: Node, cpus: int) -> int:
@@ -135,7 +141,7 @@ class FairShare:
 
     def _cpus(self, partition: Partition, node: Node) -> int:
         share = self._part(_least(node.cpus, partition.max_cpus), partition, node)
-        allowed = (self._allowed(limit.cpus, limit) for limit in self._limits(partition))
+        allowed = (self._allowed(limit.cpus, limit) for limit in self._limits[partition.name])
         share = _least(max(share, 1), partition.cpus_per_gpu * self._gpus, *allowed)
         cores = share // node.cpus_per_core
         share = cores * min(node.cpus_per_core, _threads_used(self.wishes) or node.cpus_per_core)
@@ -143,7 +149,7 @@ class FairShare:
         return min(share, self._memory(partition, node) // per_cpu) if per_cpu and partition.allots_memory else share
 
     def _memory(self, partition: Partition, node: Node) -> int:
-        allowed = (self._allowed(limit.memory, limit) for limit in self._limits(partition))
+        allowed = (self._allowed(limit.memory, limit) for limit in self._limits[partition.name])
         return _least(self._part(node.memory, partition, node), partition.max_memory_per_node, *allowed)
 
     def _cpus_held(self, partition: Partition, node: Node, cpus_per_task: int | None) -> int:

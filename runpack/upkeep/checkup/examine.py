@@ -26,7 +26,7 @@ from runpack.runs.record import Flags, Shape
 from runpack.runtimes import table as runtimes
 from runpack.runtimes.checks import Check
 from runpack.schedulers.slurm import Slurm
-from runpack.schedulers.slurm_client import config_of, field
+from runpack.schedulers.slurm_client import config_of, setting_in
 from runpack.schedulers.slurm_queue import QUEUE
 from runpack.upkeep import doctor
 from runpack.upkeep.checkup import (
@@ -73,9 +73,9 @@ def _versions() -> Check:
 
 def _slurm_settings(cluster: str | None) -> Iterator[Check]:
     config = config_of(cluster)
-    values = {name: field(rf"(?m)^{name}\s*= (\S+)", config) for name in _SLURM_SETTINGS}
+    values = {name: setting_in(config, name) for name in _SLURM_SETTINGS}
     told = [f"{name}={value}" for name, value in values.items() if value and value != "(null)"]
-    told += ["SignalChildrenProcesses=yes"] if field(r"(?m)^SignalChildrenProcesses\s*= (yes)", config) else []
+    told += ["SignalChildrenProcesses=yes"] if setting_in(config, "SignalChildrenProcesses") == "yes" else []
     if told:
         yield Check("Slurm settings", True, ", ".join(told))
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +12,7 @@ from runpack.job.plan.shape import merge
 from runpack.recipe import sbatch
 from runpack.recipe.resources import Resources
 from runpack.recipe.site import Site
-from runpack.schedulers import slurm_defaults
+from runpack.schedulers import slurm_defaults, slurm_limits
 from runpack.schedulers.slurm_client import addressed_to, ask
 from runpack.schedulers.slurm_limits import Limit
 
@@ -64,8 +63,7 @@ def choose(site: Resources, flags: Resources, listing: str, limits: Sequence[Lim
         least, _, most = fitting[0].job_size.partition("-")
         nodes = min(nodes, len({node.name for node in fitting}), int(most) if most.isdecimal() else nodes)
         nodes = max(nodes, 1) if not least.isdecimal() else max(nodes, int(least), 1) if most else max(int(least), 1)
-        if re.fullmatch(r"[\d:-]+", limit := fitting[0].time_limit):
-            seconds = min(seconds, sbatch.seconds_in(limit) or seconds)
+        seconds = min(seconds, slurm_limits.seconds(fitting[0].time_limit) or seconds)
     nodes = flags.nodes or nodes
     can_pair = nodes == 1 and all(node.cpus != "1" for node in fitting)  # an all-reduce takes two
     filled = {
