@@ -2,10 +2,13 @@
 
 import fcntl
 import secrets
+import subprocess
 from contextlib import contextmanager
 
 from tests.stack.host import Host
 from tests.stack.system import IS_ROOT, area, call, locked
+
+_DELETE = ("rm", "-rf", "--one-file-system")
 
 
 @contextmanager
@@ -44,15 +47,24 @@ def remove(folder):
 
 def delete_tree(folder):
     if folder.exists():
-        if not IS_ROOT:
-            call("chmod", "-R", "u+rwX", folder)  # tests make read-only folders
-        call("rm", "-rf", "--one-file-system", folder)
+        _make_writable(folder)
+        call(*_DELETE, folder)
+
+
+def _make_writable(folder):
+    if not IS_ROOT:
+        call("chmod", "-R", "u+rwX", folder)  # tests make read-only folders
 
 
 def _remove(folder):
+    """Its files go in the background, as a test run's store takes half a minute to delete."""
     for machine in _hosts(folder):
         machine.remove()
-    delete_tree(folder)
+    if folder.exists():
+        _make_writable(folder)
+        trash = folder.rename(area("trash") / folder.name).parent
+        streams = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        subprocess.run(["setsid", "--fork", *_DELETE, *trash.iterdir()], check=True, **streams)
 
 
 def _hosts(folder):
