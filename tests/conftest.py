@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cluster(slurm, settings, cgroup): on another cluster than the usual one")
+    config.addinivalue_line("markers", "early: its file takes minutes or mostly waits, and so starts first")
     os.umask(0o022)  # the ordinary user has to read what the tests write
     hatch_build.build_libraries()
     is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
@@ -39,10 +40,13 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """The files that use torch take longest. If they came last, one worker would be left alone with them."""
+    """Long files go first: those marked `early`, then those that use torch or Docker.
+
+    If one came last, its worker would be left alone with it.
+    """
+    early = {item.path for item in items if item.get_closest_marker("early")}
     slow = {item.path for item in items if {"train_venv", "docker_engine"} & set(item.fixturenames)}
-    slow.add(CHECKOUT / "tests/system/test_tutorial.py")
-    items.sort(key=lambda item: item.path not in slow)
+    items.sort(key=lambda item: (item.path not in early, item.path not in slow))
 
 
 @pytest.hookimpl(wrapper=True)

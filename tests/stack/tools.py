@@ -6,6 +6,7 @@ import inspect
 import platform
 import shutil
 import sys
+import tempfile
 from pathlib import Path
 from string import Template
 
@@ -13,6 +14,7 @@ import rattler
 
 import hatch_build
 from runpack.runtimes import apptainer as runtime
+from tests.stack import wheels
 from tests.stack.system import CHECKOUT, FILES, IS_ROOT, area, call, locked
 
 if sys.version_info >= (3, 11):
@@ -84,11 +86,18 @@ def debian_root():
     return cached("debian", repr([options, release]), build) / "root.tar"
 
 
-def wheel_folder(*requirements, with_dependencies=False):
-    """The wheels that this machine's pip chooses, for a build that does not share its settings."""
-    options = [] if with_dependencies else ["--no-deps"]
-    download = (train_venv() / "bin/python", "-m", "pip", "download", *options, *requirements, "--dest")
-    return cached("wheel", repr(download), lambda folder: call(*download, folder))
+def train_wheels():
+    """Lean copies of the wheels that this machine's pip chooses for the training environment and the tutorial."""
+    requirements = [*train_requirements(), "peft==0.22.0"]
+
+    def build(folder):
+        folder.mkdir()
+        with tempfile.TemporaryDirectory(dir=folder) as whole:
+            call(sys.executable, "-m", "pip", "--python", PYTHON, "wheel", "--use-pep517", "-w", whole, *requirements)
+            for wheel in Path(whole).iterdir():
+                wheels.write_lean(wheel, folder)
+
+    return cached("wheels", repr([PYTHON.resolve(), requirements, inspect.getsource(wheels)]), build)
 
 
 def hub_cache(model):
@@ -106,15 +115,13 @@ def runners():
     return _from_conda("runners", "uv pixi poetry conda")
 
 
-def train_requirements(*names):
-    """All, or those of these packages."""
+def train_requirements():
     lines = (FILES / "train-requirements.txt").read_text().splitlines()
-    pins = [line for line in lines if line and not line.startswith("#")]
-    return [pin for pin in pins if not names or pin.partition("==")[0] in names]
+    return [line for line in lines if line and not line.startswith("#")]
 
 
 def train_venv():
-    venv = cached_venv("train", train_requirements())
+    venv = cached_venv("train", ["--no-index", f"--find-links={train_wheels()}", *train_requirements()])
     hook = CHECKOUT / "tests/support/collect_seldom.pth"
     with locked(venv.with_suffix(".lock")):
         if not (copy := _site_packages(venv) / hook.name).exists():
@@ -139,23 +146,32 @@ def empty_venv(folder, python=PYTHON):
 
 def install_runpack(folder, interpreter=PYTHON):
     """Install the checkout as it is now. Returns a folder for PATH that holds only the command."""
-    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
-    dependencies = cached_venv("dependencies", project["dependencies"], with_pip=False)
-    venv = empty_venv(folder / "venv", interpreter)
+    venv = venv_with_dependencies(folder / "venv", interpreter)
     packages, python = _site_packages(venv), venv / "bin/python"
-    (packages / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
     hatch_build.build_libraries()
     shutil.copytree(CHECKOUT / "runpack", packages / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
     call("chmod", "-R", "a+rX", packages)
     call(python, "-m", "compileall", "-q", packages)
 
-    module, function = project["scripts"]["runpack"].split(":")
+    module, function = _project()["scripts"]["runpack"].split(":")
     script = Template((FILES / "entry-point.in").read_text())
     command = folder / "bin/runpack"
     command.parent.mkdir()
     command.write_text(script.substitute(python=python, module=module, function=function))
     command.chmod(0o755)
     return command.parent
+
+
+def venv_with_dependencies(folder, interpreter=PYTHON):
+    """A new venv that sees the packages which pyproject.toml asks for, and no others."""
+    dependencies = cached_venv("dependencies", _project()["dependencies"], with_pip=False)
+    venv = empty_venv(folder, interpreter)
+    (_site_packages(venv) / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
+    return venv
+
+
+def _project():
+    return tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 
 
 def _site_packages(venv):

@@ -16,9 +16,8 @@ def copy_torch(user, train_venv, venv):
         r"(torch|torchgen|functorch|typing_extensions|sympy|mpmath|networkx|filelock|fsspec|numpy|collect_seldom)\b"
     )
     names = [path.name for path in source.iterdir() if re.match(wanted, path.name)]
-    unused = [f"--exclude={name}" for name in ("torch/include", "torch/test", "torch/bin/*[tT]est*", "tests")]
     script = 'target=$1; shift; tar -C "$0" -c "$@" | tar -x -C "$target"'
-    user.run("sh", "-c", script, source, venv / source.relative_to(train_venv), *unused, *names)
+    user.run("sh", "-c", script, source, venv / source.relative_to(train_venv), "--exclude=torch/include", *names)
     return venv
 
 

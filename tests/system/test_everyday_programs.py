@@ -17,7 +17,10 @@ from tests.stack.system import CHECKOUT, IS_ROOT
 from tests.stack.workstation import SYSTEM_PATH
 from tests.support.jobs import Lab
 
-pytestmark = pytest.mark.skipif(not IS_ROOT, reason="the user's host has mounts of its own, which need root")
+pytestmark = [
+    pytest.mark.early,
+    pytest.mark.skipif(not IS_ROOT, reason="the user's host has mounts of its own, which need root"),
+]
 
 EVERYDAY = CHECKOUT / "tests/support/everyday"
 PROJECT = {

@@ -3,9 +3,13 @@
 import re
 import shutil
 
+import pytest
+
 from tests.stack import account, tools
 from tests.stack.system import CHECKOUT, call
 from tests.support.training import COLLECT_SELDOM
+
+pytestmark = pytest.mark.early
 
 PAGE = (CHECKOUT / "docs/tutorial.md").read_text()
 PROJECT = CHECKOUT / "recipes/lora"
@@ -31,8 +35,7 @@ def test_the_tutorial_works_as_written(slurm_user):
     shutil.copytree(PROJECT, user.dir / "recipes/lora")
     shutil.copytree(tools.hub_cache(MODEL), user.home / ".cache/huggingface/hub", symlinks=True)
     call("chown", "-hR", f"{account.UID}:{account.GID}", user.dir / "recipes", user.home)
-    pins = [*tools.train_requirements("accelerate", "torch", "transformers"), "peft==0.22.0"]
-    wheels = tools.wheel_folder(*pins, with_dependencies=True)
+    wheels = tools.train_wheels()
     user.env |= {"UV_FIND_LINKS": str(wheels), "UV_NO_INDEX": "1", "UV_OFFLINE": "1", "HF_HUB_OFFLINE": "1"}
     user.env["OMP_NUM_THREADS"] = "1"  # the nodes claim more CPUs than there are
     del user.env["RUNPACK_SYSTEM"]

@@ -7,13 +7,12 @@ import json
 import re
 import tarfile
 import threading
-import zipfile
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from tests.stack import tools
-from tests.stack.system import CHECKOUT, call
+from tests.stack import tools, wheels
+from tests.stack.system import CHECKOUT
 from tests.system.image import teams
 
 IMAGES = CHECKOUT / "images"
@@ -34,20 +33,9 @@ dist.destroy_process_group()
 
 
 def slim_torch(source, folder):
-    """Writes the wheel less its C++ tests, headers and symbol tables, which are a third of what is to be converted."""
-    (file,) = source.iterdir()
+    """Writes the wheel less its headers, which are most of the files that are to be converted."""
     folder.mkdir()
-    with zipfile.ZipFile(file) as whole, zipfile.ZipFile(folder / file.name, "w") as slim:
-        for member in whole.infolist():
-            if re.match(r"torch/(test/|include/|bin/(?!torch_shm_manager))", member.filename):
-                continue
-            content = whole.read(member)
-            if member.filename in ("torch/lib/libtorch_cpu.so", "torch/lib/libtorch_python.so"):
-                (library := folder / "library").write_bytes(content)
-                call("strip", library)
-                content = library.read_bytes()
-                library.unlink()
-            slim.writestr(member, content, zipfile.ZIP_STORED)
+    wheels.write_without(source, folder / source.name, "torch/include/")
 
 
 def slim_debian(source, folder):
@@ -73,8 +61,8 @@ def cached(make, source):
 def torch_index():
     """Offers the torch that this machine's pip would take, which may be a CPU build that only it knows of."""
     version = re.search(r"ARG TORCH=(\S+)", (IMAGES / "cpu.Dockerfile").read_text())[1]
-    wheels = cached(slim_torch, tools.wheel_folder(f"torch=={version}"))
-    handler = functools.partial(SimpleHTTPRequestHandler, directory=wheels)
+    (wheel,) = tools.train_wheels().glob(f"torch-{version}*")
+    handler = functools.partial(SimpleHTTPRequestHandler, directory=cached(slim_torch, wheel))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{server.server_port}/"

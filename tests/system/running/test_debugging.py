@@ -118,7 +118,7 @@ def test_attach_and_status_look_into_each_node_of_a_running_job(slurm_lab):
 
 
 def test_a_jupyter_kernel_has_a_runs_code_and_results_as_the_manual_says(user):
-    venv = tools.cached_venv("jupyter", ["ipykernel"])
+    venv = tools.cached_venv("jupyter", ["ipykernel"], with_pip=False)
     user.activate(venv)
     root = user.project({"model.py": "DEPTH = 3\n", "train.py": "open('weights', 'w').write('trained')\n"})
     run = json.loads(user.runpack("run", "--json", "--", "train.py", cwd=root).stdout)["id"]

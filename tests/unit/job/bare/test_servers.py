@@ -14,6 +14,8 @@ from tests.support.direct import recorded, run_project
 from tests.support.jobs import Run
 from tests.support.serving import ADDRESS, FILES, answers, assert_nothing_is_left, project, server_log
 
+pytestmark = pytest.mark.early
+
 
 @pytest.mark.parametrize("then", ["quit", "quit-and-end"])
 def test_a_server_that_exits_is_the_first_failure_and_stops_the_trainers(lab, then):
