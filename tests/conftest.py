@@ -24,7 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "cluster(slurm, settings, cgroup): on another cluster than the usual one")
-    config.addinivalue_line("markers", "early: its file takes minutes or mostly waits, and so starts first")
+    config.addinivalue_line("markers", "early: starts first, as it would otherwise end the run alone")
     os.umask(0o022)  # the ordinary user has to read what the tests write
     hatch_build.build_libraries()
     is_unit_only = all(Path(argument).resolve().is_relative_to(CHECKOUT / "tests/unit") for argument in config.args)
@@ -40,13 +40,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    """Long files go first: those marked `early`, then those that use torch or Docker.
-
-    If one came last, its worker would be left alone with it.
-    """
-    early = {item.path for item in items if item.get_closest_marker("early")}
-    slow = {item.path for item in items if {"train_venv", "docker_engine"} & set(item.fixturenames)}
-    items.sort(key=lambda item: (item.path not in early, item.path not in slow))
+    """The short files of tests/unit come last by their path, so the workers end together."""
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -13,6 +13,8 @@ import pytest
 from tests.stack.system import CHECKOUT
 from tests.support.training import assert_no_warning, build, cache_revision, printed, record_of, run
 
+pytestmark = pytest.mark.early
+
 # One thread, as the nodes claim more CPUs than there are.
 TWO_CPU_NODES = ("--nodes", 2, "--gpus-per-node", 0, "--env", "OMP_NUM_THREADS=1")
 # What DeepSpeed's op uses of torch. With all of these headers, it would take five times as long to compile.

@@ -7,6 +7,8 @@ import pytest
 from tests.stack import tools
 from tests.support.jobs import Lab, Run
 
+pytestmark = pytest.mark.early
+
 # The message is large, since small ones do not use the transports that fail between containers.
 WORLD = """
 import array, json, os, socket
