@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.stack import wait_for, workspace
-from tests.stack.system import CHECKOUT
+from tests.stack.system import CHECKOUT, area
 from tests.stack.tools import PYTHON
 
 ON_BOTH_NODES = ("srun", "--nodes=2", "--ntasks-per-node=1")
@@ -150,3 +150,4 @@ def test_the_next_run_removes_what_a_killed_one_left_behind(user):
         assert not Path(folder).exists()
         assert not Path(f"/proc/{holder}/root").exists()
         assert user.dir.exists()
+    wait_for(lambda: not (area("trash") / Path(folder).name).exists(), 120, "its files to be deleted")

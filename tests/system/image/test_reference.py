@@ -61,6 +61,7 @@ def cached(make, source):
 def torch_index():
     """Offers the torch that this machine's pip would take, which may be a CPU build that only it knows of."""
     version = re.search(r"ARG TORCH=(\S+)", (IMAGES / "cpu.Dockerfile").read_text())[1]
+    assert f"torch=={version}" in tools.train_requirements(), "the image and the training venv share one wheel"
     (wheel,) = tools.train_wheels().glob(f"torch-{version}*")
     handler = functools.partial(SimpleHTTPRequestHandler, directory=cached(slim_torch, wheel))
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
