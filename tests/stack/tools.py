@@ -146,32 +146,23 @@ def empty_venv(folder, python=PYTHON):
 
 def install_runpack(folder, interpreter=PYTHON):
     """Install the checkout as it is now. Returns a folder for PATH that holds only the command."""
-    venv = venv_with_dependencies(folder / "venv", interpreter)
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    dependencies = cached_venv("dependencies", project["dependencies"], with_pip=False)
+    venv = empty_venv(folder / "venv", interpreter)
     packages, python = _site_packages(venv), venv / "bin/python"
+    (packages / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
     hatch_build.build_libraries()
     shutil.copytree(CHECKOUT / "runpack", packages / "runpack", ignore=shutil.ignore_patterns("__pycache__"))
     call("chmod", "-R", "a+rX", packages)
     call(python, "-m", "compileall", "-q", packages)
 
-    module, function = _project()["scripts"]["runpack"].split(":")
+    module, function = project["scripts"]["runpack"].split(":")
     script = Template((FILES / "entry-point.in").read_text())
     command = folder / "bin/runpack"
     command.parent.mkdir()
     command.write_text(script.substitute(python=python, module=module, function=function))
     command.chmod(0o755)
     return command.parent
-
-
-def venv_with_dependencies(folder, interpreter=PYTHON):
-    """A new venv that sees the packages which pyproject.toml asks for, and no others."""
-    dependencies = cached_venv("dependencies", _project()["dependencies"], with_pip=False)
-    venv = empty_venv(folder, interpreter)
-    (_site_packages(venv) / "dependencies.pth").write_text(f"{_site_packages(dependencies)}\n")
-    return venv
-
-
-def _project():
-    return tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
 
 
 def _site_packages(venv):

@@ -207,6 +207,5 @@ def test_flags_alone_scale_a_recipe_to_its_full_size(owner, built, name):
     assert header - own == {*options.split(), "--no-requeue"}
     flowing = " ".join(script.replace("\\\n", "").split())
     assert [word for word in [*words, "exec --nv"] if word not in flowing] == []
-    # Other tests follow the flow through the functions that all scripts have, which takes five times as long.
-    shellcheck = (Path(sys.executable).with_name("shellcheck"), "--extended-analysis=false", "-")
-    assert subprocess.run(shellcheck, input=script, text=True).returncode == 0
+    shellcheck = Path(sys.executable).with_name("shellcheck")
+    assert subprocess.run([shellcheck, "-"], input=script, text=True).returncode == 0

@@ -24,7 +24,7 @@ def test_runpack_installed_from_its_source_has_the_libraries_for_both_machines_a
 ):
     """From git, of which pip makes a wheel and installs that."""
     user, source = slurm_user, repository_of_the_source_archive(tmp_path)
-    installed = tools.venv_with_dependencies(user.dir / "installed")
+    installed = tools.empty_venv(user.dir / "installed")
     pip = [sys.executable, "-m", "pip", "--python", installed / "bin/python", "install", "--no-compile"]
     subprocess.run([*pip, f"git+file://{source}"], env=with_zigs_cache(), check=True)
     source.rename(tmp_path / "gone")
