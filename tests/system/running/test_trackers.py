@@ -99,7 +99,9 @@ def test_torchrun_and_the_data_loaders_outlast_a_preemption_until_the_ranks_have
     preempt(run)
 
     assert saves(run) == [("0", "1 USR1 and batch 9"), ("1", "1 USR1 and batch 9")], run.log
-    assert run.status()["state"] in ("pending", "running") and "Traceback" not in run.log
+    assert run.status()["state"] in ("pending", "running")
+    # The first node's torchrun may close its store before the other has left their last barrier, which only logs it.
+    assert run.log.count("Traceback") == run.log.count("Error waiting on exit barrier"), run.log
 
 
 @whole_tree
