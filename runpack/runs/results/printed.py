@@ -21,7 +21,12 @@ _LONGEST_REMEMBERED = 1000
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
 _ESCAPE = Regex(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 # What libraries say of the machine and of themselves.
-_CHATTER = Regex(r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|\] \[c00d\]|:0+: \w*Warning: ")
+_CHATTER = Regex(
+    r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|\] \[c00d\]|:0+: \w*Warning: "
+    r"|^E0000 [0:. ]+ torch/distributed/elastic/agent/server/api\.py:0+\]"  # torchrun, which logs an error and goes on
+    r"|^Exception raised from .* \(most recent call first\):$"  # torch's C++ stack, and its frames
+    r"|^frame #0+: .*(?: \+ 0x[0a-f]+ \(0x[0a-f]+ in /.*\)|\) \[0x[0a-f]+\])$|^<omitting python frames>$"
+)
 # What a program says only when a cache is cold or warm, or a resource is busy.
 _NOTICE = Regex(
     r"download|cach(?:e|ing)|extract|compil|warning|\bwarn\b|retry|waiting|already|\block|fetch|resolving|generating"

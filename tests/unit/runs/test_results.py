@@ -78,6 +78,22 @@ def test_each_finished_bar_counts():
     assert read("".join(bars))[0] == [("acc (progress bar)", 0.25), ("acc (progress bar)", 0.5)]
 
 
+# What torchrun prints by chance at the end of a sound run, abridged.
+_AGENT = "E0101 00:34:44.615000 15946 torch/distributed/elastic/agent/server/api.py:1008]"
+EXIT_BARRIER = f"""
+[W101 00:34:44.144592822 TCPStore.cpp:138] [c10d] recvValueWithTimeout failed on SocketImpl(fd=3): Connection reset
+Exception raised from recvBytes at /src/torch/csrc/distributed/c10d/Utils.hpp:784 (most recent call first):
+frame #3: <unknown function> + 0x67488f3 (0x7f818c3488f3 in /venv/torch/lib/libtorch_cpu.so)
+frame #10: /venv/bin/python() [0x53ad87]
+<omitting python frames>
+
+{_AGENT} Error waiting on exit barrier. Elapsed: 0.04587697982788086 seconds
+{_AGENT} Traceback (most recent call last):
+{_AGENT}     store.wait([last_member_key])
+{_AGENT} torch.distributed.DistNetworkError: Failed to recv, got 0 bytes.
+"""
+
+
 @pytest.mark.parametrize(
     ("first", "second", "is_same"),
     [
@@ -91,6 +107,8 @@ def test_each_finished_bar_counts():
         ("cat\ndog\ncat", "dog\ncat\ncat", False),
         ("cat", "cat\nEarly stopping at epoch 7", False),
         ("Downloading 3 files\ncat", "cat", True),
+        pytest.param("cat" + EXIT_BARRIER, "cat", True, id="torchrun's exit barrier"),
+        ("frame #3: cat [0x1f]", "frame #3: dog [0x1f]", False),
         ("using relu", "using gelu", False),
         ("Tue Dec 29 17:00:01 UTC 2026", "Tue Jan  5 09:00:01 UTC 2027", True),
         ("12/29/2026 11:00:01 AM - INFO - hello", "01/02/2027 01:00:01 PM - INFO - hello", True),
