@@ -19,13 +19,15 @@ from runpack.runs.results.clocks import Occasion, is_clock, is_score, unit_at_st
 _LONGEST_LINE = 1 << 20  # a longer one is read as several
 _LONGEST_REMEMBERED = 1000
 _ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+# In a repr, or of a pointer's length: other hex may be a checksum. The literal comes first for a fast search.
+_ADDRESS = Regex(r"0x(?:(?<= at 0x)[0-9a-f]+|(?<![\w.]0x)[0-9a-f]{12}\b)")
 _ESCAPE = Regex(r"\x1b\[[0-9;?]*[A-Za-z]|\x08")
 # What libraries say of the machine and of themselves.
 _CHATTER = Regex(
     r"^(?:wandb|runpack): |NCCL (?:INFO|WARN|version)|^\[Gloo\]|\] \[c00d\]|:0+: \w*Warning: "
-    r"|^E0000 [0:. ]+ torch/distributed/elastic/agent/server/api\.py:0+\]"  # torchrun, which logs an error and goes on
+    r"|^E0000 [0:. ]+ \S+/distributed/elastic/\S+\]"  # torchrun, which logs an error and goes on
     r"|^Exception raised from .* \(most recent call first\):$"  # torch's C++ stack, and its frames
-    r"|^frame #0+: .*(?: \+ 0x[0a-f]+ \(0x[0a-f]+ in /.*\)|\) \[0x[0a-f]+\])$|^<omitting python frames>$"
+    r"|^frame #0+: .*(?: \+ 0x[0a-f]+ \(\S+ in .*\)|\S\(\S*\) \[\S+\])$|^<omitting python frames>$"
 )
 # What a program says only when a cache is cold or warm, or a resource is busy.
 _NOTICE = Regex(
@@ -48,7 +50,7 @@ _NOISE = Regex(
     r"|(?<![\w.])[IWEF]0000 00:00:00\.0+(?: +0+)?"  # glog's date and thread
     r"|(?<![\w.])0{1,3}:00(?::00(?:[.,]0+)?)?(?![0.])(?: 0000\b)?"
     r"|(?<![\w.])v?0+(?:\.0+){2,}\S*"  # versions and addresses
-    r"|[\w/-]+\.(?:py|cpp|cc|c|h|hpp):0+|0x[0a-f]+|\b[0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}\b"
+    r"|[\w/-]+\.(?:py|cpp|cc|c|h|hpp):0+|\b[0a-f]{8}(?:-[0a-f]{4}){3}-[0a-f]{12}\b"
     r"|\b(?:device|dtype|grad_fn|requires_grad)=[^\s,)]+|\b(?:INFO|DEBUG|WARNING|ERROR)\b(?::root:|:__main__:)?"
 )
 _NUMBER = Regex(
@@ -71,7 +73,7 @@ _STEP_NAMES = ("global_step", "global step", "step", "steps", "iteration", "iter
 _NEVER_METRICS = frozenset("apikey passphrase passwd password pin secret version".split())
 # With a whole number, these tell where the program ran.
 _CIRCUMSTANCES = frozenset(
-    "addr address core cores cpus cuda device devices driver errno gid gpus host id job jobid kernel line node pid "
+    "addr address core cores cpus cuda device devices driver errno gid gpus host id job jobid line node pid "
     "pids port ppid proc process slurm thread threads tid uid version worker workers".split()
 )
 _SHORTEST_KEY = 7  # digits. A shorter `token` or `key` is a word's id or the like
@@ -143,6 +145,7 @@ def first_number(text: str) -> float | None:
 
 
 def _zeroed(text: str) -> str:
+    text = _ADDRESS.sub(lambda address: "\0" * len(address[0]), text)  # once zeroed, 3x3 looks like one
     return text.encode().translate(_ZEROS).decode()  # several times faster than str.translate
 
 

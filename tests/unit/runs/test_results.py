@@ -78,12 +78,13 @@ def test_each_finished_bar_counts():
     assert read("".join(bars))[0] == [("acc (progress bar)", 0.25), ("acc (progress bar)", 0.5)]
 
 
-# What torchrun prints by chance at the end of a sound run, abridged.
+# The forms of the lines that torchrun prints by chance at the end of a sound run.
 _AGENT = "E0101 00:34:44.615000 15946 torch/distributed/elastic/agent/server/api.py:1008]"
 EXIT_BARRIER = f"""
 [W101 00:34:44.144592822 TCPStore.cpp:138] [c10d] recvValueWithTimeout failed on SocketImpl(fd=3): Connection reset
 Exception raised from recvBytes at /src/torch/csrc/distributed/c10d/Utils.hpp:784 (most recent call first):
 frame #3: <unknown function> + 0x67488f3 (0x7f818c3488f3 in /venv/torch/lib/libtorch_cpu.so)
+frame #9: PyObject_Vectorcall + 0x2c (0x53acbc in .venv/bin/python)
 frame #10: /venv/bin/python() [0x53ad87]
 <omitting python frames>
 
@@ -108,7 +109,12 @@ frame #10: /venv/bin/python() [0x53ad87]
         ("cat", "cat\nEarly stopping at epoch 7", False),
         ("Downloading 3 files\ncat", "cat", True),
         pytest.param("cat" + EXIT_BARRIER, "cat", True, id="torchrun's exit barrier"),
+        pytest.param("cat" + EXIT_BARRIER.replace("server", "*"), "cat", True, id="on a node named server"),
         ("frame #3: cat [0x1f]", "frame #3: dog [0x1f]", False),
+        ("frame #3: cat (0.9) [0x1f]", "frame #3: dog (0.9) [0x1f]", False),
+        ("<Net object at 0x7f3dac4c5b50>", "<Net object at 0x1a2b3c0>", True),
+        ("buffer 0x7f3dac4c5b50", "buffer 0x55d0c0a1b2f0", True),
+        ("weights crc 0x1c291ca3", "weights crc 0x8b2e01f4", False),
         ("using relu", "using gelu", False),
         ("Tue Dec 29 17:00:01 UTC 2026", "Tue Jan  5 09:00:01 UTC 2027", True),
         ("12/29/2026 11:00:01 AM - INFO - hello", "01/02/2027 01:00:01 PM - INFO - hello", True),
@@ -119,6 +125,20 @@ frame #10: /venv/bin/python() [0x53ad87]
 )
 def test_the_text_of_a_log_counts_without_its_circumstances(first, second, is_same):
     assert (not other_lines(read(first)[1], read(second)[1])) == is_same
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("conv 3x3", "conv 5x5"),
+        ("image size 224x224", "image size 224x336"),
+        ("crop 640x480", "crop 640x360"),
+        ("shapes (2x3 and 1x131072)", "shapes (2x3 and 1x262144)"),
+        ("best kernel_size=3", "best kernel_size=5"),
+    ],
+)
+def test_a_size_is_compared_whole(first, second):
+    assert read(first) != read(second)
 
 
 def test_a_pattern_finds_its_number_inside_a_tensor():
