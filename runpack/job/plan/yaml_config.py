@@ -17,6 +17,6 @@ def dump(data: Any) -> str:
 class _Dumper(yaml.SafeDumper):
     def represent_data(self, data: Any) -> yaml.Node:
         if isinstance(data, Bare) and isinstance(data, str):  # `no` is for the file's own reader to judge
-            return yaml.ScalarNode(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))  # type: ignore[no-untyped-call]
+            return yaml.ScalarNode(self.resolve(yaml.ScalarNode, str(data), (True, False)), str(data))  # type: ignore[no-untyped-call, unused-ignore]
         data = str(data) if isinstance(data, Nothing) else data
         return super().represent_data(plain(data) if isinstance(data, Bare) else data)
